@@ -1,0 +1,7 @@
+"""Code generation for C-like backends, which bring a `Dialect` and pick a schedule."""
+
+from accel_sdk.codegen.cpu import CpuSchedule
+from accel_sdk.codegen.dialect import Dialect
+from accel_sdk.codegen.module import Launcher, Module, Schedule, Scheduled
+
+__all__ = ["CpuSchedule", "Dialect", "Launcher", "Module", "Schedule", "Scheduled"]

@@ -1,0 +1,246 @@
+"""Statements as C. A schedule subclasses `Renderer` to say how loops are shared out."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from accel_sdk import ir
+from accel_sdk.codegen.expressions import Library, grouped
+from accel_sdk.codegen.names import Names
+from accel_sdk.protocols import View
+
+
+@attrs.frozen
+class Accumulator:
+    """Where a reduction's `Yield` goes. A search also keeps the `position` of its `value`."""
+
+    reduce: ir.Reduce
+    value: str
+    position: str = ""
+
+
+@attrs.frozen
+class Signature:
+    """An entry point's parameters: each array's buffer, offset and strides, then the uniforms."""
+
+    arrays: tuple[ir.Array, ...]
+    uniforms: tuple[ir.Uniform, ...]
+
+    def arguments(self, views: Sequence[View], uniforms: Mapping[str, Any]) -> list[Any]:
+        arguments: list[Any] = []
+        for array, view in zip(self.arrays, views, strict=True):
+            strides = (s for axis, s in enumerate(view.strides) if axis != array.unit_axis)
+            arguments += [view.buffer, *map(np.int64, (view.offset, *strides))]
+        return arguments + [uniforms[uniform.name] for uniform in self.uniforms]
+
+
+class Renderer:
+    """Writes the body of one entry point. Left as it is, it runs every loop serially."""
+
+    def __init__(self, library: Library, program: ir.Program) -> None:
+        self.library, self.dialect, self.program = library, library.dialect, program
+        self.long = library.type(ir.INDEX)
+        self.names = Names()
+        self.pointers: dict[ir.Array, str] = {}  # stand-ins for arrays' own pointers
+        self._lines: list[str] = []
+        self._depth = 1
+        self._uniforms: dict[ir.Uniform, None] = {}
+        self._labels: dict[str, str] = {}
+        self._accumulators: list[Accumulator] = []
+        for named in (*program.arrays, *ir.find(program.body, ir.Var)):
+            self.name(named)  # authors' names come before ours
+
+    def line(self, text: str) -> None:
+        self._lines.append("    " * self._depth + text)
+
+    @contextlib.contextmanager
+    def braces(self, head: str = "") -> Iterator[None]:
+        if head == "else":
+            self._lines[-1] += " else {"
+        else:
+            self.line(f"{head} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}")
+
+    def name(self, named: ir.Var | ir.Uniform | ir.Array) -> str:
+        if isinstance(named, ir.Uniform):
+            self._uniforms[named] = None
+        return self.names.of((type(named), named.name), named.name)
+
+    def declare(self, hint: str, value: str, dtype: ir.DType = ir.INDEX) -> str:
+        name = self.names.fresh(hint)
+        self.line(f"{self.library.type(dtype)} {name} = {value};")
+        return name
+
+    def stride(self, array: ir.Array, axis: int) -> str:
+        if array.space != "argument":
+            return str(_size(array.shape[axis + 1 :]))
+        if axis == array.unit_axis:
+            return "1"
+        return self.names.of((array.name, axis), f"{array.name}_stride{axis}")
+
+    def element(self, access: ir.Access) -> str:
+        array, terms = access.array, []
+        for axis, index in enumerate(access.index):
+            stride = self.stride(array, axis)
+            terms.append(grouped(self.expr(index)) + f" * {stride}" * (stride != "1"))
+        return f"{self.pointers.get(array) or self.name(array)}[{' + '.join(terms) or 0}]"
+
+    def expr(self, expr: ir.Expr) -> str:
+        return self.library.expression(
+            expr, lambda leaf: self.element(leaf) if isinstance(leaf, ir.Load) else self.name(leaf)
+        )
+
+    def once(self, expr: ir.Expr, hint: str) -> str:
+        """`expr`, evaluated here and no later."""
+        fixed = isinstance(expr, ir.Const | ir.Uniform)
+        return grouped(self.expr(expr)) if fixed else self.declare(hint, self.expr(expr), expr.dtype)
+
+    def count(self, index: str, start: str, stop: str) -> contextlib.AbstractContextManager[None]:
+        return self.braces(f"for ({self.long} {index} = {start}; {index} < {stop}; {index}++)")
+
+    def nest(self, axes: Sequence[ir.Range], row: Callable[[str, str], None]) -> None:
+        """Loops over all but the last axis, and has `row` write the loop from start to stop."""
+        bounds = [(self.once(axis.start, "start"), self.once(axis.stop, "stop")) for axis in axes]
+        with contextlib.ExitStack() as loops:
+            for axis, (start, stop) in zip(axes[:-1], bounds, strict=False):
+                loops.enter_context(self.count(self.name(axis.index), start, stop))
+            row(*bounds[-1])
+
+    def row(self, axis: ir.Range, body: ir.Body, start: str, stop: str) -> None:
+        with self.count(self.name(axis.index), start, stop):
+            self.block(body)
+
+    @contextlib.contextmanager
+    def labelled(self, label: str, body: ir.Body) -> Iterator[None]:
+        """A block that the exits to `label` in `body` leave."""
+        self._labels[label] = name = self.names.fresh(label)  # a body may be written twice
+        with self.braces():
+            yield
+        if ir.Exit(label) in ir.find(body, ir.Exit):
+            self.line(f"{name}:;")
+
+    def block(self, body: ir.Body) -> None:
+        for statement in body:
+            self.statement(statement)
+
+    def statement(self, statement: ir.Stmt) -> None:
+        match statement:
+            case ir.Let(var, value):
+                self.line(f"{self.library.type(var.dtype)} {self.name(var)} = {self.expr(value)};")
+            case ir.Assign(var, value):
+                self.line(f"{self.name(var)} = {self.expr(value)};")
+            case ir.Local(array) if array.space == "private":
+                type_ = self.library.storage(array.dtype)
+                self.line(f"{type_} {self.name(array)}[{_size(array.shape)}] = {{0}};")
+            case ir.Local(array):
+                with self.count(at := self.names.fresh("at"), "0", str(_size(array.shape))):
+                    self.line(f"{self.name(array)}[{at}] = 0;")
+            case ir.Store(value=value):
+                self.line(f"{self.element(statement)} = {self.expr(value)};")
+            case ir.Atomic():
+                self.atomic(statement)
+            case ir.If(condition, (), otherwise):
+                with self.braces(f"if (!{grouped(self.expr(condition))})"):
+                    self.block(otherwise)
+            case ir.If(condition, then, otherwise):
+                with self.braces(f"if ({self.expr(condition)})"):
+                    self.block(then)
+                if otherwise:
+                    with self.braces("else"):
+                        self.block(otherwise)
+            case ir.For(axis, body):
+                self.nest([axis], lambda *ends: self.row(axis, body, *ends))
+            case ir.Loop(body):
+                with self.braces("for (;;)"):
+                    self.block(body)
+            case ir.Block(label, body):
+                with self.labelled(label, body):
+                    self.block(body)
+            case ir.Exit(label):
+                self.line(f"goto {self._labels[label]};")
+            case ir.Parallel():
+                self.parallel(statement)
+            case ir.Reduce():
+                self.reduce(statement)
+            case ir.Yield(value):
+                self.accumulate(self._accumulators[-1], self.expr(value))
+
+    def combine(self, op: str, dtype: ir.DType, target: str, value: str) -> None:
+        self.line(f"{target} = {self.library.apply(op, dtype, target, value)};")
+
+    def atomic(self, atomic: ir.Atomic) -> None:
+        self.combine(atomic.op, atomic.array.dtype, self.element(atomic), self.expr(atomic.value))
+
+    def parallel(self, loop: ir.Parallel) -> None:
+        self.nest(loop.axes, lambda *ends: self.row(loop.axes[-1], loop.body, *ends))
+
+    def reduce(self, reduce: ir.Reduce) -> None:
+        into = self.accumulator(reduce)
+        self.nest(reduce.axes, lambda *ends: self.reduce_row(into, *ends))
+
+    def accumulator(self, reduce: ir.Reduce) -> Accumulator:
+        """Declares the result of `reduce`, as it is before any iteration."""
+        empty = self.library.constant(ir.identity(reduce.op, reduce.dtype))
+        if reduce.op in ir.PRIMITIVES:
+            self.line(f"{self.library.type(reduce.dtype)} {self.name(reduce.var)} = {empty};")
+            return Accumulator(reduce, self.name(reduce.var))
+        self.line(f"{self.long} {self.name(reduce.var)} = 0;")
+        return Accumulator(reduce, self.declare("best", empty, reduce.dtype), self.name(reduce.var))
+
+    @contextlib.contextmanager
+    def yielding(self, into: Accumulator) -> Iterator[None]:
+        self._accumulators.append(into)
+        yield
+        self._accumulators.pop()
+
+    def reduce_row(self, into: Accumulator, start: str, stop: str) -> None:
+        with self.yielding(into):
+            self.row(into.reduce.axes[-1], into.reduce.body, start, stop)
+
+    def accumulate(self, into: Accumulator, value: str) -> None:
+        reduce, best = into.reduce, into.value
+        if not into.position:
+            return self.combine(reduce.op, reduce.dtype, best, value)
+        value, (axis,) = self.declare("value", value, reduce.dtype), reduce.axes
+        better = f"{value} {'>' if reduce.op == 'argmax' else '<'} {best}"
+        if reduce.dtype.kind == "f":
+            better += f" || ({value} != {value} && {best} == {best})"
+        with self.braces(f"if ({better})"):
+            distance = f" - {grouped(self.expr(axis.start))}" * (axis.start != ir.index(0))
+            self.line(f"{best} = {value};")
+            self.line(f"{into.position} = {self.name(axis.index)}{distance};")
+
+    def pointer(self, dtype: ir.DType, const: bool = False) -> str:
+        return f"{self.dialect.memory}{'const ' * const}{self.library.storage(dtype)} *"
+
+    def entry(self, name: str, group_size: int, extra: Sequence[str]) -> tuple[str, Signature]:
+        """The finished entry point, with `extra` as its last parameters."""
+        written, rows, opening = ir.written(self.program.body), [], []
+        if self.program.fastmath:
+            opening.append(self.dialect.contract)
+        for array in self.program.arrays:
+            pointer = self.pointer(array.dtype, array not in written) + self.dialect.restrict
+            offset = self.names.fresh(f"{array.name}_offset")
+            strides = (self.stride(array, axis) for axis in range(len(array.shape)))
+            integers = (f"{self.long} {n}" for n in (offset, *strides) if n != "1")
+            rows.append(", ".join([f"{pointer} {self.name(array)}", *integers]))
+            opening.append(f"{self.name(array)} += {offset};")
+        uniforms = tuple(self._uniforms)
+        rows += [f"{self.library.storage(u.dtype)} {self.name(u)}" for u in uniforms]
+        head = self.dialect.kernel.replace("$size", str(group_size))
+        parameters = ",\n".join(f"    {row}" for row in (*rows, *extra))
+        body = "\n".join([*(f"    {line}" for line in opening), *self._lines])
+        return f"{head} {name}(\n{parameters})\n{{\n{body}\n}}", Signature(self.program.arrays, uniforms)
+
+
+def _size(shape: Sequence[ir.Expr]) -> int:
+    return math.prod(ir.known(extent, {}) or 0 for extent in shape)

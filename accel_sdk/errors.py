@@ -1,0 +1,77 @@
+"""Every error derives from `Error` and from the builtin that a caller would try first."""
+
+__all__ = [
+    "AllocationError",
+    "ArgumentError",
+    "BoundsError",
+    "CompileError",
+    "DTypeError",
+    "DeviceError",
+    "Error",
+    "KernelError",
+    "RangeError",
+    "ShapeError",
+    "StateError",
+    "UnsupportedError",
+    "UsageError",
+]
+
+
+class Error(Exception):
+    """The base of every error that the SDK raises."""
+
+
+class UsageError(Error, ValueError):
+    """A value of the right type that cannot be used: a bad setting, spec or overlap."""
+
+
+class ShapeError(UsageError):
+    """Shapes that do not fit."""
+
+
+class ArgumentError(Error, TypeError):
+    """An argument that is missing, unknown or of the wrong type."""
+
+
+class DTypeError(ArgumentError):
+    """A dtype that does not fit."""
+
+
+class RangeError(Error, OverflowError):
+    """A Python integer that does not fit the dtype it meets."""
+
+
+class BoundsError(Error, IndexError):
+    """An index out of range."""
+
+
+class ExtentError(ShapeError, BoundsError):
+    """The shapes alone show that a kernel would index out of range."""
+
+
+class KernelError(Error, SyntaxError):
+    """Python that the kernel language does not have."""
+
+
+class StateError(Error, RuntimeError):
+    """A call at the wrong time, such as `run` before `init`."""
+
+
+class DeviceError(Error, RuntimeError):
+    """A device that is missing, closed or failing."""
+
+
+class PlacementError(DeviceError, UsageError):
+    """Arrays on different devices."""
+
+
+class UnsupportedError(DeviceError):
+    """Work that needs a capability which the device declares it lacks."""
+
+
+class CompileError(DeviceError):
+    """The driver refused generated code."""
+
+
+class AllocationError(Error, MemoryError):
+    """More memory than the device has."""

@@ -1,0 +1,1 @@
+"""From a kernel's Python to the IR."""

@@ -1,0 +1,275 @@
+"""Memory safety: proves indices in range from a step's shapes and scalars, and guards the rest."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import attrs
+import numpy as np
+
+from accel_sdk import ir
+from accel_sdk.errors import ExtentError
+
+# No Python identifier has a space, so these cannot meet an author's names.
+FAULT = ir.Array("fault code", np.dtype(np.int32), ())
+FIRST_CODE = ir.Uniform("first code", np.dtype(np.int32))
+
+Check: TypeAlias = tuple[ir.Site, str, int]  # an access, its array and one axis
+
+
+class Interval(NamedTuple):
+    """Closed. `over` holds the loop indices that sweep it, if both ends are sure to be reached."""
+
+    low: int
+    high: int
+    over: frozenset[ir.Var] | None = None
+
+
+Facts: TypeAlias = dict[ir.Expr, Interval]
+
+_CORNERS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "maximum": max,
+    "minimum": min,
+}
+# For `a op b`: whether to swap the operands to read `a + gap <= b`, the gap, and the opposite op.
+_ORDER = {
+    "less": (False, 1, "greater_equal"),
+    "less_equal": (False, 0, "greater"),
+    "greater": (True, 1, "less_equal"),
+    "greater_equal": (True, 0, "less"),
+}
+_ANY = Interval(-(2**64), 2**64)
+
+
+def _hull(a: Interval, b: Interval) -> Interval:
+    return Interval(min(a.low, b.low), max(a.high, b.high))
+
+
+def _combine(op: str, a: Interval, b: Interval = _ANY) -> Interval:
+    if op in _CORNERS or (op == "floor_divide" and b.low > 0):
+        corners = [_CORNERS.get(op, operator.floordiv)(x, y) for x in a[:2] for y in b[:2]]
+        swept = a.over is not None and b.over is not None and not a.over & b.over
+        return Interval(min(corners), max(corners), a.over | b.over if swept else None)  # type: ignore[operator]
+    match op:
+        case "negative":
+            return Interval(-a.high, -a.low, a.over)
+        case "absolute":
+            return Interval(0, max(-a.low, a.high))
+        case "remainder" if b.low >= 0:
+            return Interval(0, max(b.high - 1, 0))
+        case "bitwise_and" if a.low >= 0 or b.low >= 0:
+            return Interval(0, min(side.high for side in (a, b) if side.low >= 0))
+        case "right_shift" if a.low >= 0 and 0 <= b.low < 64:
+            return Interval(0, a.high >> b.low)
+    return _ANY
+
+
+class _Prover:
+    """Interval analysis. Loads are never trusted, so a proof holds for any data."""
+
+    def __init__(self, program: ir.Program, uniforms: Mapping[str, Any]) -> None:
+        self.name, self.uniforms = program.name, uniforms
+        self.unproved: set[Check] = set()
+
+    def interval(self, expr: ir.Expr, facts: Facts) -> Interval:
+        if expr.dtype.kind not in "iu":
+            return Interval(0, 1) if expr.dtype == ir.BOOL else _ANY
+        if (value := ir.known(expr, self.uniforms)) is not None:
+            return Interval(value, value, frozenset())
+        if facts and expr in facts:
+            return facts[expr]
+        match expr:
+            case ir.Apply(op, args):
+                found = _combine(op, *(self.interval(arg, facts) for arg in args))
+            case ir.Cast(source):
+                found = self.interval(source, facts)
+            case ir.Select(condition, then, otherwise):
+                found = _hull(
+                    self.interval(then, self.assume(condition, True, facts)),
+                    self.interval(otherwise, self.assume(condition, False, facts)),
+                )
+            case _:
+                found = _ANY
+        limits = np.iinfo(expr.dtype)
+        fits = limits.min <= found.low and found.high <= limits.max
+        return found if fits else Interval(limits.min, limits.max)
+
+    def assume(self, condition: ir.Expr, holds: bool, facts: Facts) -> Facts:
+        """`facts`, and what follows from the outcome of `condition`."""
+        match condition:
+            case ir.Apply("invert", (inner,)):
+                return self.assume(inner, not holds, facts)
+            case ir.Select(first, second, ir.Const(np.False_)) if holds:
+                return self.assume(second, True, self.assume(first, True, facts))
+            case ir.Select(first, ir.Const(np.True_), second) if not holds:
+                return self.assume(second, False, self.assume(first, False, facts))
+            case ir.Apply(op, (first, second)) if op == ("bitwise_and" if holds else "bitwise_or"):
+                return self.assume(second, holds, self.assume(first, holds, facts))
+            case ir.Apply(op, (a, b)) if op in _ORDER and a.dtype.kind in "iu":
+                swap, gap, _ = _ORDER[op if holds else _ORDER[op][2]]
+                a, b = (b, a) if swap else (a, b)
+                below, above = self.interval(a, facts), self.interval(b, facts)
+                learned = {
+                    a: Interval(below.low, min(below.high, above.high - gap)),
+                    b: Interval(max(above.low, below.low + gap), above.high),
+                }
+                # Another iteration could change what a load gives.
+                return facts | {e: i for e, i in learned.items() if not ir.find(e, ir.Load)}
+        return facts
+
+    def check(self, access: ir.Access, facts: Facts, certain: bool) -> None:
+        assert access.site is not None
+        shape = tuple(ir.known(extent, self.uniforms) or 0 for extent in access.array.shape)
+        for axis, (index, extent) in enumerate(zip(access.index, shape, strict=True)):
+            low, high, over = self.interval(index, facts)
+            if low > high or (low >= 0 and high < extent):
+                continue
+            if certain and over is not None:
+                raise ExtentError(
+                    f"{access.site.file}:{access.site.line}: in {self.name}: index "
+                    f"{low if low < 0 else high} is out of range for axis {axis} of "
+                    f"`{access.array.name}`, whose shape is {shape}"
+                )
+            self.unproved.add((access.site, access.array.name, axis))
+
+    def block(self, body: ir.Body, facts: Facts, certain: bool) -> Facts | None:
+        """The facts at the end of `body`, or None if that is never reached.
+
+        `certain` says that `body` runs for every value of the enclosing loops' indices.
+        """
+        for statement in body:
+            for access in _own_accesses(statement):
+                self.check(access, facts, certain)
+            match statement:
+                case ir.Let(var, value):
+                    facts = facts | {var: self.interval(value, facts)}
+                case ir.Assign(var, value):
+                    facts = _without({var}, facts) | {var: self.interval(value, facts)}
+                case ir.If():
+                    if (after := self.branch(statement, facts, certain)) is None:
+                        return None
+                    facts = after
+                case ir.Exit():
+                    return None
+                case ir.Block(_, inner):
+                    self.block(inner, facts, False)
+                    facts = _without(ir.assigned(inner), facts)
+                case ir.Loop(inner):
+                    facts = _without(ir.assigned(inner), facts)
+                    self.block(inner, facts, False)
+                case ir.For(axis, inner):
+                    facts = self.loop((axis,), inner, facts, certain)
+                case ir.Parallel(axes, inner) | ir.Reduce(axes=axes, body=inner):
+                    facts = self.loop(axes, inner, facts, certain)
+                    if isinstance(statement, ir.Reduce) and statement.op.startswith("arg"):
+                        start, stop = (self.interval(end, facts) for end in ir.operands(statement))
+                        facts |= {statement.var: Interval(0, max(stop.high - start.low - 1, 0))}
+        return facts
+
+    def branch(self, branch: ir.If, facts: Facts, certain: bool) -> Facts | None:
+        if (taken := ir.known(branch.condition, self.uniforms)) is not None:
+            return self.block(branch.then if taken else branch.otherwise, facts, certain)
+        a = self.block(branch.then, self.assume(branch.condition, True, facts), False)
+        b = self.block(branch.otherwise, self.assume(branch.condition, False, facts), False)
+        if a is None or b is None:
+            return b if a is None else a
+        return {e: i if i == b[e] else _hull(i, b[e]) for e, i in a.items() if e in b}
+
+    def loop(self, axes: tuple[ir.Range, ...], body: ir.Body, facts: Facts, certain: bool) -> Facts:
+        indices: Facts = {}
+        for axis in axes:
+            fixed = ir.trips(axis, self.uniforms) is not None
+            start, stop = self.interval(axis.start, facts), self.interval(axis.stop, facts)
+            indices[axis.index] = Interval(start.low, stop.high - 1, frozenset([axis.index]))
+            certain &= fixed
+        facts = _without(ir.assigned(body), facts)
+        if all(low <= high for low, high, _ in indices.values()):
+            self.block(body, facts | indices, certain)
+        return facts
+
+
+def _without(changed: set[ir.Var], facts: Facts) -> Facts:
+    return {e: i for e, i in facts.items() if not changed or changed.isdisjoint(ir.find(e, ir.Var))}
+
+
+def _own_accesses(statement: ir.Stmt) -> list[ir.Access]:
+    stores = [statement] if isinstance(statement, ir.Store | ir.Atomic) else []
+    return [*ir.find(ir.operands(statement), ir.Load), *stores]
+
+
+def decisive(program: ir.Program) -> tuple[str, ...]:
+    """The uniforms that `unproved` reads."""
+    return tuple(uniform.name for uniform in program.uniforms if uniform.dtype.kind != "f")
+
+
+def unproved(program: ir.Program, uniforms: Mapping[str, Any]) -> frozenset[Check]:
+    """The indices that need a guard. Raises if one is sure to be out of range."""
+    prover = _Prover(program, uniforms)
+    prover.block(program.body, {}, certain=True)
+    return frozenset(prover.unproved)
+
+
+def guard(program: ir.Program, checks: frozenset[Check]) -> tuple[ir.Program, tuple[str, ...]]:
+    """The program with `checks` made at run time, and the message for each.
+
+    When check `n` fails, it stores `FIRST_CODE + n` in `FAULT`, and ends the iteration of the
+    innermost parallel loop, or the kernel if there is none.
+    """
+    if not checks:
+        return program, ()
+    messages: list[str] = []
+
+    def guards(access: ir.Access, label: str) -> list[ir.Stmt]:
+        found: list[ir.Stmt] = []
+        for axis, pair in enumerate(zip(access.index, access.array.shape, strict=True)):
+            if (site := access.site) and (site, access.array.name, axis) in checks:
+                code = ir.Apply("add", (FIRST_CODE, ir.Const(np.int32(len(messages)))), FAULT.dtype)
+                unsigned = tuple(ir.Cast(side, np.dtype(np.uint64)) for side in pair)
+                outside = ir.Apply("greater_equal", unsigned, ir.BOOL)
+                found.append(ir.If(outside, (ir.Store(FAULT, (), code), ir.Exit(label))))
+                messages.append(
+                    f"{site.file}:{site.line}: in {program.name}: an index was out of range for "
+                    f"axis {axis} of `{access.array.name}`"
+                )
+        return found
+
+    def iteration(body: ir.Body, label: str) -> ir.Body:
+        guarded = block(body, label)
+        return (ir.Block(label, guarded),) if ir.Exit(label) in ir.find(guarded, ir.Exit) else guarded
+
+    def block(body: ir.Body, label: str) -> ir.Body:
+        result: list[ir.Stmt] = []
+        for statement in body:
+            for access in _own_accesses(statement):
+                result += guards(access, label)
+            match statement:
+                case ir.Parallel(axes, inner):
+                    statement = ir.Parallel(axes, iteration(inner, f"abandon {next(labels)}"))
+                case ir.If(condition, then, otherwise):
+                    statement = ir.If(condition, block(then, label), block(otherwise, label))
+                case ir.For() | ir.Loop() | ir.Block() | ir.Reduce():
+                    statement = attrs.evolve(statement, body=block(statement.body, label))
+            result.append(statement)
+        return tuple(result)
+
+    labels = itertools.count(1)
+    body = iteration(program.body, "abandon kernel")
+    arrays, uniforms = (*program.arrays, FAULT), (*program.uniforms, FIRST_CODE)
+    return attrs.evolve(program, arrays=arrays, uniforms=uniforms, body=body), tuple(messages)
+
+
+def in_place_safe(program: ir.Program, name: str) -> bool:
+    """Whether each parallel iteration that writes array `name` touches only its own elements."""
+    for loop in ir.find(program.body, ir.Parallel):
+        touched = [access for access in ir.accesses(loop.body) if access.array.name == name]
+        if any(not isinstance(access, ir.Load) for access in touched):
+            columns = [set(column) for column in zip(*(a.index for a in touched), strict=True)]
+            if any({axis.index} not in columns for axis in loop.axes):
+                return False
+    return True

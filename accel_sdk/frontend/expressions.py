@@ -1,0 +1,390 @@
+"""Python expressions to numbers, arrays, tuples and constants."""
+
+from __future__ import annotations
+
+import abc
+import ast
+import contextlib
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+
+from accel_sdk import ir
+from accel_sdk.errors import Error, KernelError
+from accel_sdk.frontend import forms, numbers
+from accel_sdk.frontend.builder import Builder, Computed, Host, Merge, Refusal, describe, is_literal, number
+from accel_sdk.frontend.formulas import Formula
+from accel_sdk.frontend.source import MISSING, Source
+from accel_sdk.frontend.vocabulary import Function, Intrinsic, meaning
+
+OPERATORS: dict[type, str] = {
+    ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide",
+    ast.FloorDiv: "floor_divide", ast.Mod: "remainder", ast.Pow: "power",
+    ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or", ast.BitXor: "bitwise_xor",
+    ast.LShift: "left_shift", ast.RShift: "right_shift", ast.USub: "negative", ast.Invert: "invert",
+    ast.Eq: "equal", ast.NotEq: "not_equal", ast.Lt: "less", ast.LtE: "less_equal",
+    ast.Gt: "greater", ast.GtE: "greater_equal",
+}  # fmt: skip
+_CONSTANT_CALLS = (np.dtype, np.finfo, np.iinfo)
+_INSTEAD: dict[type, str] = {
+    ast.List: "lists are not supported: use a tuple, or `local(shape, dtype)`",
+    ast.ListComp: "lists are not supported: drop the brackets to reduce over a generator",
+    ast.GeneratorExp: "a generator is the only argument of sum, max, min, argmax or argmin",
+    ast.Lambda: "lambdas are not supported: write a helper marked `@function`",
+    ast.NamedExpr: "`:=` is not supported: assign in a statement of its own",
+    ast.FunctionDef: "define helpers outside the kernel, marked `@function`",
+    ast.Import: "import outside the kernel",
+    ast.ImportFrom: "import outside the kernel",
+    ast.Raise: "kernels cannot raise: `assert` a fact about shapes, or set a flag in an array",
+    ast.Global: "kernels cannot assign globals: write to an array",
+    ast.Nonlocal: "kernels cannot assign outer variables: write to an array",
+    ast.Match: "`match` is not supported: use `if` and `elif`",
+}
+_OPAQUE = "or run ordinary NumPy with `@kernel(opaque=True, writes=...)`"
+
+
+@attrs.frozen
+class Unusable:
+    """Stands for a local that has no one value here."""
+
+    reason: str
+
+
+@attrs.frozen
+class Requirement:
+    """An `assert`, for the host to check."""
+
+    holds: Formula
+    error: type[Error]
+    message: str
+
+
+@attrs.define
+class Context:
+    """What a kernel and the helpers inlined into it share."""
+
+    builder: Builder
+    top: list[ir.Stmt]
+    watched: list[tuple[Callable[[], Any], Any]] = attrs.Factory(list)
+    requirements: list[Requirement] = attrs.Factory(list)
+    sites: int = 0
+    located: BaseException | None = None
+
+
+class Expressions(abc.ABC):
+    """Translates the expressions of one function. `path` is the chain of calls that led to it."""
+
+    def __init__(
+        self, context: Context, source: Source, names: dict[str, Any], path: tuple[ast.AST, ...]
+    ) -> None:
+        self.context, self.b = context, context.builder
+        self.source, self.names, self.path = source, names, path
+        self.root: tuple[ast.AST | None, str] = (None, "")  # a statement's whole value, and its name
+
+    @abc.abstractmethod
+    def inline(self, node: ast.Call, helper: Function, arguments: dict[str, Any]) -> Any: ...
+
+    @abc.abstractmethod
+    def bind_target(self, target: ast.expr, value: Any) -> None:
+        """Binds a generator's variables."""
+
+    @contextlib.contextmanager
+    def at(self, node: ast.AST) -> Iterator[None]:
+        """Points errors at `node`, unless they already point somewhere."""
+        try:
+            yield
+        except (Refusal, Error) as error:
+            if error is self.context.located:
+                raise
+            kind = KernelError if isinstance(error, Refusal) else type(error)
+            self.context.located = kind(self.source.locate(node, str(error)))
+            raise self.context.located from None
+
+    def unsupported(self, node: ast.AST) -> Refusal:
+        general = f"this is not in the kernel language: use loops, branches and arithmetic, {_OPAQUE}"
+        return Refusal(_INSTEAD.get(type(node), general))
+
+    def site(self, node: ast.expr) -> ir.Site:
+        self.context.sites += 1
+        return ir.Site(self.context.sites, self.source.file, node.lineno)
+
+    def merge(self, node: ast.AST, name: str) -> Merge:
+        key: Hashable = (self.path, node, name)
+        return Merge(self.b, key, name)
+
+    def watch(self, read: Callable[[], Any]) -> Any:
+        """Reads something from outside the kernel. If it changes, the kernel is translated anew."""
+        try:
+            value = read()
+        except (AttributeError, LookupError, TypeError) as error:
+            raise Refusal(f"this cannot be read: {error}") from None
+        self.context.watched.append((read, value))
+        return numbers.cast(value, numbers.type_of(value)) if numbers.is_number(value) else value
+
+    def value(self, node: ast.expr) -> Any:
+        with self.at(node):
+            return self._value(node)
+
+    def _value(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(constant):
+                return constant
+            case ast.Name(name):
+                return self._name(name)
+            case ast.Tuple(items):
+                return self._values(items)
+            case ast.Slice(lower, upper, step):
+                return slice(*(part and self.value(part) for part in (lower, upper, step)))
+            case ast.Attribute(owner, name):
+                return self._attribute(self.value(owner), name)
+            case ast.Subscript(owner, index):
+                return self.element(node, self.value(owner), self.value(index))
+            case ast.UnaryOp(ast.Not(), operand):
+                return self._not(self.test(operand))
+            case ast.UnaryOp(ast.UAdd(), operand):
+                return self.value(operand)
+            case ast.UnaryOp(op, operand):
+                return self.b.apply(OPERATORS[type(op)], self.value(operand))
+            case ast.BinOp(left, op, right):
+                return self.binary(op, self.value(left), self.value(right))
+            case ast.Compare(left):
+                return self._chain(node, self.value(left), 0)
+            case ast.BoolOp():
+                return self._logic(node, 0, self.value)
+            case ast.IfExp(test, then, otherwise):
+                arms = (functools.partial(self.value, arm) for arm in (then, otherwise))
+                return self._choose(node, self.test(test), *arms)
+            case ast.Call():
+                return self._call(node)
+        raise self.unsupported(node)
+
+    def test(self, node: ast.expr) -> Any:
+        with self.at(node):
+            if isinstance(node, ast.BoolOp):
+                return self._logic(node, 0, self.test)
+            return self.b.truth(self.value(node))
+
+    def _values(self, nodes: list[ast.expr]) -> tuple[Any, ...]:
+        values: list[Any] = []
+        for node in nodes:
+            if not isinstance(node, ast.Starred):
+                values.append(self.value(node))
+            elif isinstance(items := self.value(node.value), tuple):
+                values.extend(items)
+            else:
+                raise Refusal(f"`*` takes a tuple, not {describe(items)}")
+        return tuple(values)
+
+    def _name(self, name: str) -> Any:
+        if isinstance(value := self.names.get(name, MISSING), Unusable):
+            raise Refusal(value.reason)
+        if value is MISSING and name in self.source.locals:
+            raise Refusal(f"`{name}` is read before it is assigned")
+        if value is MISSING:
+            value = self.watch(functools.partial(self.source.lookup, name))
+        if value is MISSING:
+            raise Refusal(f"`{name}` is not defined")
+        return value
+
+    def _attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, ir.Array):
+            shape = forms.shape_of(owner)
+            size = forms.FORMS["prod"](self.b, shape)
+            known = {"shape": shape, "size": size, "ndim": len(shape), "dtype": owner.dtype}
+            if name not in known:
+                raise Refusal(f"in a kernel an array has only {', '.join(known)}, and its elements")
+            return known[name]
+        if isinstance(owner, Host | Computed):
+            if name != "dtype" or owner.type.weak:
+                raise Refusal(f"{owner.type} has no attribute `{name}` in a kernel")
+            return owner.type.dtype
+        return self.watch(functools.partial(getattr, owner, name))
+
+    def element(self, node: ast.expr, owner: Any, index: Any) -> Any:
+        if isinstance(owner, ir.Array | Host | Computed):
+            load = ir.Load(owner, forms.subscript(self.b, owner, index), self.site(node))  # type: ignore[arg-type]
+            type_ = numbers.Type(numbers.widened(load.dtype))
+            return Computed(self.b.lower(Computed(load, type_), type_.dtype), type_)
+        parts = (index.start, index.stop, index.step) if isinstance(index, slice) else index
+        if not is_literal(parts):
+            raise Refusal("only an array argument or a `local` array can take a computed index")
+        return self.watch(functools.partial(operator.getitem, owner, index))
+
+    def binary(self, op: ast.operator, left: Any, right: Any) -> Any:
+        if isinstance(op, ast.MatMult):
+            raise Refusal("`@` is not supported: write a `sum`, or call `accel.matmul` on the host")
+        if isinstance(op, ast.Add) and isinstance(left, tuple) and isinstance(right, tuple):
+            return left + right
+        return self.b.apply(OPERATORS[type(op)], left, right)
+
+    def _not(self, truth: Any) -> Any:
+        if isinstance(truth, Computed):
+            return Computed(ir.Apply("invert", (truth.expr,), ir.BOOL), numbers.TRUTH)
+        return self.b.apply("equal", self.b.cast(truth, numbers.TRUTH), False)
+
+    def _compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
+        match op:
+            case ast.Is():
+                return left is right
+            case ast.In() if isinstance(right, tuple):
+                hits = (self._compare(ast.Eq(), left, item) for item in right)
+                return functools.reduce(functools.partial(self.b.apply, "bitwise_or"), hits, False)
+            case ast.In():
+                if not isinstance(left, str) or not isinstance(right, str):
+                    raise Refusal("`in` takes a tuple")
+                return left in right
+            case ast.IsNot() | ast.NotIn():
+                positive = ast.Is() if isinstance(op, ast.IsNot) else ast.In()
+                return self._not(self._compare(positive, left, right))
+        numeric = all(isinstance(v, Host | Computed) or numbers.is_number(v) for v in (left, right))
+        whole = any(isinstance(v, ir.Array) for v in (left, right))
+        if numeric or whole or not isinstance(op, ast.Eq | ast.NotEq):
+            return self.b.apply(OPERATORS[type(op)], left, right)
+        if isinstance(left, tuple) and isinstance(right, tuple) and len(left) == len(right):
+            pairs = (self._compare(ast.Eq(), *pair) for pair in zip(left, right, strict=True))
+            equal = functools.reduce(functools.partial(self.b.apply, "bitwise_and"), pairs, True)
+        else:
+            equal = (left == right) is True
+        return equal if isinstance(op, ast.Eq) else self._not(equal)
+
+    def _chain(self, node: ast.Compare, left: Any, n: int) -> Any:
+        right = self.value(node.comparators[n])
+        holds = self._compare(node.ops[n], left, right)
+        if n + 1 == len(node.ops):
+            return holds
+        rest = functools.partial(self._chain, node, right, n + 1)
+        return self._choose(node.comparators[n], holds, rest, lambda: False, "both")
+
+    def _logic(self, node: ast.BoolOp, n: int, read: Callable[[ast.expr], Any]) -> Any:
+        first = read(node.values[n])
+        if n + 1 == len(node.values):
+            return first
+        truth, either = self.b.truth(first), isinstance(node.op, ast.Or)
+        settled = either if truth is first else first
+        arms = [functools.partial(self._logic, node, n + 1, read), lambda: settled]
+        return self._choose(node.values[n], truth, *arms[:: -1 if either else 1], hint="holds")  # type: ignore[misc]
+
+    def _choose(
+        self,
+        node: ast.AST,
+        condition: Any,
+        then: Callable[[], Any],
+        otherwise: Callable[[], Any],
+        hint: str = "chosen",
+    ) -> Any:
+        """Evaluates only the arm that `condition` picks, unless the other is harmless."""
+        if is_literal(condition):
+            return then() if condition else otherwise()
+        blocks, arms = [], []
+        for arm in (then, otherwise):
+            with self.b.into() as block:
+                arms.append(arm())
+            blocks.append(block)
+        numeric = all(isinstance(v, Host | Computed) or numbers.is_number(v) for v in arms)
+        if numeric and not any(blocks) and _loads(*arms) <= _loads(condition):
+            return self.b.select(condition, *arms)
+        result = self.merge(node, hint)
+        for block, value in zip(blocks, arms, strict=True):
+            with self.b.into(block):
+                result.assign(value)
+        branch = ir.If(self.b.lower(condition, ir.BOOL), *map(tuple, blocks))
+        self.b.emit(*result.declarations(), branch)
+        return result.value
+
+    def _call(self, node: ast.Call) -> Any:
+        callee = self.value(node.func)
+        called, hint = meaning(callee), self.root[1] if self.root[0] is node else ""
+        if called is None and not any(callee is constant for constant in _CONSTANT_CALLS):
+            raise Refusal(_unknown_call(ast.unparse(node.func), callee))
+        match called, node.args, node.keywords:
+            case Intrinsic(name), [ast.GeneratorExp() as generator], [] if name in forms.REDUCTIONS:
+                return self._reduce(forms.REDUCTIONS[name], generator, 0, hint or name)
+        args = self._values(node.args)
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise Refusal("`**` is not supported: name each argument")
+        kwargs = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
+        match called:
+            case Function(source=source):
+                return self.inline(node, called, _bind(source.signature, args, kwargs).arguments)
+            case Intrinsic(name) if name in forms.FORMS:
+                signature = inspect.signature(form := forms.FORMS[name])
+                extras = {"hint": hint or name, "site": self.site(node)}
+                kwargs |= {key: extras[key] for key in extras if key in signature.parameters}
+                _bind(signature, (self.b, *args), kwargs)
+                return form(self.b, *args, **kwargs)
+        arity = ir.PRIMITIVES[called.name].arity if isinstance(called, Intrinsic) else 1
+        if kwargs or len(args) != arity:
+            raise Refusal(f"in a kernel `{ast.unparse(node.func)}` takes {arity} plain argument(s)")
+        match called:
+            case Intrinsic(name):
+                return self.b.apply(name, *args)
+            case numbers.Type():
+                return self.b.cast(args[0], called)
+        try:
+            return callee(*args)
+        except (TypeError, ValueError) as error:
+            raise Refusal(str(error)) from None
+
+    def open_loop(self, target: ast.expr, over: ast.expr) -> tuple[bool, tuple[ir.Range, ...], Any]:
+        """Whether a loop is parallel, its axes, and the value of its target."""
+        span = self.value(over)
+        if not isinstance(span, forms.Span):
+            with self.at(over):
+                raise Refusal(f"loop over `range(...)` or `parallel(...)`, not {describe(span)}")
+        hints = [name.id for name in ast.walk(target) if isinstance(name, ast.Name)]
+        if len(hints) != len(span.stops):
+            hints = [f"{(hints or ['i'])[0]}{axis}" for axis in range(len(span.stops))]
+        return span.parallel, *span.open(self.b, hints)
+
+    def _reduce(self, op: str, node: ast.GeneratorExp, n: int, hint: str) -> Computed:
+        clause, outer = node.generators[n], dict(self.names)
+        _, axes, target = self.open_loop(clause.target, clause.iter)
+        searches = op in ("argmax", "argmin")
+        if searches and (len(node.generators) > 1 or clause.ifs or len(axes) != 1):
+            raise Refusal(f"`{op}` takes one loop over one axis, with no `if`")
+        with self.b.into() as body:
+            self.bind_target(clause.target, target)
+            tests = [self.test(test) for test in clause.ifs[:1]]
+            if len(clause.ifs) > 1:
+                raise Refusal("join the conditions with `and`")
+            with self.b.into() as kept:
+                last = n + 1 == len(node.generators)
+                item = self.value(node.elt) if last else self._reduce(op, node, n + 1, "part")
+                type_ = numbers.promote([number(item).type], self.b.real)
+                type_ = numbers.sum_type(type_) if op == "add" else type_
+                self.b.emit(ir.Yield(self.b.lower(item, type_.dtype)))
+            self.b.emit(*([ir.If(self.b.lower(tests[0], ir.BOOL), tuple(kept))] if tests else kept))
+        self.names = outer
+        result = numbers.INT if searches else type_
+        var = self.b.var(hint, result.dtype)
+        self.b.emit(ir.Reduce(var, op, type_.dtype, axes, tuple(body)))
+        return Computed(var, result)
+
+
+def _loads(*values: Any) -> set[ir.Load]:
+    exprs = tuple(value.expr for value in values if isinstance(value, Computed))
+    return set(ir.find(exprs, ir.Load))
+
+
+def _bind(
+    signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> inspect.BoundArguments:
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise Refusal(str(error)) from None
+    bound.apply_defaults()
+    return bound
+
+
+def _unknown_call(name: str, callee: Any) -> str:
+    if callee is print or name.endswith(("breakpoint", "set_trace")):
+        return f"`{name}` does not run on a device: debug with `kernel.python(...)`, then remove it"
+    if inspect.isfunction(callee):
+        return f"`{name}` is plain Python: mark it `@function`, {_OPAQUE}"
+    return f"`{name}` is not in the kernel language: see `accel_sdk.lang`, {_OPAQUE}"

@@ -1,0 +1,175 @@
+"""The translation of the intrinsics that are not primitives, and of array accesses."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from accel_sdk import ir
+from accel_sdk.errors import DTypeError, ShapeError
+from accel_sdk.frontend import formulas, numbers
+from accel_sdk.frontend.builder import Builder, Computed, Host, Refusal, describe, is_literal
+
+MAX_LOCAL = 4096
+REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"} | {
+    name: name for name in ("argmax", "argmin")
+}
+
+
+@attrs.frozen
+class Span:
+    """What `range` and `parallel` give: something to loop over."""
+
+    stops: tuple[Any, ...]
+    start: Any = 0
+    step: Any = 1
+    parallel: bool = False
+    packed: bool = False  # yields a tuple of indices
+
+    def open(self, b: Builder, hints: list[str]) -> tuple[tuple[ir.Range, ...], Any]:
+        """The axes of a loop, and the value of its target."""
+        start, stops, step = self.start, self.stops, self.step
+        if not stops:  # the shape of rank 0 has one element
+            return (ir.Range(b.var("once", ir.INDEX), ir.index(0), ir.index(1)),), ()
+        if strided := not (is_literal(step) and step == 1):
+            start, step = b.hold(start, "start"), b.hold(step, "step")
+            behind = b.apply("floor_divide", b.apply("subtract", start, stops[0]), step)
+            stops, hints = (b.apply("negative", behind),), ["turn"]
+        first = b.lower(0 if strided else start, ir.INDEX)
+        axes = tuple(
+            ir.Range(b.var(hint, ir.INDEX), first, b.lower(stop, ir.INDEX))
+            for hint, stop in zip(hints, stops, strict=True)
+        )
+        indices = tuple(Computed(axis.index, numbers.INT) for axis in axes)
+        if strided:
+            return axes, b.apply("add", start, b.apply("multiply", indices[0], step))
+        return axes, indices if self.packed else indices[0]
+
+
+def flatten(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, tuple):
+        return tuple(item for part in value for item in flatten(part))
+    return (value,)
+
+
+def shape_of(array: ir.Array) -> tuple[Any, ...]:
+    return tuple(
+        int(extent.value)
+        if isinstance(extent, ir.Const)
+        else Host(formulas.Extent(array.name, axis), numbers.INT)
+        for axis, extent in enumerate(array.shape)
+    )
+
+
+def subscript(b: Builder, array: Any, index: Any) -> tuple[ir.Expr, ...]:
+    if not isinstance(array, ir.Array):
+        raise Refusal(f"expected an array, not {describe(array)}")
+    parts, shape = flatten(index), shape_of(array)
+    if any(part is None or part is ... or isinstance(part, slice) for part in parts):
+        raise Refusal("kernels work on single elements: loop with `parallel` in place of a slice")
+    if len(parts) != len(shape):
+        raise ShapeError(f"`{array.name}` has {len(shape)} axes, but {len(parts)} indices are given")
+    parts = tuple(b.index(part, "an index") for part in parts)
+    return tuple(
+        b.lower(b.apply("add", extent, part) if is_literal(part) and part < 0 else part, ir.INDEX)
+        for part, extent in zip(parts, shape, strict=True)
+    )
+
+
+def _range(b: Builder, first: Any, stop: Any = None, step: Any = 1, /) -> Span:
+    bounds = (0, first, step) if stop is None else (first, stop, step)
+    start, stop, step = (b.index(bound, "a bound of `range`") for bound in bounds)
+    if is_literal(step) and step == 0:
+        raise Refusal("the step of `range` must not be zero")
+    return Span((stop,), start, step)
+
+
+def _parallel(b: Builder, *extents: Any) -> Span:
+    stops = tuple(b.index(extent, "an extent of `parallel`") for extent in flatten(extents))
+    return Span(stops, parallel=True, packed=len(extents) != 1 or isinstance(extents[0], tuple))
+
+
+def _len(b: Builder, value: Any, /) -> Any:
+    if isinstance(value, ir.Array) and value.shape:
+        return shape_of(value)[0]
+    if not isinstance(value, tuple):
+        raise Refusal(f"`len` takes a tuple or an array with an axis, not {describe(value)}")
+    return len(value)
+
+
+def _local(b: Builder, shape: Any, dtype: Any, *, hint: str) -> ir.Array:
+    if not is_literal(shape):
+        raise Refusal("a local array's shape must be constant: annotate the parameter with `Const`")
+    extents = [b.index(extent, "an extent") for extent in flatten(shape)]
+    if min(extents, default=1) < 1 or _prod(b, tuple(extents)) > MAX_LOCAL:
+        raise Refusal(f"a local array holds 1 to {MAX_LOCAL} elements: pass a scratch array instead")
+    if dtype is None or dtype not in ir.DTYPES:
+        raise DTypeError(f"{dtype!r} is not a supported dtype")
+    array = ir.Array(b.name(hint), np.dtype(dtype), tuple(map(ir.index, extents)), space="private")
+    b.emit(ir.Local(array))
+    return array
+
+
+def _flat_index(b: Builder, index: Any, shape: Any) -> Any:
+    parts, extents = flatten(index), flatten(shape)
+    if len(parts) != len(extents):
+        raise ShapeError(f"{len(parts)} indices do not fit a shape of {len(extents)} axes")
+    flat = b.index(parts[0], "an index") if parts else 0
+    for part, extent in zip(parts[1:], extents[1:], strict=True):
+        flat = b.apply("add", b.apply("multiply", flat, extent), b.index(part, "an index"))
+    return flat
+
+
+def _fold(op: str, empty: int | None = None) -> Callable[..., Any]:
+    def form(b: Builder, *args: Any) -> Any:
+        if len(args) == 1 and not isinstance(args[0], tuple):
+            raise Refusal("reduce over a generator, as in `sum(x[k] for k in range(n))`")
+        values = flatten(args)
+        if not values and empty is None:
+            raise Refusal("there are no values to compare")
+        return functools.reduce(functools.partial(b.apply, op), values) if values else empty
+
+    return form
+
+
+def _divmod(b: Builder, dividend: Any, divisor: Any, /) -> tuple[Any, Any]:
+    return b.apply("floor_divide", dividend, divisor), b.apply("remainder", dividend, divisor)
+
+
+def _atomic(op: str) -> Callable[..., None]:
+    def form(b: Builder, array: Any, index: Any, value: Any, *, site: ir.Site) -> None:
+        at = subscript(b, array, index)
+        if array.dtype.itemsize < 4:
+            raise DTypeError(f"atomics take arrays of 32 or 64 bits, not {array.dtype}")
+        b.emit(ir.Atomic(op, array, at, b.lower(value, array.dtype), site))
+
+    return form
+
+
+def _needs_generator(b: Builder, *args: Any) -> None:
+    raise Refusal("search over a generator, as in `argmax(x[k] for k in range(n))`")
+
+
+_prod = _fold("multiply", 1)
+
+FORMS: dict[str, Callable[..., Any]] = {
+    "parallel": _parallel,
+    "range": _range,
+    "len": _len,
+    "local": _local,
+    "flat_index": _flat_index,
+    "prod": _prod,
+    "divmod": _divmod,
+    "sum": _fold("add", 0),
+    "max": _fold("maximum"),
+    "min": _fold("minimum"),
+    "argmax": _needs_generator,
+    "argmin": _needs_generator,
+    "atomic_add": _atomic("add"),
+    "atomic_min": _atomic("minimum"),
+    "atomic_max": _atomic("maximum"),
+}

@@ -1,0 +1,80 @@
+"""Expressions of scalars and shapes alone, which the host evaluates for each bound step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import attrs
+
+from accel_sdk.frontend import numbers
+
+
+@attrs.frozen
+class Literal:
+    value: Any = attrs.field(eq=repr)  # 1, 1.0 and True are equal, but are not the same
+
+
+@attrs.frozen
+class Argument:
+    name: str
+
+
+@attrs.frozen
+class Extent:
+    array: str
+    axis: int
+
+
+@attrs.frozen(cache_hash=True)
+class Compute:
+    op: str
+    args: tuple[Formula, ...]
+
+
+@attrs.frozen
+class Convert:
+    value: Formula
+    type: numbers.Type
+
+
+@attrs.frozen
+class Choose:
+    condition: Formula
+    then: Formula
+    otherwise: Formula
+
+
+Formula: TypeAlias = Literal | Argument | Extent | Compute | Convert | Choose
+
+
+def evaluate(formula: Formula, arguments: Mapping[str, Any]) -> Any:
+    match formula:
+        case Extent(array, axis):
+            return arguments[array].shape[axis]
+        case Argument(name):
+            return arguments[name]
+        case Literal(value):
+            return value
+        case Compute(op, args):
+            return numbers.compute(op, *(evaluate(arg, arguments) for arg in args))
+        case Convert(value, to):
+            return numbers.cast(evaluate(value, arguments), to)
+        case Choose(condition, then, otherwise):
+            return evaluate(then if evaluate(condition, arguments) else otherwise, arguments)
+
+
+def mentions(formula: Formula) -> list[str]:
+    """The arguments that a formula depends on, in order of appearance."""
+    match formula:
+        case Extent(name) | Argument(name):
+            return [name]
+        case Literal():
+            return []
+        case Compute(_, parts):
+            pass
+        case Convert(value):
+            parts = (value,)
+        case Choose(condition, then, otherwise):
+            parts = (condition, then, otherwise)
+    return list(dict.fromkeys(name for part in parts for name in mentions(part)))

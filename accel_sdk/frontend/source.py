@@ -1,0 +1,114 @@
+"""A function's syntax tree, the names it sees, and errors that point into it."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import linecache
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType
+from typing import Any
+
+from accel_sdk.errors import ArgumentError, KernelError
+
+MISSING: Any = object()
+RESULT = "return"  # stands for a helper's result among its locals: no variable can be so named
+
+
+class Source:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
+            raise ArgumentError(f"expected a function written with `def`, not {function!r}")
+        self.function = function
+        self.name = function.__name__
+        self.file = function.__code__.co_filename
+        self.signature = inspect.signature(function)
+        # Read now, parse later: the file may be edited while the program runs.
+        linecache.checkcache(self.file)
+        self._lines = linecache.getlines(self.file, function.__globals__)
+
+    @functools.cached_property
+    def tree(self) -> ast.FunctionDef:
+        first = self.function.__code__.co_firstlineno
+        if first > len(self._lines):
+            raise KernelError(
+                f"cannot read the source of {self.name}, which was defined in {self.file}: "
+                "define kernels in a file or a notebook"
+            )
+        text = "".join(inspect.getblock(self._lines[first - 1 :]))
+        indented = text[0].isspace()  # wrapped rather than dedented, which would move the columns
+        module = ast.parse("if 1:\n" + text if indented else text)
+        ast.increment_lineno(module, first - 1 - indented)
+        tree = next(node for node in ast.walk(module) if hasattr(node, "decorator_list"))
+        if not isinstance(tree, ast.FunctionDef):
+            raise self.error(tree, "kernels and helpers are plain functions: remove `async`")
+        if extra := tree.args.vararg or tree.args.kwarg:
+            raise self.error(extra, "name each parameter: `*args` and `**kwargs` are not supported")
+        return tree
+
+    def lookup(self, name: str) -> Any:
+        """The current value of a closure variable, global or builtin, or `MISSING`."""
+        function, free = self.function, self.function.__code__.co_freevars
+        if name in free and function.__closure__:
+            try:
+                return function.__closure__[free.index(name)].cell_contents
+            except ValueError:
+                return MISSING
+        return function.__globals__.get(name, function.__builtins__.get(name, MISSING))
+
+    @functools.cached_property
+    def locals(self) -> set[str]:
+        return assigned_names(self.tree.body)
+
+    @functools.cached_property
+    def varying(self) -> set[str]:
+        """The locals that are assigned in more than one block, and so may depend on data."""
+        blocks = defaultdict(set, {name: {id(self.tree.body)} for name in self.signature.parameters})
+        for block in _blocks(self.tree):
+            for statement in block:
+                if isinstance(statement, ast.Return):
+                    blocks[RESULT].add(id(block))
+                elif isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign):
+                    for name in assigned_names([statement]):
+                        blocks[name].add(id(block))
+        return {name for name, places in blocks.items() if len(places) > 1}
+
+    def read_after(self, node: ast.stmt) -> set[str]:
+        """The names that appear further down than `node`."""
+        names = (n for n in ast.walk(self.tree) if isinstance(n, ast.Name))
+        return {name.id for name in names if name.lineno > (node.end_lineno or node.lineno)}
+
+    def locate(self, node: Any, message: str) -> str:
+        """`message`, under the file and line, and over the text with carets below `node`."""
+        line = self._lines[node.lineno - 1].rstrip().encode()  # columns count UTF-8 bytes
+        end = node.end_col_offset if node.end_lineno == node.lineno else len(line)
+        before, marked = line[: node.col_offset].decode().lstrip(), line[node.col_offset : end]
+        return (
+            f"{self.file}:{node.lineno}: in {self.name}: {message}\n"
+            f"    {line.decode().lstrip()}\n"
+            f"    {' ' * len(before)}{'^' * len(marked.decode())}"
+        )
+
+    def error(self, node: ast.AST, message: str) -> KernelError:
+        return KernelError(self.locate(node, message))
+
+
+def _blocks(tree: ast.AST) -> Iterator[list[ast.stmt]]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.If | ast.For | ast.While):
+            yield node.body
+            yield getattr(node, "orelse", [])
+
+
+def assigned_names(nodes: Iterable[ast.AST]) -> set[str]:
+    """The names that `nodes` bind, leaving out generators' own."""
+    names, pending = set(), list(nodes)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif not isinstance(node, ast.comprehension):
+            pending.extend(ast.iter_child_nodes(node))
+    return names

@@ -1,0 +1,346 @@
+"""Python statements to IR."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+import attrs
+
+from accel_sdk import ir
+from accel_sdk.errors import DTypeError, Error, ShapeError, UsageError
+from accel_sdk.frontend import forms, formulas, numbers
+from accel_sdk.frontend.builder import Computed, Host, Merge, Refusal, describe, number
+from accel_sdk.frontend.expressions import Context, Expressions, Requirement, Unusable
+from accel_sdk.frontend.source import RESULT, Source, assigned_names
+from accel_sdk.frontend.vocabulary import Function
+
+MAX_CALL_DEPTH = 16
+
+
+@attrs.frozen
+class _Enclosing:
+    """A loop being translated. A parallel one has no `leave`: nothing may break out of it."""
+
+    leave: str | None
+    skip: str
+
+
+class Statements(Expressions):
+    """Translates one function's body.
+
+    Each assignment makes a new variable, so a name may change its type as it does in Python. Only
+    where paths meet, after a branch or around a loop, does a `Merge` fix one type.
+    """
+
+    def __init__(
+        self, context: Context, source: Source, names: dict[str, Any], path: tuple[ast.AST, ...] = ()
+    ) -> None:
+        super().__init__(context, source, {}, path)
+        self.loops: list[_Enclosing] = []
+        self.carried: dict[str, Merge] = {}  # the names that an enclosing loop updates
+        self.sealed: set[str] = set()  # the names from outside the enclosing parallel loop
+        self.top = self.b.block
+        self.result: Any = None
+        self.returns: Merge | None = None
+        self.exit = ""
+        for name, value in names.items():
+            self._assign_name(name, self.b.hold(value, name))
+
+    def block(self, statements: list[ast.stmt]) -> bool:
+        """Translates `statements`, and says whether control can reach their end."""
+        for statement in statements:
+            with self.at(statement):
+                if not self._statement(statement):
+                    return False
+        return True
+
+    def _statement(self, node: ast.stmt) -> bool:
+        match node:
+            case ast.Pass() | ast.AnnAssign(value=None):
+                pass
+            case ast.Expr(value):
+                self.root = (value, "")
+                self.value(value)
+            case ast.Assign(targets, value):
+                self._assignment(targets, value)
+            case ast.AnnAssign(target, _, ast.expr() as value):
+                self._assignment([target], value)
+            case ast.AugAssign(ast.Subscript(owner, index) as target, op, value):
+                array, at = self.value(owner), self.value(index)
+                old = self.element(target, array, at)
+                self._store(target, array, at, self.binary(op, old, self.value(value)))
+            case ast.AugAssign(target, op, value):
+                self._assign(target, self.binary(op, self.value(target), self.value(value)))
+            case ast.If():
+                return self._if(node)
+            case ast.For(orelse=[_, *_]) | ast.While(orelse=[_, *_]):
+                raise Refusal("a loop's `else` is not supported: set a flag before `break`")
+            case ast.For():
+                self._for(node)
+            case ast.While():
+                return self._while(node)
+            case ast.Continue():
+                self.b.emit(ir.Exit(self.loops[-1].skip))
+                return False
+            case ast.Break():
+                if (leave := self.loops[-1].leave) is None:
+                    raise Refusal("parallel iterations have no order to `break`: use `continue`")
+                self.b.emit(ir.Exit(leave))
+                return False
+            case ast.Return(value):
+                self.root = (value, "")
+                self._return(node, value and self.value(value))
+                return False
+            case ast.Assert():
+                self._assert(node)
+            case _:
+                raise self.unsupported(node)
+        return True
+
+    def _assignment(self, targets: list[ast.expr], node: ast.expr) -> None:
+        self.root = (node, targets[0].id if isinstance(targets[0], ast.Name) else "")
+        value = self.value(node)
+        if len(targets) > 1:
+            value = self.b.hold(value, self.root[1] or "value")
+        for target in targets:
+            self._assign(target, value)
+
+    def _assign(self, target: ast.expr, value: Any) -> None:
+        with self.at(target):
+            match target:
+                case ast.Name(name):
+                    self._assign_name(name, value)
+                case ast.Subscript(owner, index):
+                    self._store(target, self.value(owner), self.value(index), value)
+                case ast.Tuple(targets):
+                    # All values are read before any is assigned, as `a, b = b, a` needs.
+                    pairs = [
+                        (part, self.b.hold(item, getattr(part, "id", "item")))
+                        for part, item in _unpack(targets, value)
+                    ]
+                    for part, item in pairs:
+                        self._assign(part, item)
+                case _:
+                    raise Refusal("a kernel can assign only names and array elements")
+
+    def _settle(self, name: str, value: Any) -> Any:
+        """A Python float that could depend on data is rounded now, on every path alike."""
+        if name not in self.source.varying:
+            return value
+        if isinstance(value, tuple):
+            return tuple(self._settle(name, item) for item in value)
+        if isinstance(value, Host) or numbers.is_number(value):
+            if number(value).type == numbers.Type(numbers.DOUBLE, weak=True):
+                return self.b.computed(value)
+        return value
+
+    def _assign_name(self, name: str, value: Any) -> None:
+        if name in self.sealed:
+            raise Refusal(
+                f"`{name}` belongs outside this parallel loop, whose iterations are independent: "
+                "use `sum(...)`, an atomic or another name"
+            )
+        value = self._settle(name, value)
+        if name in self.carried:
+            self.carried[name].assign(self.b.hold(value, name) if isinstance(value, tuple) else value)
+        else:
+            self.names[name] = self.b.hold(value, name)
+
+    def bind_target(self, target: ast.expr, value: Any) -> None:
+        match target:
+            case ast.Name(name):
+                self.names[name] = self.b.hold(value, name)
+            case ast.Tuple(targets):
+                for part, item in _unpack(targets, value):
+                    self.bind_target(part, item)
+            case _:
+                raise Refusal("a loop's target must be a name, or a tuple of names")
+
+    def _store(self, node: ast.expr, array: Any, index: Any, value: Any) -> None:
+        at = forms.subscript(self.b, array, index)
+        self.b.emit(ir.Store(array, at, self.b.lower(value, array.dtype), self.site(node)))
+
+    def _if(self, node: ast.If) -> bool:
+        condition = self.test(node.test)
+        if not isinstance(condition, Host | Computed):
+            return self.block(node.body if condition else node.orelse)
+        before, blocks, live = self.names, [], []
+        for branch in (node.body, node.orelse):
+            self.names = dict(before)
+            with self.b.into() as block:
+                if self.block(branch):
+                    live.append((block, self.names))
+            blocks.append(block)
+        self.names = dict(before)
+        for name in sorted(assigned_names([node]) - set(self.carried)):
+            self.names[name] = self._rejoin(node, name, before, live)
+        self.b.emit(ir.If(self.b.lower(condition, ir.BOOL), *map(tuple, blocks)))
+        return bool(live)
+
+    def _rejoin(
+        self,
+        node: ast.If,
+        name: str,
+        before: dict[str, Any],
+        live: list[tuple[list[ir.Stmt], dict[str, Any]]],
+    ) -> Any:
+        """The value of `name` after a branch."""
+        partial = Unusable(f"`{name}` is assigned on only some paths: give it a value before the `if`")
+        values = [names.get(name, partial) for _, names in live]
+        if all(value is before.get(name) for value in values):
+            return before.get(name, partial)
+        if name not in self.source.read_after(node):
+            return partial
+        for value in values:
+            if isinstance(value, Unusable):
+                return value
+        merge, ends = self.merge(node, name), []
+        try:
+            for value in values:
+                with self.b.into() as end:
+                    merge.assign(value)
+                ends.append(end)
+        except (Refusal, DTypeError) as conflict:  # harmless unless it is read
+            return Unusable(str(conflict))
+        for (block, _), end in zip(live, ends, strict=True):
+            block.extend(end)
+        self.b.emit(*merge.declarations())
+        return merge.value
+
+    def _usable(self) -> set[str]:
+        return {name for name, value in self.names.items() if not isinstance(value, Unusable)}
+
+    def _carry(self, node: ast.For | ast.While) -> dict[str, Merge]:
+        """Gives a variable to each name that a loop updates, and returns those carried outside it."""
+        outer = dict(self.carried)
+        for name in sorted(assigned_names([node]) & self._usable() - set(outer) - self.sealed):
+            self.carried[name] = self.merge(node, name)
+            self.carried[name].assign(self.names[name], ir.Let)
+            self.names[name] = self.carried[name].value
+        return outer
+
+    def _loop_body(self, node: ast.For | ast.While, leave: str | None) -> None:
+        self.loops.append(loop := _Enclosing(leave, self.b.name("next")))
+        with self.b.into() as body:
+            self.block(node.body)
+        self.loops.pop()
+        self.b.emit(*_labelled(loop.skip, body))
+
+    def _forget(self, node: ast.stmt, keep: set[str]) -> None:
+        for name in assigned_names([node]) - keep:
+            self.names[name] = Unusable(
+                f"`{name}` is assigned inside a loop that may not run: give it a value before it"
+            )
+
+    def _for(self, node: ast.For) -> None:
+        parallel, axes, target = self.open_loop(node.target, node.iter)
+        if parallel:
+            return self._parallel(node, axes, target)
+        outer, leave = self._carry(node), self.b.name("done")
+        with self.b.into() as body:
+            self._assign(node.target, target)
+            self._loop_body(node, leave)
+        self.b.emit(*_labelled(leave, [ir.For(axes[0], tuple(body))]))
+        self._forget(node, set(self.carried) | self.sealed)
+        self.carried = outer
+
+    def _while(self, node: ast.While) -> bool:
+        outer, leave = self._carry(node), self.b.name("done")
+        with self.b.into() as body:
+            condition = self.test(node.test)
+            if condition is not True:
+                self.b.emit(ir.If(self.b.lower(condition, ir.BOOL), (), (ir.Exit(leave),)))
+            self._loop_body(node, leave)
+        self.b.emit(*_labelled(leave, [ir.Loop(tuple(body))]))
+        self._forget(node, set(self.carried) | self.sealed)
+        self.carried = outer
+        return ir.Exit(leave) in ir.find(tuple(body), ir.Exit)
+
+    def _parallel(self, node: ast.For, axes: tuple[ir.Range, ...], target: Any) -> None:
+        own = assigned_names([node.target])
+        if clash := own & set(self.carried):
+            raise Refusal(f"`{min(clash)}` is updated by an outer loop: use another name")
+        outer, names = self.sealed, dict(self.names)
+        self.sealed = self._usable() - own
+        with self.b.into() as body:
+            self.bind_target(node.target, target)
+            self._loop_body(node, None)
+        for array in _outer_writes(tuple(body)):
+            if array.space == "private":
+                raise Refusal(f"the local array `{array.name}` belongs outside this parallel loop")
+        self.b.emit(ir.Parallel(axes, tuple(body)))
+        self.names = names
+        self._forget(node, self.sealed)
+        self.sealed = outer
+
+    def _return(self, node: ast.AST, value: Any) -> None:
+        if any(loop.leave is None for loop in self.loops):
+            raise Refusal("`return` cannot leave a parallel loop: use `continue`")
+        if not self.path and value is not None:
+            raise Refusal("a kernel returns nothing: write the result to an array")
+        value = self._settle(RESULT, value)
+        if self.b.block is self.top and self.returns is None:
+            self.result = value
+            return
+        if self.returns is None:
+            self.returns, self.exit = self.merge(self.source.tree, "result"), self.b.name("returned")
+        self.returns.assign(value)
+        self.result = self.returns.value
+        if self.b.block is not self.top:
+            self.b.emit(ir.Exit(self.exit))
+
+    def run(self) -> Any:
+        """Translates the whole function into `top`, and returns its result."""
+        start = len(self.top)
+        if self.block(self.source.tree.body):
+            with self.at(self.source.tree.body[-1]):
+                self._return(self.source.tree, None)
+        if self.returns is not None:
+            self.top[start:] = [*self.returns.declarations(), *_labelled(self.exit, self.top[start:])]
+        return self.result
+
+    def inline(self, node: ast.Call, helper: Function, arguments: dict[str, Any]) -> Any:
+        if len(self.path) >= MAX_CALL_DEPTH:
+            raise Refusal(f"helpers are inlined, and nest at most {MAX_CALL_DEPTH} deep: use a loop")
+        start = len(self.b.block)
+        result = Statements(self.context, helper.source, arguments, (*self.path, node)).run()
+        body = tuple(self.b.block[start:])
+        if self.root[0] is not node and (_outer_writes(body) or ir.find(body, ir.Parallel)):
+            raise Refusal("this helper writes to an array: call it in a statement of its own")
+        return result
+
+    def _assert(self, node: ast.Assert) -> None:
+        holds = number(self.test(node.test))
+        if not isinstance(holds, Host) or self.b.block is not self.context.top:
+            raise Refusal("`assert` checks shapes, dtypes and scalars, outside any loop or branch")
+        message = node.msg and self.value(node.msg)
+        mentioned = {part.attr for part in ast.walk(node.test) if isinstance(part, ast.Attribute)}
+        error: type[Error] = ShapeError if mentioned & {"shape", "ndim", "size"} else UsageError
+        error = DTypeError if "dtype" in mentioned else error
+        text = message if isinstance(message, str) else "this does not hold"
+        if holds.formula == formulas.Literal(False):  # what follows may not even translate
+            raise error(text)
+        located = self.source.locate(node.test, text)
+        self.context.requirements.append(Requirement(holds.formula, error, located))
+
+
+def _unpack(targets: list[ast.expr], value: Any) -> list[tuple[ast.expr, Any]]:
+    if not isinstance(value, tuple):
+        raise Refusal(f"cannot unpack {describe(value)}")
+    for n, target in enumerate(targets):
+        if isinstance(target, ast.Starred) and (stop := len(value) - len(targets) + n + 1) >= n:
+            targets = [*targets[:n], target.value, *targets[n + 1 :]]
+            value = (*value[:n], value[n:stop], *value[stop:])
+    if len(value) != len(targets):
+        raise ShapeError(f"expected {len(targets)} values, but there are {len(value)}")
+    return list(zip(targets, value, strict=True))
+
+
+def _labelled(label: str, body: list[ir.Stmt]) -> list[ir.Stmt]:
+    left = ir.Exit(label) in ir.find(tuple(body), ir.Exit)
+    return [ir.Block(label, tuple(body))] if left else body
+
+
+def _outer_writes(body: ir.Body) -> set[ir.Array]:
+    return ir.written(body) - {local.array for local in ir.find(body, ir.Local)}

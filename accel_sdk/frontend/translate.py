@@ -1,0 +1,137 @@
+"""A kernel and the kinds of its arguments, to a program and what the host must compute for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeAlias
+
+import attrs
+
+from accel_sdk import ir
+from accel_sdk.errors import RangeError
+from accel_sdk.frontend import formulas, numbers
+from accel_sdk.frontend.builder import Builder, Host, Retry
+from accel_sdk.frontend.expressions import Context, Requirement
+from accel_sdk.frontend.source import Source
+from accel_sdk.frontend.statements import Statements
+from accel_sdk.frontend.vocabulary import Const
+
+_MAX_ATTEMPTS = 200
+
+
+@attrs.frozen(cache_hash=True)
+class ArrayKind:
+    dtype: ir.DType
+    rank: int
+    unit_axis: int | None
+
+
+@attrs.frozen
+class Alias:
+    """The very same view as an earlier argument."""
+
+    of: str
+
+
+@attrs.frozen
+class Fixed:
+    """A value that is compiled in."""
+
+    value: Any = attrs.field(eq=lambda value: (value, repr(value)))  # 1 is not 1.0
+
+
+Kind: TypeAlias = ArrayKind | Alias | Fixed | numbers.Type
+
+
+@attrs.frozen(eq=False)
+class Translation:
+    program: ir.Program  # its accesses are neither proved nor guarded yet
+    formulas: tuple[formulas.Formula, ...]  # one for each of its uniforms
+    requirements: tuple[Requirement, ...]
+    watched: tuple[tuple[Callable[[], Any], Any], ...]
+    written: frozenset[str]
+
+    def current(self) -> bool:
+        """Whether the globals and closure values that were compiled in still hold."""
+        try:
+            return all(_same(read(), value) for read, value in self.watched)
+        except (AttributeError, LookupError, TypeError):
+            return False
+
+    def uniforms(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Checks the kernel's assertions, and computes its uniforms."""
+        for requirement in self.requirements:
+            if not formulas.evaluate(requirement.holds, arguments):
+                raise requirement.error(requirement.message)
+        values = {}
+        for uniform, formula in zip(self.program.uniforms, self.formulas, strict=True):
+            try:
+                value = formulas.evaluate(formula, arguments)
+                values[uniform.name] = numbers.convert(value, uniform.dtype)
+            except RangeError as error:
+                names = ", ".join(formulas.mentions(formula))
+                raise RangeError(f"{self.program.name}: from {names}: {error}") from None
+        return values
+
+
+def _same(new: Any, old: Any) -> bool:
+    by_value = numbers.is_number(old) or isinstance(old, str | tuple)
+    return new is old or (by_value and repr(new) == repr(old))
+
+
+def constant_parameters(source: Source) -> set[str]:
+    """The parameters annotated `Const` or `Const[...]`, whether evaluated or left as text."""
+    names = set()
+    for name, parameter in source.signature.parameters.items():
+        annotation = parameter.annotation
+        if isinstance(annotation, str):
+            first, *rest = annotation.partition("[")[0].split(".")
+            annotation = source.lookup(first)
+            for attribute in rest:
+                annotation = getattr(annotation, attribute, None)
+        if getattr(annotation, "__metadata__", 0) == Const.__metadata__:  # type: ignore[attr-defined]
+            names.add(name)
+    return names
+
+
+def translate(source: Source, kinds: Mapping[str, Kind], fastmath: bool = False) -> Translation:
+    real = numbers.real_of([kind.dtype for kind in kinds.values() if isinstance(kind, ArrayKind)])
+    merged: dict[Hashable, numbers.Type] = {}
+    for _ in range(_MAX_ATTEMPTS):
+        try:
+            return _attempt(source, kinds, Builder(real, merged), fastmath)
+        except Retry:
+            continue
+        except RecursionError:
+            raise source.error(source.tree, "this is nested too deeply: split it up") from None
+    raise source.error(source.tree, "the types of its variables never settle: add casts")
+
+
+def _attempt(source: Source, kinds: Mapping[str, Kind], b: Builder, fastmath: bool) -> Translation:
+    names: dict[str, Any] = {}
+    for name, kind in kinds.items():
+        if isinstance(kind, ArrayKind):
+            b.name(name)  # before anything that is derived could take the name
+    for name, kind in kinds.items():
+        match kind:
+            case ArrayKind(dtype, rank, unit_axis):
+                extents = [Host(formulas.Extent(name, axis), numbers.INT) for axis in range(rank)]
+                shape = (b.lower(b.hold(n, f"{name}_n{i}"), ir.INDEX) for i, n in enumerate(extents))
+                names[name] = ir.Array(name, dtype, tuple(shape), unit_axis)
+            case Alias(of):
+                names[name] = names[of]
+            case Fixed(value):
+                names[name] = value
+            case numbers.Type():
+                names[name] = Host(formulas.Argument(name), kind)
+    context = Context(b, b.block)
+    Statements(context, source, names).run()
+    arrays = tuple(names[name] for name, kind in kinds.items() if isinstance(kind, ArrayKind))
+    program = ir.Program(source.name, arrays, tuple(b.uniforms.values()), tuple(b.block), fastmath)
+    return Translation(
+        program,
+        tuple(formula for formula, _ in b.uniforms),
+        tuple(context.requirements),
+        tuple(context.watched),
+        frozenset(array.name for array in ir.written(program.body) if array.space == "argument"),
+    )

@@ -1,0 +1,44 @@
+"""The hooks that a plugin, an entry point in the group `accel_sdk`, may implement."""
+
+# mypy: disable-error-code="empty-body"
+from collections.abc import Iterable
+from typing import Any
+
+import pluggy
+
+from accel_sdk.protocols import Backend, UnitProtocol
+
+PROJECT = "accel_sdk"
+
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+
+@hookspec
+def accel_backends() -> Iterable[Backend]:
+    """The plugin's backends."""
+
+
+@hookspec
+def accel_units() -> Iterable[type[UnitProtocol]]:
+    """The plugin's unit classes, for conformance to check."""
+
+
+@hookspec
+def accel_commands() -> Iterable[Any]:
+    """Click commands to add to `accel`."""
+
+
+@hookspec
+def accel_on_init(unit: UnitProtocol) -> None:
+    """A unit or workflow has been initialised."""
+
+
+@hookspec
+def accel_on_run(unit: UnitProtocol) -> None:
+    """A unit or workflow has queued one run."""
+
+
+@hookspec
+def accel_on_clone(unit: UnitProtocol, twin: UnitProtocol) -> None:
+    """A unit or workflow has been cloned."""

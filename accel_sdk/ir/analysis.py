@@ -1,0 +1,96 @@
+"""Walking and rewriting the IR, and the questions that several passes ask of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias, TypeVar, get_args
+
+import attrs
+
+from accel_sdk.ir import nodes as ir
+
+Tree: TypeAlias = "ir.Node | tuple[Tree, ...]"
+T = TypeVar("T")
+
+_BRANCHES = {*get_args(ir.Node), tuple}
+_GUESSED_TRIPS = 32
+
+
+def _parts(node: ir.Node) -> dict[str, Tree]:
+    values = ((name, getattr(node, name)) for name in node.__match_args__)
+    return {name: value for name, value in values if type(value) in _BRANCHES}
+
+
+def walk(tree: Tree) -> Iterator[ir.Node]:
+    """Every node, operands before the nodes that use them."""
+    backwards, pending = [], [tree]
+    while pending:
+        if isinstance(node := pending.pop(), tuple):
+            pending += node
+        else:
+            backwards.append(node)
+            pending += _parts(node).values()
+    return reversed(backwards)
+
+
+def find(tree: Tree, *kinds: type[T]) -> list[T]:
+    return [node for node in walk(tree) if isinstance(node, kinds)]
+
+
+def accesses(tree: Tree) -> list[ir.Access]:
+    return [node for node in walk(tree) if isinstance(node, ir.Access)]
+
+
+def written(tree: Tree) -> set[ir.Array]:
+    return {access.array for access in accesses(tree) if not isinstance(access, ir.Load)}
+
+
+def assigned(tree: Tree) -> set[ir.Var]:
+    """The variables that change after their declaration."""
+    return {assign.var for assign in find(tree, ir.Assign)}
+
+
+def rewrite(tree: Any, rule: Callable[[Any], Any]) -> Any:
+    """Applies `rule` to every node, bottom up. A statement may become a tuple of statements."""
+    if isinstance(tree, tuple):
+        results = (rewrite(item, rule) for item in tree)
+        return tuple(item for r in results for item in (r if isinstance(r, tuple) else (r,)))
+    parts = {name: rewrite(part, rule) for name, part in _parts(tree).items()}
+    return rule(attrs.evolve(tree, **parts))
+
+
+def operands(statement: ir.Stmt) -> tuple[ir.Expr, ...]:
+    """The expressions that a statement evaluates itself, its nested bodies aside."""
+    match statement:
+        case ir.Let(_, value) | ir.Assign(_, value) | ir.Yield(value) | ir.If(value):
+            return (value,)
+        case ir.Store(index=index, value=value) | ir.Atomic(index=index, value=value):
+            return (value, *index)
+        case ir.For(axis):
+            return (axis.start, axis.stop)
+        case ir.Parallel(axes=axes) | ir.Reduce(axes=axes):
+            return tuple(bound for axis in axes for bound in (axis.start, axis.stop))
+    return ()
+
+
+def known(expr: ir.Expr, uniforms: Mapping[str, Any]) -> int | None:
+    """The value of an integer that the host knows."""
+    match expr:
+        case ir.Const(value):
+            return int(value)
+        case ir.Uniform(name):
+            return int(uniforms[name])
+    return None
+
+
+def trips(axis: ir.Range, uniforms: Mapping[str, Any]) -> int | None:
+    """How often a loop runs, if the host knows."""
+    start, stop = known(axis.start, uniforms), known(axis.stop, uniforms)
+    return None if start is None or stop is None else max(stop - start, 0)
+
+
+def estimate_trips(axes: tuple[ir.Range, ...], uniforms: Mapping[str, Any]) -> int:
+    """Like `trips` for a nest of loops, with a guess for each that depends on data."""
+    counts = (trips(axis, uniforms) for axis in axes)
+    return math.prod(_GUESSED_TRIPS if count is None else count for count in counts)

@@ -1,0 +1,96 @@
+"""Finds the matrix product in a loop, however it is spelled, so that backends can block it.
+
+A convolution is one too: its left factor merely takes more work to index.
+"""
+
+from __future__ import annotations
+
+from typing import get_args
+
+import attrs
+
+from accel_sdk.ir import nodes as ir
+from accel_sdk.ir.analysis import assigned, find, written
+
+_PURE = (ir.Let, ir.Assign, ir.If, ir.Range, *get_args(ir.Expr))
+
+
+@attrs.frozen
+class Factor:
+    """An element of one matrix: `value`, once `setup` has run."""
+
+    setup: ir.Body
+    value: ir.Expr
+
+
+@attrs.frozen
+class Contraction:
+    """For each of `rows` and `columns`, `total` is the sum of `left * right` over `depth`.
+
+    `finish` is the rest of the iteration. All axes run from 0 to a stop that the host knows.
+    """
+
+    rows: tuple[ir.Range, ...]
+    columns: tuple[ir.Range, ...]
+    depth: tuple[ir.Range, ...]
+    left: Factor
+    right: Factor
+    total: ir.Var
+    finish: ir.Body
+
+
+def contraction(loop: ir.Parallel) -> Contraction | None:
+    at = next((n for n, statement in enumerate(loop.body) if isinstance(statement, ir.Reduce)), None)
+    if at is None:
+        return None
+    before, reduce, after = loop.body[:at], loop.body[at], loop.body[at + 1 :]
+    assert isinstance(reduce, ir.Reduce)
+    if (summed := _summed(reduce)) is None:
+        return None
+    depth, inside, term = summed
+    setup = before + inside
+    if not (isinstance(term, ir.Apply) and term.op == "multiply" and term.dtype.kind == "f"):
+        return None
+    if not all(map(_from_zero, loop.axes + depth)) or len(find(setup, object)) != len(find(setup, *_PURE)):
+        return None
+    factors = [_slice(setup, value) for value in term.args]
+    if written(after) & {load.array for load in find((setup, term), ir.Load)} or find(after, ir.Atomic):
+        return None
+    for left, right in (factors, factors[::-1]):
+        in_left, in_right = (_uses(factor, loop.axes) for factor in (left, right))
+        split = in_right.index(True) if any(in_right) else 0
+        if split and any(in_left) and not any(in_left[split:]):
+            rows, columns = loop.axes[:split], loop.axes[split:]
+            return Contraction(rows, columns, depth, left, right, reduce.var, before + after)
+    return None
+
+
+def _summed(reduce: ir.Reduce) -> tuple[tuple[ir.Range, ...], ir.Body, ir.Expr] | None:
+    """The axes, statements and term of a sum, or of sums that are nested with nothing between."""
+    match reduce.op, reduce.body:
+        case "add", (*before, ir.Reduce(var) as inner, ir.Yield(value)) if value == var:
+            nested = _summed(inner)
+            return nested and (reduce.axes + nested[0], (*before, *nested[1]), nested[2])
+        case "add", (*before, ir.Yield(value)):
+            return reduce.axes, tuple(before), value
+    return None
+
+
+def _from_zero(axis: ir.Range) -> bool:
+    return axis.start == ir.index(0) and isinstance(axis.stop, ir.Const | ir.Uniform)
+
+
+def _slice(body: ir.Body, value: ir.Expr) -> Factor:
+    """`value`, with only the statements of `body` that it needs."""
+    needed, kept = set(find(value, ir.Var)), []
+    for statement in reversed(body):
+        declared = {statement.var} if isinstance(statement, ir.Let) else set()
+        if needed & (declared | assigned(statement)):
+            needed |= set(find(statement, ir.Var))
+            kept.append(statement)
+    return Factor(tuple(reversed(kept)), value)
+
+
+def _uses(factor: Factor, axes: tuple[ir.Range, ...]) -> list[bool]:
+    used = set(find((factor.setup, factor.value), ir.Var))
+    return [axis.index in used for axis in axes]

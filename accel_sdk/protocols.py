@@ -1,0 +1,179 @@
+"""The contracts between the core, backends and units, as structural types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Literal, Protocol, Self, TypeAlias, runtime_checkable
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from accel_sdk import ir
+
+__all__ = [
+    "CONTRACT",
+    "ArrayProtocol",
+    "Backend",
+    "Bytes",
+    "DeviceInfo",
+    "Driver",
+    "Launch",
+    "MapMode",
+    "Mappable",
+    "Readable",
+    "Shareable",
+    "UnitProtocol",
+    "View",
+]
+
+CONTRACT = 1
+"""The version of the driver contract. A backend states the one it was written for."""
+
+Bytes: TypeAlias = NDArray[np.uint8]
+Launch: TypeAlias = Callable[[], object]
+MapMode: TypeAlias = Literal["r", "rw", "w"]
+
+
+@attrs.frozen(kw_only=True)
+class DeviceInfo:
+    """What a device is, and what it declares that it can do."""
+
+    name: str
+    kind: Literal["cpu", "gpu"]
+    driver: str
+    memory: int
+    max_allocation: int
+    priority: int = 0
+    """With no device asked for, GPUs come before CPUs, and then the highest priority wins."""
+    float64: bool = True
+    flushes_subnormals: bool = False
+    exact_division: bool = True
+    """Whether float32 division and square root are correctly rounded."""
+    survives_fork: bool = False
+
+
+@attrs.frozen
+class View:
+    """Where an array lies in a driver's buffer. `strides` and `offset` count elements."""
+
+    buffer: Any
+    dtype: ir.DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    @property
+    def contiguous(self) -> bool:
+        """Whether the elements lie side by side in C order."""
+        expected = 1
+        for extent, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
+            if extent != 1 and stride != expected:
+                return not all(self.shape)
+            expected *= extent
+        return True
+
+    def over(self, memory: Bytes, start: int = 0) -> NDArray[Any]:
+        """The array in host `memory`, which holds the buffer from byte `start` on."""
+        size = self.dtype.itemsize
+        strides = [stride * size for stride in self.strides]
+        offset = self.offset * size - start if all(self.shape) else 0
+        return np.ndarray(self.shape, self.dtype, memory, offset, strides)
+
+
+class Backend(Protocol):
+    """A family of devices. Creating one must not load its driver."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def contract(self) -> int: ...
+
+    def probe(self) -> Sequence[DeviceInfo]:
+        """Lists the devices, or raises `DeviceError` with why there are none and the remedy."""
+
+    def open(self, index: int, options: Mapping[str, str]) -> Driver:
+        """Opens a probed device. An unknown option is a `UsageError`."""
+
+
+class Driver(Protocol):
+    """One open device. Work runs in the order it was queued, and any thread may queue it.
+
+    A buffer is any object. It must outlive the work queued on it, and is freed when dropped.
+    Offsets and sizes count bytes, and no size is zero.
+    """
+
+    def allocate(self, nbytes: int) -> Any:
+        """A new buffer with undefined contents, or `MemoryError`."""
+
+    def upload(self, buffer: Any, offset: int, data: Bytes) -> None:
+        """The caller may overwrite `data` as soon as this returns."""
+
+    def download(self, buffer: Any, offset: int, out: Bytes) -> None:
+        """Waits for queued work and fills `out`."""
+
+    def copy(self, source: Any, source_offset: int, target: Any, offset: int, nbytes: int) -> None:
+        """Queues a copy between ranges that do not overlap."""
+
+    def compile(self, programs: Sequence[ir.Program]) -> Sequence[Any]:
+        """One executable for each program. They come in batches, as builds have a fixed cost."""
+
+    def bind(self, executable: Any, views: Sequence[View], uniforms: Mapping[str, Any]) -> Launch:
+        """Does all the work of a launch but the queueing. `views` match `Program.arrays`."""
+
+    def synchronize(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class Mappable(Protocol):
+    """A driver that can show its memory to the host."""
+
+    def map(
+        self, buffer: Any, offset: int, nbytes: int, mode: MapMode
+    ) -> AbstractContextManager[Bytes]:
+        """Waits for queued work. The memory stays addressable for as long as the array lives."""
+
+
+@runtime_checkable
+class Shareable(Protocol):
+    """A driver that can work on host memory in place."""
+
+    def share(self, memory: Bytes) -> Any:
+        """A buffer that is `memory`, and keeps it alive."""
+
+
+@runtime_checkable
+class Readable(Protocol):
+    """A driver that can show the code it generates."""
+
+    def source(self, program: ir.Program) -> str: ...
+
+
+@runtime_checkable
+class ArrayProtocol(Protocol):
+    """What code that only handles arrays may rely on."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> ir.DType: ...
+
+    def numpy(self) -> NDArray[Any]: ...
+
+    def clone(self) -> Self: ...
+
+
+@runtime_checkable
+class UnitProtocol(Protocol):
+    """What code that only drives units may rely on."""
+
+    def init(self, device: Any = None) -> Self: ...
+
+    def run(self) -> None: ...
+
+    def clone(self, device: Any = None) -> Self: ...

@@ -1,0 +1,1 @@
+"""Devices, arrays, kernels and steps, and the discovery of the plugins that run them."""

@@ -1,0 +1,31 @@
+"""The kernels that the SDK itself offers, and that backends may implement their own way."""
+
+from accel_sdk.frontend.vocabulary import Intrinsic
+from accel_sdk.runtime.kernel import kernel
+
+parallel = Intrinsic("parallel")
+
+
+@kernel
+def copy(source, target):
+    """Copies `source` to `target`, which has the same shape, and casts it."""
+    assert source.shape == target.shape, "the shapes differ"
+    for i in parallel(target.shape):
+        target[i] = source[i]
+
+
+@kernel
+def matmul(a, b, out, alpha=1, beta=0):
+    """`out = alpha * a @ b + beta * out`. With `beta=0`, what `out` held is never read."""
+    assert a.ndim == b.ndim == out.ndim == 2, "matmul takes three matrices"
+    assert a.dtype == b.dtype == out.dtype, "the three dtypes must be the same"
+    assert a.shape[1] == b.shape[0], "`a` must have as many columns as `b` has rows"
+    assert out.shape == (a.shape[0], b.shape[1]), "`out` must have the rows of `a` and columns of `b`"
+    for i, j in parallel(out.shape):
+        product = sum(a[i, k] * b[k, j] for k in range(a.shape[1]))
+        if alpha != 1:
+            product = alpha * product
+        if beta != 0:
+            out[i, j] = product + beta * out[i, j]
+        else:
+            out[i, j] = product

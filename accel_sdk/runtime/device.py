@@ -1,0 +1,168 @@
+"""A device: a backend's driver, with the checks and bookkeeping that every backend shares."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from accel_sdk import ir
+from accel_sdk.errors import AllocationError, BoundsError, DeviceError, Error, UnsupportedError
+from accel_sdk.protocols import DeviceInfo, Driver, View
+from accel_sdk.runtime import exchange
+from accel_sdk.runtime.array import Array
+from accel_sdk.runtime.layout import Layout, as_dtype, as_shape
+from accel_sdk.runtime.storage import Storage
+
+
+class Device:
+    """Where arrays live and kernels run. Get one from `accel.device` or `accel.devices`."""
+
+    def __init__(
+        self, spec: str, backend: str, info: DeviceInfo, opener: Callable[[], Driver]
+    ) -> None:
+        self.spec, self.backend, self.info = spec, backend, info
+        self.closed = False
+        self.epoch = 0  # changes whenever launches that were bound earlier may be wrong
+        self.faults = Faults(self)
+        self._opener = opener
+        self._driver: Driver | None = None
+        self._unusable = ""
+        self._lock = threading.RLock()
+        self._executables: weakref.WeakKeyDictionary[ir.Program, Any] = weakref.WeakKeyDictionary()
+
+    def __repr__(self) -> str:
+        return f"<Device {self.spec}: {self.info.name}>"
+
+    def open(self) -> Self:
+        with self._lock:
+            if self._unusable:
+                raise DeviceError(f"{self.spec}: {self._unusable}")
+            if self._driver is None:
+                try:
+                    self._driver = self._opener()
+                except Error:
+                    raise
+                except Exception as error:
+                    raise DeviceError(f"cannot open {self.spec}: {error}") from error
+        return self
+
+    @property
+    def driver(self) -> Any:
+        """The backend's own object, for implementations that are written for that backend."""
+        return self._driver or self.open()._driver
+
+    def close(self) -> None:
+        """Waits, and lets go of the driver. The device's arrays cannot be used after this."""
+        driver, self.closed = self._driver, True
+        self._retire("the device has been closed")
+        if driver is not None:
+            driver.close()
+
+    def forked(self, reason: str) -> None:
+        self._lock = threading.RLock()
+        if not self.info.survives_fork:
+            self._inherited = self._driver  # releasing it here could hang
+            self._retire(reason)
+
+    def _retire(self, reason: str) -> None:
+        self._driver, self._unusable = None, reason
+        self.epoch += 1
+
+    def synchronize(self) -> None:
+        """Waits for all queued work, and raises if any of it indexed out of range."""
+        self.driver.synchronize()
+        self.faults.check()
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
+        """A new array with undefined contents."""
+        layout = Layout.dense(Storage(self), as_dtype(dtype), as_shape(shape))
+        self.require(layout.dtype)
+        layout.storage.reserve(layout.nbytes)
+        layout.storage.locate()
+        return Array(layout)
+
+    def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
+        array = self.empty(shape, dtype)
+        array[...] = 0
+        return array
+
+    def array(
+        self, data: ArrayLike | Array, dtype: DTypeLike | None = None, *, copy: bool = True
+    ) -> Array:
+        """A copy of `data`, or with `copy=False` an array that shares its memory."""
+        if not copy:
+            return exchange.share(self, data, dtype)
+        source = data if isinstance(data, Array) else exchange.host_array(data, dtype)
+        array = self.empty(source.shape, source.dtype if dtype is None else dtype)
+        array[...] = source
+        return array
+
+    def require(self, dtype: ir.DType) -> None:
+        if dtype == np.float64 and not self.info.float64:
+            raise UnsupportedError(f"{self.spec} ({self.info.name}) has no float64: use float32")
+
+    def allocate(self, nbytes: int) -> Any:
+        wanted = f"cannot allocate {nbytes:,} bytes on {self.spec}"
+        if nbytes > self.info.max_allocation:
+            raise AllocationError(f"{wanted}: an array there has at most {self.info.max_allocation:,}")
+        try:
+            return self.driver.allocate(max(nbytes, 1))
+        except MemoryError as error:
+            raise AllocationError(f"{wanted}: it is out of memory") from error
+
+    def compile(self, programs: Iterable[ir.Program]) -> list[Any]:
+        """An executable for each program. Those not seen before are built in one batch."""
+        programs = list(programs)
+        with self._lock:
+            if new := [p for p in dict.fromkeys(programs) if p not in self._executables]:
+                for program in new if not self.info.float64 else ():
+                    self._require_of(program)
+                self._executables.update(zip(new, self.driver.compile(new), strict=True))
+            return [self._executables[program] for program in programs]
+
+    def _require_of(self, program: ir.Program) -> None:
+        if any(getattr(node, "dtype", ir.BOOL) == np.float64 for node in ir.walk(program.body)):
+            raise UnsupportedError(
+                f"{program.name} computes in float64, which {self.spec} ({self.info.name}) lacks: "
+                "cast integers with np.float32(...) before they meet a Python float or `/`"
+            )
+
+
+class Faults:
+    """The word in which a device's failed guards leave their code, and what each code means."""
+
+    def __init__(self, device: Device) -> None:
+        self.possible = False  # whether guarded work has been queued since the last look
+        self._device = device
+        self._lock = threading.Lock()
+        self._buffer: Any = None
+        self._messages = [""]
+        self._codes: dict[tuple[str, ...], int] = {}
+
+    def register(self, messages: tuple[str, ...]) -> tuple[View, np.int32]:
+        """Where guards with these messages report, and the code of the first."""
+        with self._lock:
+            if self._buffer is None:
+                self._buffer = self._device.allocate(4)
+                self._clear()
+            if messages not in self._codes:
+                self._codes[messages] = len(self._messages)
+                self._messages += messages
+        return View(self._buffer, np.dtype(np.int32), (), (), 0), np.int32(self._codes[messages])
+
+    def _clear(self) -> None:
+        self._device.driver.upload(self._buffer, 0, np.zeros(4, np.uint8))
+
+    def check(self) -> None:
+        if self.possible:
+            self.possible = False
+            code = np.empty(1, np.int32)
+            self._device.driver.download(self._buffer, 0, code.view(np.uint8))
+            if code[0]:
+                self._clear()
+                raise BoundsError(self._messages[code[0]])

@@ -1,0 +1,145 @@
+"""Moves elements between the host and a device, and between arrays, by the cheapest route."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from accel_sdk import ir
+from accel_sdk.errors import ArgumentError, RangeError, ShapeError, StateError, UsageError
+from accel_sdk.frontend import numbers
+from accel_sdk.protocols import Bytes, MapMode, View
+from accel_sdk.runtime.layout import Layout, as_dtype
+
+_SMALL = 1 << 20  # bytes that are cheaper to broadcast on the host than to launch a kernel for
+
+
+def as_bytes(array: NDArray[Any]) -> Bytes:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def to_host(data: Any, dtype: ir.DType | None) -> NDArray[Any]:
+    """`data` as an ndarray of a supported dtype, cast as a kernel would cast it."""
+    if dtype is not None and isinstance(data, int | float):
+        return np.asarray(numbers.convert(data, dtype))
+    if isinstance(data, np.ma.MaskedArray):
+        raise ArgumentError("a masked array would lose its mask: pass its filled(...)")
+    try:
+        array = np.asarray(data)
+        if dtype is not None and isinstance(data, list | tuple) and array.dtype.kind in "iuO":
+            array = np.asarray(data, dtype)  # Python's integers must fit
+    except OverflowError as error:
+        raise RangeError(str(error)) from None
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"this {type(data).__name__} is not an array: {error}") from None
+    array = array.astype(as_dtype(array.dtype), copy=False)
+    with np.errstate(all="ignore"):
+        return array if dtype is None else np.asarray(ir.convert(array, dtype))
+
+
+def _check(layout: Layout, writing: bool) -> None:
+    if layout.storage.unreadable:
+        raise StateError(layout.storage.unreadable)
+    if writing and layout.storage.readonly:
+        raise UsageError("this array shares read-only memory: write to its clone()")
+
+
+def _over(layout: Layout, memory: Bytes, start: int) -> NDArray[Any]:
+    return View(None, *layout[1:]).over(memory, start)
+
+
+def read(layout: Layout) -> NDArray[Any]:
+    _check(layout, writing=False)
+    return download(layout)
+
+
+def download(layout: Layout) -> NDArray[Any]:
+    storage, (low, high) = layout.storage, layout.span()
+    if storage.host is not None:
+        return _over(layout, storage.host, 0).copy()
+    device, memory = storage.on(), np.empty(high - low, np.uint8)
+    if high > low:
+        buffer, start = storage.locate()
+        device.driver.download(buffer, start + low, memory)
+    device.faults.check()
+    return np.asarray(_over(layout, memory, low), order="C")
+
+
+def mapped(layout: Layout, mode: MapMode) -> contextlib.AbstractContextManager[NDArray[Any]]:
+    _check(layout, writing=mode != "r")
+    return exposed(layout, mode)
+
+
+@contextlib.contextmanager
+def exposed(layout: Layout, mode: MapMode) -> Iterator[NDArray[Any]]:
+    """Like `mapped`, for a step of a plan, which may see what the plan hides from users."""
+    storage, (low, high) = layout.storage, layout.span()
+    with contextlib.ExitStack() as stack:
+        if storage.host is not None:
+            host = _over(layout, storage.host, 0)
+        elif high > low and hasattr(driver := storage.on().driver, "map"):
+            storage.on().faults.check()
+            buffer, start = storage.locate()
+            kept = "rw" if mode == "w" and not layout.contiguous else mode  # the gaps are not ours
+            memory = stack.enter_context(driver.map(buffer, start + low, high - low, kept))
+            host = _over(layout, memory, low)
+        else:
+            host = np.empty(layout.shape, layout.dtype) if mode == "w" else download(layout)
+            if mode != "r":
+                stack.callback(upload, layout, host)
+        host.flags.writeable = mode != "r"
+        yield host
+
+
+def write(target: Layout, value: Any) -> None:
+    _check(target, writing=True)
+    device = target.storage.device
+    if isinstance(value, Layout):
+        if device is not None and value.storage.device is device:
+            return _copy(value, target)
+        value = read(value)
+    upload(target, to_host(value, target.dtype))
+
+
+def upload(target: Layout, host: NDArray[Any]) -> None:
+    device = target.storage.device
+    while host.ndim > len(target.shape) and len(host) == 1:
+        host = host[0, ...]
+    try:
+        whole = np.broadcast_to(host, target.shape)
+    except ValueError:
+        raise ShapeError(
+            f"cannot write values of shape {host.shape} to an array of shape {target.shape}"
+        ) from None
+    if not whole.size:
+        return
+    if device is not None and target.contiguous and whole.nbytes <= max(host.nbytes, _SMALL):
+        buffer, start = target.storage.locate()
+        device.driver.upload(buffer, start + target.span()[0], as_bytes(whole))
+    elif device is None or hasattr(device.driver, "map"):
+        with exposed(target, "w") as memory:
+            memory[...] = host
+    else:
+        _copy(device.array(host).layout, target)
+
+
+def _copy(source: Layout, target: Layout) -> None:
+    from accel_sdk.runtime.array import Array
+    from accel_sdk.runtime.builtin import copy
+
+    _check(source, writing=False)
+    spread = source.broadcast(target.shape)
+    if not target.nbytes or spread == target:
+        return
+    if source.overlaps(target):
+        _copy(Array(source).clone().layout, target)
+    elif source.dtype == target.dtype and spread.contiguous and target.contiguous:
+        (a, a_start), (b, b_start) = source.storage.locate(), target.storage.locate()
+        driver = target.storage.on().driver
+        driver.copy(a, a_start + source.span()[0], b, b_start + target.span()[0], target.nbytes)
+    else:
+        copy(Array(spread), Array(target))
