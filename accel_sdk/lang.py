@@ -4,6 +4,8 @@ The same mathematics may be spelled with `math` or `np`, and `sum`, `max`, `min`
 Python's own. Outside a kernel, all of these work on single numbers.
 """
 
+from builtins import abs, max, min, pow, sum  # noqa: UP029
+
 from accel_sdk.frontend.library import clip, random_normal, random_uniform, rsqrt, square, where
 from accel_sdk.frontend.vocabulary import Const
 from accel_sdk.frontend.vocabulary import Function as function
@@ -14,9 +16,6 @@ parallel = _Intrinsic("parallel")
 local = _Intrinsic("local")
 flat_index = _Intrinsic("flat_index")
 
-sum = _Intrinsic("sum")
-max = _Intrinsic("max")
-min = _Intrinsic("min")
 argmax = _Intrinsic("argmax")
 argmin = _Intrinsic("argmin")
 
@@ -64,8 +63,6 @@ atan2 = _Intrinsic("arctan2")
 asinh = _Intrinsic("arcsinh")
 acosh = _Intrinsic("arccosh")
 atanh = _Intrinsic("arctanh")
-abs = _Intrinsic("absolute")
-pow = _Intrinsic("power")
 
 __all__ = [
     "Const", "abs", "acos", "acosh", "argmax", "argmin", "asin", "asinh", "atan", "atan2", "atanh",

@@ -17,6 +17,7 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.codegen import elementary, stages
+from accel_sdk.codegen.cpu_product import Blocking, ProductWriter
 from accel_sdk.codegen.dialect import Dialect
 from accel_sdk.codegen.expressions import Library
 from accel_sdk.codegen.module import Launcher, Module
@@ -37,10 +38,15 @@ class CpuSchedule:
     vector_bytes: int = 32
     chunk: int = 1 << 17
 
+    @property
+    def attribute(self) -> str:
+        """Without it, clang splits 512-bit vectors in two."""
+        return f"__attribute__((min_vector_width({8 * self.vector_bytes})))"
+
     def generate(self, programs: Sequence[ir.Program]) -> Module:
         library, names = Library(self.dialect, elementary.INLINE), Names()
         written = [
-            _CpuRenderer(library, program, self).render(names.fresh(f"{program.name}_kernel"))
+            _CpuRenderer(library, ir.reuse(program), self).render(names.fresh(f"{program.name}_kernel"))
             for program in programs
         ]
         return Module(library.module([text for text, _ in written]), [kernel for _, kernel in written])
@@ -134,16 +140,18 @@ class _CpuRenderer(Renderer):
             self.line(f"{pointer}{self.name(array)} = ({pointer})({self.scratch} + {offset});")
         plans = {}
         for n, stage in enumerate(staged.stages):
-            plans[stage] = plan = _StagePlan(2 * n, _scatters(stage), _cost(stage.work))
+            product = ir.contraction(stage.work) if isinstance(stage.work, ir.Parallel) else None
+            blocking = product and Blocking(product, self.schedule.vector_bytes, str(n))
+            plans[stage] = plan = _StagePlan(2 * n, _scatters(stage), _cost(stage.work), blocking)
             with self.numbered(stage, plan.number, alone=len(staged.stages) == 1 and not plan.scatters):
-                self.stage(stage, plan.scatters or [])
+                self.stage(stage, plan)
             if plan.scatters:
                 with self.numbered(stage, plan.number + 1, alone=False):
                     for scatter in plan.scatters:
                         self.merge(stage, scatter)
         scratch = f"{self.pointer(np.dtype(np.uint8))}{self.dialect.restrict} {self.scratch}"
         text, signature = self.entry(name, 1, [f"{scratch}, int {self.first}, int {self.last}"])
-        return text, _CpuKernel(self.schedule, name, signature, staged, plans)
+        return f"{self.schedule.attribute}\n{text}", _CpuKernel(self.schedule, name, signature, staged, plans)
 
     @contextlib.contextmanager
     def numbered(self, stage: Stage, number: int, alone: bool) -> Iterator[None]:
@@ -153,12 +161,14 @@ class _CpuRenderer(Renderer):
         with self.braces(f"if ({' && '.join(tests)})") if tests else contextlib.nullcontext():
             yield
 
-    def stage(self, stage: Stage, scatters: list[_Scatter]) -> None:
+    def stage(self, stage: Stage, plan: _StagePlan) -> None:
         work = stage.work
         self.block(stage.setup)
-        for scatter in scatters:
+        for scatter in plan.scatters or ():
             self.privatise(scatter)
-        if isinstance(work, ir.Parallel):
+        if plan.blocking:
+            ProductWriter(self, plan.blocking).write(self.item, self.name(stage.groups), self.scratch)
+        elif isinstance(work, ir.Parallel):
             self.chunk(stage, work, lambda *ends: self.row(work.axes[-1], work.body, *ends))
         elif isinstance(work, ir.Reduce):
             with self.labelled(stage.end, work.body):
@@ -169,6 +179,16 @@ class _CpuRenderer(Renderer):
         else:
             self.block(work)
         self.pointers.clear()
+
+    def vectorise(self, body: ir.Body) -> None:
+        """Asks for full-width vectors in the loop that follows. Left alone, clang stops at 256 bits."""
+        if self.schedule.vector_bytes > 32 and not ir.find(body, ir.For, ir.Loop, ir.Reduce, ir.Parallel, ir.Exit, ir.Atomic):
+            self.line(f"#pragma clang loop vectorize_width({self.schedule.vector_bytes // 4})")
+
+    def row(self, axis: ir.Range, body: ir.Body, start: str, stop: str) -> None:
+        if not ir.find(body, ir.Yield, ir.Assign):
+            self.vectorise(body)
+        super().row(axis, body, start, stop)
 
     def least(self, a: str, b: str) -> str:
         return self.library.apply("minimum", ir.INDEX, a, b)
@@ -220,13 +240,11 @@ class _CpuRenderer(Renderer):
             self.line(f"{self.library.type(reduce.dtype)} {lanes}[{count}];")
             empty = self.library.constant(ir.identity(reduce.op, reduce.dtype))
             self.line(f"{each_lane(count)} {lanes}[{lane}] = {empty};")
-            with (
-                self.braces(f"for (; {done} + {count} <= {stop}; {done} += {count})"),
-                self.braces(each_lane(count)),
-                self.yielding(Accumulator(reduce, f"{lanes}[{lane}]")),
-            ):
-                self.line(f"{self.long} {self.name(axis.index)} = {done} + {lane};")
-                self.block(reduce.body)
+            with self.braces(f"for (; {done} + {count} <= {stop}; {done} += {count})"):
+                self.vectorise(reduce.body)
+                with self.braces(each_lane(count)), self.yielding(Accumulator(reduce, f"{lanes}[{lane}]")):
+                    self.line(f"{self.long} {self.name(axis.index)} = {done} + {lane};")
+                    self.block(reduce.body)
             while (count := count // 2) >= 1:
                 folded = self.library.apply(reduce.op, reduce.dtype, f"{lanes}[{lane}]", f"{lanes}[{lane} + {count}]")
                 self.line(f"{each_lane(count)} {lanes}[{lane}] = {folded};")
@@ -262,6 +280,7 @@ class _StagePlan:
     number: int
     scatters: list[_Scatter] | None
     cost: Callable[[Mapping[str, Any]], int]
+    blocking: Blocking | None
 
 
 @attrs.frozen
@@ -292,7 +311,13 @@ class _CpuKernel:
         by_array = dict(zip(self.signature.arrays, views, strict=True))
         values, nbytes = dict(uniforms), self.staged.scratch_bytes
         for stage, plan in self.plans.items():
-            values[stage.groups.name] = np.int64(groups := self.groups(stage, by_array, uniforms))
+            if plan.blocking:
+                schedule = self.schedule
+                groups, sizes, more = plan.blocking.choose(uniforms, schedule.cores, schedule.chunk, nbytes)
+                values, nbytes = values | sizes, nbytes + more
+            else:
+                groups = self.groups(stage, by_array, uniforms)
+            values[stage.groups.name] = np.int64(groups)
             for scatter in plan.scatters or ():
                 size = math.prod(by_array[scatter.array].shape)
                 values |= {scatter.offset.name: np.int64(nbytes), scatter.size.name: np.int64(size)}

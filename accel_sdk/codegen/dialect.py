@@ -26,6 +26,8 @@ class Dialect:
     """What precedes an entry point's name. `$size` is its group size."""
     function: str
     """What precedes a helper's return type."""
+    routine: str = "static __attribute__((noinline))"
+    """The same for a long helper, which is better called than inlined."""
     memory: str = ""
     """What precedes the type in a pointer to device memory."""
     restrict: str = "restrict"

@@ -69,6 +69,9 @@ class Library:
             self._definitions[name] = f"{head} {{\n{text}\n}}"
         return name
 
+    def verbatim(self, name: str, definition: str) -> None:
+        self._definitions.setdefault(name, definition)
+
     def _supplied(self, name: str) -> str:
         result, operand = _DIALECT_HELPERS[name]
         return self.define(name, result, [operand], self.dialect.helpers[name])

@@ -120,6 +120,30 @@ class Renderer:
             self.block(body)
 
     @contextlib.contextmanager
+    def flat_range(self, axes: Sequence[ir.Range], begin: str, end: str) -> Iterator[str]:
+        """Loops over iterations `begin` to `end` of `axes`, and gives the distance from `begin`."""
+        last = self.name(axes[-1].index)
+        if len(axes) == 1:
+            with self.count(last, begin, end):
+                yield f"({last} - {begin})"
+            return
+        extents, done = [grouped(self.expr(axis.stop)) for axis in axes], self.names.fresh("done")
+        with self.braces(f"if ({begin} < {end})"):
+            at = [self.names.fresh(f"{axis.index.name}_at") for axis in axes]
+            for n, name in enumerate(at):
+                self.line(f"{self.long} {name} = {' / '.join([begin, *extents[n + 1 :]])} % {extents[n]};")
+            with self.braces(f"for ({self.long} {done} = 0; {done} < {end} - {begin};)"):
+                for axis, name in zip(axes[:-1], at, strict=False):
+                    self.line(f"{self.long} {self.name(axis.index)} = {name};")
+                reach = f"{at[-1]} + {end} - {begin} - {done}"
+                stop = self.declare("stop", self.library.apply("minimum", ir.INDEX, reach, extents[-1]))
+                with self.count(last, at[-1], stop):
+                    yield f"({done} + {last} - {at[-1]})"
+                self.line(f"{done} += {stop} - {at[-1]}, {at[-1]} = 0, {at[-2]}++;")
+                for n in reversed(range(1, len(axes) - 1)):
+                    self.line(f"if ({at[n]} == {extents[n]}) {at[n]} = 0, {at[n - 1]}++;")
+
+    @contextlib.contextmanager
     def labelled(self, label: str, body: ir.Body) -> Iterator[None]:
         """A block that the exits to `label` in `body` leave."""
         self._labels[label] = name = self.names.fresh(label)  # a body may be written twice

@@ -11,9 +11,10 @@ from accel_sdk.ir.nodes import (
     Store, Uniform, Var, Yield, index,
 )
 from accel_sdk.ir.primitives import PRIMITIVES, Primitive
+from accel_sdk.ir.reuse import reuse
 
 __all__ = [
-    "BOOL", "DTYPES", "INDEX", "PRIMITIVES", "Access", "Apply", "Array", "Assign", "Atomic", "Block",
+    "reuse",    "BOOL", "DTYPES", "INDEX", "PRIMITIVES", "Access", "Apply", "Array", "Assign", "Atomic", "Block",
     "Body", "Cast", "Const", "Contraction", "Factor", "contraction", "DType", "Exit", "Expr", "For", "If", "Let", "Load", "Local", "Loop",
     "Node", "Parallel", "Primitive", "Program", "Range", "Reduce", "Select", "Site", "Stmt", "Store",
     "Uniform", "Var", "Yield", "accesses", "assigned", "convert", "estimate_trips", "find",

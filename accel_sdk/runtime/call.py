@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.layout import Layout
 from accel_sdk.runtime.step import Step
-from accel_sdk.runtime.transfer import exposed
+from accel_sdk.runtime.transfer import mapped
 
 if TYPE_CHECKING:
     from accel_sdk.runtime.kernel import Kernel
@@ -83,6 +83,13 @@ class Call(Step):
         written = self.variant.translation.written
         return [layout for name, layout in self.layouts.items() if name in written]
 
+    @property
+    def form(self) -> Hashable:
+        return self.variant
+
+    def given(self, changes: Mapping[str, Any]) -> Call:
+        return Call(self.name, self.device, self.variant, {**self.arguments, **changes}, self.kernel)
+
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
         if launch := implemented(self.kernel, self.device, self.arguments):
             return lambda: launch
@@ -122,6 +129,13 @@ class OpaqueCall(Step):
     def writes(self) -> Sequence[Layout]:
         return [layout for name, layout in self.layouts.items() if name in self.kernel.writes]
 
+    @property
+    def form(self) -> Hashable:
+        return self.kernel, *self.layouts
+
+    def given(self, changes: Mapping[str, Any]) -> Step:
+        return OpaqueCall(self.kernel, self.device, {**self.arguments, **changes})
+
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
         launch = implemented(self.kernel, self.device, self.arguments)
         return lambda: launch or self.body()
@@ -132,11 +146,11 @@ class OpaqueCall(Step):
     def _on_host(self) -> None:
         with contextlib.ExitStack() as stack:
             hosts = {
-                layout: stack.enter_context(exposed(layout, "rw" if layout in self.writes else "r"))
+                layout: stack.enter_context(mapped(layout, "rw" if layout in self.writes else "r"))
                 for layout in dict.fromkeys(self.layouts.values())
             }
-            mapped = {name: hosts[layout] for name, layout in self.layouts.items()}
-            self.kernel.apply(self.kernel.function, {**self.arguments, **mapped})
+            arrays = {name: hosts[layout] for name, layout in self.layouts.items()}
+            self.kernel.apply(self.kernel.function, {**self.arguments, **arrays})
 
 
 class HostCall(Step):
@@ -144,6 +158,7 @@ class HostCall(Step):
 
     def __init__(self, step: Step, hosts: Sequence[tuple[NDArray[Any], Array]]) -> None:
         self.name, self.device, self.step, self.hosts = step.name, step.device, step, hosts
+        self.arguments = step.arguments
         self.results = [(host, array) for host, array in hosts if array.layout in step.writes]
         for host, array in self.results:
             if not host.flags.writeable:
@@ -159,6 +174,13 @@ class HostCall(Step):
     @property
     def writes(self) -> Sequence[Layout]:
         return self.step.writes
+
+    @property
+    def form(self) -> Hashable:
+        return self
+
+    def given(self, changes: Mapping[str, Any]) -> Step:
+        return HostCall(self.step.given(changes), self.hosts)
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
         finish = self.step.prepare(programs)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from accel_sdk.errors import ArgumentError, UnsupportedError, UsageError
+from accel_sdk.errors import ArgumentError, StateError, UnsupportedError, UsageError
 from accel_sdk.frontend import numbers
 from accel_sdk.frontend.source import Source
 from accel_sdk.frontend.translate import Alias, ArrayKind, Fixed, Kind, constant_parameters, translate
@@ -66,6 +66,8 @@ class Kernel:
         hosts = {}
         for name, value in arguments.items():
             if isinstance(value, Array):
+                if reason := value.layout.storage.unreadable:
+                    raise StateError(reason)
                 arguments[name] = Array(value.layout, label=value.label)  # a port may be resized
             elif isinstance(value, np.ndarray):
                 view = (value.ctypes.data, value.dtype, value.shape, value.strides)

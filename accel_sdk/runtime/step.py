@@ -5,7 +5,8 @@ from __future__ import annotations
 import abc
 import functools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, PlacementError, UsageError
@@ -19,6 +20,7 @@ class Step(abc.ABC):
 
     name: str
     device: Device
+    arguments: Mapping[str, Any]
     _launch: Launch
     _epoch = -1
 
@@ -38,6 +40,15 @@ class Step(abc.ABC):
     @property
     @abc.abstractmethod
     def writes(self) -> Sequence[Layout]: ...
+
+    @property
+    @abc.abstractmethod
+    def form(self) -> Hashable:
+        """Equal for steps that differ at most in their arguments' values."""
+
+    @abc.abstractmethod
+    def given(self, changes: Mapping[str, Any]) -> Step:
+        """The same step with other values, of the same kinds, for some arguments."""
 
     @abc.abstractmethod
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
@@ -82,6 +93,23 @@ class Repeat(Step):
         self.name = f"{times} x ({', '.join(step.name for step in steps)})"
         common_device("repeat", ((step.name, step.device) for step in steps))
         self.device = steps[0].device
+        self.arguments = {
+            f"{n}.{name}": value for n, step in enumerate(steps) for name, value in step.arguments.items()
+        }
+
+    @property
+    def form(self) -> Hashable:
+        return self.times, *(step.form for step in self.steps)
+
+    def given(self, changes: Mapping[str, Any]) -> Step:
+        merged = {**self.arguments, **changes}
+        return Repeat(
+            self.times,
+            [
+                step.given({name: merged[f"{n}.{name}"] for name in step.arguments})
+                for n, step in enumerate(self.steps)
+            ],
+        )
 
     @functools.cached_property
     def reads(self) -> Sequence[Layout]:

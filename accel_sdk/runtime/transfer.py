@@ -54,10 +54,6 @@ def _over(layout: Layout, memory: Bytes, start: int) -> NDArray[Any]:
 
 def read(layout: Layout) -> NDArray[Any]:
     _check(layout, writing=False)
-    return download(layout)
-
-
-def download(layout: Layout) -> NDArray[Any]:
     storage, (low, high) = layout.storage, layout.span()
     if storage.host is not None:
         return _over(layout, storage.host, 0).copy()
@@ -69,14 +65,9 @@ def download(layout: Layout) -> NDArray[Any]:
     return np.asarray(_over(layout, memory, low), order="C")
 
 
-def mapped(layout: Layout, mode: MapMode) -> contextlib.AbstractContextManager[NDArray[Any]]:
-    _check(layout, writing=mode != "r")
-    return exposed(layout, mode)
-
-
 @contextlib.contextmanager
-def exposed(layout: Layout, mode: MapMode) -> Iterator[NDArray[Any]]:
-    """Like `mapped`, for a step of a plan, which may see what the plan hides from users."""
+def mapped(layout: Layout, mode: MapMode) -> Iterator[NDArray[Any]]:
+    _check(layout, writing=mode != "r")
     storage, (low, high) = layout.storage, layout.span()
     with contextlib.ExitStack() as stack:
         if storage.host is not None:
@@ -88,9 +79,9 @@ def exposed(layout: Layout, mode: MapMode) -> Iterator[NDArray[Any]]:
             memory = stack.enter_context(driver.map(buffer, start + low, high - low, kept))
             host = _over(layout, memory, low)
         else:
-            host = np.empty(layout.shape, layout.dtype) if mode == "w" else download(layout)
+            host = np.empty(layout.shape, layout.dtype) if mode == "w" else read(layout)
             if mode != "r":
-                stack.callback(upload, layout, host)
+                stack.callback(_upload, layout, host)
         host.flags.writeable = mode != "r"
         yield host
 
@@ -102,10 +93,10 @@ def write(target: Layout, value: Any) -> None:
         if device is not None and value.storage.device is device:
             return _copy(value, target)
         value = read(value)
-    upload(target, to_host(value, target.dtype))
+    _upload(target, to_host(value, target.dtype))
 
 
-def upload(target: Layout, host: NDArray[Any]) -> None:
+def _upload(target: Layout, host: NDArray[Any]) -> None:
     device = target.storage.device
     while host.ndim > len(target.shape) and len(host) == 1:
         host = host[0, ...]
@@ -121,7 +112,7 @@ def upload(target: Layout, host: NDArray[Any]) -> None:
         buffer, start = target.storage.locate()
         device.driver.upload(buffer, start + target.span()[0], as_bytes(whole))
     elif device is None or hasattr(device.driver, "map"):
-        with exposed(target, "w") as memory:
+        with mapped(target, "w") as memory:
             memory[...] = host
     else:
         _copy(device.array(host).layout, target)

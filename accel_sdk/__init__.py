@@ -1,0 +1,24 @@
+"""Write a unit once, and run it on any installed backend."""
+
+from accel_sdk.errors import (
+    AllocationError, ArgumentError, BoundsError, CompileError, DeviceError, DTypeError, Error,
+    KernelError, RangeError, ShapeError, StateError, UnsupportedError, UsageError,
+)
+from accel_sdk.hookspecs import hookimpl
+from accel_sdk.runtime.array import Array
+from accel_sdk.runtime.builtin import copy, matmul
+from accel_sdk.runtime.cache import DiskCache
+from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.discovery import device, devices
+from accel_sdk.runtime.kernel import Kernel
+from accel_sdk.runtime.step import Step, repeat
+from accel_sdk.unit.ports import counter, input, output, parameter, state
+from accel_sdk.unit.unit import Unit, define
+from accel_sdk.workflow.workflow import Workflow
+
+__all__ = [
+    "Unit", "Workflow", "counter", "define", "input", "output", "parameter", "state",
+    "AllocationError", "ArgumentError", "Array", "BoundsError", "CompileError", "DTypeError", "Device", "DeviceError",
+    "DiskCache", "Error", "Kernel", "KernelError", "RangeError", "ShapeError", "StateError", "Step", "UnsupportedError", "UsageError",
+    "copy", "device", "devices", "hookimpl", "matmul", "repeat",
+]

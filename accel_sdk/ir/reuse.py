@@ -1,0 +1,57 @@
+"""Spares a row its second evaluation of a costly function, as in softmax's two `exp`s."""
+
+from __future__ import annotations
+
+import attrs
+
+from accel_sdk.ir import nodes as ir
+from accel_sdk.ir.analysis import accesses, assigned, find, rewrite, walk, written
+from accel_sdk.ir.primitives import PRIMITIVES
+
+
+def reuse(program: ir.Program) -> ir.Program:
+    """Has a reduction leave its costly terms in the elements that a later loop overwrites anyway.
+
+    That trades arithmetic for a store and a load, which pays where the row is still in the cache.
+    """
+
+    def rule(node: ir.Node) -> ir.Node:
+        if not isinstance(node, ir.Parallel) or find(node.body, ir.Exit):
+            return node
+        body = list(node.body)
+        for later, loop in enumerate(body):
+            for earlier in reversed(range(later) if isinstance(loop, ir.Parallel) else ()):
+                if pair := _share(body[earlier], loop, node):
+                    body[earlier], body[later] = pair
+                    break
+        return ir.Parallel(node.axes, tuple(body))
+
+    return attrs.evolve(program, body=rewrite(program.body, rule))
+
+
+def _share(first: ir.Stmt, second: ir.Stmt, outer: ir.Parallel) -> tuple[ir.Stmt, ir.Stmt] | None:
+    match first, second:
+        case ir.Reduce(axes=(a,), body=(ir.Yield(term),)), ir.Parallel((b,), (ir.Store() as store,)):
+            pass
+        case _:
+            return None
+    own = {b.index, *(axis.index for axis in outer.axes)}
+    if (a.start, a.stop) != (b.start, b.stop) or b.index not in store.index or set(store.index) - own:
+        return None
+    if sum(access.array == store.array for access in accesses(outer.body)) > 1:
+        return None
+    term, changing = rewrite(term, lambda e: b.index if e == a.index else e), written(outer.body)
+    for shared in reversed(find(term, ir.Apply)):  # the largest first
+        if (
+            shared.dtype == store.array.dtype
+            and shared in walk(store.value)
+            and any(PRIMITIVES[part.op].ulp for part in find(shared, ir.Apply))
+            and not any(load.array in changing for load in find((shared, b), ir.Load))
+            and assigned(outer.body).isdisjoint(find((shared, b), ir.Var))
+        ):
+            stored = ir.Load(store.array, store.index)
+            term, last = rewrite((term, store), lambda e, shared=shared: stored if e == shared else e)  # type: ignore[misc]
+            body = (attrs.evolve(store, value=shared), ir.Yield(term))
+            body = rewrite(body, lambda e: a.index if e == b.index else e)
+            return attrs.evolve(first, body=body), ir.Parallel((b,), (last,))
+    return None

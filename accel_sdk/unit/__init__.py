@@ -1,0 +1,1 @@
+"""Units: their ports, their lifecycle, and the plans that run their steps."""

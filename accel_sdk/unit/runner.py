@@ -1,0 +1,271 @@
+"""Runs units in order, and keeps their plans in step with their settings and inputs.
+
+Host work cuts the order into segments. Each has its own plans, one for each set of shapes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from accel_sdk.errors import ArgumentError, Error, PlacementError, UsageError
+from accel_sdk.frontend import numbers
+from accel_sdk.protocols import Launch
+from accel_sdk.runtime.array import Array
+from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.layout import Layout
+from accel_sdk.runtime.step import Step, chain, link
+from accel_sdk.unit import lifecycle
+from accel_sdk.unit.lifecycle import Clock
+from accel_sdk.unit.plan import Plan, Planner, Task
+
+if TYPE_CHECKING:
+    from accel_sdk.unit.unit import Unit
+
+_REMEMBERED_PLANS = 16
+
+
+@attrs.frozen
+class Controlled:
+    """Part of an order that `drive` runs as often as it sees fit."""
+
+    drive: Callable[[Launch], None]
+    order: Sequence[Unit | Controlled]
+
+
+def _fingerprint(unit: Unit) -> Hashable:
+    """All that a unit's steps depend on."""
+    given = (a.placement for n, p, a in lifecycle.linked(unit) if p.role == "input" or not lifecycle.owns(unit, n))
+    return unit._version, *unit._resized.items(), *given
+
+
+def _made(unit: Unit) -> list[Array]:
+    arrays = lifecycle.linked(unit)
+    return [array for name, port, array in arrays if port.role != "input" and lifecycle.owns(unit, name)]
+
+
+@attrs.frozen
+class _Record:
+    """What a unit gave for one plan."""
+
+    fingerprint: Hashable
+    layouts: list[tuple[Array, Layout | None]]
+    steps: list[Step]
+
+    @classmethod
+    def of(cls, unit: Unit, device: Device) -> _Record:
+        unit._scratch_used = 0
+        for array in (*_made(unit), *unit._scratch):
+            if array.placement is not None:
+                array.layout.storage.unreadable = ""
+        try:
+            given = unit.steps()
+            steps = [given] if isinstance(given, Step) else list(given or ())
+        except Error as error:
+            raise type(error)(f"{unit.name}: {error}").with_traceback(error.__traceback__) from None
+        _check_steps(unit, steps, device)
+        return cls(_fingerprint(unit), [(array, array.placement) for array in _made(unit)], steps)
+
+
+def _check_steps(unit: Unit, steps: list[Step], device: Device) -> None:
+    ports = [(name, port, a.layout) for name, port, a in lifecycle.linked(unit) if a.placement]
+    for step in steps:
+        if not isinstance(step, Step):
+            raise ArgumentError(f"{unit.name}.steps() gave {step!r}: yield kernel.bind(...)")
+        if step.device is not device:
+            raise PlacementError(f"{unit.name} is on {device.spec}, but gave {step!r}")
+        for written in step.writes:
+            hit = [(name, port) for name, port, layout in ports if layout.overlaps(written)]
+            if hit and all(port.role == "input" for _, port in hit):
+                raise UsageError(
+                    f"{unit.name}: {step.name} writes to the input `{hit[0][0]}`: "
+                    "declare what is updated in place as state"
+                )
+
+
+class _Linked:
+    """A plan, its launches, and what its units gave for it."""
+
+    def __init__(self, segment: Segment) -> None:
+        self.device, self.planner = segment.device, segment.planner
+        self.records = [_Record.of(unit, self.device) for unit in segment.units]
+        given = [(u, step) for u, r in zip(segment.units, self.records, strict=True) for step in r.steps]
+        tasks = tuple(Task(step, (unit,), ((n, ""),)) for n, (unit, step) in enumerate(given))
+        self.plan = self.planner.optimise(Plan(self.device, tuple(segment.units), tasks))
+        self.written = {layout.storage for _, step in given for layout in step.writes}
+        self.launches: list[Launch] = []
+        self.launch: Launch
+        self.epoch = -1
+
+    def link(self) -> None:
+        self.launches = link([task.step for task in self.plan.tasks])
+        self.launch, self.epoch = self.planner.link(self.plan, self.launches), self.device.epoch
+
+    def refresh(self) -> bool:
+        """Takes in new scalars and inputs. False if more than that has changed."""
+        changes: dict[int, dict[str, Any]] = {}
+        records, position = [], 0
+        for unit, record in zip(self.plan.units, self.records, strict=True):
+            for array, layout in record.layouts:
+                lifecycle.place(array, layout)
+            if record.fingerprint != _fingerprint(unit):
+                self.reveal()
+                lifecycle.resolve(unit, self.device)
+                old, record = record, _Record.of(unit, self.device)
+                if record.layouts != old.layouts or [s.form for s in record.steps] != [s.form for s in old.steps]:
+                    return False
+                for n, pair in enumerate(zip(old.steps, record.steps, strict=True), position):
+                    if changed := _differences(*pair):
+                        changes[n] = changed
+            records.append(record)
+            position += len(record.steps)
+        if changes and not (self._only_values(changes, records) and self._pass_on(changes)):
+            return False
+        self.records = records
+        return True
+
+    def _only_values(self, changes: dict[int, dict[str, Any]], records: list[_Record]) -> bool:
+        """Whether every pass would do the same again."""
+        before = [step for record in self.records for step in record.steps]
+        moved: dict[Layout, Layout] = {}
+        for n, changed in changes.items():
+            for name, value in changed.items():
+                old = before[n].arguments[name]
+                if (n, name) in self.plan.pinned:
+                    return False
+                if isinstance(old, Array):
+                    a, b = old.layout, value.layout
+                    if a[1:4] != b[1:4] or moved.setdefault(a, b) != b:
+                        return False
+                    if any(a.storage.position()[0] is s.position()[0] or b.storage.position()[0] is s.position()[0] for s in self.written):
+                        return False
+        # Passes may have merged the uses of an array, so all of them must move together.
+        after = (v for record in records for step in record.steps for v in step.arguments.values())
+        return not moved or not any(isinstance(v, Array) and v.layout in moved for v in after)
+
+    def _pass_on(self, changes: dict[int, dict[str, Any]]) -> bool:
+        tasks, stale = list(self.plan.tasks), []
+        if self.plan.before or not all(task.sources for task in tasks):
+            return False
+        for at, task in enumerate(tasks):
+            own = {prefix + k: v for n, prefix in task.sources for k, v in changes.get(n, {}).items()}
+            if own:
+                tasks[at] = attrs.evolve(task, step=task.step.given(own))
+                stale.append(at)
+        plan = attrs.evolve(self.plan, tasks=tuple(tasks))
+        if self.epoch == self.device.epoch:
+            launches = list(self.launches)
+            for at, launch in zip(stale, link([tasks[at].step for at in stale]), strict=True):
+                launches[at] = launch
+            self.launch, self.launches = self.planner.link(plan, launches), launches
+        self.plan = plan
+        return True
+
+    def reveal(self) -> None:
+        for storage in self.plan.hidden:
+            storage.unreadable = ""
+
+    def conceal(self) -> None:
+        """Marks what this plan leaves unfilled. Another that shares its units may have filled it."""
+        for storage in self.written:
+            name = self.plan.hidden.get(storage)
+            reason = f"{name} was optimised away: list it in the workflow's outputs=[...]" if name else ""
+            if storage.unreadable != reason:
+                storage.unreadable = reason
+                Clock.now += 1
+
+
+def _differences(old: Step, new: Step) -> dict[str, Any]:
+    def same(a: Any, b: Any) -> bool:
+        if isinstance(a, Array):
+            return bool(a.layout == b.layout)
+        return a is b or ((numbers.is_number(a) or isinstance(a, str | tuple)) and repr(a) == repr(b))
+
+    return {name: value for name, value in new.arguments.items() if not same(old.arguments[name], value)}
+
+
+class Segment:
+    """Units with no host work between them, though the first may begin with some."""
+
+    def __init__(self, units: list[Unit], device: Device, planner: Planner) -> None:
+        self.units, self.device, self.planner = units, device, planner
+        self.host = units[0].on_run if units[0]._works_on_host() else None
+        self.current: _Linked
+        self._plans: dict[Hashable, _Linked] = {}
+        self._seen = -1
+
+    def __call__(self) -> None:
+        if self.host is not None:
+            self.host()
+        if self._seen != Clock.now:
+            self.update()
+        current = self.current
+        if current.epoch != self.device.epoch:
+            current.link()
+        current.launch()
+
+    def _shapes(self) -> Hashable:
+        made = {id(array) for unit in self.units for array in _made(unit)}
+        arrays = (a for unit in self.units for _, _, a in lifecycle.linked(unit) if id(a) not in made)
+        resized = (item for unit in self.units for item in unit._resized.items())
+        return *(array.placement and array.placement[1:4] for array in arrays), *resized
+
+    def update(self, resolved: bool = False) -> None:
+        now, key = Clock.now, self._shapes()
+        linked = self._plans.get(key)
+        if linked is None or not linked.refresh():
+            if not resolved:
+                self.planner.check()
+                for unit in self.units:
+                    lifecycle.resolve(unit, self.device)
+            linked = _Linked(self)
+        self._plans.pop(key, None)
+        self._plans[key] = self.current = linked
+        if len(self._plans) > _REMEMBERED_PLANS:
+            del self._plans[next(iter(self._plans))]
+        linked.conceal()
+        self._seen = now
+
+
+class Runner:
+    def __init__(self, order: Sequence[Unit | Controlled], device: Device, planner: Planner) -> None:
+        self.device, self.planner = device, planner
+        self.segments: list[Segment] = []
+        self.launch = self._cut(order)
+
+    def _cut(self, order: Sequence[Unit | Controlled]) -> Launch:
+        parts: list[Launch] = []
+        for item in order:
+            if isinstance(item, Controlled):
+                parts.append(functools.partial(item.drive, self._cut(item.order)))
+            elif parts and isinstance(parts[-1], Segment) and not item._works_on_host():
+                parts[-1].units.append(item)
+            else:
+                self.segments.append(Segment([item], self.device, self.planner))
+                parts.append(self.segments[-1])
+        return chain(parts)
+
+    def units(self) -> Iterator[Unit]:
+        return (unit for segment in self.segments for unit in segment.units)
+
+    def prepare(self) -> None:
+        """Infers every shape, then plans, and only then compiles."""
+        self.planner.check()
+        for unit in self.units():
+            unit._device = self.device
+            lifecycle.resolve(unit, self.device)
+            if unit._begin():
+                lifecycle.resolve(unit, self.device)  # `on_init` may have changed a setting
+        self.planner.shaped()
+        for segment in self.segments:
+            segment.update(resolved=True)
+        programs: list[Any] = []
+        for segment in self.segments:
+            for task in segment.current.plan.tasks:
+                task.step.prepare(programs)
+        self.device.compile(programs)
+        for segment in self.segments:
+            segment.current.link()

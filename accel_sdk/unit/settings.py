@@ -1,0 +1,60 @@
+"""Checks a setting against its annotation, as far as that is plain."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import sys
+import types
+import typing
+from typing import Any
+
+import numpy as np
+
+from accel_sdk.errors import ArgumentError, UsageError
+
+_KINDS: dict[Any, Any] = {
+    float: numbers.Real,
+    int: numbers.Integral,
+    bool: (bool, np.bool_),
+    str: str,
+    types.NoneType: types.NoneType,
+}
+
+
+@functools.cache
+def _annotation(cls: type, name: str) -> Any:
+    owner = next((c for c in cls.__mro__ if name in getattr(c, "__annotations__", {})), None)
+    annotation = owner.__annotations__[name] if owner else Any
+    if not isinstance(annotation, str):
+        return annotation
+    try:
+        return eval(annotation, vars(sys.modules[owner.__module__]))  # as `typing` itself does
+    except (NameError, KeyError, AttributeError, TypeError):
+        return Any
+
+
+def _fits(value: object, annotation: Any) -> bool:
+    origin, options = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return any(_fits(value, option) for option in options)
+    if origin is typing.Literal:
+        return any(isinstance(value, type(option)) and value == option for option in options)
+    if origin is tuple:
+        return isinstance(value, tuple | list)
+    return isinstance(value, _KINDS.get(annotation, object))
+
+
+def check(cls: type, name: str, value: object) -> None:
+    if not _fits(value, annotation := _annotation(cls, name)):
+        wanted = _spelled(annotation)
+        error = UsageError if isinstance(value, str) and "'" in wanted else ArgumentError
+        raise error(f"{cls.__name__}: `{name}` takes {wanted}, not {value!r}")
+
+
+def _spelled(annotation: Any) -> str:
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        return " or ".join(map(_spelled, typing.get_args(annotation)))
+    if typing.get_origin(annotation) is typing.Literal:
+        return ", ".join(map(repr, typing.get_args(annotation)))
+    return "None" if annotation is types.NoneType else str(annotation.__name__)

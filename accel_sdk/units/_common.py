@@ -1,0 +1,33 @@
+"""What several units need."""
+
+import math
+from collections.abc import Generator
+
+import numpy as np
+
+import accel_sdk as accel
+
+INTEGERS = tuple(map(np.dtype, "i4 i8 i2 i1 u1 u2 u4 u8".split()))
+FLOATS = tuple(map(np.dtype, "f4 f8 f2".split()))
+NUMBERS = FLOATS + INTEGERS
+ANYTHING = (*NUMBERS, np.dtype(bool))
+
+
+def as_rows(array: accel.Array) -> accel.Array:
+    """A view with one row for each sample."""
+    return array.reshape(array.shape[0], math.prod(array.shape[1:]))
+
+
+def viewed(unit: accel.Unit, array: accel.Array, *shape: int) -> Generator[accel.Step, None, accel.Array]:
+    """An input in another shape, by way of a copy if its strides allow no view."""
+    try:
+        return array.reshape(shape)
+    except accel.ShapeError:
+        dense = unit.scratch(array.shape, array.dtype)
+    yield accel.copy.bind(array, dense)
+    return dense.reshape(shape)
+
+
+def rows(unit: accel.Unit, array: accel.Array) -> Generator[accel.Step, None, accel.Array]:
+    """An input with one row for each sample."""
+    return viewed(unit, array, array.shape[0], math.prod(array.shape[1:]))

@@ -1,0 +1,122 @@
+"""Elementwise arithmetic."""
+
+import accel_sdk as accel
+from accel_sdk.lang import kernel, parallel
+from accel_sdk.units._common import ANYTHING, NUMBERS
+
+
+@kernel
+def add(a, b, y):
+    for i in parallel(y.shape):
+        y[i] = a[i] + b[i]
+
+
+@accel.define
+class Add(accel.Unit):
+    """`y = a + b`, for arrays of one shape."""
+
+    a: accel.Array = accel.input("...", NUMBERS)
+    b: accel.Array = accel.input("...", "a")
+    y: accel.Array = accel.output("...")
+
+    def steps(self):
+        yield add.bind(self.a, self.b, self.y)
+
+    def reference(self, a, b):
+        return {"y": a + b}
+
+    def backward(self, dy):
+        return AddGradient(dy=dy)
+
+
+@accel.define
+class AddGradient(accel.Unit):
+    """`da = db = dy`."""
+
+    dy: accel.Array = accel.input("...")
+    da: accel.Array = accel.output("...")
+    db: accel.Array = accel.output("...")
+
+    def steps(self):
+        yield accel.copy.bind(self.dy, self.da)
+        yield accel.copy.bind(self.dy, self.db)
+
+    def reference(self, dy):
+        return {"da": dy, "db": dy}
+
+
+@accel.define
+class Copy(accel.Unit):
+    """`y = x`."""
+
+    x: accel.Array = accel.input("...", ANYTHING)
+    y: accel.Array = accel.output("...")
+
+    def steps(self):
+        yield accel.copy.bind(self.x, self.y)
+
+    def reference(self, x):
+        return {"y": x}
+
+    def backward(self, dy):
+        return CopyGradient(dy=dy)
+
+
+@accel.define
+class CopyGradient(accel.Unit):
+    """`dx = dy`."""
+
+    dy: accel.Array = accel.input("...")
+    dx: accel.Array = accel.output("...")
+
+    def steps(self):
+        yield accel.copy.bind(self.dy, self.dx)
+
+    def reference(self, dy):
+        return {"dx": dy}
+
+
+@kernel
+def normalize(x, mean, scale, y):
+    for i in parallel(y.shape):
+        y[i] = (y.dtype.type(x[i]) - mean[i[1:]]) * scale[i[1:]]
+
+
+@accel.define
+class Normalize(accel.Unit):
+    """`y = (x - mean) * scale` for each sample. `x` may be integers, and is cast first."""
+
+    x: accel.Array = accel.input("B ...", NUMBERS)
+    mean: accel.Array = accel.input("...")
+    scale: accel.Array = accel.input("...", "mean")
+    y: accel.Array = accel.output("B ...", "mean")
+
+    def steps(self):
+        yield normalize.bind(self.x, self.mean, self.scale, self.y)
+
+    def reference(self, x, mean, scale):
+        return {"y": (x.astype(mean.dtype) - mean) * scale}
+
+    def backward(self, dy):
+        return self.derive(NormalizeGradient, dy=dy)
+
+
+@kernel
+def normalize_gradient(dy, scale, dx):
+    for i in parallel(dx.shape):
+        dx[i] = dy[i] * scale[i[1:]]
+
+
+@accel.define
+class NormalizeGradient(accel.Unit):
+    """`dx = dy * scale` for each sample."""
+
+    dy: accel.Array = accel.input("B ...")
+    scale: accel.Array = accel.input("...", "dy")
+    dx: accel.Array = accel.output("B ...")
+
+    def steps(self):
+        yield normalize_gradient.bind(self.dy, self.scale, self.dx)
+
+    def reference(self, dy, scale):
+        return {"dx": dy * scale}

@@ -1,0 +1,10 @@
+"""Offers the standard units to conformance, as any package of units would."""
+
+import accel_sdk as accel
+
+
+@accel.hookimpl
+def accel_units() -> list[type[accel.Unit]]:
+    from accel_sdk import units
+
+    return [item for name in units.__all__ if isinstance(item := getattr(units, name), type)]
