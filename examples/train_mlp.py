@@ -1,0 +1,57 @@
+"""Trains a 784-256-128-100-10 network on Fashion-MNIST."""
+
+import argparse
+import math
+
+import numpy as np
+from fashion_mnist import FOLDER, load
+from rich.progress import track
+
+import accel_sdk as accel
+from accel_sdk import units
+
+LAYERS = [(256, "relu"), (128, "relu"), (100, "relu"), (10, None)]
+RATE = 0.05
+
+
+def network(images, labels, mean, shared=(), **loading):
+    """Loader, normaliser, dense layers, softmax and loss. `shared` layers lend their parameters."""
+    loader = units.BatchLoader(data=images, targets=labels, **loading)
+    layers = [units.Normalize(x=loader.y, mean=mean, scale=np.full_like(mean, 1 / 255))]
+    for n, (features, activation) in enumerate(LAYERS):
+        start = shared[n].parameters() if shared else {"bias_scale": 0}
+        layers.append(units.Dense(x=layers[-1].y, features=features, activation=activation, **start))
+    layers.append(units.Softmax(x=layers[-1].y))
+    return loader, layers, units.CrossEntropy(x=layers[-1].y, labels=loader.labels)
+
+
+def main(device, epochs, data):
+    device = accel.device(device)
+    (images, labels), test_set = load(data, "train"), load(data, "t10k")
+    mean = images.mean(0).astype(np.float32)
+
+    loader, layers, loss = network(images, labels, mean, batch_size=100)
+    learn = units.backpropagate(layers, loss, rate=RATE, momentum=0.9)
+    training = accel.Workflow([loader, *layers, loss, *learn]).init(device)
+    for epoch in track(range(epochs), f"training on {device.spec}"):
+        for unit in learn:
+            if isinstance(unit, units.GradientDescent):
+                unit.rate = RATE * (1 + math.cos(math.pi * epoch / epochs)) / 2
+        loss.reset()
+        training.run(times=loader.batches)
+        print(f"epoch {epoch + 1}: {loss.errors.numpy() / loss.seen.numpy():.2%} training error")
+
+    loader, layers, loss = network(*test_set, mean, layers[1:], batch_size=1000, shuffle=False)
+    accel.Workflow([loader, *layers, loss]).init(device).run(times=loader.batches)
+    print(f"test accuracy: {1 - loss.errors.numpy() / loss.seen.numpy():.4f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", metavar="SPEC", help="see `accel devices`")
+    parser.add_argument("--epochs", metavar="N", type=int, default=10)
+    parser.add_argument("--data", metavar="DIR", default=FOLDER, help="a folder of IDX files")
+    try:
+        main(**vars(parser.parse_args()))
+    except (accel.Error, OSError) as error:
+        parser.exit(2, f"error: {error}\n")

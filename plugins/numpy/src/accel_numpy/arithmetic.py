@@ -1,0 +1,65 @@
+"""All that the evaluator does to numbers. A subclass may carry more than a value in each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from accel_sdk import ir
+
+_UFUNCS: dict[str, np.ufunc] = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum}
+
+
+class Arithmetic:
+    """NumPy's own arithmetic.
+
+    The evaluator only moves, masks and broadcasts numbers, so they may be of any dtype, structured
+    ones included, as long as `plain` gives the integers and truths that steer it.
+    """
+
+    def number(self, value: Any) -> Any:
+        """From an exact NumPy scalar or array."""
+        return value
+
+    def plain(self, number: Any) -> Any:
+        """To the NumPy value of an index, a bound or a condition."""
+        return number
+
+    def operation(self, node: ir.Apply) -> Callable[..., Any]:
+        """The function of a primitive's operands. A ufunc may be given its `out` as well."""
+        return ir.PRIMITIVES[node.op].numpy
+
+    def cast(self, node: ir.Cast, operand: Any) -> Any:
+        return ir.convert(operand, node.dtype)
+
+    def select(self, condition: Any, then: Any, otherwise: Any) -> Any:
+        if not condition.ndim:
+            return then if condition else otherwise
+        return np.where(condition, then, otherwise)
+
+    def reduce(self, node: ir.Reduce, terms: NDArray[Any], count: int, earlier: Any) -> Any:
+        """Combines the last `count` axes of `terms`, and the `earlier` result unless it is None."""
+        axes = tuple(range(terms.ndim - count, terms.ndim))
+        result = _UFUNCS[node.op].reduce(terms, axes, node.dtype)
+        return result if earlier is None else _UFUNCS[node.op](earlier, result)
+
+    def search(self, node: ir.Reduce, terms: NDArray[Any], first: int, earlier: Any) -> tuple[Any, Any]:
+        """The position, counted from `first`, and value of the extreme along the last axis."""
+        find, beats = (np.argmax, np.greater) if node.op == "argmax" else (np.argmin, np.less)
+        position = np.asarray(find(terms, -1))
+        best = np.take_along_axis(terms, position[..., None], -1)[..., 0]
+        if earlier is None:
+            return position + first, best
+        wins = beats(best, earlier[1]) | ((best != best) & (earlier[1] == earlier[1]))
+        return np.where(wins, position + first, earlier[0]), np.where(wins, best, earlier[1])
+
+    def product(self, left: NDArray[Any], right: NDArray[Any], earlier: Any) -> Any:
+        """The matrix product, plus the `earlier` one unless that is None."""
+        result = left @ right
+        return result if earlier is None else np.add(result, earlier, out=result)
+
+    def atomic(self, node: ir.Atomic, memory: NDArray[Any], at: NDArray[Any], terms: Any) -> None:
+        _UFUNCS[node.op].at(memory, at, terms)

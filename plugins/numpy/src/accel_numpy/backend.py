@@ -1,0 +1,96 @@
+"""The driver: buffers are byte arrays, and work is done by the time that it has been queued."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import platform
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import accel_sdk as accel
+from accel_numpy.evaluator import Evaluator
+from accel_numpy.memory import Memory
+from accel_sdk import ir
+from accel_sdk.protocols import Bytes, DeviceInfo, Launch, MapMode, View
+
+_ALIGNMENT = 64
+
+
+class NumpyDriver:
+    def allocate(self, nbytes: int) -> Bytes:
+        block = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        return block[-block.ctypes.data % _ALIGNMENT :][:nbytes]
+
+    def upload(self, buffer: Bytes, offset: int, data: Bytes) -> None:
+        buffer[offset : offset + data.size] = data
+
+    def download(self, buffer: Bytes, offset: int, out: Bytes) -> None:
+        out[:] = buffer[offset : offset + out.size]
+
+    def copy(self, source: Bytes, source_offset: int, target: Bytes, offset: int, nbytes: int) -> None:
+        target[offset : offset + nbytes] = source[source_offset : source_offset + nbytes]
+
+    def compile(self, programs: Sequence[ir.Program]) -> list[Evaluator]:
+        return [Evaluator(ir.reuse(program)) for program in programs]
+
+    def bind(self, executable: Evaluator, views: Sequence[View], uniforms: Mapping[str, Any]) -> Launch:
+        return executable.bind([Memory.of(view) for view in views], uniforms)
+
+    def map(
+        self, buffer: Bytes, offset: int, nbytes: int, mode: MapMode
+    ) -> contextlib.AbstractContextManager[Bytes]:
+        return contextlib.nullcontext(buffer[offset : offset + nbytes])
+
+    def share(self, memory: Bytes) -> Bytes:
+        return memory
+
+    def synchronize(self) -> None:
+        """Nothing is ever pending."""
+
+    def close(self) -> None:
+        """Nothing is held."""
+
+
+class NumpyBackend:
+    name = "numpy"
+    contract = 1
+
+    def probe(self) -> list[DeviceInfo]:
+        try:
+            memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        except (AttributeError, ValueError):
+            memory = sys.maxsize
+        info = DeviceInfo(
+            name=f"{platform.machine()} host",
+            kind="cpu",
+            driver=f"NumPy {np.__version__}",
+            memory=memory,
+            max_allocation=memory,
+            survives_fork=True,
+        )
+        return [info]
+
+    def open(self, index: int, options: Mapping[str, str]) -> NumpyDriver:
+        if options:
+            raise accel.UsageError(f"the numpy backend has no options, so no `{min(options)}`")
+        return NumpyDriver()
+
+
+@accel.hookimpl
+def accel_backends() -> list[NumpyBackend]:
+    return [NumpyBackend()]
+
+
+@accel.matmul.implement("numpy")
+def _blas(
+    device: accel.Device, a: accel.Array, b: accel.Array, out: accel.Array, alpha: Any, beta: Any
+) -> Any:
+    if out.dtype not in (np.float32, np.float64) or alpha != 1 or beta != 0:
+        return NotImplemented  # the evaluator goes to BLAS too, but through a temporary
+    left, right, result = (array.view.over(array.view.buffer) for array in (a, b, out))
+    return np.errstate(all="ignore")(functools.partial(np.matmul, left, right, out=result))

@@ -1,0 +1,59 @@
+"""Finds OpenCL devices. pyopencl is not imported until somebody asks for one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import accel_sdk as accel
+from accel_sdk.protocols import DeviceInfo, Driver
+
+_GET_A_DRIVER = (
+    "install your vendor's, or for a CPU `apt install pocl-opencl-icd` or "
+    "`pip install 'pyopencl[pocl]'`"
+)
+
+
+class OpenCLBackend:
+    name = "opencl"
+    contract = 1
+
+    def probe(self) -> list[DeviceInfo]:
+        from accel_opencl.capabilities import describe
+
+        return [describe(device) for device in _devices()]
+
+    def open(self, index: int, options: Mapping[str, str]) -> Driver:
+        from accel_opencl.driver import open_driver
+
+        return open_driver(_devices()[index], options)
+
+
+def _devices() -> list[Any]:
+    """GPUs first, so that "opencl" alone names the fastest device."""
+    try:
+        import pyopencl as cl
+    except ImportError as error:
+        raise accel.DeviceError(f"pyopencl cannot be imported ({error}): pip install pyopencl") from None
+    from accel_opencl.capabilities import usable
+
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        raise accel.DeviceError(f"no OpenCL driver is installed: {_GET_A_DRIVER}") from None
+    found, failures = [], []
+    for platform in platforms:
+        try:
+            found += filter(usable, platform.get_devices())
+        except cl.Error as error:
+            failures.append(f" ({platform.name}: {error})")
+    if not found:
+        raise accel.DeviceError(
+            f"no driver has a device with OpenCL 1.2 and a compiler{''.join(failures)}: {_GET_A_DRIVER}"
+        )
+    return sorted(found, key=lambda device: not device.type & cl.device_type.GPU)
+
+
+@accel.hookimpl
+def accel_backends() -> list[OpenCLBackend]:
+    return [OpenCLBackend()]
