@@ -1,8 +1,19 @@
 """Write a unit once, and run it on any installed backend."""
 
 from accel_sdk.errors import (
-    AllocationError, ArgumentError, BoundsError, CompileError, DeviceError, DTypeError, Error,
-    KernelError, RangeError, ShapeError, StateError, UnsupportedError, UsageError,
+    AllocationError,
+    ArgumentError,
+    BoundsError,
+    CompileError,
+    DeviceError,
+    DTypeError,
+    Error,
+    KernelError,
+    RangeError,
+    ShapeError,
+    StateError,
+    UnsupportedError,
+    UsageError,
 )
 from accel_sdk.hookspecs import hookimpl
 from accel_sdk.runtime.array import Array
@@ -17,8 +28,36 @@ from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.workflow import Workflow
 
 __all__ = [
-    "Unit", "Workflow", "counter", "define", "input", "output", "parameter", "state",
-    "AllocationError", "ArgumentError", "Array", "BoundsError", "CompileError", "DTypeError", "Device", "DeviceError",
-    "DiskCache", "Error", "Kernel", "KernelError", "RangeError", "ShapeError", "StateError", "Step", "UnsupportedError", "UsageError",
-    "copy", "device", "devices", "hookimpl", "matmul", "repeat",
+    "AllocationError",
+    "ArgumentError",
+    "Array",
+    "BoundsError",
+    "CompileError",
+    "DTypeError",
+    "Device",
+    "DeviceError",
+    "DiskCache",
+    "Error",
+    "Kernel",
+    "KernelError",
+    "RangeError",
+    "ShapeError",
+    "StateError",
+    "Step",
+    "Unit",
+    "UnsupportedError",
+    "UsageError",
+    "Workflow",
+    "copy",
+    "counter",
+    "define",
+    "device",
+    "devices",
+    "hookimpl",
+    "input",
+    "matmul",
+    "output",
+    "parameter",
+    "repeat",
+    "state",
 ]

@@ -17,6 +17,7 @@ __all__ = [
     "ArrayProtocol",
     "Backend",
     "Bytes",
+    "Capturable",
     "DeviceInfo",
     "Driver",
     "Launch",
@@ -144,6 +145,17 @@ class Shareable(Protocol):
 
     def share(self, memory: Bytes) -> Any:
         """A buffer that is `memory`, and keeps it alive."""
+
+
+@runtime_checkable
+class Capturable(Protocol):
+    """A driver that can record launches, and queue them again as one."""
+
+    def capture(self, launches: Sequence[Launch]) -> Launch:
+        """A launch that does what `launches` would. Nothing runs now.
+
+        They may be any callables: those that it did not make itself, it calls in their turn.
+        """
 
 
 @runtime_checkable

@@ -34,7 +34,9 @@ def serve(module: str) -> None:
                 run, result = getattr(contender, workload.kind)(*inputs)
                 run()
                 answer = workload.answer(*inputs)
-                np.testing.assert_allclose(result(), answer, 0, workload.tolerance * np.abs(answer).max())
+                np.testing.assert_allclose(
+                    result(), answer, 0, workload.tolerance * np.abs(answer).max()
+                )
                 time.sleep(0.3)  # until the threads that computed the answer have gone to sleep
             print(json.dumps(ready), flush=True)
             continue
@@ -76,9 +78,15 @@ def report(workload: str, times: dict[str, list[float]]) -> None:
     medians = {name: statistics.median(seconds) for name, seconds in times.items()}
     print(workload)
     for name, seconds in times.items():
-        ratios = (f"{medians[peer] / medians[name]:.2f}x {peer}" for peer in PEERS if peer in medians)
+        ratios = (
+            f"{medians[peer] / medians[name]:.2f}x {peer}" for peer in PEERS if peer in medians
+        )
         spread = f"({min(seconds) * 1e3:.3f} to {max(seconds) * 1e3:.3f})"
-        print(f"  {name:13}{medians[name] * 1e3:9.3f} ms {spread:24}", *ratios if name in OURS else (), flush=True)
+        print(
+            f"  {name:13}{medians[name] * 1e3:9.3f} ms {spread:24}",
+            *ratios if name in OURS else (),
+            flush=True,
+        )
 
 
 def main() -> None:

@@ -59,11 +59,15 @@ def epoch(data, labels, weights, batch):
     layers, x = [], loader.y
     for w in weights:
         activation = None if w is weights[-1] else "relu"
-        layers.append(units.Dense(x=x, features=len(w), weights=w, bias=w[:, 0] * 0, activation=activation))
+        layers.append(
+            units.Dense(x=x, features=len(w), weights=w, bias=w[:, 0] * 0, activation=activation)
+        )
         x = layers[-1].y
     probabilities = units.Softmax(x=x)
     loss = units.CrossEntropy(x=probabilities.y, labels=loader.labels)
-    learn = units.backpropagate([*layers, probabilities], loss, rate=RATE, momentum=MOMENTUM, decay=0)
+    learn = units.backpropagate(
+        [*layers, probabilities], loss, rate=RATE, momentum=MOMENTUM, decay=0
+    )
     flow = accel.Workflow([loader, *layers, probabilities, loss, *learn]).init(device)
     return (
         _waiting(lambda: flow.run(times=loader.batches)),

@@ -18,7 +18,9 @@ def matmul(a, b):
 
 def epoch(data, labels, weights, batch):
     x, y = torch.from_numpy(data), torch.from_numpy(labels).long()
-    layers = [(torch.tensor(w).requires_grad_(), torch.zeros(len(w), requires_grad=True)) for w in weights]
+    layers = [
+        (torch.tensor(w).requires_grad_(), torch.zeros(len(w), requires_grad=True)) for w in weights
+    ]
     optimiser = torch.optim.SGD([p for layer in layers for p in layer], RATE, MOMENTUM, fused=True)
 
     def run():
@@ -30,4 +32,6 @@ def epoch(data, labels, weights, batch):
             torch.nn.functional.cross_entropy(scores, y[picked]).backward()
             optimiser.step()
 
-    return run, lambda: accuracy(data, labels, [[p.detach().numpy() for p in layer] for layer in layers])
+    return run, lambda: accuracy(
+        data, labels, [[p.detach().numpy() for p in layer] for layer in layers]
+    )

@@ -13,7 +13,9 @@ FOLDER = "/usr/share/datasets/fashion-mnist"  # from `apt install dataset-fashio
 def _read(folder, name, rank):
     paths = [path for end in (".gz", "") if (path := Path(folder, name + end)).is_file()]
     if not paths:
-        raise OSError(f"{folder} has no {name}[.gz]: `apt install dataset-fashion-mnist`, or pass --data")
+        raise OSError(
+            f"{folder} has no {name}[.gz]: `apt install dataset-fashion-mnist`, or pass --data"
+        )
     raw = paths[0].read_bytes()
     try:
         raw = gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw
@@ -28,4 +30,6 @@ def _read(folder, name, rank):
 
 def load(folder, part):
     """The images and labels of "train" or "t10k"."""
-    return _read(folder, f"{part}-images-idx3-ubyte", 3), _read(folder, f"{part}-labels-idx1-ubyte", 1)
+    return _read(folder, f"{part}-images-idx3-ubyte", 3), _read(
+        folder, f"{part}-labels-idx1-ubyte", 1
+    )

@@ -20,7 +20,9 @@ def network(images, labels, mean, shared=(), **loading):
     layers = [units.Normalize(x=loader.y, mean=mean, scale=np.full_like(mean, 1 / 255))]
     for n, (features, activation) in enumerate(LAYERS):
         start = shared[n].parameters() if shared else {"bias_scale": 0}
-        layers.append(units.Dense(x=layers[-1].y, features=features, activation=activation, **start))
+        layers.append(
+            units.Dense(x=layers[-1].y, features=features, activation=activation, **start)
+        )
     layers.append(units.Softmax(x=layers[-1].y))
     return loader, layers, units.CrossEntropy(x=layers[-1].y, labels=loader.labels)
 

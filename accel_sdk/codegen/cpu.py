@@ -46,10 +46,14 @@ class CpuSchedule:
     def generate(self, programs: Sequence[ir.Program]) -> Module:
         library, names = Library(self.dialect, elementary.INLINE), Names()
         written = [
-            _CpuRenderer(library, ir.reuse(program), self).render(names.fresh(f"{program.name}_kernel"))
+            _CpuRenderer(library, ir.reuse(program), self).render(
+                names.fresh(f"{program.name}_kernel")
+            )
             for program in programs
         ]
-        return Module(library.module([text for text, _ in written]), [kernel for _, kernel in written])
+        return Module(
+            library.module([text for text, _ in written]), [kernel for _, kernel in written]
+        )
 
 
 @attrs.frozen
@@ -74,8 +78,12 @@ def _scatters(stage: Stage) -> list[_Scatter] | None:
         if array not in private:
             if others or array.space != "argument":
                 return None
-            offset, size = (f"{array.name} {part} {stage.groups.name}" for part in ("copies", "size"))
-            scatters.append(_Scatter(array, op, ir.Uniform(offset, ir.INDEX), ir.Uniform(size, ir.INDEX)))
+            offset, size = (
+                f"{array.name} {part} {stage.groups.name}" for part in ("copies", "size")
+            )
+            scatters.append(
+                _Scatter(array, op, ir.Uniform(offset, ir.INDEX), ir.Uniform(size, ir.INDEX))
+            )
     return scatters
 
 
@@ -86,7 +94,9 @@ def _cost(tree: Any) -> Callable[[Mapping[str, Any]], int]:
     while pending:
         statement = pending.pop()
         for node in ir.find(ir.operands(statement), ir.Apply, ir.Load):
-            slow = isinstance(node, ir.Apply) and (ir.PRIMITIVES[node.op].ulp or node.op == "random_bits")
+            slow = isinstance(node, ir.Apply) and (
+                ir.PRIMITIVES[node.op].ulp or node.op == "random_bits"
+            )
             fixed += _CALL_COST if slow else 1
         match statement:
             case ir.If(_, then, otherwise):
@@ -100,7 +110,9 @@ def _cost(tree: Any) -> Callable[[Mapping[str, Any]], int]:
             case ir.Loop(body):
                 endless = ir.Var("", ir.INDEX)
                 loops.append(((ir.Range(endless, endless, endless),), _cost(body)))
-    return lambda uniforms: 1 + fixed + sum(ir.estimate_trips(a, uniforms) * c(uniforms) for a, c in loops)
+    return lambda uniforms: (
+        1 + fixed + sum(ir.estimate_trips(a, uniforms) * c(uniforms) for a, c in loops)
+    )
 
 
 def _flat_arrays(loop: ir.Parallel | ir.Reduce) -> list[ir.Array] | None:
@@ -110,7 +122,9 @@ def _flat_arrays(loop: ir.Parallel | ir.Reduce) -> list[ir.Array] | None:
     for axis in loop.axes[1:]:
         scaled = ir.Apply("multiply", (flat, axis.stop), ir.INDEX)
         flat = ir.Apply("add", (scaled, axis.index), ir.INDEX)
-    whole = [a for a in ir.accesses(loop.body) if a.index == indices and a.array.space == "argument"]
+    whole = [
+        a for a in ir.accesses(loop.body) if a.index == indices and a.array.space == "argument"
+    ]
     nodes = list(ir.walk(loop.body))
     accounted = len(whole) + nodes.count(flat)
     if len(indices) == 1 or any(nodes.count(index) != accounted for index in indices):
@@ -143,7 +157,9 @@ class _CpuRenderer(Renderer):
             product = ir.contraction(stage.work) if isinstance(stage.work, ir.Parallel) else None
             blocking = product and Blocking(product, self.schedule.vector_bytes, str(n))
             plans[stage] = plan = _StagePlan(2 * n, _scatters(stage), _cost(stage.work), blocking)
-            with self.numbered(stage, plan.number, alone=len(staged.stages) == 1 and not plan.scatters):
+            with self.numbered(
+                stage, plan.number, alone=len(staged.stages) == 1 and not plan.scatters
+            ):
                 self.stage(stage, plan)
             if plan.scatters:
                 with self.numbered(stage, plan.number + 1, alone=False):
@@ -151,7 +167,9 @@ class _CpuRenderer(Renderer):
                         self.merge(stage, scatter)
         scratch = f"{self.pointer(np.dtype(np.uint8))}{self.dialect.restrict} {self.scratch}"
         text, signature = self.entry(name, 1, [f"{scratch}, int {self.first}, int {self.last}"])
-        return f"{self.schedule.attribute}\n{text}", _CpuKernel(self.schedule, name, signature, staged, plans)
+        return f"{self.schedule.attribute}\n{text}", _CpuKernel(
+            self.schedule, name, signature, staged, plans
+        )
 
     @contextlib.contextmanager
     def numbered(self, stage: Stage, number: int, alone: bool) -> Iterator[None]:
@@ -167,14 +185,18 @@ class _CpuRenderer(Renderer):
         for scatter in plan.scatters or ():
             self.privatise(scatter)
         if plan.blocking:
-            ProductWriter(self, plan.blocking).write(self.item, self.name(stage.groups), self.scratch)
+            ProductWriter(self, plan.blocking).write(
+                self.item, self.name(stage.groups), self.scratch
+            )
         elif isinstance(work, ir.Parallel):
             self.chunk(stage, work, lambda *ends: self.row(work.axes[-1], work.body, *ends))
         elif isinstance(work, ir.Reduce):
             with self.labelled(stage.end, work.body):
                 into = self.accumulator(work)
                 self.chunk(stage, work, lambda *ends: self.reduce_row(into, *ends))
-                for partial, result in zip(stage.partials, (into.value, into.position), strict=False):
+                for partial, result in zip(
+                    stage.partials, (into.value, into.position), strict=False
+                ):
                     self.line(f"{self.name(partial)}[{self.item}] = {result};")
         else:
             self.block(work)
@@ -182,7 +204,9 @@ class _CpuRenderer(Renderer):
 
     def vectorise(self, body: ir.Body) -> None:
         """Asks for full-width vectors in the loop that follows. Left alone, clang stops at 256 bits."""
-        if self.schedule.vector_bytes > 32 and not ir.find(body, ir.For, ir.Loop, ir.Reduce, ir.Parallel, ir.Exit, ir.Atomic):
+        if self.schedule.vector_bytes > 32 and not ir.find(
+            body, ir.For, ir.Loop, ir.Reduce, ir.Parallel, ir.Exit, ir.Atomic
+        ):
             self.line(f"#pragma clang loop vectorize_width({self.schedule.vector_bytes // 4})")
 
     def row(self, axis: ir.Range, body: ir.Body, start: str, stop: str) -> None:
@@ -199,7 +223,9 @@ class _CpuRenderer(Renderer):
         begin = self.declare("begin", f"{self.item} * {each}")
         return begin, self.declare("end", self.least(f"{begin} + {each}", total))
 
-    def chunk(self, stage: Stage, loop: ir.Parallel | ir.Reduce, row: Callable[[str, str], None]) -> None:
+    def chunk(
+        self, stage: Stage, loop: ir.Parallel | ir.Reduce, row: Callable[[str, str], None]
+    ) -> None:
         """Like `nest`, over this item's part of the iterations."""
         extents = []
         for axis in loop.axes:
@@ -233,8 +259,14 @@ class _CpuRenderer(Renderer):
         straight = not ir.find(reduce.body, ir.For, ir.Loop, ir.Reduce, ir.Exit)
         if into.position or reduce.dtype.kind != "f" or not straight:
             return super().reduce_row(into, start, stop)
-        count = 4 * self.schedule.vector_bytes // reduce.dtype.itemsize  # hides an addition's latency
-        lanes, lane, done = self.names.fresh("lanes"), self.names.fresh("lane"), self.declare("done", start)
+        count = (
+            4 * self.schedule.vector_bytes // reduce.dtype.itemsize
+        )  # hides an addition's latency
+        lanes, lane, done = (
+            self.names.fresh("lanes"),
+            self.names.fresh("lane"),
+            self.declare("done", start),
+        )
         each_lane = f"for (int {lane} = 0; {lane} < {{}}; {lane}++)".format
         with self.braces(f"if ({stop} >= {done} + {count})"):
             self.line(f"{self.library.type(reduce.dtype)} {lanes}[{count}];")
@@ -242,11 +274,16 @@ class _CpuRenderer(Renderer):
             self.line(f"{each_lane(count)} {lanes}[{lane}] = {empty};")
             with self.braces(f"for (; {done} + {count} <= {stop}; {done} += {count})"):
                 self.vectorise(reduce.body)
-                with self.braces(each_lane(count)), self.yielding(Accumulator(reduce, f"{lanes}[{lane}]")):
+                with (
+                    self.braces(each_lane(count)),
+                    self.yielding(Accumulator(reduce, f"{lanes}[{lane}]")),
+                ):
                     self.line(f"{self.long} {self.name(axis.index)} = {done} + {lane};")
                     self.block(reduce.body)
             while (count := count // 2) >= 1:
-                folded = self.library.apply(reduce.op, reduce.dtype, f"{lanes}[{lane}]", f"{lanes}[{lane} + {count}]")
+                folded = self.library.apply(
+                    reduce.op, reduce.dtype, f"{lanes}[{lane}]", f"{lanes}[{lane} + {count}]"
+                )
                 self.line(f"{each_lane(count)} {lanes}[{lane}] = {folded};")
             self.accumulate(into, f"{lanes}[0]")
         super().reduce_row(into, done, stop)
@@ -272,7 +309,9 @@ class _CpuRenderer(Renderer):
         ends = self.share(size, stage.groups)
         with self.count(copy, "0", f"{self.name(stage.groups)} - 1"), self.count(at, *ends):
             value = f"{self.copies(scatter)}[{copy} * {size} + {at}]"
-            self.combine(scatter.op, scatter.array.dtype, f"{self.name(scatter.array)}[{at}]", value)
+            self.combine(
+                scatter.op, scatter.array.dtype, f"{self.name(scatter.array)}[{at}]", value
+            )
 
 
 @attrs.frozen
@@ -291,7 +330,9 @@ class _CpuKernel:
     staged: stages.Staged
     plans: Mapping[Stage, _StagePlan]
 
-    def groups(self, stage: Stage, views: Mapping[ir.Array, View], uniforms: Mapping[str, Any]) -> int:
+    def groups(
+        self, stage: Stage, views: Mapping[ir.Array, View], uniforms: Mapping[str, Any]
+    ) -> int:
         plan, cores = self.plans[stage], self.schedule.cores
         if isinstance(stage.work, tuple) or plan.scatters is None:
             return 1
@@ -313,7 +354,9 @@ class _CpuKernel:
         for stage, plan in self.plans.items():
             if plan.blocking:
                 schedule = self.schedule
-                groups, sizes, more = plan.blocking.choose(uniforms, schedule.cores, schedule.chunk, nbytes)
+                groups, sizes, more = plan.blocking.choose(
+                    uniforms, schedule.cores, schedule.chunk, nbytes
+                )
                 values, nbytes = values | sizes, nbytes + more
             else:
                 groups = self.groups(stage, by_array, uniforms)

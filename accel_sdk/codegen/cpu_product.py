@@ -58,16 +58,22 @@ class Blocking:
     def uniform(self, part: str) -> ir.Uniform:
         return ir.Uniform(f"{part} {self.name}", ir.INDEX)
 
-    def choose(self, uniforms: Mapping[str, Any], cores: int, chunk: int, at: int) -> tuple[int, dict[str, Any], int]:
+    def choose(
+        self, uniforms: Mapping[str, Any], cores: int, chunk: int, at: int
+    ) -> tuple[int, dict[str, Any], int]:
         """The number of items, the uniforms, and the bytes of scratch that they need from `at` on."""
         product, width = self.product, self.width
-        m, n, k = (ir.estimate_trips(a, uniforms) for a in (product.rows, product.columns, product.depth))
+        m, n, k = (
+            ir.estimate_trips(a, uniforms) for a in (product.rows, product.columns, product.depth)
+        )
         items = max(min(cores, m * n * (k // self.lanes + 1) // chunk), 1)
 
         def sizes(down: int) -> tuple[int, int]:
             rows = _ceil(m, max(down, _ceil(m, _MAX_ROWS)))
             columns = _ceil(n, max(_ceil(items, down), _ceil(n, _MAX_COLUMNS)))
-            return max(_ceil(rows, _TILE_ROWS), 1) * _TILE_ROWS, max(_ceil(columns, self.lanes), 1) * self.lanes
+            return max(_ceil(rows, _TILE_ROWS), 1) * _TILE_ROWS, max(
+                _ceil(columns, self.lanes), 1
+            ) * self.lanes
 
         def duration(block: tuple[int, int]) -> int:
             """Packing an element takes about as long as one vector's multiply-add."""
@@ -81,9 +87,16 @@ class Blocking:
         held = rows if k > depth else _BAND  # one pass needs no sums from an earlier one
         elements = _BAND * self.pitch + _DEPTH * padded + held * (padded + self.lanes)
         each = _ceil(elements * product.total.dtype.itemsize, _ALIGNMENT) * _ALIGNMENT
-        start, items = _ceil(at, _ALIGNMENT) * _ALIGNMENT, max(min(items, _ceil(m, rows) * _ceil(n, columns)), 1)
+        start, items = (
+            _ceil(at, _ALIGNMENT) * _ALIGNMENT,
+            max(min(items, _ceil(m, rows) * _ceil(n, columns)), 1),
+        )
         values = {"rows": rows, "columns": columns, "depth": depth, "start": start, "each": each}
-        return items, {self.uniform(k).name: np.int64(v) for k, v in values.items()}, start - at + items * each
+        return (
+            items,
+            {self.uniform(k).name: np.int64(v) for k, v in values.items()},
+            start - at + items * each,
+        )
 
 
 def _runs_along(factor: ir.Factor, axis: ir.Range) -> bool:
@@ -93,7 +106,8 @@ def _runs_along(factor: ir.Factor, axis: ir.Range) -> bool:
         if moving & set(ir.find(let.value, ir.Var)):
             moving.add(let.var)
     return any(
-        load.array.unit_axis is not None and moving & set(ir.find(load.index[load.array.unit_axis], ir.Var))
+        load.array.unit_axis is not None
+        and moving & set(ir.find(load.index[load.array.unit_axis], ir.Var))
         for load in ir.find((factor.setup, factor.value), ir.Load)
     )
 
@@ -118,7 +132,9 @@ class ProductWriter:
         return self.out.library.apply("minimum", ir.INDEX, str(a), str(b))
 
     def size(self, hint: str, axes: Sequence[ir.Range]) -> str:
-        stops = (self.out.library.apply("maximum", ir.INDEX, self.out.expr(a.stop), "0") for a in axes)
+        stops = (
+            self.out.library.apply("maximum", ir.INDEX, self.out.expr(a.stop), "0") for a in axes
+        )
         return self.out.declare(hint, " * ".join(stops))
 
     @contextlib.contextmanager
@@ -130,31 +146,51 @@ class ProductWriter:
     def write(self, item: str, items: str, scratch: str) -> None:
         out, product, blocking = self.out, self.product, self.blocking
         rows, columns, depth, start, each = (
-            out.name(blocking.uniform(part)) for part in ("rows", "columns", "depth", "start", "each")
+            out.name(blocking.uniform(part))
+            for part in ("rows", "columns", "depth", "start", "each")
         )
-        m, n, k = map(self.size, ("height", "breadth", "terms"), (product.rows, product.columns, product.depth))
-        padded = out.declare("padded", f"({columns} + {blocking.width - 1}) / {blocking.width} * {blocking.width}")
+        m, n, k = map(
+            self.size,
+            ("height", "breadth", "terms"),
+            (product.rows, product.columns, product.depth),
+        )
+        padded = out.declare(
+            "padded", f"({columns} + {blocking.width - 1}) / {blocking.width} * {blocking.width}"
+        )
         self.left, self.right, sums = map(out.names.fresh, ("packed_left", "packed_right", "sums"))
-        out.line(f"{self.pointer}{self.left} = ({self.pointer})({scratch} + {start} + {item} * {each});")
+        out.line(
+            f"{self.pointer}{self.left} = ({self.pointer})({scratch} + {start} + {item} * {each});"
+        )
         out.line(f"{self.pointer}{self.right} = {self.left} + {_BAND * blocking.pitch};")
         out.line(f"{self.pointer}{sums} = {self.right} + {_DEPTH} * {padded};")
         pitch = out.declare("pitch", f"{padded} + {blocking.lanes}")
         across = out.declare("across", f"({n} + {columns} - 1) / {columns}")
         block, count = out.names.fresh("block"), f"{across} * (({m} + {rows} - 1) / {rows})"
-        with out.braces(f"for ({out.long} {block} = {item}; {block} < {count}; {block} += {items})"):
-            top, first = out.declare("top", f"{block} / {across} * {rows}"), out.declare("leftmost", f"{block} % {across} * {columns}")
+        with out.braces(
+            f"for ({out.long} {block} = {item}; {block} < {count}; {block} += {items})"
+        ):
+            top, first = (
+                out.declare("top", f"{block} / {across} * {rows}"),
+                out.declare("leftmost", f"{block} % {across} * {columns}"),
+            )
             bottom = out.declare("bottom", self.least(f"{top} + {rows}", m))
             span = first, out.declare("rightmost", self.least(f"{first} + {columns}", n))
             deep = out.names.fresh("deep")
-            with out.braces(f"for ({out.long} {deep} = 0; {deep} < {k} || !{deep}; {deep} += {depth})"):
+            with out.braces(
+                f"for ({out.long} {deep} = 0; {deep} < {k} || !{deep}; {deep} += {depth})"
+            ):
                 slab = deep, out.declare("deep_end", self.least(f"{deep} + {depth}", k))
                 self.pack_right(slab, span)
                 with self.blocks("band", top, bottom, _BAND) as band:
                     self.pack_left(band, slab)
                     mine = out.names.fresh("band_sums")
-                    out.line(f"{self.pointer}{mine} = {sums} + ({k} > {depth} ? {band[0]} - {top} : 0) * {pitch};")
+                    out.line(
+                        f"{self.pointer}{mine} = {sums} + ({k} > {depth} ? {band[0]} - {top} : 0) * {pitch};"
+                    )
                     sizes = ", ".join(f"{stop} - {start}" for start, stop in (band, span, slab))
-                    out.line(f"{self.multiply()}({self.left}, {self.right}, {mine}, {pitch}, {sizes}, {deep} > 0);")
+                    out.line(
+                        f"{self.multiply()}({self.left}, {self.right}, {mine}, {pitch}, {sizes}, {deep} > 0);"
+                    )
                     with (
                         out.braces(f"if ({slab[1]} == {k})"),
                         out.flat_range(product.rows, *band) as i,
@@ -171,23 +207,45 @@ class ProductWriter:
     def pack_left(self, band: tuple[str, str], slab: tuple[str, str]) -> None:
         out, product = self.out, self.product
         if self.by_column:
-            with out.flat_range(product.depth, *slab) as k, out.flat_range(product.rows, *band) as i:
+            with (
+                out.flat_range(product.depth, *slab) as k,
+                out.flat_range(product.rows, *band) as i,
+            ):
                 self.element(product.left, f"{self.left}[{k} * {_BAND} + {i}]")
         else:
-            with out.flat_range(product.rows, *band) as i, out.flat_range(product.depth, *slab) as k:
+            with (
+                out.flat_range(product.rows, *band) as i,
+                out.flat_range(product.depth, *slab) as k,
+            ):
                 self.element(product.left, f"{self.left}[{i} * {self.blocking.pitch} + {k}]")
 
     def pack_right(self, slab: tuple[str, str], span: tuple[str, str]) -> None:
         """Into panels of one tile's width, each with its rows side by side."""
-        out, product, lanes, width = self.out, self.product, self.blocking.lanes, self.blocking.width
-        if not _runs_along(product.right, product.depth[-1]) or _runs_along(product.right, product.columns[-1]):
-            with out.flat_range(product.depth, *slab) as k, self.blocks("panel", *span, width) as panel:
+        out, product, lanes, width = (
+            self.out,
+            self.product,
+            self.blocking.lanes,
+            self.blocking.width,
+        )
+        if not _runs_along(product.right, product.depth[-1]) or _runs_along(
+            product.right, product.columns[-1]
+        ):
+            with (
+                out.flat_range(product.depth, *slab) as k,
+                self.blocks("panel", *span, width) as panel,
+            ):
                 with out.flat_range(product.columns, *panel) as j:
-                    self.element(product.right, f"{self.right}[({panel[0]} - {span[0]}) * {_DEPTH} + {k} * {width} + {j}]")
+                    self.element(
+                        product.right,
+                        f"{self.right}[({panel[0]} - {span[0]}) * {_DEPTH} + {k} * {width} + {j}]",
+                    )
             return
         # Read along memory into the left factor's space, which is free now, and turn that over.
         with self.blocks("strip", *span, lanes) as strip:
-            with out.flat_range(product.columns, *strip) as j, out.flat_range(product.depth, *slab) as k:
+            with (
+                out.flat_range(product.columns, *strip) as j,
+                out.flat_range(product.depth, *slab) as k,
+            ):
                 self.element(product.right, f"{self.left}[{j} * {self.blocking.pitch} + {k}]")
             column = out.declare("column", f"{strip[0]} - {span[0]}")
             target = f"{self.right} + {column} / {width} * {width * _DEPTH} + {column} % {width}"
@@ -198,22 +256,31 @@ class ProductWriter:
 
     def function(self, name: str, parameters: str, body: list[str]) -> str:
         text = "\n".join(f"    {line}" for line in body)
-        self.out.library.verbatim(name, f"__attribute__((min_vector_width({8 * self.blocking.vector_bytes})))\n{self.out.dialect.routine} void {name}({parameters}) {{\n{text}\n}}")
+        self.out.library.verbatim(
+            name,
+            f"__attribute__((min_vector_width({8 * self.blocking.vector_bytes})))\n{self.out.dialect.routine} void {name}({parameters}) {{\n{text}\n}}",
+        )
         return name
 
     def transpose(self) -> str:
         lanes, pitch, width = self.blocking.lanes, self.blocking.pitch, self.blocking.width
         rounds, half = int(math.log2(lanes)), lanes // 2
-        body = [f"{self.vector} v0_{n} = {self.at(f'from + {n * pitch} + k')};" for n in range(lanes)]
+        body = [
+            f"{self.vector} v0_{n} = {self.at(f'from + {n * pitch} + k')};" for n in range(lanes)
+        ]
         for r in range(rounds):  # swaps ever smaller blocks across the diagonal
             bit = half >> r
             for n in range(lanes):
-                picks = ((c ^ bit if (c ^ n) & bit else c) + lanes * bool(c & bit) for c in range(lanes))
+                picks = (
+                    (c ^ bit if (c ^ n) & bit else c) + lanes * bool(c & bit) for c in range(lanes)
+                )
                 operands = f"v{r}_{n & ~bit}, v{r}_{n | bit}, {', '.join(map(str, picks))}"
                 body.append(f"{self.vector} v{r + 1}_{n} = __builtin_shufflevector({operands});")
         body += [f"{self.at(f'to + (k + {n}) * {width}')} = v{rounds}_{n};" for n in range(lanes)]
         loop = [f"for (int k = 0; k < depth; k += {lanes}) {{", *_indented(body), "}"]
-        return self.function(f"transpose_{tag(self.dtype)}", f"{self.pointer}from, {self.pointer}to, int depth", loop)
+        return self.function(
+            f"transpose_{tag(self.dtype)}", f"{self.pointer}from, {self.pointer}to, int depth", loop
+        )
 
     def multiply(self) -> str:
         """A function that adds, or stores, the product of a packed band and a packed block."""
@@ -222,7 +289,10 @@ class ProductWriter:
         tiles = []
         for count in range(blocking.vectors, 0, -1):
             head = f"if (columns - j > {(count - 1) * blocking.lanes}) " * (count > 1)
-            tiles += [f"{'} else ' * (count < blocking.vectors)}{head}{{", *_indented(self.tile(count, down, deep))]
+            tiles += [
+                f"{'} else ' * (count < blocking.vectors)}{head}{{",
+                *_indented(self.tile(count, down, deep)),
+            ]
         body = [
             self.out.dialect.contract,
             f"const {self.vector} zero = {{{', '.join('0' * blocking.lanes)}}};",
@@ -236,15 +306,24 @@ class ProductWriter:
         ]
         pointers = ", ".join(f"{self.pointer}{name}" for name in ("left", "right", "sums"))
         name = f"multiply_{'columns' if self.by_column else 'rows'}_{tag(self.dtype)}"
-        return self.function(name, f"{pointers}, {long} pitch, int rows, int columns, int depth, bool adding", body)
+        return self.function(
+            name, f"{pointers}, {long} pitch, int rows, int columns, int depth, bool adding", body
+        )
 
     def tile(self, vectors: int, down: int, deep: int) -> list[str]:
         lanes, rows = self.blocking.lanes, range(_TILE_ROWS)
-        cells = {(r, v): self.at(f"c + {r} * pitch + {v * lanes}") for r in rows for v in range(vectors)}
+        cells = {
+            (r, v): self.at(f"c + {r} * pitch + {v * lanes}") for r in rows for v in range(vectors)
+        }
         turn = [f"{self.vector} b{v} = {self.at(f'b + {v * lanes}')};" for v in range(vectors)]
-        turn += [" ".join(f"c{r}{v} += a[{r * down}] * b{v};" for v in range(vectors)) for r in rows]
+        turn += [
+            " ".join(f"c{r}{v} += a[{r * down}] * b{v};" for v in range(vectors)) for r in rows
+        ]
         return [
-            *(f"{self.vector} {', '.join(f'c{r}{v} = zero' for v in range(vectors))};" for r in rows),
+            *(
+                f"{self.vector} {', '.join(f'c{r}{v} = zero' for v in range(vectors))};"
+                for r in rows
+            ),
             f"for (int k = 0; k < depth; k++, a += {deep}, b += {self.blocking.width}) {{",
             *_indented(turn),
             "}",

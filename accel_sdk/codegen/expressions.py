@@ -63,7 +63,9 @@ class Library:
             for used in re.findall(r"\w+(?=\()", body):
                 if used in _DIALECT_HELPERS:
                     self._supplied(used)
-            parameters = ", ".join(f"{self.type(t)} {n}" for t, n in zip(operands, "ab", strict=False))
+            parameters = ", ".join(
+                f"{self.type(t)} {n}" for t, n in zip(operands, "ab", strict=False)
+            )
             text = textwrap.indent(self.fill(body, operands[0]).strip(), "    ")
             head = f"{self.dialect.function} {self.type(result)} {name}({parameters})"
             self._definitions[name] = f"{head} {{\n{text}\n}}"
@@ -122,7 +124,9 @@ class Library:
         )
         return f"{self.define(name, to, [source], body)}({value})"
 
-    def expression(self, expr: ir.Expr, leaf: Callable[[ir.Var | ir.Uniform | ir.Load], str]) -> str:
+    def expression(
+        self, expr: ir.Expr, leaf: Callable[[ir.Var | ir.Uniform | ir.Load], str]
+    ) -> str:
         def text(part: ir.Expr) -> str:
             return self.expression(part, leaf)
 
@@ -134,7 +138,9 @@ class Library:
             case ir.Cast(value, dtype):
                 return self.cast(text(value), value.dtype, dtype)
             case ir.Select(condition, then, otherwise):
-                return "{} ? {} : {}".format(*(grouped(text(e)) for e in (condition, then, otherwise)))
+                return "{} ? {} : {}".format(
+                    *(grouped(text(e)) for e in (condition, then, otherwise))
+                )
             case ir.Load() if expr.dtype == ir.BOOL:
                 return f"{leaf(expr)} != 0"
         return leaf(expr)

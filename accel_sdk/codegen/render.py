@@ -102,7 +102,9 @@ class Renderer:
     def once(self, expr: ir.Expr, hint: str) -> str:
         """`expr`, evaluated here and no later."""
         fixed = isinstance(expr, ir.Const | ir.Uniform)
-        return grouped(self.expr(expr)) if fixed else self.declare(hint, self.expr(expr), expr.dtype)
+        return (
+            grouped(self.expr(expr)) if fixed else self.declare(hint, self.expr(expr), expr.dtype)
+        )
 
     def count(self, index: str, start: str, stop: str) -> contextlib.AbstractContextManager[None]:
         return self.braces(f"for ({self.long} {index} = {start}; {index} < {stop}; {index}++)")
@@ -131,12 +133,16 @@ class Renderer:
         with self.braces(f"if ({begin} < {end})"):
             at = [self.names.fresh(f"{axis.index.name}_at") for axis in axes]
             for n, name in enumerate(at):
-                self.line(f"{self.long} {name} = {' / '.join([begin, *extents[n + 1 :]])} % {extents[n]};")
+                self.line(
+                    f"{self.long} {name} = {' / '.join([begin, *extents[n + 1 :]])} % {extents[n]};"
+                )
             with self.braces(f"for ({self.long} {done} = 0; {done} < {end} - {begin};)"):
                 for axis, name in zip(axes[:-1], at, strict=False):
                     self.line(f"{self.long} {self.name(axis.index)} = {name};")
                 reach = f"{at[-1]} + {end} - {begin} - {done}"
-                stop = self.declare("stop", self.library.apply("minimum", ir.INDEX, reach, extents[-1]))
+                stop = self.declare(
+                    "stop", self.library.apply("minimum", ir.INDEX, reach, extents[-1])
+                )
                 with self.count(last, at[-1], stop):
                     yield f"({done} + {last} - {at[-1]})"
                 self.line(f"{done} += {stop} - {at[-1]}, {at[-1]} = 0, {at[-2]}++;")
@@ -263,7 +269,9 @@ class Renderer:
         head = self.dialect.kernel.replace("$size", str(group_size))
         parameters = ",\n".join(f"    {row}" for row in (*rows, *extra))
         body = "\n".join([*(f"    {line}" for line in opening), *self._lines])
-        return f"{head} {name}(\n{parameters})\n{{\n{body}\n}}", Signature(self.program.arrays, uniforms)
+        return f"{head} {name}(\n{parameters})\n{{\n{body}\n}}", Signature(
+            self.program.arrays, uniforms
+        )
 
 
 def _size(shape: Sequence[ir.Expr]) -> int:

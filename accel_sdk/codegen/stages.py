@@ -128,7 +128,9 @@ class _Splitter:
         self.numbers = itertools.count()
 
     def reserve(self, hint: str, dtype: ir.DType, *shape: ir.Expr) -> ir.Array:
-        self.scratch.append(ir.Array(f"{hint} slot{next(self.numbers)}", dtype, shape, space="scratch"))
+        self.scratch.append(
+            ir.Array(f"{hint} slot{next(self.numbers)}", dtype, shape, space="scratch")
+        )
         return self.scratch[-1]
 
     def move(self, statement: ir.Stmt) -> None:
@@ -188,7 +190,9 @@ class _Splitter:
         stage = self.add(work, condition=condition, setup=setup, partials=partials, end=end)
         group, result = ir.Var(f"group {end}", ir.INDEX), ir.Var(f"all {end}", loop.var.dtype)
         axes = (ir.Range(group, ir.index(0), stage.groups),)
-        merge = ir.Reduce(result, loop.op, loop.dtype, axes, (ir.Yield(ir.Load(partials[0], (group,))),))
+        merge = ir.Reduce(
+            result, loop.op, loop.dtype, axes, (ir.Yield(ir.Load(partials[0], (group,))),)
+        )
         value = result if len(partials) == 1 else ir.Load(partials[1], (result,))
         self.move(loop)
         self.serial((merge, ir.Let(loop.var, value)), condition)
@@ -199,8 +203,13 @@ class _Splitter:
         if isinstance(loop, ir.For):
             axis = loop.axis
             self.move(loop)
-            following, stop = (ir.Load(self.reserve(n, ir.INDEX), ()) for n in ("following", "stop"))
-            self.serial((ir.Store(following.array, (), axis.start), ir.Store(stop.array, (), axis.stop)), condition)
+            following, stop = (
+                ir.Load(self.reserve(n, ir.INDEX), ()) for n in ("following", "stop")
+            )
+            self.serial(
+                (ir.Store(following.array, (), axis.start), ir.Store(stop.array, (), axis.stop)),
+                condition,
+            )
             step = ir.Apply("add", (following, ir.index(1)), ir.INDEX)
             advance = (ir.Let(axis.index, following), ir.Store(following.array, (), step))
             running = _both(condition, ir.Apply("less", (following, stop), ir.BOOL))

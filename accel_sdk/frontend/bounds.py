@@ -241,7 +241,9 @@ def guard(program: ir.Program, checks: frozenset[Check]) -> tuple[ir.Program, tu
 
     def iteration(body: ir.Body, label: str) -> ir.Body:
         guarded = block(body, label)
-        return (ir.Block(label, guarded),) if ir.Exit(label) in ir.find(guarded, ir.Exit) else guarded
+        return (
+            (ir.Block(label, guarded),) if ir.Exit(label) in ir.find(guarded, ir.Exit) else guarded
+        )
 
     def block(body: ir.Body, label: str) -> ir.Body:
         result: list[ir.Stmt] = []

@@ -162,7 +162,9 @@ class Builder:
             return numbers.cast(value, to)
         if isinstance(source, Host):
             type_ = Type(numbers.widened(to.dtype), to.weak)
-            return source if source.type == to else Host(formulas.Convert(source.formula, to), type_)
+            return (
+                source if source.type == to else Host(formulas.Convert(source.formula, to), type_)
+            )
         to = numbers.promote([to], self.real)
         rounded = Computed(self.lower(source, to.dtype), to)
         dtype = numbers.widened(to.dtype)

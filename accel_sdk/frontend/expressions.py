@@ -17,7 +17,16 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import Error, KernelError
 from accel_sdk.frontend import forms, numbers
-from accel_sdk.frontend.builder import Builder, Computed, Host, Merge, Refusal, describe, is_literal, number
+from accel_sdk.frontend.builder import (
+    Builder,
+    Computed,
+    Host,
+    Merge,
+    Refusal,
+    describe,
+    is_literal,
+    number,
+)
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.source import MISSING, Source
 from accel_sdk.frontend.vocabulary import Function, Intrinsic, meaning
@@ -84,7 +93,10 @@ class Expressions(abc.ABC):
     ) -> None:
         self.context, self.b = context, context.builder
         self.source, self.names, self.path = source, names, path
-        self.root: tuple[ast.AST | None, str] = (None, "")  # a statement's whole value, and its name
+        self.root: tuple[ast.AST | None, str] = (
+            None,
+            "",
+        )  # a statement's whole value, and its name
 
     @abc.abstractmethod
     def inline(self, node: ast.Call, helper: Function, arguments: dict[str, Any]) -> Any: ...
@@ -106,7 +118,9 @@ class Expressions(abc.ABC):
             raise self.context.located from None
 
     def unsupported(self, node: ast.AST) -> Refusal:
-        general = f"this is not in the kernel language: use loops, branches and arithmetic, {_OPAQUE}"
+        general = (
+            f"this is not in the kernel language: use loops, branches and arithmetic, {_OPAQUE}"
+        )
         return Refusal(_INSTEAD.get(type(node), general))
 
     def site(self, node: ast.expr) -> ir.Site:

@@ -72,7 +72,9 @@ def subscript(b: Builder, array: Any, index: Any) -> tuple[ir.Expr, ...]:
     if any(part is None or part is ... or isinstance(part, slice) for part in parts):
         raise Refusal("kernels work on single elements: loop with `parallel` in place of a slice")
     if len(parts) != len(shape):
-        raise ShapeError(f"`{array.name}` has {len(shape)} axes, but {len(parts)} indices are given")
+        raise ShapeError(
+            f"`{array.name}` has {len(shape)} axes, but {len(parts)} indices are given"
+        )
     parts = tuple(b.index(part, "an index") for part in parts)
     return tuple(
         b.lower(b.apply("add", extent, part) if is_literal(part) and part < 0 else part, ir.INDEX)
@@ -106,7 +108,9 @@ def _local(b: Builder, shape: Any, dtype: Any, *, hint: str) -> ir.Array:
         raise Refusal("a local array's shape must be constant: annotate the parameter with `Const`")
     extents = [b.index(extent, "an extent") for extent in flatten(shape)]
     if min(extents, default=1) < 1 or _prod(b, tuple(extents)) > MAX_LOCAL:
-        raise Refusal(f"a local array holds 1 to {MAX_LOCAL} elements: pass a scratch array instead")
+        raise Refusal(
+            f"a local array holds 1 to {MAX_LOCAL} elements: pass a scratch array instead"
+        )
     if dtype is None or dtype not in ir.DTYPES:
         raise DTypeError(f"{dtype!r} is not a supported dtype")
     array = ir.Array(b.name(hint), np.dtype(dtype), tuple(map(ir.index, extents)), space="private")

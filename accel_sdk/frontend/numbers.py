@@ -52,7 +52,9 @@ def real_of(dtypes: Sequence[ir.DType]) -> ir.DType:
 def type_of(value: Any) -> Type:
     if isinstance(value, np.generic):
         return Type(widened(value.dtype))
-    return TRUTH if isinstance(value, bool) else INT if isinstance(value, int) else Type(DOUBLE, True)
+    return (
+        TRUTH if isinstance(value, bool) else INT if isinstance(value, int) else Type(DOUBLE, True)
+    )
 
 
 def promote(types: Sequence[Type], real: ir.DType) -> Type:
@@ -147,7 +149,11 @@ _UNBOUNDED: dict[str, Callable[..., int]] = {
     "right_shift": lambda a, b: a >> b if b >= 0 else -(a < 0),
 }
 _COMPARE = dict(
-    zip(COMPARISONS, (getattr(operator, op) for op in "eq ne lt le gt ge".split()), strict=True)
+    zip(
+        COMPARISONS,
+        (getattr(operator, op) for op in ["eq", "ne", "lt", "le", "gt", "ge"]),
+        strict=True,
+    )
 )
 
 
@@ -160,7 +166,11 @@ def compute(op: str, *values: Any) -> Any:
 
 
 def evaluate(
-    op: str, values: Sequence[Any], dtype: ir.DType, result: Type, to: Callable[[Any, ir.DType], Any]
+    op: str,
+    values: Sequence[Any],
+    dtype: ir.DType,
+    result: Type,
+    to: Callable[[Any, ir.DType], Any],
 ) -> Any:
     """Applies a resolved primitive, with `to` as the cast of its operands."""
     if op in COMPARISONS and all(isinstance(value, int | np.integer) for value in values):

@@ -105,7 +105,9 @@ def _overload() -> None:
     for method, op in zip(binary.split(), ops.split(), strict=True):
         setattr(Value, f"__r{method}__", lambda a, b, op=op: _apply(op, b, a))
     methods = f"{binary} neg invert eq ne lt le gt ge".split()
-    for method, op in zip(methods, [*ops.split(), "negative", "invert", *numbers.COMPARISONS], strict=True):
+    for method, op in zip(
+        methods, [*ops.split(), "negative", "invert", *numbers.COMPARISONS], strict=True
+    ):
         setattr(Value, f"__{method}__", lambda *args, op=op: _apply(op, *args))
 
 
@@ -183,7 +185,9 @@ def _flat_index(index: Any, shape: Any) -> Any:
 def _reduce(op: str, *args: Any) -> Any:
     if not isinstance(args[0], Iterator):
         values = flatten(args)
-        return functools.reduce(functools.partial(_apply, op), values) if values else int(op != "add")
+        return (
+            functools.reduce(functools.partial(_apply, op), values) if values else int(op != "add")
+        )
     values = _vary(tuple(args[0]))
     if not values:  # there is no element to tell the dtype
         return Value(0) if op == "add" else Value(ir.identity(op, _real.get()).item())
@@ -240,7 +244,12 @@ def _not(value: Any) -> Any:
     return Value(not value, value.varying) if isinstance(value, Value) else not value
 
 
-_HOOKS = {"_accel_callee": _callee, "_accel_vary": _vary, "_accel_choose": _choose, "_accel_not": _not}
+_HOOKS = {
+    "_accel_callee": _callee,
+    "_accel_vary": _vary,
+    "_accel_choose": _choose,
+    "_accel_not": _not,
+}
 
 
 def _hook(name: str, *args: ast.expr) -> ast.expr:

@@ -65,7 +65,9 @@ class Source:
     @functools.cached_property
     def varying(self) -> set[str]:
         """The locals that are assigned in more than one block, and so may depend on data."""
-        blocks = defaultdict(set, {name: {id(self.tree.body)} for name in self.signature.parameters})
+        blocks = defaultdict(
+            set, {name: {id(self.tree.body)} for name in self.signature.parameters}
+        )
         for block in _blocks(self.tree):
             for statement in block:
                 if isinstance(statement, ast.Return):

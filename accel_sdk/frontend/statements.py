@@ -34,7 +34,11 @@ class Statements(Expressions):
     """
 
     def __init__(
-        self, context: Context, source: Source, names: dict[str, Any], path: tuple[ast.AST, ...] = ()
+        self,
+        context: Context,
+        source: Source,
+        names: dict[str, Any],
+        path: tuple[ast.AST, ...] = (),
     ) -> None:
         super().__init__(context, source, {}, path)
         self.loops: list[_Enclosing] = []
@@ -143,7 +147,9 @@ class Statements(Expressions):
             )
         value = self._settle(name, value)
         if name in self.carried:
-            self.carried[name].assign(self.b.hold(value, name) if isinstance(value, tuple) else value)
+            self.carried[name].assign(
+                self.b.hold(value, name) if isinstance(value, tuple) else value
+            )
         else:
             self.names[name] = self.b.hold(value, name)
 
@@ -186,7 +192,9 @@ class Statements(Expressions):
         live: list[tuple[list[ir.Stmt], dict[str, Any]]],
     ) -> Any:
         """The value of `name` after a branch."""
-        partial = Unusable(f"`{name}` is assigned on only some paths: give it a value before the `if`")
+        partial = Unusable(
+            f"`{name}` is assigned on only some paths: give it a value before the `if`"
+        )
         values = [names.get(name, partial) for _, names in live]
         if all(value is before.get(name) for value in values):
             return before.get(name, partial)
@@ -284,7 +292,10 @@ class Statements(Expressions):
             self.result = value
             return
         if self.returns is None:
-            self.returns, self.exit = self.merge(self.source.tree, "result"), self.b.name("returned")
+            self.returns, self.exit = (
+                self.merge(self.source.tree, "result"),
+                self.b.name("returned"),
+            )
         self.returns.assign(value)
         self.result = self.returns.value
         if self.b.block is not self.top:
@@ -297,12 +308,17 @@ class Statements(Expressions):
             with self.at(self.source.tree.body[-1]):
                 self._return(self.source.tree, None)
         if self.returns is not None:
-            self.top[start:] = [*self.returns.declarations(), *_labelled(self.exit, self.top[start:])]
+            self.top[start:] = [
+                *self.returns.declarations(),
+                *_labelled(self.exit, self.top[start:]),
+            ]
         return self.result
 
     def inline(self, node: ast.Call, helper: Function, arguments: dict[str, Any]) -> Any:
         if len(self.path) >= MAX_CALL_DEPTH:
-            raise Refusal(f"helpers are inlined, and nest at most {MAX_CALL_DEPTH} deep: use a loop")
+            raise Refusal(
+                f"helpers are inlined, and nest at most {MAX_CALL_DEPTH} deep: use a loop"
+            )
         start = len(self.b.block)
         result = Statements(self.context, helper.source, arguments, (*self.path, node)).run()
         body = tuple(self.b.block[start:])

@@ -116,7 +116,9 @@ def _attempt(source: Source, kinds: Mapping[str, Kind], b: Builder, fastmath: bo
         match kind:
             case ArrayKind(dtype, rank, unit_axis):
                 extents = [Host(formulas.Extent(name, axis), numbers.INT) for axis in range(rank)]
-                shape = (b.lower(b.hold(n, f"{name}_n{i}"), ir.INDEX) for i, n in enumerate(extents))
+                shape = (
+                    b.lower(b.hold(n, f"{name}_n{i}"), ir.INDEX) for i, n in enumerate(extents)
+                )
                 names[name] = ir.Array(name, dtype, tuple(shape), unit_axis)
             case Alias(of):
                 names[name] = names[of]

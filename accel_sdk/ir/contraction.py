@@ -40,7 +40,9 @@ class Contraction:
 
 
 def contraction(loop: ir.Parallel) -> Contraction | None:
-    at = next((n for n, statement in enumerate(loop.body) if isinstance(statement, ir.Reduce)), None)
+    at = next(
+        (n for n, statement in enumerate(loop.body) if isinstance(statement, ir.Reduce)), None
+    )
     if at is None:
         return None
     before, reduce, after = loop.body[:at], loop.body[at], loop.body[at + 1 :]
@@ -51,10 +53,14 @@ def contraction(loop: ir.Parallel) -> Contraction | None:
     setup = before + inside
     if not (isinstance(term, ir.Apply) and term.op == "multiply" and term.dtype.kind == "f"):
         return None
-    if not all(map(_from_zero, loop.axes + depth)) or len(find(setup, object)) != len(find(setup, *_PURE)):
+    if not all(map(_from_zero, loop.axes + depth)) or len(find(setup, object)) != len(
+        find(setup, *_PURE)
+    ):
         return None
     factors = [_slice(setup, value) for value in term.args]
-    if written(after) & {load.array for load in find((setup, term), ir.Load)} or find(after, ir.Atomic):
+    if written(after) & {load.array for load in find((setup, term), ir.Load)} or find(
+        after, ir.Atomic
+    ):
         return None
     for left, right in (factors, factors[::-1]):
         in_left, in_right = (_uses(factor, loop.axes) for factor in (left, right))

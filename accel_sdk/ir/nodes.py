@@ -221,9 +221,8 @@ class Yield:
 
 Expr: TypeAlias = Const | Uniform | Var | Load | Apply | Cast | Select
 Access: TypeAlias = Load | Store | Atomic
-Stmt: TypeAlias = (
-    (Let | Assign | Local | Store | Atomic | Yield)
-    | (If | For | Loop | Block | Exit | Parallel | Reduce)
+Stmt: TypeAlias = (Let | Assign | Local | Store | Atomic | Yield) | (
+    If | For | Loop | Block | Exit | Parallel | Reduce
 )
 Body: TypeAlias = tuple[Stmt, ...]
 Node: TypeAlias = Expr | Stmt | Range

@@ -104,13 +104,19 @@ _ROWS = (
         "maximum",
         2,
         _numeric.extremum(np.maximum, np.greater),
-        {"f": "$T most = a > b ? a : b;\nreturn a != a ? a : most;", "iub": "return a > b ? a : b;"},
+        {
+            "f": "$T most = a > b ? a : b;\nreturn a != a ? a : most;",
+            "iub": "return a > b ? a : b;",
+        },
     ),
     Primitive(
         "minimum",
         2,
         _numeric.extremum(np.minimum, np.less),
-        {"f": "$T most = a < b ? a : b;\nreturn a != a ? a : most;", "iub": "return a < b ? a : b;"},
+        {
+            "f": "$T most = a < b ? a : b;\nreturn a != a ? a : most;",
+            "iub": "return a < b ? a : b;",
+        },
     ),
     _ufunc(np.bitwise_and, iub="$a & $b"),
     _ufunc(np.bitwise_or, iub="$a | $b"),

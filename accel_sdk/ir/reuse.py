@@ -31,12 +31,18 @@ def reuse(program: ir.Program) -> ir.Program:
 
 def _share(first: ir.Stmt, second: ir.Stmt, outer: ir.Parallel) -> tuple[ir.Stmt, ir.Stmt] | None:
     match first, second:
-        case ir.Reduce(axes=(a,), body=(ir.Yield(term),)), ir.Parallel((b,), (ir.Store() as store,)):
+        case ir.Reduce(axes=(a,), body=(ir.Yield(term),)), ir.Parallel(
+            (b,), (ir.Store() as store,)
+        ):
             pass
         case _:
             return None
     own = {b.index, *(axis.index for axis in outer.axes)}
-    if (a.start, a.stop) != (b.start, b.stop) or b.index not in store.index or set(store.index) - own:
+    if (
+        (a.start, a.stop) != (b.start, b.stop)
+        or b.index not in store.index
+        or set(store.index) - own
+    ):
         return None
     if sum(access.array == store.array for access in accesses(outer.body)) > 1:
         return None
@@ -50,7 +56,9 @@ def _share(first: ir.Stmt, second: ir.Stmt, outer: ir.Parallel) -> tuple[ir.Stmt
             and assigned(outer.body).isdisjoint(find((shared, b), ir.Var))
         ):
             stored = ir.Load(store.array, store.index)
-            term, last = rewrite((term, store), lambda e, shared=shared: stored if e == shared else e)  # type: ignore[misc]
+            term, last = rewrite(
+                (term, store), lambda e, shared=shared: stored if e == shared else e
+            )  # type: ignore[misc]
             body = (attrs.evolve(store, value=shared), ir.Yield(term))
             body = rewrite(body, lambda e: a.index if e == b.index else e)
             return attrs.evolve(first, body=body), ir.Parallel((b,), (last,))

@@ -114,7 +114,9 @@ class Array:
 
     def reshape(self, *shape: Any) -> Array:
         """A view of another shape. Where that would take a copy, it raises."""
-        return self._viewed(self.layout.reshape(as_shape(shape[0] if len(shape) == 1 else shape, -1)))
+        return self._viewed(
+            self.layout.reshape(as_shape(shape[0] if len(shape) == 1 else shape, -1))
+        )
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Writes a scalar, a host array or another Array, broadcast and cast to fit."""

@@ -20,7 +20,9 @@ def matmul(a, b, out, alpha=1, beta=0):
     assert a.ndim == b.ndim == out.ndim == 2, "matmul takes three matrices"
     assert a.dtype == b.dtype == out.dtype, "the three dtypes must be the same"
     assert a.shape[1] == b.shape[0], "`a` must have as many columns as `b` has rows"
-    assert out.shape == (a.shape[0], b.shape[1]), "`out` must have the rows of `a` and columns of `b`"
+    assert out.shape == (a.shape[0], b.shape[1]), (
+        "`out` must have the rows of `a` and columns of `b`"
+    )
     for i, j in parallel(out.shape):
         product = sum(a[i, k] * b[k, j] for k in range(a.shape[1]))
         if alpha != 1:

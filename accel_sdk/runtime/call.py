@@ -88,7 +88,9 @@ class Call(Step):
         return self.variant
 
     def given(self, changes: Mapping[str, Any]) -> Call:
-        return Call(self.name, self.device, self.variant, {**self.arguments, **changes}, self.kernel)
+        return Call(
+            self.name, self.device, self.variant, {**self.arguments, **changes}, self.kernel
+        )
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
         if launch := implemented(self.kernel, self.device, self.arguments):
@@ -105,7 +107,9 @@ class Call(Step):
             unguarded: Launch = driver.bind(executable, views, self.uniforms)
             return unguarded
         word, code = faults.register(self.messages)
-        launch = driver.bind(executable, [*views, word], self.uniforms | {bounds.FIRST_CODE.name: code})
+        launch = driver.bind(
+            executable, [*views, word], self.uniforms | {bounds.FIRST_CODE.name: code}
+        )
 
         def guarded() -> None:
             launch()
@@ -194,7 +198,9 @@ class HostCall(Step):
             host[...] = array.numpy()
 
 
-def implemented(kernel: Kernel | None, device: Device, arguments: Mapping[str, Any]) -> Launch | None:
+def implemented(
+    kernel: Kernel | None, device: Device, arguments: Mapping[str, Any]
+) -> Launch | None:
     """The launch from the newest implementation that takes these arguments, if any does."""
     if kernel is None:
         return None

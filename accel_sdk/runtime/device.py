@@ -109,7 +109,9 @@ class Device:
     def allocate(self, nbytes: int) -> Any:
         wanted = f"cannot allocate {nbytes:,} bytes on {self.spec}"
         if nbytes > self.info.max_allocation:
-            raise AllocationError(f"{wanted}: an array there has at most {self.info.max_allocation:,}")
+            raise AllocationError(
+                f"{wanted}: an array there has at most {self.info.max_allocation:,}"
+            )
         try:
             return self.driver.allocate(max(nbytes, 1))
         except MemoryError as error:

@@ -12,7 +12,14 @@ import numpy as np
 from accel_sdk.errors import ArgumentError, StateError, UnsupportedError, UsageError
 from accel_sdk.frontend import numbers
 from accel_sdk.frontend.source import Source
-from accel_sdk.frontend.translate import Alias, ArrayKind, Fixed, Kind, constant_parameters, translate
+from accel_sdk.frontend.translate import (
+    Alias,
+    ArrayKind,
+    Fixed,
+    Kind,
+    constant_parameters,
+    translate,
+)
 from accel_sdk.runtime import discovery
 from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.call import Call, HostCall, OpaqueCall, Variant, check_writes, overlap_error
@@ -61,7 +68,9 @@ class Kernel:
     def bind(self, *args: Any, **kwargs: Any) -> Step:
         """Checks the arguments, and returns the step that runs the kernel on them."""
         arguments = self._arguments(args, kwargs)
-        placed = ((name, value.device) for name, value in arguments.items() if isinstance(value, Array))
+        placed = (
+            (name, value.device) for name, value in arguments.items() if isinstance(value, Array)
+        )
         device = common_device(self.name, placed) or discovery.device()
         hosts = {}
         for name, value in arguments.items():
@@ -133,18 +142,29 @@ class Kernel:
     def _call(self, device: Device, arguments: dict[str, Any]) -> Step:
         if self.opaque:
             opaque = OpaqueCall(self, device, arguments)
-            if scalars := {name for name in self.writes - set(opaque.layouts) if arguments[name] is not None}:
-                raise ArgumentError(f"{self.name} writes to `{min(scalars)}`, so it must be an array")
+            if scalars := {
+                name for name in self.writes - set(opaque.layouts) if arguments[name] is not None
+            }:
+                raise ArgumentError(
+                    f"{self.name} writes to `{min(scalars)}`, so it must be an array"
+                )
             check_writes(self.name, opaque.layouts, self.writes & set(opaque.layouts))
             return opaque
         kinds = self._kinds(arguments)
         variant = self._variants.get(key := tuple(kinds.values()))
         if variant is None or not variant.translation.current():
             variant = self._variants[key] = Variant(translate(self._source, kinds, self.fastmath))
-        call, written = Call(self.name, device, variant, arguments, self), variant.translation.written
+        call, written = (
+            Call(self.name, device, variant, arguments, self),
+            variant.translation.written,
+        )
         check_writes(self.name, call.layouts, written)
         for name, kind in kinds.items():
-            if isinstance(kind, Alias) and kind.of in written and not variant.in_place_safe(kind.of):
+            if (
+                isinstance(kind, Alias)
+                and kind.of in written
+                and not variant.in_place_safe(kind.of)
+            ):
                 raise overlap_error(self.name, name, kind.of)
         return call
 

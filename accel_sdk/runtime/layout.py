@@ -83,7 +83,10 @@ class Layout(NamedTuple):
         return View(buffer, self.dtype, self.shape, self.strides, offset)
 
     def overlaps(self, other: Layout) -> bool:
-        (space, start), (other_space, other_start) = self.storage.position(), other.storage.position()
+        (space, start), (other_space, other_start) = (
+            self.storage.position(),
+            other.storage.position(),
+        )
         if space is not other_space:
             return False
         try:
@@ -159,8 +162,12 @@ class Layout(NamedTuple):
         while len(pairs) > len(shape) and pairs[0][0] == 1:
             del pairs[0]
         pairs = [(1, 0)] * (len(shape) - len(pairs)) + pairs
-        if len(pairs) > len(shape) or any(n not in (1, m) for (n, _), m in zip(pairs, shape, strict=True)):
-            raise ShapeError(f"cannot write values of shape {self.shape} to an array of shape {shape}")
+        if len(pairs) > len(shape) or any(
+            n not in (1, m) for (n, _), m in zip(pairs, shape, strict=True)
+        ):
+            raise ShapeError(
+                f"cannot write values of shape {self.shape} to an array of shape {shape}"
+            )
         strides = tuple(stride * (n == m) for (n, stride), m in zip(pairs, shape, strict=True))
         return self._replace(shape=shape, strides=strides)
 

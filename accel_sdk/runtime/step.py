@@ -94,7 +94,9 @@ class Repeat(Step):
         common_device("repeat", ((step.name, step.device) for step in steps))
         self.device = steps[0].device
         self.arguments = {
-            f"{n}.{name}": value for n, step in enumerate(steps) for name, value in step.arguments.items()
+            f"{n}.{name}": value
+            for n, step in enumerate(steps)
+            for name, value in step.arguments.items()
         }
 
     @property

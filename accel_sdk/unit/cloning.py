@@ -64,7 +64,9 @@ class Cloner:
 
         filled = storage.host is not None or (storage.placed and not storage.unreadable)
         if self.device is None:
-            return Storage(None, as_bytes(storage).numpy() if filled else np.zeros(storage.nbytes, np.uint8))
+            return Storage(
+                None, as_bytes(storage).numpy() if filled else np.zeros(storage.nbytes, np.uint8)
+            )
         twin = Storage(self.device)
         twin.reserve(storage.nbytes)
         if filled:

@@ -71,7 +71,9 @@ def resolve(unit: Unit, device: Device) -> Dimensions:
     given = [item for item in arrays if item not in made]
     for name, port, array in sorted(given, key=lambda item: callable(item[1].shape)):
         unused = port.role != "input" or port.optional
-        if not (unused and array.placement is None and callable(port.shape) and port.shape(unit) is None):
+        if not (
+            unused and array.placement is None and callable(port.shape) and port.shape(unit) is None
+        ):
             dimensions.match(name, port, array)
     for name, _, array in given:
         if array.placement is not None:
@@ -102,7 +104,12 @@ def _admit(what: str, layout: Layout, device: Device) -> None:
 
 
 def _keep(
-    unit: Unit, name: str, port: Port, dimensions: Dimensions, device: Device, shape: tuple[int, ...]
+    unit: Unit,
+    name: str,
+    port: Port,
+    dimensions: Dimensions,
+    device: Device,
+    shape: tuple[int, ...],
 ) -> None:
     """Initialises state once. What has a row for each sample keeps its rows through a resize."""
     array, dtype = unit._own[name], dimensions.dtypes(port)[0]
@@ -116,7 +123,10 @@ def _keep(
                 f"{dtype} {shape}: make a new unit for that"
             )
         leading = port.shape.split()[:1] if isinstance(port.shape, str) else []
-        if set(leading) & set(dimensions.extents) and (old.dtype, old.shape[1:]) == (dtype, shape[1:]):
+        if set(leading) & set(dimensions.extents) and (old.dtype, old.shape[1:]) == (
+            dtype,
+            shape[1:],
+        ):
             first_new = old.storage.nbytes * old.shape[0] // old.nbytes if old.nbytes else 0
     value = _initial(unit, name, port.init, shape, dtype)
     try:
@@ -139,6 +149,12 @@ def _initial(unit: Unit, name: str, init: Any, shape: tuple[int, ...], dtype: ir
         parameters = inspect.signature(init).parameters.values()
     except ValueError:  # such as np.zeros
         return init(shape)
-    wanted = [p for p in parameters if p.name in offered or (p.default is p.empty and p.kind < p.VAR_POSITIONAL)]
+    wanted = [
+        p
+        for p in parameters
+        if p.name in offered or (p.default is p.empty and p.kind < p.VAR_POSITIONAL)
+    ]
     positional = [offered.get(p.name, unit) for p in wanted if p.kind == p.POSITIONAL_ONLY]
-    return init(*positional, **{p.name: offered.get(p.name, unit) for p in wanted[len(positional) :]})
+    return init(
+        *positional, **{p.name: offered.get(p.name, unit) for p in wanted[len(positional) :]}
+    )

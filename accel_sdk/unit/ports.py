@@ -107,7 +107,9 @@ class Fields:
 @functools.cache
 def fields(cls: type) -> Fields:
     declared = attrs.fields_dict(cls)
-    ports = {name: field.metadata[_PORT] for name, field in declared.items() if _PORT in field.metadata}
+    ports = {
+        name: field.metadata[_PORT] for name, field in declared.items() if _PORT in field.metadata
+    }
     counters = tuple(name for name, field in declared.items() if _COUNTER in field.metadata)
     rest = (name for name, field in declared.items() if field.init and name != "name")
     return Fields(declared, ports, counters, tuple(n for n in rest if n not in (*ports, *counters)))

@@ -38,13 +38,19 @@ class Controlled:
 
 def _fingerprint(unit: Unit) -> Hashable:
     """All that a unit's steps depend on."""
-    given = (a.placement for n, p, a in lifecycle.linked(unit) if p.role == "input" or not lifecycle.owns(unit, n))
+    given = (
+        a.placement
+        for n, p, a in lifecycle.linked(unit)
+        if p.role == "input" or not lifecycle.owns(unit, n)
+    )
     return unit._version, *unit._resized.items(), *given
 
 
 def _made(unit: Unit) -> list[Array]:
     arrays = lifecycle.linked(unit)
-    return [array for name, port, array in arrays if port.role != "input" and lifecycle.owns(unit, name)]
+    return [
+        array for name, port, array in arrays if port.role != "input" and lifecycle.owns(unit, name)
+    ]
 
 
 @attrs.frozen
@@ -92,7 +98,9 @@ class _Linked:
     def __init__(self, segment: Segment) -> None:
         self.device, self.planner = segment.device, segment.planner
         self.records = [_Record.of(unit, self.device) for unit in segment.units]
-        given = [(u, step) for u, r in zip(segment.units, self.records, strict=True) for step in r.steps]
+        given = [
+            (u, step) for u, r in zip(segment.units, self.records, strict=True) for step in r.steps
+        ]
         tasks = tuple(Task(step, (unit,), ((n, ""),)) for n, (unit, step) in enumerate(given))
         self.plan = self.planner.optimise(Plan(self.device, tuple(segment.units), tasks))
         self.written = {layout.storage for _, step in given for layout in step.writes}
@@ -115,7 +123,9 @@ class _Linked:
                 self.reveal()
                 lifecycle.resolve(unit, self.device)
                 old, record = record, _Record.of(unit, self.device)
-                if record.layouts != old.layouts or [s.form for s in record.steps] != [s.form for s in old.steps]:
+                if record.layouts != old.layouts or [s.form for s in record.steps] != [
+                    s.form for s in old.steps
+                ]:
                     return False
                 for n, pair in enumerate(zip(old.steps, record.steps, strict=True), position):
                     if changed := _differences(*pair):
@@ -140,7 +150,11 @@ class _Linked:
                     a, b = old.layout, value.layout
                     if a[1:4] != b[1:4] or moved.setdefault(a, b) != b:
                         return False
-                    if any(a.storage.position()[0] is s.position()[0] or b.storage.position()[0] is s.position()[0] for s in self.written):
+                    if any(
+                        a.storage.position()[0] is s.position()[0]
+                        or b.storage.position()[0] is s.position()[0]
+                        for s in self.written
+                    ):
                         return False
         # Passes may have merged the uses of an array, so all of them must move together.
         after = (v for record in records for step in record.steps for v in step.arguments.values())
@@ -151,7 +165,9 @@ class _Linked:
         if self.plan.before or not all(task.sources for task in tasks):
             return False
         for at, task in enumerate(tasks):
-            own = {prefix + k: v for n, prefix in task.sources for k, v in changes.get(n, {}).items()}
+            own = {
+                prefix + k: v for n, prefix in task.sources for k, v in changes.get(n, {}).items()
+            }
             if own:
                 tasks[at] = attrs.evolve(task, step=task.step.given(own))
                 stale.append(at)
@@ -172,7 +188,11 @@ class _Linked:
         """Marks what this plan leaves unfilled. Another that shares its units may have filled it."""
         for storage in self.written:
             name = self.plan.hidden.get(storage)
-            reason = f"{name} was optimised away: list it in the workflow's outputs=[...]" if name else ""
+            reason = (
+                f"{name} was optimised away: list it in the workflow's outputs=[...]"
+                if name
+                else ""
+            )
             if storage.unreadable != reason:
                 storage.unreadable = reason
                 Clock.now += 1
@@ -182,9 +202,13 @@ def _differences(old: Step, new: Step) -> dict[str, Any]:
     def same(a: Any, b: Any) -> bool:
         if isinstance(a, Array):
             return bool(a.layout == b.layout)
-        return a is b or ((numbers.is_number(a) or isinstance(a, str | tuple)) and repr(a) == repr(b))
+        return a is b or (
+            (numbers.is_number(a) or isinstance(a, str | tuple)) and repr(a) == repr(b)
+        )
 
-    return {name: value for name, value in new.arguments.items() if not same(old.arguments[name], value)}
+    return {
+        name: value for name, value in new.arguments.items() if not same(old.arguments[name], value)
+    }
 
 
 class Segment:
@@ -209,7 +233,9 @@ class Segment:
 
     def _shapes(self) -> Hashable:
         made = {id(array) for unit in self.units for array in _made(unit)}
-        arrays = (a for unit in self.units for _, _, a in lifecycle.linked(unit) if id(a) not in made)
+        arrays = (
+            a for unit in self.units for _, _, a in lifecycle.linked(unit) if id(a) not in made
+        )
         resized = (item for unit in self.units for item in unit._resized.items())
         return *(array.placement and array.placement[1:4] for array in arrays), *resized
 
@@ -231,7 +257,9 @@ class Segment:
 
 
 class Runner:
-    def __init__(self, order: Sequence[Unit | Controlled], device: Device, planner: Planner) -> None:
+    def __init__(
+        self, order: Sequence[Unit | Controlled], device: Device, planner: Planner
+    ) -> None:
         self.device, self.planner = device, planner
         self.segments: list[Segment] = []
         self.launch = self._cut(order)

@@ -32,12 +32,18 @@ def arrays(members: Members, roles: tuple[str, ...] = ("state", "parameter")) ->
 
 
 def _counters(members: Members) -> dict[str, tuple[Unit, str]]:
-    return {prefix + name: (unit, name) for prefix, unit in members for name in fields(type(unit)).counters}
+    return {
+        prefix + name: (unit, name)
+        for prefix, unit in members
+        for name in fields(type(unit)).counters
+    }
 
 
 def read(members: Members) -> dict[str, NDArray[Any]]:
     members = list(members)
-    counters = {key: np.array(getattr(*place), np.int64) for key, place in _counters(members).items()}
+    counters = {
+        key: np.array(getattr(*place), np.int64) for key, place in _counters(members).items()
+    }
     return {key: array.numpy() for key, array in arrays(members).items()} | counters
 
 
@@ -63,7 +69,9 @@ def write(members: Members, state: Mapping[str, Any]) -> None:
     for key in state:
         if key not in targets and key not in counters:
             raise UsageError(f"the state has {key!r}, which these units lack")
-    values = {key: _fitted(key, state[key], array.dtype, array.shape) for key, array in targets.items()}
+    values = {
+        key: _fitted(key, state[key], array.dtype, array.shape) for key, array in targets.items()
+    }
     counts = {key: int(_fitted(key, state[key], ir.INDEX, ())) for key in counters}
     for key, array in targets.items():
         array[...] = values[key]

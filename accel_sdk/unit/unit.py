@@ -83,7 +83,9 @@ class Unit:
         self._preset: set[str] = set()  # those of them that were given their contents
         self._resized: dict[str, tuple[int, ...]] = {}
         self._scratch: list[Array] = []
-        self._followers: weakref.WeakKeyDictionary[Unit, tuple[str, ...]] = weakref.WeakKeyDictionary()
+        self._followers: weakref.WeakKeyDictionary[Unit, tuple[str, ...]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._device: Device | None = None
         self._runner: Runner | None = None
         return self
@@ -172,7 +174,9 @@ class Unit:
             if port is None or port.role != "output" or not lifecycle.owns(self, name):
                 raise UsageError(f"{self.name} has no output of its own called `{name}`")
             self._resized[name] = as_shape(shape)
-            lifecycle.resize(self._own[name], self.device, self._own[name].dtype, self._resized[name])
+            lifecycle.resize(
+                self._own[name], self.device, self._own[name].dtype, self._resized[name]
+            )
 
     def derive(self, cls: type[U], **others: Any) -> U:
         """A `cls` that takes every field that both have from this unit, now and when reassigned.
@@ -207,7 +211,9 @@ class Unit:
         states.write(self._initialised()._members(), state)
 
     def __repr__(self) -> str:
-        values = ((name, getattr(self, name, None)) for name in ("name", *fields(type(self)).settings))
+        values = (
+            (name, getattr(self, name, None)) for name in ("name", *fields(type(self)).settings)
+        )
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in values)})"
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -215,8 +221,12 @@ class Unit:
             return super().__setattr__(name, value)
         declared = fields(type(self))
         if name not in declared.all:
-            if not hasattr(self, name) and (near := difflib.get_close_matches(name, declared.all, 1, 0.75)):
-                raise ArgumentError(f"{type(self).__name__} has no `{name}`: did you mean `{near[0]}`?")
+            if not hasattr(self, name) and (
+                near := difflib.get_close_matches(name, declared.all, 1, 0.75)
+            ):
+                raise ArgumentError(
+                    f"{type(self).__name__} has no `{name}`: did you mean `{near[0]}`?"
+                )
             return super().__setattr__(name, value)
         if name in declared.counters:
             return super().__setattr__(name, value)
@@ -241,7 +251,9 @@ class Unit:
             settings.check(type(self), field.name, value)
         try:
             if self._built:  # until then, attrs does this
-                value = attrs.setters.validate(self, field, attrs.setters.convert(self, field, value))
+                value = attrs.setters.validate(
+                    self, field, attrs.setters.convert(self, field, value)
+                )
         except (TypeError, ValueError) as error:
             raise _as_ours(type(self), error) from None
         return value
@@ -251,7 +263,9 @@ class Unit:
         if port.many and value is not None:
             if not isinstance(value, list | tuple):
                 raise ArgumentError(f"{type(self).__name__}: `{name}` takes a list of arrays")
-            return tuple(item if isinstance(item, Array) else self._copied(name, item) for item in value)
+            return tuple(
+                item if isinstance(item, Array) else self._copied(name, item) for item in value
+            )
         if port.role == "output" and (self._built or not isinstance(value, Array | None)):
             raise ArgumentError(
                 f"{type(self).__name__}: the output `{name}` is an Array that keeps its identity: "
@@ -279,7 +293,9 @@ class Unit:
             return Array(Layout.dense(storage, host.dtype, as_shape(host.shape)))
         except Error as error:
             hint = ": pass one of its outputs" if isinstance(value, Unit) else f": {error}"
-            raise type(error)(f"{type(self).__name__}: `{name}` is a {type(value).__name__}{hint}") from None
+            raise type(error)(
+                f"{type(self).__name__}: `{name}` is a {type(value).__name__}{hint}"
+            ) from None
 
     def _label(self) -> None:
         for name, array in self._own.items():

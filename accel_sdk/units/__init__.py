@@ -5,7 +5,14 @@ differentiable port `p`.
 """
 
 from accel_sdk.units.activation import Activation, ActivationGradient
-from accel_sdk.units.arithmetic import Add, AddGradient, Copy, CopyGradient, Normalize, NormalizeGradient
+from accel_sdk.units.arithmetic import (
+    Add,
+    AddGradient,
+    Copy,
+    CopyGradient,
+    Normalize,
+    NormalizeGradient,
+)
 from accel_sdk.units.dense import Dense, DenseGradient
 from accel_sdk.units.descent import GradientDescent
 from accel_sdk.units.loader import BatchLoader

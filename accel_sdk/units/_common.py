@@ -7,8 +7,8 @@ import numpy as np
 
 import accel_sdk as accel
 
-INTEGERS = tuple(map(np.dtype, "i4 i8 i2 i1 u1 u2 u4 u8".split()))
-FLOATS = tuple(map(np.dtype, "f4 f8 f2".split()))
+INTEGERS = tuple(map(np.dtype, ["i4", "i8", "i2", "i1", "u1", "u2", "u4", "u8"]))
+FLOATS = tuple(map(np.dtype, ["f4", "f8", "f2"]))
 NUMBERS = FLOATS + INTEGERS
 ANYTHING = (*NUMBERS, np.dtype(bool))
 
@@ -18,7 +18,9 @@ def as_rows(array: accel.Array) -> accel.Array:
     return array.reshape(array.shape[0], math.prod(array.shape[1:]))
 
 
-def viewed(unit: accel.Unit, array: accel.Array, *shape: int) -> Generator[accel.Step, None, accel.Array]:
+def viewed(
+    unit: accel.Unit, array: accel.Array, *shape: int
+) -> Generator[accel.Step, None, accel.Array]:
     """An input in another shape, by way of a copy if its strides allow no view."""
     try:
         return array.reshape(shape)

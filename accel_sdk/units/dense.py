@@ -29,7 +29,9 @@ def _first_weights(unit, shape, rng):
 
 
 def _first_bias(unit, shape, rng):
-    return fill(unit.bias_filling, _scale(unit) if unit.bias_scale is None else unit.bias_scale, shape, rng)
+    return fill(
+        unit.bias_filling, _scale(unit) if unit.bias_scale is None else unit.bias_scale, shape, rng
+    )
 
 
 def _bias_shape(unit):
@@ -110,7 +112,9 @@ class DenseGradient(accel.Unit):
         if self.use_bias:
             yield sum_columns.bind(delta, self.dbias)
         if self.need_dx:
-            yield accel.matmul.bind(delta, weights.T if self.transposed else weights, as_rows(self.dx))
+            yield accel.matmul.bind(
+                delta, weights.T if self.transposed else weights, as_rows(self.dx)
+            )
 
     def reference(self, x, y, dy, weights):
         delta = dy * REFERENCES[self.activation][1](y)

@@ -9,7 +9,20 @@ from accel_sdk.lang import Const, kernel, parallel, sign
 
 
 @kernel
-def descend(value, gradient, velocity, store, totals, rate, decay, l1, momentum, orthogonality, accumulate: Const, apply: Const):
+def descend(
+    value,
+    gradient,
+    velocity,
+    store,
+    totals,
+    rate,
+    decay,
+    l1,
+    momentum,
+    orthogonality,
+    accumulate: Const,
+    apply: Const,
+):
     for i in parallel(value.shape):
         slope = gradient[i]
         if decay * (1 - l1) != 0:
@@ -73,8 +86,12 @@ class GradientDescent(accel.Unit):
     bias: accel.Array = accel.state(_like_bias)
     weights_velocity: accel.Array = accel.state("N ...")
     bias_velocity: accel.Array = accel.state(_like_bias)
-    weights_store: accel.Array = accel.state(lambda u: None if u.accumulate == "none" else u.dweights.shape)
-    bias_store: accel.Array = accel.state(lambda u: None if u.accumulate == "none" else _like_bias(u))
+    weights_store: accel.Array = accel.state(
+        lambda u: None if u.accumulate == "none" else u.dweights.shape
+    )
+    bias_store: accel.Array = accel.state(
+        lambda u: None if u.accumulate == "none" else _like_bias(u)
+    )
 
     def _parts(self):
         """The name and the rate, decay, L1 share and momentum of each array to update."""
@@ -103,11 +120,19 @@ class GradientDescent(accel.Unit):
             slope = ports[f"d{name}"] + decay * ((1 - l1) * value + l1 / 2 * np.sign(value))
             if name == "weights" and value.size:
                 axis = -1 if self.transposed else 0
-                slope += self.orthogonality / value.shape[axis] * (value.sum(axis, keepdims=True) - value)
+                slope += (
+                    self.orthogonality
+                    / value.shape[axis]
+                    * (value.sum(axis, keepdims=True) - value)
+                )
             step = -rate * slope
             if self.accumulate != "none":
                 total = step + ports[f"{name}_store"]
-                results[f"{name}_store"] = {"store": step, "add": total, "flush": np.zeros_like(step)}[self.accumulate]
+                results[f"{name}_store"] = {
+                    "store": step,
+                    "add": total,
+                    "flush": np.zeros_like(step),
+                }[self.accumulate]
                 step = total if self.accumulate == "flush" else step
             results[f"{name}_velocity"] = velocity = step + momentum * ports[f"{name}_velocity"]
             results[name] = value + velocity if self.apply else value

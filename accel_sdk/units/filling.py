@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 Filling: TypeAlias = Literal["uniform", "gaussian", "constant"]
 
 
-def fill(filling: Filling, scale: float, shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[Any]:
+def fill(
+    filling: Filling, scale: float, shape: tuple[int, ...], rng: np.random.Generator
+) -> NDArray[Any]:
     """Uniform within ±`scale`, normal with that deviation and clipped at 5, or all `scale`."""
     if filling == "uniform":
         return scale * rng.uniform(-1, 1, shape)

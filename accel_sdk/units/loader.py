@@ -70,13 +70,18 @@ class BatchLoader(accel.Unit):
         return -(-len(self.data) // self.batch_size)
 
     def on_init(self) -> None:
-        self._order, self._cursor = self.device.empty(len(self.data), np.int64), self.device.empty((), np.int64)
+        self._order, self._cursor = (
+            self.device.empty(len(self.data), np.int64),
+            self.device.empty((), np.int64),
+        )
         self._ready = None  # what the order and the cursor on the device are right for
 
     def on_run(self) -> None:
         count = len(self.data)
         if not 0 <= self.position < max(count, 1):
-            raise accel.UsageError(f"{self.name}.position is {self.position}, but there are {count} samples")
+            raise accel.UsageError(
+                f"{self.name}.position is {self.position}, but there are {count} samples"
+            )
         if len(self._order) != count:
             self.on_init()
         if self._ready != (self.epoch, self.position, self.shuffle, self.seed):
@@ -95,17 +100,23 @@ class BatchLoader(accel.Unit):
 
     def steps(self):
         labels = None if self.targets is None else self.labels
-        yield take_batch.bind(self.data, self.targets, self._order, self._cursor, self.y, labels, self.indices)
+        yield take_batch.bind(
+            self.data, self.targets, self._order, self._cursor, self.y, labels, self.indices
+        )
 
     def reference(self, data, targets=None):
         """The batch that the next run gives."""
-        at = np.arange(self.position, min(self.position + self.batch_size, len(data)), dtype=np.uint64)
+        at = np.arange(
+            self.position, min(self.position + self.batch_size, len(data)), dtype=np.uint64
+        )
         bits, seed = max(len(data) - 1, 15).bit_length() + 1 >> 1, np.uint64(self.random_seed)
         pending = np.full(len(at), self.shuffle)
         while pending.any():
             left, right = divmod(at[pending], 1 << bits)
             for turn in range(ROUNDS):
-                noise = ir.PRIMITIVES["random_bits"].numpy(seed, right + (self.epoch * ROUNDS + turn << 32))
+                noise = ir.PRIMITIVES["random_bits"].numpy(
+                    seed, right + (self.epoch * ROUNDS + turn << 32)
+                )
                 left, right = right, (left + noise) % (1 << bits)
             at[pending] = (left << bits) + right
             pending = at >= len(data)

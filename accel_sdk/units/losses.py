@@ -48,17 +48,26 @@ class CrossEntropy(accel.Unit):
     gradient: accel.Array = accel.output("B C")
     errors: accel.Array = accel.state("", np.int64)
     seen: accel.Array = accel.state("", np.int64)
-    confusion: accel.Array = accel.state(lambda u: u.x.shape[1:] * 2 if u.use_confusion else None, np.int64)
+    confusion: accel.Array = accel.state(
+        lambda u: u.x.shape[1:] * 2 if u.use_confusion else None, np.int64
+    )
     largest_error: accel.Array = accel.state("")
 
     def steps(self):
         confusion = self.confusion if self.use_confusion else None
         tallies = self.errors, self.seen, confusion, self.largest_error
         sizes = self.scratch(len(self.x), self.x.dtype)
-        yield cross_entropy.bind(self.x, self.labels, self.gradient, self.loss, *tallies, sizes, self.mean)
+        yield cross_entropy.bind(
+            self.x, self.labels, self.gradient, self.loss, *tallies, sizes, self.mean
+        )
 
     def reset(self) -> None:
-        for tally in (self.errors, self.seen, self.largest_error, *[self.confusion] * self.use_confusion):
+        for tally in (
+            self.errors,
+            self.seen,
+            self.largest_error,
+            *[self.confusion] * self.use_confusion,
+        ):
             tally[...] = 0
 
     def reference(self, x, labels, errors, seen, largest_error, confusion=None):

@@ -35,7 +35,9 @@ def backpropagate(
         if id(y := _output(layer)) not in learning or id(y) not in gradients:
             continue
         if not hasattr(layer, "backward"):
-            raise accel.UsageError(f"{layer.name} has no `backward`, but comes after a layer that learns")
+            raise accel.UsageError(
+                f"{layer.name} has no `backward`, but comes after a layer that learns"
+            )
         backward.append(unit := layer.backward(gradients[id(y)]))
         if hasattr(unit, "need_dx"):
             unit.need_dx = id(getattr(layer, "x", None)) in learning
@@ -59,9 +61,17 @@ def _output(layer: accel.Unit) -> accel.Array:
 def _arrays(layer: accel.Unit, *roles: str) -> Iterator[tuple[str, int | None, accel.Array]]:
     for name, port in layer.ports().items():
         value = getattr(layer, name)
-        if port.role not in roles or value is None or (name == "bias" and not getattr(layer, "use_bias", True)):
+        if (
+            port.role not in roles
+            or value is None
+            or (name == "bias" and not getattr(layer, "use_bias", True))
+        ):
             continue
-        yield from ((name, n, item) for n, item in enumerate(value)) if port.many else [(name, None, value)]
+        yield from (
+            ((name, n, item) for n, item in enumerate(value))
+            if port.many
+            else [(name, None, value)]
+        )
 
 
 def _learning(layers: Sequence[accel.Unit]) -> set[int]:
@@ -89,6 +99,8 @@ def _updates(
             if bias is not None:
                 ports, bias = ports | {"bias": bias, "dbias": gradients.pop(id(bias))}, None
             update = optimizer(**ports, **settings)
-            if "transposed" in attrs.fields_dict(type(update)) and getattr(layer, "transposed", False):
+            if "transposed" in attrs.fields_dict(type(update)) and getattr(
+                layer, "transposed", False
+            ):
                 update.transposed = True  # type: ignore[attr-defined]
             yield update

@@ -31,7 +31,9 @@ class Wiring:
 
     def sources(self, unit: Unit) -> list[tuple[str, Array, Unit]]:
         """Each input of `unit` that one of the units makes, with that unit."""
-        inputs = ((name, whole(a)) for name, port, a in lifecycle.linked(unit) if port.role == "input")
+        inputs = (
+            (name, whole(a)) for name, port, a in lifecycle.linked(unit) if port.role == "input"
+        )
         return [(name, a, self.producer[id(a)]) for name, a in inputs if id(a) in self.producer]
 
     def check(self) -> None:
@@ -53,4 +55,6 @@ class Wiring:
             graphlib.TopologicalSorter(graph).prepare()
         except graphlib.CycleError as error:
             cycle = " -> ".join(unit.name for unit in error.args[1])
-            raise UsageError(f"these units form a cycle: {cycle}. Carry values over as state") from None
+            raise UsageError(
+                f"these units form a cycle: {cycle}. Carry values over as state"
+            ) from None

@@ -26,12 +26,16 @@ class Workflow(Unit):
     units: Sequence[Unit] = ()
     outputs: Sequence[Array] | None = None
 
-    def __init__(self, units: Iterable[Unit], *, outputs: Iterable[Array] | None = None, **fields: Any) -> None:
+    def __init__(
+        self, units: Iterable[Unit], *, outputs: Iterable[Array] | None = None, **fields: Any
+    ) -> None:
         listed = None if outputs is None else _all_of(Array, outputs, "outputs")
         self.__attrs_init__(units=_all_of(Unit, units, "units"), outputs=listed, **fields)  # type: ignore[attr-defined]
         for unit, count in collections.Counter(self._tree()).items():
             if count > 1:
-                raise UsageError(f"{unit.name} is listed {count} times: clone it, or repeat the run")
+                raise UsageError(
+                    f"{unit.name} is listed {count} times: clone it, or repeat the run"
+                )
         self._name_units()
 
     def __getitem__(self, name: str) -> Unit:
@@ -42,14 +46,18 @@ class Workflow(Unit):
                 return unit
             if unit.name == first and isinstance(unit, Workflow):
                 return unit[rest]
-        raise UsageError(f"{self.name} has no {name!r}, only {', '.join(u.name for u in self.units)}")
+        raise UsageError(
+            f"{self.name} has no {name!r}, only {', '.join(u.name for u in self.units)}"
+        )
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}: {', '.join(unit.name for unit in self.units)}>"
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("units", "outputs", "mode") and self._built:
-            raise StateError(f"a workflow's `{name}` is fixed: make a new Workflow of the same units")
+            raise StateError(
+                f"a workflow's `{name}` is fixed: make a new Workflow of the same units"
+            )
         super().__setattr__(name, value)
 
     def _name_units(self) -> None:
@@ -58,7 +66,9 @@ class Workflow(Unit):
         numbers = collections.defaultdict(lambda: itertools.count(2))  # type: ignore[var-annotated]
         for unit in sorted(self.units, key=lambda unit: not unit._named):
             if unit.name in taken and unit._named:
-                raise UsageError(f"two units are named {unit.name!r}: names are the keys of their state")
+                raise UsageError(
+                    f"two units are named {unit.name!r}: names are the keys of their state"
+                )
             stem = unit.name
             while unit.name in taken:
                 unit.name = f"{stem}_{next(numbers[stem])}"
@@ -92,9 +102,13 @@ class Workflow(Unit):
 
 def _all_of(kind: type, items: Iterable[Any], what: str) -> tuple[Any, ...]:
     if isinstance(items, kind) or not isinstance(items, Iterable):
-        raise ArgumentError(f"a workflow's `{what}` are a list: put brackets round this {type(items).__name__}")
+        raise ArgumentError(
+            f"a workflow's `{what}` are a list: put brackets round this {type(items).__name__}"
+        )
     items = tuple(items)
     for item in items:
         if not isinstance(item, kind):
-            raise ArgumentError(f"a workflow's `{what}` are of type {kind.__name__}, unlike {item!r}")
+            raise ArgumentError(
+                f"a workflow's `{what}` are of type {kind.__name__}, unlike {item!r}"
+            )
     return items

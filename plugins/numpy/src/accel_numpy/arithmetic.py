@@ -46,7 +46,9 @@ class Arithmetic:
         result = _UFUNCS[node.op].reduce(terms, axes, node.dtype)
         return result if earlier is None else _UFUNCS[node.op](earlier, result)
 
-    def search(self, node: ir.Reduce, terms: NDArray[Any], first: int, earlier: Any) -> tuple[Any, Any]:
+    def search(
+        self, node: ir.Reduce, terms: NDArray[Any], first: int, earlier: Any
+    ) -> tuple[Any, Any]:
         """The position, counted from `first`, and value of the extreme along the last axis."""
         find, beats = (np.argmax, np.greater) if node.op == "argmax" else (np.argmin, np.less)
         position = np.asarray(find(terms, -1))

@@ -32,13 +32,17 @@ class NumpyDriver:
     def download(self, buffer: Bytes, offset: int, out: Bytes) -> None:
         out[:] = buffer[offset : offset + out.size]
 
-    def copy(self, source: Bytes, source_offset: int, target: Bytes, offset: int, nbytes: int) -> None:
+    def copy(
+        self, source: Bytes, source_offset: int, target: Bytes, offset: int, nbytes: int
+    ) -> None:
         target[offset : offset + nbytes] = source[source_offset : source_offset + nbytes]
 
     def compile(self, programs: Sequence[ir.Program]) -> list[Evaluator]:
         return [Evaluator(ir.reuse(program)) for program in programs]
 
-    def bind(self, executable: Evaluator, views: Sequence[View], uniforms: Mapping[str, Any]) -> Launch:
+    def bind(
+        self, executable: Evaluator, views: Sequence[View], uniforms: Mapping[str, Any]
+    ) -> Launch:
         return executable.bind([Memory.of(view) for view in views], uniforms)
 
     def map(

@@ -116,7 +116,9 @@ class _Run:
         if kind is ir.Cast:
             return self.do(self.math.cast, node, self.number(node.value))
         if kind is ir.Select:
-            return self.do(self.math.select, *map(self.number, (node.condition, node.then, node.otherwise)))
+            return self.do(
+                self.math.select, *map(self.number, (node.condition, node.then, node.otherwise))
+            )
         return self.math.number(node.value)
 
     def full(self, value: Any) -> Any:
@@ -234,7 +236,9 @@ class _Run:
         return self.math.number(self.lift(start) + by.values(self.lanes))
 
     @contextlib.contextmanager
-    def inside(self, axes: Sequence[ir.Range], tile: Sequence[range], starts: Sequence[Any] = ()) -> Iterator[None]:
+    def inside(
+        self, axes: Sequence[ir.Range], tile: Sequence[range], starts: Sequence[Any] = ()
+    ) -> Iterator[None]:
         """Adds a lane axis for each of `axes`. Lanes that leave from there take their parents along."""
         outer, mask, left = self.lanes, self.mask, self.left
         self.lanes, self.left = (*outer, *map(len, tile)), {}
@@ -244,7 +248,9 @@ class _Run:
             self.values[axis.index.name] = self.offset(starts[n], own) if starts else own
         yield
         for label, leaving in self.left.items():
-            self.leave(left, label, self.do(np.any, leaving, tuple(range(len(outer), leaving.ndim))))
+            self.leave(
+                left, label, self.do(np.any, leaving, tuple(range(len(outer), leaving.ndim)))
+            )
         self.lanes, self.mask, self.left = outer, mask, left
 
     def spread(self, axes: tuple[ir.Range, ...], width: int) -> Iterator[tuple[range, ...]]:
@@ -295,18 +301,30 @@ class _Run:
         )
         side = math.isqrt(_PRODUCT_TILE)
         widest = max(min(math.prod(depth), side), min(math.prod(columns), side), 1)
-        for down, across in itertools.product(tiles(rows, _PRODUCT_TILE // widest), tiles(columns, side)):
+        for down, across in itertools.product(
+            tiles(rows, _PRODUCT_TILE // widest), tiles(columns, side)
+        ):
             total = None
-            for deep in tiles(depth, _PRODUCT_TILE // max(math.prod(map(len, t)) for t in (down, across))):
+            for deep in tiles(
+                depth, _PRODUCT_TILE // max(math.prod(map(len, t)) for t in (down, across))
+            ):
                 left = self.matrix(product.left, product.rows + product.depth, down, deep)
                 right = self.matrix(product.right, product.depth + product.columns, deep, across)
                 total = self.do(self.math.product, left, right, total)
             with self.inside(product.rows + product.columns, down + across):
                 zero = self.math.number(product.total.dtype.type(0))
-                self.values[product.total.name] = zero if total is None else self.do(np.reshape, total, self.lanes)
+                self.values[product.total.name] = (
+                    zero if total is None else self.do(np.reshape, total, self.lanes)
+                )
                 self.block(product.finish)
 
-    def matrix(self, factor: ir.Factor, axes: Sequence[ir.Range], down: tuple[range, ...], across: tuple[range, ...]) -> Any:
+    def matrix(
+        self,
+        factor: ir.Factor,
+        axes: Sequence[ir.Range],
+        down: tuple[range, ...],
+        across: tuple[range, ...],
+    ) -> Any:
         with self.inside(axes, down + across):
             self.block(factor.setup)
             elements = self.do(np.broadcast_to, self.number(factor.value), self.lanes)
@@ -316,7 +334,9 @@ class _Run:
         shape = (*self.lanes, *(ir.known(extent, {}) or 0 for extent in array.shape))
         elements = np.full(shape, self.math.number(array.dtype.type(0)))
         strides, depth = tuple(s // elements.itemsize for s in elements.strides), len(self.lanes)
-        self.memory[array.name] = Memory(elements.reshape(-1), Affine(0, strides[:depth]), strides[depth:])
+        self.memory[array.name] = Memory(
+            elements.reshape(-1), Affine(0, strides[:depth]), strides[depth:]
+        )
 
     def assign(self, node: ir.Assign) -> None:
         value = self.kept(node.value)
@@ -337,5 +357,7 @@ class _Run:
     def scatter(self, node: ir.Store | ir.Atomic, update: Callable[[Any, Any, Any], None]) -> None:
         memory = self.memory[node.array.name]
         at = memory.positions(self.index(node.index), self.lanes, self.tape)
-        at, values = (self.do(active, each, self.lanes, self.mask) for each in (at, self.number(node.value)))
+        at, values = (
+            self.do(active, each, self.lanes, self.mask) for each in (at, self.number(node.value))
+        )
         self.do(update, self.tape.source(memory.elements), at, values)

@@ -48,7 +48,9 @@ def affine(op: str, operands: list[Any]) -> Affine | None:
         result = Affine(0).plus(a, b.first) if a.steps else Affine(0).plus(b, a.first)
     else:
         result = a.plus(b, 1 if op == "add" else -1)
-    return result if result.steps and max(map(abs, (result.first, *result.steps))) < _EXACT else None
+    return (
+        result if result.steps and max(map(abs, (result.first, *result.steps))) < _EXACT else None
+    )
 
 
 def tiles(extents: Sequence[int], capacity: int) -> Iterator[tuple[range, ...]]:

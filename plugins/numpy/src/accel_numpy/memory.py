@@ -62,7 +62,9 @@ class Memory:
     def _view(self, at: Affine, shape: Sequence[int], tape: Direct) -> Any:
         elements, size = self.elements, self.elements.itemsize
         try:
-            view = np.ndarray(shape, elements.dtype, elements, at.first * size, [s * size for s in at.steps])
+            view = np.ndarray(
+                shape, elements.dtype, elements, at.first * size, [s * size for s in at.steps]
+            )
         except (TypeError, ValueError, OverflowError):  # masked lanes reach outside the buffer
             return None
         return tape.source(view) if elements.size else None
@@ -72,7 +74,11 @@ class Memory:
         at, rest = address = self._address(index, len(lanes), tape)
         if rest is None:
             shape = [extent if step else 1 for extent, step in zip(lanes, at.steps, strict=True)]
-            view = self._view(at, shape, tape) if any(at.steps) else self._view(Affine(at.first), (), tape)
+            view = (
+                self._view(at, shape, tape)
+                if any(at.steps)
+                else self._view(Affine(at.first), (), tape)
+            )
             if view is not None:
                 return view
         elif rest.ndim and rest.shape[-1] == 1 and at.steps[-1] > 0:
@@ -87,7 +93,9 @@ class Memory:
     def window(self, index: Sequence[Any], lanes: Lanes, tape: Direct) -> Any:
         """A view with an element for each lane, or None."""
         at, rest = self._address(index, len(lanes), tape)
-        if rest is not None or any(n > 1 and not step for n, step in zip(lanes, at.steps, strict=True)):
+        if rest is not None or any(
+            n > 1 and not step for n, step in zip(lanes, at.steps, strict=True)
+        ):
             return None
         return self._view(at, lanes, tape)
 
@@ -100,7 +108,9 @@ def _gather(elements: NDArray[Any], at: Any) -> Any:
     return elements.take(at, mode="clip") if elements.size else np.zeros(at.shape, elements.dtype)
 
 
-def _gather_rows(elements: NDArray[Any], rows: NDArray[Any], starts: NDArray[Any], step: int) -> Any:
+def _gather_rows(
+    elements: NDArray[Any], rows: NDArray[Any], starts: NDArray[Any], step: int
+) -> Any:
     if starts.view(np.uint64).max() < len(rows):
         return rows[starts[..., 0]]
     return _gather(elements, starts + np.arange(rows.shape[1]) * step)

@@ -78,7 +78,12 @@ class Tape(Direct):
         start = [None if slot in results else value for slot, value in enumerate(self._values)]
         last_use = {slot: n for n, (_, slots, _) in enumerate(self._calls) for slot in slots}
         calls = [
-            (function, slots, result, [slot for slot in slots if slot in results and last_use[slot] == n])
+            (
+                function,
+                slots,
+                result,
+                [slot for slot in slots if slot in results and last_use[slot] == n],
+            )
             for n, (function, slots, result) in enumerate(self._calls)
         ]
 

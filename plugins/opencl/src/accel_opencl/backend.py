@@ -34,7 +34,9 @@ def _devices() -> list[Any]:
     try:
         import pyopencl as cl
     except ImportError as error:
-        raise accel.DeviceError(f"pyopencl cannot be imported ({error}): pip install pyopencl") from None
+        raise accel.DeviceError(
+            f"pyopencl cannot be imported ({error}): pip install pyopencl"
+        ) from None
     from accel_opencl.capabilities import usable
 
     try:

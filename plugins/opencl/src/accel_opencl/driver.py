@@ -67,7 +67,9 @@ class OpenCLDriver:
     def allocate(self, nbytes: int) -> cl.Buffer:
         buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
         # Drivers allocate at first use, which is too late to report that they cannot.
-        cl.enqueue_migrate_mem_objects(self.queue, [buffer], cl.mem_migration_flags.CONTENT_UNDEFINED)
+        cl.enqueue_migrate_mem_objects(
+            self.queue, [buffer], cl.mem_migration_flags.CONTENT_UNDEFINED
+        )
         return buffer
 
     @_reporting
@@ -79,9 +81,16 @@ class OpenCLDriver:
         cl.enqueue_copy(self.queue, out, buffer, src_offset=offset)
 
     @_reporting
-    def copy(self, source: cl.Buffer, source_offset: int, target: cl.Buffer, offset: int, nbytes: int) -> None:
+    def copy(
+        self, source: cl.Buffer, source_offset: int, target: cl.Buffer, offset: int, nbytes: int
+    ) -> None:
         cl.enqueue_copy(
-            self.queue, target, source, byte_count=nbytes, src_offset=source_offset, dst_offset=offset
+            self.queue,
+            target,
+            source,
+            byte_count=nbytes,
+            src_offset=source_offset,
+            dst_offset=offset,
         )
 
     def source(self, program: ir.Program) -> str:
@@ -94,7 +103,10 @@ class OpenCLDriver:
 
     @_reporting
     def bind(
-        self, executable: tuple[compiler.Built, Scheduled], views: Sequence[View], uniforms: Mapping[str, Any]
+        self,
+        executable: tuple[compiler.Built, Scheduled],
+        views: Sequence[View],
+        uniforms: Mapping[str, Any],
     ) -> Launch:
         built, scheduled = executable
         return scheduled.bind(self, functools.partial(self._launcher, built), views, uniforms)
@@ -105,7 +117,9 @@ class OpenCLDriver:
         kernel = built.borrow(entry)
         for position, argument in enumerate(arguments):
             # pyopencl takes 20 µs to recognise a NumPy scalar, and none to take its bytes.
-            kernel.set_arg(position, argument.tobytes() if isinstance(argument, np.generic) else argument)
+            kernel.set_arg(
+                position, argument.tobytes() if isinstance(argument, np.generic) else argument
+            )
         enqueue, queue, marks = cl.enqueue_nd_range_kernel, self.queue, self._marks
         items, group = (groups * size,), (size,)
 
@@ -129,7 +143,9 @@ class OpenCLDriver:
     @contextlib.contextmanager
     def map(self, buffer: cl.Buffer, offset: int, nbytes: int, mode: MapMode) -> Iterator[Bytes]:
         with _reporting:
-            memory, _ = cl.enqueue_map_buffer(self.queue, buffer, _MAP_FLAGS[mode], offset, (nbytes,), np.uint8)
+            memory, _ = cl.enqueue_map_buffer(
+                self.queue, buffer, _MAP_FLAGS[mode], offset, (nbytes,), np.uint8
+            )
         try:
             yield memory
         finally:

@@ -11,7 +11,9 @@ from accel_sdk.codegen import CpuSchedule, Schedule
 
 def choose(device: cl.Device, options: Mapping[str, str]) -> Schedule:
     if options and options != {"schedule": "cpu"}:
-        raise accel.UsageError(f"the opencl backend's only option is schedule=cpu, not {dict(options)}")
+        raise accel.UsageError(
+            f"the opencl backend's only option is schedule=cpu, not {dict(options)}"
+        )
     return CpuSchedule(
         dialect=OPENCL,
         cores=device.max_compute_units,

@@ -1,0 +1,41 @@
+"""Gathers the commands, and turns the SDK's errors into a message and exit status 2."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from accel_sdk.cli import listings
+from accel_sdk.errors import Error
+from accel_sdk.runtime import plugins
+
+
+class _Refusal(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def _all(self) -> dict[str, click.Command]:
+        offered = (command for _, command in plugins.collect("accel_commands"))
+        return {c.name: c for c in offered if isinstance(c, click.Command) and c.name} | dict(
+            self.commands
+        )
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(self._all())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return self.commands.get(cmd_name) or self._all().get(cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            raise _Refusal(str(error)) from None
+
+
+@click.group(cls=_Commands, commands=[listings.devices, listings.units])
+@click.version_option(package_name="accel-sdk")
+def main() -> None:
+    """Lists, checks and measures the devices that accel-sdk can use."""

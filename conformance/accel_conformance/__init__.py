@@ -1,0 +1,1 @@
+"""Checks that backends and units compute what NumPy would."""

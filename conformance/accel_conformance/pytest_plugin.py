@@ -1,0 +1,1 @@
+"""The `device` fixture and `--accel-device`."""
