@@ -23,6 +23,7 @@ atomic_add = _Intrinsic("atomic_add")
 atomic_min = _Intrinsic("atomic_min")
 atomic_max = _Intrinsic("atomic_max")
 random_bits = _Intrinsic("random_bits")
+sample = _Intrinsic("sample")
 
 floor = _Intrinsic("floor")
 ceil = _Intrinsic("ceil")
@@ -114,6 +115,7 @@ __all__ = [
     "random_uniform",
     "rint",
     "rsqrt",
+    "sample",
     "sign",
     "sin",
     "sinh",

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
-import numpy as np
 
+import numpy as np
 from accel_sdk import ir
 from accel_sdk.codegen import elementary, stages
 from accel_sdk.codegen.cpu_product import Blocking, ProductWriter

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
-import numpy as np
 
+import numpy as np
 from accel_sdk import ir
 from accel_sdk.codegen.dialect import tag
 from accel_sdk.codegen.render import Renderer

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from string import Template
 
 import numpy as np
-
 from accel_sdk import ir
 from accel_sdk.codegen.dialect import Dialect, tag
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
-import numpy as np
 
+import numpy as np
 from accel_sdk import ir
 from accel_sdk.protocols import Driver, Launch
 
@@ -264,7 +264,7 @@ def _on_host(axis: ir.Range) -> bool:
 
 
 def split(program: ir.Program) -> Staged:
-    splitter = _Splitter()
+    splitter, program = _Splitter(), ir.lower_samples(program)
     if any(map(_is_wide, program.body)):
         splitter.block(program.body, _TRUE)
         splitter.flush()

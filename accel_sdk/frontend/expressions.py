@@ -12,8 +12,8 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import attrs
-import numpy as np
 
+import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import Error, KernelError
 from accel_sdk.frontend import forms, numbers
@@ -324,12 +324,14 @@ class Expressions(abc.ABC):
         kwargs = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
         match called:
             case Function(source=source):
-                return self.inline(node, called, _bind(source.signature, args, kwargs).arguments)
+                return self.inline(
+                    node, called, forms.bind(source.signature, args, kwargs).arguments
+                )
             case Intrinsic(name) if name in forms.FORMS:
                 signature = inspect.signature(form := forms.FORMS[name])
                 extras = {"hint": hint or name, "site": self.site(node)}
                 kwargs |= {key: extras[key] for key in extras if key in signature.parameters}
-                _bind(signature, (self.b, *args), kwargs)
+                forms.bind(signature, (self.b, *args), kwargs)
                 return form(self.b, *args, **kwargs)
         arity = ir.PRIMITIVES[called.name].arity if isinstance(called, Intrinsic) else 1
         if kwargs or len(args) != arity:
@@ -383,17 +385,6 @@ class Expressions(abc.ABC):
 def _loads(*values: Any) -> set[ir.Load]:
     exprs = tuple(value.expr for value in values if isinstance(value, Computed))
     return set(ir.find(exprs, ir.Load))
-
-
-def _bind(
-    signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> inspect.BoundArguments:
-    try:
-        bound = signature.bind(*args, **kwargs)
-    except TypeError as error:
-        raise Refusal(str(error)) from None
-    bound.apply_defaults()
-    return bound
 
 
 def _unknown_call(name: str, callee: Any) -> str:

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import attrs
-import numpy as np
 
+import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, ShapeError
-from accel_sdk.frontend import formulas, numbers
-from accel_sdk.frontend.builder import Builder, Computed, Host, Refusal, describe, is_literal
+from accel_sdk.frontend import formulas, numbers, sampling
+from accel_sdk.frontend.builder import (
+    Builder,
+    Computed,
+    Host,
+    Refusal,
+    describe,
+    is_literal,
+    number,
+)
 
 MAX_LOCAL = 4096
 REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"} | {
@@ -54,6 +63,17 @@ def flatten(value: Any) -> tuple[Any, ...]:
     if isinstance(value, tuple):
         return tuple(item for part in value for item in flatten(part))
     return (value,)
+
+
+def bind(
+    signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> inspect.BoundArguments:
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise Refusal(str(error)) from None
+    bound.apply_defaults()
+    return bound
 
 
 def shape_of(array: ir.Array) -> tuple[Any, ...]:
@@ -154,6 +174,24 @@ def _atomic(op: str) -> Callable[..., None]:
     return form
 
 
+def _sample(b: Builder, image: Any, *args: Any, site: ir.Site, **options: Any) -> Any:
+    if not isinstance(image, ir.Array) or image.space != "argument":
+        raise Refusal("`sample` reads an array that is an argument of the kernel")
+    bound = bind(inspect.signature(sampling.request), (image, *args), options)
+    request = sampling.request(*bound.args, **bound.kwargs)
+    dtype = request.coordinate_dtype(lambda value: number(value).type, b.real)
+    at = tuple(b.lower(b.hold(value, "at"), dtype) for value in request.at)
+
+    def read(origin: tuple[Any, ...]) -> Computed:
+        load = ir.Load(image, subscript(b, image, origin), site)
+        node = ir.Sample(
+            load, at, b.lower(request.fill, request.dtype), request.sampler, request.dtype
+        )
+        return Computed(node, numbers.Type(request.dtype))
+
+    return request.result(read)
+
+
 def _needs_generator(b: Builder, *args: Any) -> None:
     raise Refusal("search over a generator, as in `argmax(x[k] for k in range(n))`")
 
@@ -168,6 +206,7 @@ FORMS: dict[str, Callable[..., Any]] = {
     "flat_index": _flat_index,
     "prod": _prod,
     "divmod": _divmod,
+    "sample": _sample,
     "sum": _fold("add", 0),
     "max": _fold("maximum"),
     "min": _fold("minimum"),

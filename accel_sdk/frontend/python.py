@@ -16,12 +16,12 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, BoundsError, ShapeError
-from accel_sdk.frontend import numbers
+from accel_sdk.frontend import numbers, sampling
 from accel_sdk.frontend.forms import flatten
 from accel_sdk.frontend.numbers import DOUBLE, INT, Type
 from accel_sdk.frontend.source import RESULT, Source
@@ -146,7 +146,7 @@ class Elements:
     def __len__(self) -> int:
         return len(self.array)
 
-    def _locate(self, index: Any) -> tuple[int, ...]:
+    def locate(self, index: Any) -> tuple[int, ...]:
         parts, shape = flatten(index), self.array.shape
         if len(parts) != len(shape):
             raise ShapeError(f"`{self.name}` has {len(shape)} axes, not {len(parts)}")
@@ -159,10 +159,10 @@ class Elements:
         return at
 
     def __getitem__(self, index: Any) -> Value:
-        return Value(self.array[self._locate(index)].astype(numbers.widened(self.dtype)))
+        return Value(self.array[self.locate(index)].astype(numbers.widened(self.dtype)))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self.array[self._locate(index)] = _convert(value, self.dtype)
+        self.array[self.locate(index)] = _convert(value, self.dtype)
 
 
 def _range(*bounds: Any) -> Iterator[Value]:
@@ -206,12 +206,24 @@ def _atomic(op: str, array: Any, index: Any, value: Any) -> None:
     array[index] = _raw(_apply(op, array[index], _cast(Type(array.dtype), value)))
 
 
+def _sample(image: Elements, *args: Any, **options: Any) -> Any:
+    request = sampling.request(image, *args, **options)
+    dtype = request.coordinate_dtype(_type, _real.get())
+    at, fill = (
+        [_convert(value, dtype) for value in request.at],
+        _convert(request.fill, request.dtype),
+    )
+    read = functools.partial(ir.sample, request.sampler, request.dtype, image.array)
+    return request.result(lambda origin: Value(read(image.locate(origin), at, fill)))
+
+
 _FORMS: dict[str, Callable[..., Any]] = {
     "parallel": _parallel,
     "range": _range,
     "len": lambda value: value.shape[0] if isinstance(value, Elements) else len(value),
     "local": lambda shape, dtype: Elements("local", np.zeros(_raw(shape), dtype)),
     "flat_index": _flat_index,
+    "sample": _sample,
     "prod": functools.partial(_reduce, "multiply"),
     "divmod": lambda a, b: (_apply("floor_divide", a, b), _apply("remainder", a, b)),
     "sum": functools.partial(_reduce, "add"),

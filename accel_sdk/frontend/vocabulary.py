@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 import attrs
-import numpy as np
 
+import numpy as np
 from accel_sdk import ir
 from accel_sdk.frontend.numbers import DOUBLE, INT, TRUTH, Type
 from accel_sdk.frontend.source import Source
@@ -20,7 +20,7 @@ T = TypeVar("T")
 Const: TypeAlias = Annotated[T, "fixed when the kernel is compiled"]
 
 FORMS = (
-    *("parallel", "range", "len", "local", "flat_index", "prod", "divmod"),
+    *("parallel", "range", "len", "local", "flat_index", "prod", "divmod", "sample"),
     *("sum", "max", "min", "argmax", "argmin", "atomic_add", "atomic_min", "atomic_max"),
 )
 

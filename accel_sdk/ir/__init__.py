@@ -41,6 +41,8 @@ from accel_sdk.ir.nodes import (
     Program,
     Range,
     Reduce,
+    Sample,
+    Sampler,
     Select,
     Site,
     Stmt,
@@ -52,6 +54,7 @@ from accel_sdk.ir.nodes import (
 )
 from accel_sdk.ir.primitives import PRIMITIVES, Primitive
 from accel_sdk.ir.reuse import reuse
+from accel_sdk.ir.sampling import lower_samples, sample
 
 __all__ = [
     "BOOL",
@@ -84,6 +87,8 @@ __all__ = [
     "Program",
     "Range",
     "Reduce",
+    "Sample",
+    "Sampler",
     "Select",
     "Site",
     "Stmt",
@@ -100,10 +105,12 @@ __all__ = [
     "identity",
     "index",
     "known",
+    "lower_samples",
     "operands",
     "philox",
     "reuse",
     "rewrite",
+    "sample",
     "trips",
     "walk",
     "written",

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any, Literal, TypeAlias
 
 import attrs
+
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
@@ -103,6 +104,31 @@ class Select:
     @property
     def dtype(self) -> DType:
         return self.then.dtype
+
+
+@attrs.frozen
+class Sampler:
+    """How to read a texture. It spans one axis for each of `address`, from `axis` on."""
+
+    axis: int
+    filter: str
+    address: tuple[str, ...]
+    normalized: bool
+    scaled: bool
+
+
+@attrs.frozen
+class Sample:
+    """A texture read, which `lower_samples` spells out.
+
+    `origin` has 0 on the sampled axes. It stands for all of the texture, not for one element.
+    """
+
+    origin: Load
+    at: tuple[Expr, ...]
+    fill: Expr
+    sampler: Sampler
+    dtype: DType
 
 
 @attrs.frozen
@@ -219,7 +245,7 @@ class Yield:
     value: Expr
 
 
-Expr: TypeAlias = Const | Uniform | Var | Load | Apply | Cast | Select
+Expr: TypeAlias = Const | Uniform | Var | Load | Apply | Cast | Select | Sample
 Access: TypeAlias = Load | Store | Atomic
 Stmt: TypeAlias = (Let | Assign | Local | Store | Atomic | Yield) | (
     If | For | Loop | Block | Exit | Parallel | Reduce

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+import numpy as np
 from accel_sdk import ir
 
 _UFUNCS: dict[str, np.ufunc] = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum}
@@ -39,6 +39,17 @@ class Arithmetic:
         if not condition.ndim:
             return then if condition else otherwise
         return np.where(condition, then, otherwise)
+
+    def sample(
+        self,
+        node: ir.Sample,
+        image: NDArray[Any],
+        index: tuple[Any, ...],
+        at: tuple[Any, ...],
+        fill: Any,
+    ) -> Any:
+        """A texture read. `index` is that of its origin in `image`: plain, and in range."""
+        return ir.sample(node.sampler, node.dtype, image, index, at, fill)
 
     def reduce(self, node: ir.Reduce, terms: NDArray[Any], count: int, earlier: Any) -> Any:
         """Combines the last `count` axes of `terms`, and the `earlier` result unless it is None."""

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-
 from accel_numpy.arithmetic import Arithmetic
 from accel_numpy.lanes import Affine, Lanes, Mask, affine, tiles
 from accel_numpy.memory import Memory, active, write
@@ -119,7 +118,21 @@ class _Run:
             return self.do(
                 self.math.select, *map(self.number, (node.condition, node.then, node.otherwise))
             )
+        if kind is ir.Sample:
+            return self.sample(node)
         return self.math.number(node.value)
+
+    def sample(self, node: ir.Sample) -> Any:
+        array, index = node.origin.array, node.origin.index
+        image = self.memory[array.name].whole([int(self.plain(n)) for n in array.shape], self.tape)
+        math = self.math
+
+        def read(image: Any, fill: Any, *rest: Any) -> Any:
+            inside = (np.clip(at, 0, n - 1) for at, n in zip(rest, image.shape, strict=False))
+            return math.sample(node, image, tuple(inside), rest[image.ndim :], fill)
+
+        fill, *at = map(self.number, (node.fill, *node.at))
+        return self.do(read, image, fill, *map(self.plain, index), *at)
 
     def full(self, value: Any) -> Any:
         return self.math.number(value.values(self.lanes)) if type(value) is Affine else value

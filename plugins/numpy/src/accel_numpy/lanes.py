@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
+
+import numpy as np
 
 Lanes: TypeAlias = tuple[int, ...]
 Mask: TypeAlias = NDArray[np.bool_] | None  # None stands for every lane
@@ -33,7 +34,7 @@ class Affine(NamedTuple):
         for axis, step in enumerate(self.steps):
             if step:
                 ramp = np.arange(0, step * lanes[axis], step)
-                total = total + ramp.reshape((-1,) + (1,) * (len(lanes) - axis - 1))
+                total = total + ramp.reshape([-1 if n == axis else 1 for n in range(len(lanes))])
         return total
 
 

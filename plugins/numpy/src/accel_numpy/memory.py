@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import attrs
-import numpy as np
 from numpy.typing import NDArray
 
+import numpy as np
 from accel_numpy.lanes import Affine, Lanes, Mask
 from accel_numpy.tape import Direct
 from accel_sdk.protocols import View
@@ -89,6 +89,12 @@ class Memory:
                 starts = _Address(Affine(at.first, at.steps[:-1]), rest).values(lanes, tape)
                 return tape.call(_gather_rows, self.elements, rows, starts, at.steps[-1])
         return tape.call(_gather, tape.source(self.elements), address.values(lanes, tape))
+
+    def whole(self, shape: Sequence[int], tape: Direct) -> Any:
+        """All of an argument, or one zero if it is empty, for masked lanes to read."""
+        if not all(shape):
+            return np.zeros((1,) * len(shape), self.elements.dtype)
+        return self._view(Affine(self.origin.first, self.strides), shape, tape)
 
     def window(self, index: Sequence[Any], lanes: Lanes, tape: Direct) -> Any:
         """A view with an element for each lane, or None."""

@@ -1,0 +1,191 @@
+"""What a `Sample` means. One recipe gives both its NumPy value and the IR that computes it."""
+
+from __future__ import annotations
+
+import abc
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+from numpy.typing import NDArray
+
+import numpy as np
+from accel_sdk.ir import nodes as ir
+from accel_sdk.ir._numeric import convert
+from accel_sdk.ir.analysis import find, operands, rewrite
+from accel_sdk.ir.primitives import PRIMITIVES
+
+_FAR = 2.0**52  # where no float has a fraction left, and int64 is still far from overflow
+
+
+class _Recipe(abc.ABC):
+    """Every index is clipped last of all, so no coordinate can reach outside the image."""
+
+    def __init__(self, sampler: ir.Sampler, dtype: ir.DType, fill: Any) -> None:
+        self.sampler, self.dtype, self.fill = sampler, dtype, fill
+
+    @abc.abstractmethod
+    def number(self, value: float, dtype: ir.DType) -> Any: ...
+
+    @abc.abstractmethod
+    def primitive(self, op: str, *args: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def cast(self, value: Any, dtype: ir.DType) -> Any: ...
+
+    @abc.abstractmethod
+    def select(self, condition: Any, then: Any, otherwise: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def load(self, index: tuple[Any, ...]) -> Any: ...
+
+    def let(self, hint: str, value: Any) -> Any:
+        """Names a value that is used more than once."""
+        return value
+
+    def do(self, op: str, first: Any, *rest: Any) -> Any:
+        others = (self.number(x, first.dtype) if type(x) in (int, float) else x for x in rest)
+        return self.primitive(op, first, *others)
+
+    def clip(self, value: Any, low: Any, high: Any) -> Any:
+        return self.do("minimum", self.do("maximum", value, low), high)
+
+    def taps(self, x: Any, count: Any, address: str) -> tuple[list[tuple[Any, Any]], Any]:
+        """For one axis: each tap's index and whether it is inside, and the second one's weight."""
+        do, let, linear = self.do, self.let, self.sampler.filter == "linear"
+        size, last = self.cast(count, x.dtype), do("subtract", count, 1)
+        x = let("x", do("multiply", x, size) if self.sampler.normalized else x)
+        x = self.select(do("isnan", x), self.number(0, x.dtype), x)
+        limits = {"clamp": (0, self.cast(last, x.dtype)), "border": (-1, size)}
+        x = do("subtract", x, 0.5) if linear else x
+        x = let("x", self.clip(x, *limits.get(address, (-_FAR, _FAR))))
+        whole = folded = let("whole", do("floor", x))
+        if address not in limits:  # in floats, since processors have no vector integer division
+            period = do("multiply", size, 2) if address == "mirror" else size
+            folded = do("subtract", whole, do("multiply", period, self.turns(whole, period)))
+        first = let("tap", self.cast(folded, ir.INDEX))
+        taps = []
+        for tap in (first, do("add", first, 1))[: 1 + linear]:
+            if address == "mirror":
+                tap = do("minimum", tap, do("subtract", do("add", count, last), tap))
+            elif address == "wrap" and taps:
+                tap = self.select(do("equal", tap, count), self.number(0, ir.INDEX), tap)
+            index = let("tap", self.clip(tap, 0, last))
+            taps.append((index, do("equal", index, tap) if address == "border" else None))
+        weight = self.cast(do("subtract", x, whole), self.dtype)
+        return taps, let("weight", weight) if linear else None
+
+    def turns(self, whole: Any, period: Any) -> Any:
+        return self.do("floor", self.do("divide", whole, period))
+
+    def texel(self, index: Sequence[Any], taps: Sequence[tuple[Any, Any]]) -> Any:
+        first = self.sampler.axis
+        stored = self.load((*index[:first], *(at for at, _ in taps), *index[first + len(taps) :]))
+        value = self.cast(stored, self.dtype)
+        if self.sampler.scaled:
+            value = self.do("divide", value, float(np.iinfo(stored.dtype).max))
+        value = self.let("texel", value)  # loaded whatever happens next, so that loops vectorise
+        for _, inside in taps:
+            value = value if inside is None else self.select(inside, value, self.fill)
+        return value
+
+    def blend(self, low: Any, high: Any, weight: Any) -> Any:
+        """Exact at a texel's centre, and between equal texels."""
+        low = self.let("texel", low)
+        rise = self.do("multiply", weight, self.do("subtract", high, low))
+        return self.select(self.do("equal", weight, 0), low, self.do("add", low, rise))
+
+    def read(self, shape: Sequence[Any], index: Sequence[Any], at: Sequence[Any]) -> Any:
+        axes = list(map(self.taps, at, shape[self.sampler.axis :], self.sampler.address))
+        values = [self.texel(index, taps) for taps in itertools.product(*(t for t, _ in axes))]
+        for _, weight in reversed(axes):
+            if weight is not None:
+                values = list(map(self.blend, values[::2], values[1::2], itertools.repeat(weight)))
+        return values[0]
+
+
+class _Numbers(_Recipe):
+    image: NDArray[Any]
+
+    def number(self, value: float, dtype: ir.DType) -> Any:
+        return dtype.type(value)
+
+    def primitive(self, op: str, *args: Any) -> Any:
+        return PRIMITIVES[op].numpy(*args)
+
+    def cast(self, value: Any, dtype: ir.DType) -> Any:
+        return convert(value, dtype)
+
+    def select(self, condition: Any, then: Any, otherwise: Any) -> Any:
+        return np.where(condition, then, otherwise)[()]
+
+    def load(self, index: tuple[Any, ...]) -> Any:
+        return self.image[index]
+
+
+class _Statements(_Recipe):
+    def __init__(self, node: ir.Sample, body: list[ir.Stmt], numbers: Iterator[int]) -> None:
+        super().__init__(node.sampler, node.dtype, node.fill)
+        self.image, self.body, self.numbers = node.origin.array, body, numbers
+
+    def number(self, value: float, dtype: ir.DType) -> Any:
+        return ir.Const(dtype.type(value))
+
+    def primitive(self, op: str, *args: Any) -> Any:
+        return ir.Apply(op, args, PRIMITIVES[op].result or args[0].dtype)
+
+    def cast(self, value: Any, dtype: ir.DType) -> Any:
+        if value.dtype == np.float16:
+            value = ir.Cast(value, np.dtype(np.float32))
+        return value if value.dtype == dtype else ir.Cast(value, dtype)
+
+    def select(self, condition: Any, then: Any, otherwise: Any) -> Any:
+        return ir.Select(condition, then, otherwise)
+
+    def load(self, index: tuple[Any, ...]) -> Any:
+        return ir.Load(self.image, index)
+
+    def let(self, hint: str, value: Any) -> Any:
+        if isinstance(value, ir.Var):
+            return value
+        self.body.append(ir.Let(var := ir.Var(f"{hint} {next(self.numbers)}", value.dtype), value))
+        return var
+
+
+def sample(
+    sampler: ir.Sampler,
+    dtype: ir.DType,
+    image: NDArray[Any],
+    index: Sequence[Any],
+    at: Sequence[Any],
+    fill: Any,
+) -> Any:
+    """The value of a `Sample` whose origin is at `index`, for NumPy scalars or arrays."""
+    recipe = _Numbers(sampler, dtype, fill)
+    recipe.image = image
+    with np.errstate(all="ignore"):
+        return recipe.read([np.int64(extent) for extent in image.shape], index, at)
+
+
+def lower_samples(program: ir.Program) -> ir.Program:
+    """The same program, with loads and arithmetic in place of each `Sample`."""
+    if not find(program.body, ir.Sample):
+        return program
+    numbers = itertools.count(1)
+
+    def statement(node: ir.Node) -> Any:
+        if not isinstance(node, ir.Stmt) or not find(operands(node), ir.Sample):
+            return node
+        before: list[ir.Stmt] = []
+
+        def expression(part: ir.Node) -> Any:
+            if not isinstance(part, ir.Sample):
+                return part
+            recipe, origin = _Statements(part, before, numbers), part.origin
+            return recipe.let("sampled", recipe.read(origin.array.shape, origin.index, part.at))
+
+        lowered = rewrite(node, expression)  # its nested bodies have none left
+        return (*before, lowered)
+
+    return attrs.evolve(program, body=rewrite(program.body, statement))
