@@ -37,7 +37,7 @@ def linked(unit: Unit) -> Iterator[tuple[str, Port, Array]]:
 
 
 def owns(unit: Unit, name: str) -> bool:
-    return unit._own.get(name) is getattr(unit, name)
+    return unit._own.get(name) is getattr(unit, name) or f"{name}[0]" in unit._own
 
 
 def place(array: Array, layout: Layout | None) -> None:
@@ -79,7 +79,8 @@ def resolve(unit: Unit, device: Device) -> Dimensions:
         if array.placement is not None:
             _admit(dimensions.describe(name, array), array.layout, device)
     for name, port, array in made:
-        shape = unit._resized.get(name, dimensions.shape(name, port))
+        position = getattr(unit, name).index(array) if port.many else None
+        shape = unit._resized.get(name, dimensions.shape(name, port, position))
         if shape is not None and port.kept:
             _keep(unit, name, port, dimensions, device, shape)
         elif shape is not None:

@@ -11,7 +11,7 @@ import attrs
 
 from accel_sdk.errors import UsageError
 
-Shape: TypeAlias = str | Callable[[Any], Sequence[int] | None]
+Shape: TypeAlias = str | Callable[[Any], Sequence[Any] | None]
 Within: TypeAlias = tuple[float | str, float | str]
 Role: TypeAlias = Literal["input", "output", "state", "parameter"]
 
@@ -27,6 +27,7 @@ class Port:
     optional: bool = False
     many: bool = False
     init: Any = 0
+    each: str | None = None
 
     @shape.validator
     def _check(self, _: object, shape: object) -> None:
@@ -67,12 +68,14 @@ def input(
     return _field(Port("input", shape, dtype, within, optional, many))
 
 
-def output(shape: Shape, dtype: Any = None) -> Any:
+def output(shape: Shape, dtype: Any = None, *, each: str | None = None) -> Any:
     """An array that every run fills. Its dtype follows the first input unless it is given.
 
     A `shape` function may return None, for a port that the unit's settings leave unused.
+    With `each`, the name of an earlier input that takes `many`, the port is a tuple with an array
+    for each of that input's, and `shape` is a function that returns a list of their shapes.
     """
-    return _field(Port("output", shape, dtype))
+    return _field(Port("output", shape, dtype, many=each is not None, each=each))
 
 
 def state(shape: Shape, dtype: Any = None, *, init: Any = 0, within: Within | None = None) -> Any:

@@ -74,9 +74,16 @@ class Dimensions:
                 reason = f": {dimension} differs, as {giver}" if giver else ""
                 raise ShapeError(f'{has}, which does not fit "{port.shape}"{reason}')
 
-    def shape(self, name: str, port: Port) -> tuple[int, ...] | None:
+    def shape(self, name: str, port: Port, position: int | None = None) -> tuple[int, ...] | None:
         if callable(port.shape):
-            return None if (shape := port.shape(self.unit)) is None else as_shape(shape)
+            if (shape := port.shape(self.unit)) is None:
+                return None
+            if position is not None and len(shape) != (count := len(getattr(self.unit, name))):
+                raise ShapeError(
+                    f"{self.unit.name} was made for {count} `{port.each}`, not {len(shape)}: "
+                    "make a new unit"
+                )
+            return as_shape(shape if position is None else shape[position])
         parts = [self._known(dimension) for dimension in port.shape.split()]
         if None in parts:
             unknown = port.shape.split()[parts.index(None)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 import hashlib
+import os
 import re
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -210,6 +211,23 @@ class Unit:
         """Takes what `state_dict` gave. If any of it does not fit, nothing changes."""
         states.write(self._initialised()._members(), state)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the state and the scalar settings to one safetensors file, atomically."""
+        from accel_sdk.unit import snapshot
+
+        snapshot.save(self._initialised(), path)
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Takes what `save` wrote, on any backend. If any of it does not fit, nothing changes."""
+        from accel_sdk.unit import snapshot
+
+        snapshot.load(self._initialised(), path)
+
+    def __reduce__(self) -> Any:
+        from accel_sdk.unit import pickling
+
+        return pickling.reduce(self)
+
     def __repr__(self) -> str:
         values = (
             (name, getattr(self, name, None)) for name in ("name", *fields(type(self)).settings)
@@ -260,7 +278,10 @@ class Unit:
 
     def _connect(self, name: str, port: Port, value: Any) -> Any:
         """What a port holds once it has been given `value`."""
-        if port.many and value is not None:
+        if port.each and value is None and not self._built:
+            count = len(getattr(self, port.each) or ())
+            return tuple(self._own.setdefault(f"{name}[{n}]", Array(None)) for n in range(count))
+        if port.many and value is not None and port.role == "input":
             if not isinstance(value, list | tuple):
                 raise ArgumentError(f"{type(self).__name__}: `{name}` takes a list of arrays")
             return tuple(
