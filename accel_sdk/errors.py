@@ -8,9 +8,12 @@ __all__ = [
     "DTypeError",
     "DeviceError",
     "Error",
+    "FileError",
     "KernelError",
+    "NumericError",
     "RangeError",
     "ShapeError",
+    "SnapshotError",
     "StateError",
     "UnsupportedError",
     "UsageError",
@@ -27,6 +30,22 @@ class UsageError(Error, ValueError):
 
 class ShapeError(UsageError):
     """Shapes that do not fit."""
+
+
+class SnapshotError(UsageError):
+    """A snapshot that is damaged, too new or of another network."""
+
+
+class FileError(Error, OSError):
+    """A file that cannot be read or written."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file that is not there."""
+
+
+class NumericError(Error, FloatingPointError):
+    """A NaN or an infinity, in the mode that looks for them."""
 
 
 class ArgumentError(Error, TypeError):

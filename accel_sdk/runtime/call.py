@@ -19,7 +19,7 @@ from accel_sdk.protocols import Launch
 from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.layout import Layout
-from accel_sdk.runtime.step import Step
+from accel_sdk.runtime.step import Guarded, Step
 from accel_sdk.runtime.transfer import mapped
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Call(Step):
 
     @functools.cached_property
     def layouts(self) -> dict[str, Layout]:
-        """Of the program's arrays. An argument that is the same view as an earlier one is left out."""
+        """Of the program's arrays, which leave out an argument that repeats an earlier view."""
         arrays = self.variant.translation.program.arrays
         return {array.name: self.arguments[array.name].layout for array in arrays}
 
@@ -110,12 +110,7 @@ class Call(Step):
         launch = driver.bind(
             executable, [*views, word], self.uniforms | {bounds.FIRST_CODE.name: code}
         )
-
-        def guarded() -> None:
-            launch()
-            faults.possible = True
-
-        return guarded
+        return Guarded(launch, self.device)
 
 
 class OpaqueCall(Step):

@@ -73,6 +73,27 @@ def chain(launches: Sequence[Launch], times: int = 1) -> Launch:
     return launches[0] if len(launches) == 1 == times else run
 
 
+class Guarded:
+    """A launch that may fail a guard, so that the next wait has to look."""
+
+    def __init__(self, launch: Launch, device: Device) -> None:
+        self.launch, self.faults = launch, device.faults
+
+    def __call__(self) -> None:
+        self.faults.possible = True
+        self.launch()
+        self.faults.possible = True  # a wait within the launch may have looked already
+
+
+def replay(device: Device, launches: Sequence[Launch], times: int = 1) -> Launch:
+    """Like `chain`, but recorded as one launch where the driver can do that."""
+    bare = [each.launch if isinstance(each, Guarded) else each for each in launches]
+    if len(bare) > 1 and hasattr(device.driver, "capture"):
+        bare = [device.driver.capture(bare)]
+    whole = chain(bare, times)
+    return Guarded(whole, device) if any(isinstance(e, Guarded) for e in launches) else whole
+
+
 def common_device(what: str, devices: Iterable[tuple[str, Device]]) -> Device | None:
     first: tuple[str, Device] | None = None
     for name, device in devices:
@@ -123,7 +144,7 @@ class Repeat(Step):
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
         finishers = [step.prepare(programs) for step in self.steps]
-        return lambda: chain([finish() for finish in finishers], self.times)
+        return lambda: replay(self.device, [finish() for finish in finishers], self.times)
 
 
 def repeat(times: int, *steps: Step) -> Step:

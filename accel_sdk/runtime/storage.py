@@ -25,6 +25,16 @@ class Storage:
         self.readonly = False
         self.unreadable = ""  # why it holds nothing that a user could want
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from accel_sdk.runtime.pickling import reduce_storage
+
+        return reduce_storage(self)
+
+    @property
+    def movable(self) -> bool:
+        """Whether it is a buffer of its own, whose address no other library has."""
+        return self.parent is None and self.address is None and not self.readonly
+
     @property
     def placed(self) -> bool:
         return self.buffer is not None or self.parent is not None
@@ -81,5 +91,6 @@ class Storage:
             target, at = (buffer, 0) if parent is None else parent.locate()
             self.on().driver.copy(*old, target, at + start, self.nbytes)
         self.buffer, self.parent, self.start = buffer, parent, start
+        self.address = None  # whoever has the old memory keeps it alive
         if old:
             self.on().epoch += 1

@@ -56,6 +56,11 @@ class Dimensions:
                 f"{self.describe(name, array)} is {array.dtype}, but must be "
                 f"{' or '.join(dtype.name for dtype in allowed)}{reason}"
             )
+        if port.many and array.dtype != (first := getattr(self.unit, name)[0]).dtype:
+            raise DTypeError(
+                f"{self.describe(name, array)} is {array.dtype}, unlike "
+                f"{self.describe(name, first)}, which is {first.dtype}"
+            )
         if callable(port.shape):
             if (wanted := self.shape(name, port)) not in (None, array.shape):
                 raise ShapeError(f"{has}, but must have {wanted}")

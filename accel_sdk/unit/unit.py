@@ -89,6 +89,7 @@ class Unit:
         )
         self._device: Device | None = None
         self._runner: Runner | None = None
+        self._root: weakref.ref[Unit] | None = None  # the workflow that last planned it
         return self
 
     def steps(self) -> Iterable[Step]:
@@ -133,14 +134,10 @@ class Unit:
 
     def run(self, times: int = 1) -> None:
         """Queues the unit's work. Reading an array waits for it."""
-        if self._runner is None:
-            if not self._begun:
-                raise StateError(f"{self.name} cannot run yet: call `init` first")
-            self._start(self.device)  # so far it has run only as part of a workflow
-            assert self._runner is not None
+        launch = (self._runner or self._started("run")).launch
         observed = plugins.manager().hook.accel_on_run.get_hookimpls()
         for _ in range(as_count(times)):
-            self._runner.launch()
+            launch()
             if observed:
                 self._notify("accel_on_run")
 
@@ -348,7 +345,17 @@ class Unit:
             raise StateError(f"{self.name} has no state yet: call `init` first")
         return self
 
+    def _started(self, wish: str) -> Runner:
+        if not self._begun:
+            raise StateError(f"{self.name} cannot {wish} yet: call `init` first")
+        if self._runner is None:  # it was unpickled, or has run only as part of a workflow
+            self._start(self.device)
+        assert self._runner is not None
+        return self._runner
+
     def _start(self, device: Device) -> None:
+        for unit in self._tree():
+            unit._root = weakref.ref(self)
         runner = Runner(self._order(), device, self._planner())
         runner.prepare()
         for unit in self._tree():

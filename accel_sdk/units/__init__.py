@@ -13,6 +13,7 @@ from accel_sdk.units.arithmetic import (
     Normalize,
     NormalizeGradient,
 )
+from accel_sdk.units.columns import Concat
 from accel_sdk.units.dense import Dense, DenseGradient
 from accel_sdk.units.descent import GradientDescent
 from accel_sdk.units.loader import BatchLoader
@@ -26,6 +27,7 @@ __all__ = [
     "Add",
     "AddGradient",
     "BatchLoader",
+    "Concat",
     "Copy",
     "CopyGradient",
     "CrossEntropy",
