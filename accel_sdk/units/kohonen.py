@@ -1,0 +1,227 @@
+"""Kohonen's self-organising map."""
+
+import math
+from typing import ClassVar
+
+import attrs
+
+import accel_sdk as accel
+import numpy as np
+from accel_sdk.lang import (
+    argmin,
+    atomic_add,
+    atomic_max,
+    atomic_min,
+    exp,
+    flat_index,
+    function,
+    kernel,
+    parallel,
+    sqrt,
+    square,
+)
+from accel_sdk.units._common import INTEGERS, Host, Results, Shape, Steps, rows
+from accel_sdk.units.filling import Filling, fill
+
+
+@function
+def squared_distance(x, i, weights, j):
+    return sum(square(x[i, k] - weights[j, k]) for k in range(x.shape[1]))
+
+
+@kernel
+def compete(x, weights, given, winners, distances):
+    assert weights.shape[0] > 0, "a map needs at least one neuron"
+    for i in parallel(len(x)):
+        if given is None:
+            winner = argmin(squared_distance(x, i, weights, j) for j in range(len(weights)))
+        else:
+            winner = given[i]
+        winners[i] = winner
+        distances[i] = sqrt(squared_distance(x, i, weights, winner))
+
+
+def _distances(x: Host, weights: Host) -> Host:
+    """Squared, from each sample to each neuron."""
+    return np.asarray(np.square(x[:, None] - weights).sum(tuple(range(2, x.ndim + 1))))
+
+
+@kernel
+def record(winners, indices, table):
+    """Atomics make the result repeat even if a sample comes twice in a batch."""
+    for i in parallel(len(indices)):
+        atomic_min(table, indices[i], -1)
+    for i in parallel(len(indices)):
+        atomic_max(table, indices[i], winners[i])
+
+
+@accel.define
+class KohonenMap(accel.Unit):
+    """`y` is the neuron whose `weights` are nearest to each sample, the first of any tie.
+
+    `distances` are Euclidean, and their mean is the quantisation error. If a trainer has found the
+    `winners` already, link them to save the search. Given the number of `samples` in a data set
+    and a loader's `indices`, `table` holds each sample's latest winner, or -1 until it is seen.
+    """
+
+    samples: int | None = attrs.field(
+        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
+    )
+    x: accel.Array = accel.input("B ...")
+    weights: accel.Array = accel.input("N ...", "x")
+    winners: accel.Array | None = accel.input("B", INTEGERS, within=(0, "N"), optional=True)
+    indices: accel.Array | None = accel.input("B", INTEGERS, within=(0, "samples"), optional=True)
+    y: accel.Array = accel.output("B", np.int32)
+    distances: accel.Array = accel.output("B")
+    table: accel.Array = accel.state(lambda unit: unit.samples, np.int32, init=-1, within=(-1, "N"))
+
+    tallies: ClassVar = {"table": "max"}
+
+    def steps(self) -> Steps:
+        if (self.samples is None) != (self.indices is None):
+            raise accel.ArgumentError("a table of winners needs both `samples` and `indices`")
+        x = yield from rows(self, self.x)
+        weights = yield from rows(self, self.weights)
+        yield compete.bind(x, weights, self.winners, self.y, self.distances)
+        if self.indices is not None:
+            yield record.bind(self.y, self.indices, self.table)
+
+    def reference(
+        self,
+        x: Host,
+        weights: Host,
+        winners: Host | None = None,
+        indices: Host | None = None,
+        table: Host | None = None,
+    ) -> Results:
+        squares = _distances(x, weights)
+        y = squares.argmin(1) if winners is None else winners.astype(np.intp)
+        results = {"y": y, "distances": np.sqrt(squares[np.arange(len(x)), y])}
+        if table is not None and indices is not None:
+            results["table"] = table = table.copy()
+            table[indices] = -1
+            np.maximum.at(table, indices, y)
+        return results
+
+
+@function
+def place(neuron, columns, dy, dx):
+    row, column = divmod(neuron, columns)
+    return row * dy, (column + 0.5 * (row % 2)) * dx
+
+
+@kernel
+def neighbourhood(winners, pull, hits, step, columns, dy, dx, radius, decay):
+    reach = radius / (1 + decay * float(step[()]))
+    for i, j in parallel(pull.shape):
+        (y, x), (v, u) = place(j, columns, dy, dx), place(int(winners[i]), columns, dy, dx)
+        pull[i, j] = exp(-(square(y - v) + square(x - u)) / (2 * reach * reach))
+    for i in parallel(len(winners)):
+        atomic_add(hits, winners[i], 1)
+
+
+@kernel
+def attract(pull, pulled, weights, step, rate, decay):
+    """`pulled` is `pull.T @ x`."""
+    share = rate / max(len(pull), 1) / (1 + decay * float(step[()]))
+    for j in parallel(len(weights)):
+        total = sum(pull[i, j] for i in range(len(pull)))
+        for k in parallel(weights.shape[1:]):
+            target = pulled[j, flat_index(k, weights.shape[1:])]
+            weights[j, k] += share * (target - total * weights[j, k])
+    step[()] += 1
+
+
+def _first_weights(unit: "KohonenTrainer", shape: Shape, rng: np.random.Generator) -> Host:
+    usual = min(0.05, 9 / max(math.prod(shape[1:]), 1))
+    return fill(unit.filling, usual if unit.scale is None else unit.scale, shape, rng)
+
+
+@accel.define
+class KohonenTrainer(accel.Unit):
+    """Moves each neuron towards the samples that its neighbours on a grid have won.
+
+    The grid has this `shape`, (rows, columns), and spans [-1, 1] both ways, with odd rows shifted
+    by half a step. With `d` the distance on it from neuron `j` to the winner of sample `i`:
+
+        weights[j] += r * mean(exp(-d**2 / (2 * s**2)) * (x[i] - weights[j]) for i in batch)
+        r = rate / (1 + rate_decay * step)
+        s = radius / (1 + radius_decay * step)
+
+    `step` counts batches, and `radius` is 1.42 times the grid's width by default. For another
+    schedule, set a decay to 0 and assign `rate` or `radius` between runs. `winners` and `distances`
+    are those of `KohonenMap` before the update, and `hits` counts each neuron's wins until `reset`.
+    The weights start as `filling` says, at a `scale` of min(0.05, 9 / sample size) by default.
+    """
+
+    shape: tuple[int, int] = attrs.field()
+    rate: float = 0.1
+    rate_decay: float = attrs.field(default=0.05, validator=attrs.validators.ge(0))
+    radius: float | None = attrs.field(
+        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
+    )
+    radius_decay: float = attrs.field(default=0.05, validator=attrs.validators.ge(0))
+    filling: Filling = "uniform"
+    scale: float | None = None
+    seed: int | None = None
+    x: accel.Array = accel.input("B ...")
+    winners: accel.Array = accel.output("B", np.int32)
+    distances: accel.Array = accel.output("B")
+    weights: accel.Array = accel.parameter("neurons ...", init=_first_weights)
+    hits: accel.Array = accel.state("neurons", np.int64)
+    step: accel.Array = accel.state("", np.int64, within=(0, 2**24))
+
+    tallies: ClassVar = {"hits": "sum"}
+
+    @shape.validator
+    def _check_shape(self, _: object, shape: tuple[int, int]) -> None:
+        if len(shape) != 2 or not all(isinstance(n, int | np.integer) and n > 0 for n in shape):
+            raise ValueError(f"`shape` is the grid's (rows, columns), not {shape}")
+
+    @property
+    def neurons(self) -> int:
+        """Rows times columns."""
+        return math.prod(self.shape)
+
+    @property
+    def positions(self) -> Host:
+        """Each neuron's (y, x) on the grid."""
+        row, column = np.divmod(np.arange(self.neurons), self.shape[1])
+        return np.stack([row, column + row % 2 / 2], 1) * self._spacing() - 1
+
+    def reset(self) -> None:
+        """Sets `hits` to zero."""
+        self.hits[...] = 0
+
+    def _spacing(self) -> tuple[float, ...]:
+        return tuple(2 / (int(count) - 1) if count > 1 else 0.0 for count in self.shape)
+
+    def _radius(self) -> float:
+        return float(self.radius or 1.42 * max(np.ptp(self.positions), 2))
+
+    def steps(self) -> Steps:
+        x = yield from rows(self, self.x)
+        weights = yield from rows(self, self.weights)
+        pull = self.scratch((len(x), self.neurons), x.dtype)
+        pulled = self.scratch(weights.shape, x.dtype)
+        grid = int(self.shape[1]), *self._spacing()
+        yield compete.bind(x, weights, None, self.winners, self.distances)
+        yield neighbourhood.bind(
+            self.winners, pull, self.hits, self.step, *grid, self._radius(), self.radius_decay
+        )
+        yield accel.matmul.bind(pull.T, x, pulled)
+        yield attract.bind(pull, pulled, self.weights, self.step, self.rate, self.rate_decay)
+
+    def reference(self, x: Host, weights: Host, hits: Host, step: Host) -> Results:
+        squares = _distances(x, weights)
+        winners, grid = squares.argmin(1), self.positions
+        reach = self._radius() / (1 + self.radius_decay * step)
+        pull = np.exp(-_distances(grid[winners], grid) / (2 * reach**2))
+        moves = np.einsum("ij,ij...->j...", pull, x[:, None] - weights) / max(len(x), 1)
+        return {
+            "winners": winners,
+            "distances": np.sqrt(squares.min(1)),
+            "weights": weights + self.rate / (1 + self.rate_decay * step) * moves,
+            "hits": hits + np.bincount(winners, minlength=self.neurons),
+            "step": step + 1,
+        }

@@ -1,0 +1,137 @@
+"""Streams of random numbers."""
+
+from typing import Any, ClassVar
+
+import attrs
+from numpy.typing import DTypeLike
+
+import accel_sdk as accel
+import numpy as np
+from accel_sdk import ir
+from accel_sdk.lang import flat_index, kernel, parallel, random_bits, random_normal, random_uniform
+from accel_sdk.units._common import FLOATS, Host, Results, Shape, Steps
+
+UNSIGNED = tuple(map(np.dtype, ["u1", "u2", "u4"]))
+
+
+def words(seed: int, start: Any, count: int) -> Host:
+    """On the host, `count` words of the Philox stream from word `start` on."""
+    counters = np.arange(count, dtype=np.uint64) + np.uint64(start)
+    return np.asarray(ir.PRIMITIVES["random_bits"].numpy(np.uint64(seed), counters))
+
+
+def uniforms(seed: int, start: Any, count: int) -> Host:
+    """The same, as numbers in [0, 1)."""
+    return (words(seed, start, count) >> 8) / 2**24
+
+
+@accel.define
+class Stream(accel.Unit):
+    """A unit that fills `y` from its place in a Philox stream."""
+
+    shape: int | Shape
+    dtype: DTypeLike = attrs.field(default=np.float32)
+    seed: int | None = None
+    y: accel.Array = accel.output(lambda unit: unit.shape, "dtype")
+    counter: accel.Array = accel.state("", np.uint64)
+
+    dtypes: ClassVar[tuple[np.dtype[Any], ...]] = FLOATS
+
+    @dtype.validator
+    def _check_dtype(self, _: object, dtype: DTypeLike) -> None:
+        if dtype is None or np.dtype(dtype) not in self.dtypes:
+            names = ", ".join(option.name for option in self.dtypes)
+            raise accel.DTypeError(f"{type(self).__name__} makes {names}, not {dtype!r}")
+
+    def _advanced(self, counter: Host) -> Host:
+        return np.array((int(counter) + self.y.size) % 2**64, np.uint64)
+
+
+@kernel
+def uniform(y, counter, seed, low, span, top):
+    start = counter[()]
+    for i in parallel(y.shape):
+        unit = y.dtype.type(1) * random_uniform(seed, start + flat_index(i, y.shape))
+        y[i] = min(low + span * unit, top)
+    counter[()] = start + y.size
+
+
+@kernel
+def uniform_bits(y, counter, seed):
+    start = counter[()]
+    for i in parallel(y.shape):
+        y[i] = random_bits(seed, start + flat_index(i, y.shape))
+    counter[()] = start + y.size
+
+
+@accel.define
+class Uniform(Stream):
+    """Each run fills `y`, of this `shape` and `dtype`, with new numbers in [`low`, `high`).
+
+    They have 24 random bits each, and are the same on every device. A `dtype` of uint8, uint16 or
+    uint32 gives raw bits over its whole range instead. The stream is Philox4x32-10, keyed by `seed`
+    or else by the unit's name. `counter` is the number drawn so far, so a clone or a restored unit
+    continues the stream.
+    """
+
+    low: float = 0.0
+    high: float = 1.0
+
+    dtypes = FLOATS + UNSIGNED
+
+    def _top(self) -> float:
+        """The largest number below `high`, to which rounding could otherwise carry a draw."""
+        dtype = self.y.dtype
+        largest = float(np.finfo(dtype).max)
+        if not (-largest <= self.low < self.high <= largest and self.high - self.low <= largest):
+            raise accel.UsageError(f"[{self.low}, {self.high}) is no range of finite {dtype}")
+        top = dtype.type(self.high)
+        return float(top if float(top) < self.high else np.nextafter(top, dtype.type(-np.inf)))
+
+    def steps(self) -> Steps:
+        stream = self.y, self.counter, np.uint64(self.random_seed)
+        if self.y.dtype in FLOATS:
+            yield uniform.bind(*stream, float(self.low), float(self.high - self.low), self._top())
+        elif (self.low, self.high) == (0, 1):
+            yield uniform_bits.bind(*stream)
+        else:
+            raise accel.UsageError(f"{self.y.dtype} gives raw bits, and takes no `low` or `high`")
+
+    def reference(self, counter: Host) -> Results:
+        stream = self.random_seed, counter, self.y.size
+        if self.y.dtype in FLOATS:
+            y = np.minimum(self.low + (self.high - self.low) * uniforms(*stream), self._top())
+        else:
+            y = words(*stream).astype(self.y.dtype)
+        return {"y": y.reshape(self.y.shape), "counter": self._advanced(counter)}
+
+
+@kernel
+def normal(y, counter, seed, mean, deviation):
+    start = counter[()]
+    for i in parallel(y.shape):
+        unit = y.dtype.type(1) * random_normal(seed, start + flat_index(i, y.shape))
+        y[i] = mean + deviation * unit
+    counter[()] = start + y.size
+
+
+@accel.define
+class Normal(Stream):
+    """Each run fills `y`, of this `shape` and `dtype`, with new normal numbers.
+
+    They have this `mean` and standard `deviation`, and come by Box and Muller's method from 24-bit
+    uniforms, so none lies beyond 5.8 deviations. `seed` and `counter` are as in `Uniform`.
+    """
+
+    mean: float = 0.0
+    deviation: float = attrs.field(default=1.0, validator=attrs.validators.ge(0))
+
+    def steps(self) -> Steps:
+        seed = np.uint64(self.random_seed)
+        yield normal.bind(self.y, self.counter, seed, float(self.mean), float(self.deviation))
+
+    def reference(self, counter: Host) -> Results:
+        pairs = uniforms(self.random_seed, 2 * int(counter) % 2**64, 2 * self.y.size)
+        unit = np.sqrt(-2 * np.log(1 - pairs[::2])) * np.cos(2 * np.pi * pairs[1::2])
+        y = self.mean + self.deviation * unit.reshape(self.y.shape)
+        return {"y": y, "counter": self._advanced(counter)}
