@@ -1,16 +1,33 @@
 """What several units need."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from typing import Any, TypeAlias
 
-import numpy as np
+from numpy.typing import NDArray
 
 import accel_sdk as accel
+import numpy as np
+
+Host: TypeAlias = NDArray[Any]
+Results: TypeAlias = dict[str, Any]
+Shape: TypeAlias = tuple[int, ...]
+Steps: TypeAlias = Iterator[accel.Step]
 
 INTEGERS = tuple(map(np.dtype, ["i4", "i8", "i2", "i1", "u1", "u2", "u4", "u8"]))
 FLOATS = tuple(map(np.dtype, ["f4", "f8", "f2"]))
 NUMBERS = FLOATS + INTEGERS
 ANYTHING = (*NUMBERS, np.dtype(bool))
+
+
+def given(unit: accel.Unit, name: str) -> bool:
+    """Whether a state port holds what the caller passed, and not what the unit made for itself."""
+    return unit._own.get(name) is not getattr(unit, name) or name in unit._preset
+
+
+def widened(array: accel.Array) -> np.dtype[Any]:
+    """The dtype for what adds up over many runs, which float16 would soon overflow or round off."""
+    return np.promote_types(array.dtype, np.float32)
 
 
 def as_rows(array: accel.Array) -> accel.Array:
@@ -33,3 +50,8 @@ def viewed(
 def rows(unit: accel.Unit, array: accel.Array) -> Generator[accel.Step, None, accel.Array]:
     """An input with one row for each sample."""
     return viewed(unit, array, array.shape[0], math.prod(array.shape[1:]))
+
+
+def host_rows(array: Host) -> Host:
+    """For references: an ndarray with one row for each sample."""
+    return array.reshape(len(array), math.prod(array.shape[1:]))

@@ -1,11 +1,12 @@
 """Activation functions, alone and as the last part of a layer."""
 
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 import accel_sdk as accel
+import numpy as np
 from accel_sdk.lang import Const, exp, expm1, function, kernel, log1p, parallel, tanh
+from accel_sdk.units._common import Host, Results, Steps
 
 Name: TypeAlias = Literal["relu", "softplus", "sigmoid", "tanh", "scaled_tanh"]
 
@@ -41,14 +42,18 @@ def derivative(name, y):
     return HEIGHT * SLOPE - SLOPE / HEIGHT * y * y
 
 
-REFERENCES = {
+# Each function, and its derivative in terms of its value.
+REFERENCES: dict[Name | None, tuple[Callable[[Host], Host], Callable[[Host], Host]]] = {
     None: (lambda z: z, np.ones_like),
     "relu": (lambda z: np.maximum(z, 0), lambda y: y > 0),
     "softplus": (lambda z: np.logaddexp(z, 0), lambda y: -np.expm1(-y)),
     "sigmoid": (lambda z: 1 / (1 + np.exp(-z)), lambda y: y * (1 - y)),
     "tanh": (np.tanh, lambda y: 1 - y**2),
-    "scaled_tanh": (lambda z: HEIGHT * np.tanh(SLOPE * z), lambda y: HEIGHT * SLOPE * (1 - (y / HEIGHT) ** 2)),
-}  # fmt: skip
+    "scaled_tanh": (
+        lambda z: HEIGHT * np.tanh(SLOPE * z),
+        lambda y: HEIGHT * SLOPE * (1 - (y / HEIGHT) ** 2),
+    ),
+}
 
 
 @kernel
@@ -71,19 +76,23 @@ def activation_gradient(y, dy, dx, name: Const):
 
 @accel.define
 class Activation(accel.Unit):
-    """`y = f(x)`, where `function` names f. `scaled_tanh` is 1.7159 tanh(0.6666 x)."""
+    """`y = f(x)`, where `function` names f.
+
+    "relu" is max(x, 0), "softplus" is log(1 + exp(x)), "sigmoid" is 1 / (1 + exp(-x)), and
+    "scaled_tanh" is 1.7159 tanh(0.6666 x), beside the plain "tanh".
+    """
 
     function: Name = "relu"
     x: accel.Array = accel.input("...")
     y: accel.Array = accel.output("...")
 
-    def steps(self):
+    def steps(self) -> Steps:
         yield activate.bind(self.x, self.y, self.function)
 
-    def reference(self, x):
+    def reference(self, x: Host) -> Results:
         return {"y": REFERENCES[self.function][0](x)}
 
-    def backward(self, dy):
+    def backward(self, dy: accel.Array) -> "ActivationGradient":
         return self.derive(ActivationGradient, dy=dy)
 
 
@@ -96,8 +105,8 @@ class ActivationGradient(accel.Unit):
     dy: accel.Array = accel.input("...", "y")
     dx: accel.Array = accel.output("...")
 
-    def steps(self):
+    def steps(self) -> Steps:
         yield activation_gradient.bind(self.y, self.dy, self.dx, self.function)
 
-    def reference(self, y, dy):
+    def reference(self, y: Host, dy: Host) -> Results:
         return {"dx": dy * REFERENCES[self.function][1](y)}

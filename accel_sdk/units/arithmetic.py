@@ -2,7 +2,7 @@
 
 import accel_sdk as accel
 from accel_sdk.lang import kernel, parallel
-from accel_sdk.units._common import ANYTHING, NUMBERS
+from accel_sdk.units._common import ANYTHING, NUMBERS, Host, Results, Steps
 
 
 @kernel
@@ -19,13 +19,13 @@ class Add(accel.Unit):
     b: accel.Array = accel.input("...", "a")
     y: accel.Array = accel.output("...")
 
-    def steps(self):
+    def steps(self) -> Steps:
         yield add.bind(self.a, self.b, self.y)
 
-    def reference(self, a, b):
+    def reference(self, a: Host, b: Host) -> Results:
         return {"y": a + b}
 
-    def backward(self, dy):
+    def backward(self, dy: accel.Array) -> "AddGradient":
         return AddGradient(dy=dy)
 
 
@@ -37,12 +37,54 @@ class AddGradient(accel.Unit):
     da: accel.Array = accel.output("...")
     db: accel.Array = accel.output("...")
 
-    def steps(self):
+    def steps(self) -> Steps:
         yield accel.copy.bind(self.dy, self.da)
         yield accel.copy.bind(self.dy, self.db)
 
-    def reference(self, dy):
+    def reference(self, dy: Host) -> Results:
         return {"da": dy, "db": dy}
+
+
+@kernel
+def multiply(a, b, y):
+    for i in parallel(y.shape):
+        y[i] = a[i] * b[i]
+
+
+@accel.define
+class Multiply(accel.Unit):
+    """`y = a * b`, for arrays of one shape."""
+
+    a: accel.Array = accel.input("...", NUMBERS)
+    b: accel.Array = accel.input("...", "a")
+    y: accel.Array = accel.output("...")
+
+    def steps(self) -> Steps:
+        yield multiply.bind(self.a, self.b, self.y)
+
+    def reference(self, a: Host, b: Host) -> Results:
+        return {"y": a * b}
+
+    def backward(self, dy: accel.Array) -> "MultiplyGradient":
+        return self.derive(MultiplyGradient, dy=dy)
+
+
+@accel.define
+class MultiplyGradient(accel.Unit):
+    """`da = dy * b` and `db = dy * a`."""
+
+    a: accel.Array = accel.input("...")
+    b: accel.Array = accel.input("...", "a")
+    dy: accel.Array = accel.input("...", "a")
+    da: accel.Array = accel.output("...")
+    db: accel.Array = accel.output("...")
+
+    def steps(self) -> Steps:
+        yield multiply.bind(self.dy, self.b, self.da)
+        yield multiply.bind(self.dy, self.a, self.db)
+
+    def reference(self, a: Host, b: Host, dy: Host) -> Results:
+        return {"da": dy * b, "db": dy * a}
 
 
 @accel.define
@@ -52,13 +94,13 @@ class Copy(accel.Unit):
     x: accel.Array = accel.input("...", ANYTHING)
     y: accel.Array = accel.output("...")
 
-    def steps(self):
+    def steps(self) -> Steps:
         yield accel.copy.bind(self.x, self.y)
 
-    def reference(self, x):
+    def reference(self, x: Host) -> Results:
         return {"y": x}
 
-    def backward(self, dy):
+    def backward(self, dy: accel.Array) -> "CopyGradient":
         return CopyGradient(dy=dy)
 
 
@@ -69,10 +111,10 @@ class CopyGradient(accel.Unit):
     dy: accel.Array = accel.input("...")
     dx: accel.Array = accel.output("...")
 
-    def steps(self):
+    def steps(self) -> Steps:
         yield accel.copy.bind(self.dy, self.dx)
 
-    def reference(self, dy):
+    def reference(self, dy: Host) -> Results:
         return {"dx": dy}
 
 
@@ -91,13 +133,13 @@ class Normalize(accel.Unit):
     scale: accel.Array = accel.input("...", "mean")
     y: accel.Array = accel.output("B ...", "mean")
 
-    def steps(self):
+    def steps(self) -> Steps:
         yield normalize.bind(self.x, self.mean, self.scale, self.y)
 
-    def reference(self, x, mean, scale):
+    def reference(self, x: Host, mean: Host, scale: Host) -> Results:
         return {"y": (x.astype(mean.dtype) - mean) * scale}
 
-    def backward(self, dy):
+    def backward(self, dy: accel.Array) -> "NormalizeGradient":
         return self.derive(NormalizeGradient, dy=dy)
 
 
@@ -115,8 +157,8 @@ class NormalizeGradient(accel.Unit):
     scale: accel.Array = accel.input("...", "dy")
     dx: accel.Array = accel.output("B ...")
 
-    def steps(self):
+    def steps(self) -> Steps:
         yield normalize_gradient.bind(self.dy, self.scale, self.dx)
 
-    def reference(self, dy, scale):
+    def reference(self, dy: Host, scale: Host) -> Results:
         return {"dx": dy * scale}

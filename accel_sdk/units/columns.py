@@ -1,13 +1,25 @@
 """Joining and blending columns."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
+import attrs
 
 import accel_sdk as accel
-from accel_sdk.units._common import ANYTHING
+import numpy as np
+from accel_sdk.lang import kernel, parallel
+from accel_sdk.units._common import (
+    ANYTHING,
+    Host,
+    Results,
+    Shape,
+    Steps,
+    as_rows,
+    given,
+    host_rows,
+    rows,
+)
 
 
 def _spans(arrays: Sequence[accel.Array]) -> list[slice]:
@@ -16,7 +28,7 @@ def _spans(arrays: Sequence[accel.Array]) -> list[slice]:
     return [slice(*pair) for pair in itertools.pairwise(edges)]
 
 
-def _joined_shape(unit: "Concat") -> tuple[int, ...]:
+def _joined_shape(unit: "Concat | ConcatGradient") -> Shape:
     return (*unit.inputs[0].shape[:-1], _spans(unit.inputs)[-1].stop)
 
 
@@ -27,11 +39,121 @@ class Concat(accel.Unit):
     inputs: Sequence[accel.Array] = accel.input("... _", ANYTHING, many=True)
     y: accel.Array = accel.output(_joined_shape)
 
-    def steps(self) -> Iterator[accel.Step]:
+    def steps(self) -> Steps:
         for array, span in zip(self.inputs, _spans(self.inputs), strict=True):
             if array.dtype != self.y.dtype:
                 raise accel.DTypeError(f"`inputs` mix {self.y.dtype} and {array.dtype}")
             yield accel.copy.bind(array, self.y[..., span])
 
-    def reference(self, inputs: Sequence[NDArray[np.generic]]) -> dict[str, NDArray[np.generic]]:
+    def reference(self, inputs: Sequence[Host]) -> Results:
         return {"y": np.concatenate(inputs, -1)}
+
+    def backward(self, dy: accel.Array) -> "ConcatGradient":
+        return self.derive(ConcatGradient, dy=dy)
+
+
+@accel.define
+class ConcatGradient(accel.Unit):
+    """Cuts `dy` into `dinputs`, one for each of the `inputs`, which give only their shapes."""
+
+    inputs: Sequence[accel.Array] = accel.input("... _", many=True)
+    dy: accel.Array = accel.input(_joined_shape, "inputs")
+    dinputs: tuple[accel.Array, ...] = accel.output(
+        lambda unit: [array.shape for array in unit.inputs], each="inputs"
+    )
+
+    def steps(self) -> Steps:
+        for array, span in zip(self.dinputs, _spans(self.inputs), strict=True):
+            yield accel.copy.bind(self.dy[..., span], array)
+
+    def reference(self, inputs: Sequence[Host], dy: Host) -> Results:
+        return {
+            "dinputs": np.split(dy, np.cumsum([x.shape[-1] for x in inputs[:-1]], dtype=int), -1)
+        }
+
+
+@kernel
+def blend(x, y, alpha, beta):
+    for i in parallel(y.shape):
+        y[i] = alpha * x[i] + beta * y[i] if beta != 0 else alpha * x[i]
+
+
+@kernel
+def blend_gradient(dy, dx, alpha, start):
+    for i, j in parallel(dx.shape):
+        k = j - start
+        dx[i, j] = alpha * dy[i, k] if 0 <= k < dy.shape[1] else 0
+
+
+@accel.define
+class Blending(accel.Unit):
+    alpha: float = 1.0
+    input_offset: int = attrs.field(default=0, validator=attrs.validators.ge(0))
+    output_offset: int = attrs.field(default=0, validator=attrs.validators.ge(0))
+    length: int | None = attrs.field(
+        default=None, validator=attrs.validators.optional(attrs.validators.ge(0))
+    )
+    x: accel.Array = accel.input("B ...")
+
+    def _spans(self) -> tuple[slice, slice]:
+        """The columns of `x`, and those of `y`."""
+        width, start = math.prod(self.x.shape[1:]), self.input_offset
+        length = max(width - start, 0) if self.length is None else self.length
+        if start + length > width:
+            raise accel.ShapeError(
+                f"{self.name} takes columns {start} to {start + length} of `x`, which has {width}"
+            )
+        return slice(start, start + length), slice(self.output_offset, self.output_offset + length)
+
+    def _fitting(self, array: accel.Array | None) -> Shape:
+        """The shape of `array` if it has room for the result, or else the least that has."""
+        batch, width = len(self.x), self._spans()[1].stop
+        shape = array.shape if array is not None and array.placement else ()
+        return shape if shape[:1] == (batch,) and math.prod(shape[1:]) >= width else (batch, width)
+
+
+def _blended_shape(unit: "BlendColumns") -> Shape:
+    return unit._fitting(unit.y if given(unit, "y") else None)
+
+
+@accel.define
+class BlendColumns(Blending):
+    """`y[:, o:o+length] = alpha * x[:, i:i+length] + beta * y[:, o:o+length]`, on flat samples.
+
+    i is `input_offset` and o is `output_offset`. `length` defaults to the rest of `x`. `y` is state
+    that starts as zeros, (B, o + length). Pass a wider Array to update part of it: its other
+    columns are left alone. With `beta=0`, what `y` held is never read.
+    """
+
+    beta: float = 0.0
+    y: accel.Array = accel.state(_blended_shape)
+
+    def steps(self) -> Steps:
+        x, (source, target) = (yield from rows(self, self.x)), self._spans()
+        yield blend.bind(x[:, source], as_rows(self.y)[:, target], self.alpha, self.beta)
+
+    def reference(self, x: Host, y: Host) -> Results:
+        (source, target), flat = self._spans(), host_rows(y).copy()
+        old = self.beta * flat[:, target] if self.beta else 0
+        flat[:, target] = self.alpha * host_rows(x)[:, source] + old
+        return {"y": flat.reshape(y.shape)}
+
+    def backward(self, dy: accel.Array) -> "BlendColumnsGradient":
+        return self.derive(BlendColumnsGradient, dy=dy)
+
+
+@accel.define
+class BlendColumnsGradient(Blending):
+    """`dx` is `alpha * dy` in the columns that were taken, and 0 in the rest."""
+
+    dy: accel.Array = accel.input(lambda unit: unit._fitting(unit.dy), "x")
+    dx: accel.Array = accel.output("B ...")
+
+    def steps(self) -> Steps:
+        dy, (source, target) = (yield from rows(self, self.dy)), self._spans()
+        yield blend_gradient.bind(dy[:, target], as_rows(self.dx), self.alpha, source.start)
+
+    def reference(self, x: Host, dy: Host) -> Results:
+        (source, target), dx = self._spans(), np.zeros_like(host_rows(x))
+        dx[:, source] = self.alpha * host_rows(dy)[:, target]
+        return {"dx": dx.reshape(x.shape)}

@@ -1,128 +1,110 @@
 """The fully connected layer."""
 
 import math
+from typing import TypeAlias
 
 import attrs
 
 import accel_sdk as accel
-from accel_sdk.lang import kernel, parallel
-from accel_sdk.units._common import as_rows, rows
-from accel_sdk.units.activation import REFERENCES, Name, activation_gradient, finish_layer
-from accel_sdk.units.filling import Filling, fill
+import numpy as np
+from accel_sdk.units._common import Host, Results, Shape, Steps, viewed
+from accel_sdk.units.layer import Layer, LayerGradient, extents, first_bias, first_weights
+
+Either: TypeAlias = "Dense | DenseGradient"
 
 
-def _weights_shape(unit):
-    shape = unit.features, math.prod(unit.x.shape[1:])
-    return shape[::-1] if unit.transposed else shape
+def _sizes(unit: Either) -> tuple[int, int, int]:
+    """The number of samples, of values in each, and of neurons."""
+    shape, axes = unit.x.shape, unit.batch_axes
+    if len(shape) < axes:
+        raise accel.ShapeError(f"{unit.name}.x has shape {shape}, but `batch_axes` is {axes}")
+    return math.prod(shape[:axes]), math.prod(shape[axes:]), int(np.prod(unit.features))
 
 
-def _scale(unit) -> float:
-    if unit.scale is not None:
-        return float(unit.scale)
-    gain = {"tanh": 9, "scaled_tanh": 9, "sigmoid": 1}.get(unit.activation, 10)
-    root = math.sqrt(gain / sum(_weights_shape(unit)))
-    return min(0.5, root / 3 if unit.filling == "gaussian" else root)
+def _y_shape(unit: Either) -> Shape:
+    return (*unit.x.shape[: unit.batch_axes], *np.ravel(unit.features).tolist())
 
 
-def _first_weights(unit, shape, rng):
-    return fill(unit.filling, _scale(unit), shape, rng)
+def _weights_shape(unit: Either) -> Shape:
+    _, depth, neurons = _sizes(unit)
+    return unit._stored(neurons, depth)
 
 
-def _first_bias(unit, shape, rng):
-    return fill(
-        unit.bias_filling, _scale(unit) if unit.bias_scale is None else unit.bias_scale, shape, rng
-    )
-
-
-def _bias_shape(unit):
-    return (unit.features,) if unit.use_bias else None
+def _bias_shape(unit: Either) -> Shape | None:
+    return _sizes(unit)[2:] if unit.use_bias else None
 
 
 @accel.define
-class Dense(accel.Unit):
+class Dense(Layer):
     """`y = activation(x @ weights.T + bias)`, with each sample of `x` flattened to D values.
 
-    `weights` are (features, D), or (D, features) if `transposed`. They start as `filling` says,
-    at a `scale` of min(0.5, sqrt(C / (D + features))) by default, where C is 10, or 9 for tanh
-    and 1 for sigmoid; the root is divided by 3 for a gaussian filling.
+    The first `batch_axes` axes of `x` count samples, so 2 suits a sequence (T, B, D). `features` is
+    the number of neurons, or the shape of one sample of `y`. `weights` are (features, D), or
+    (D, features) if `transposed`. Without `use_bias` there is no `bias`.
+
+    Weights that are not given start as `filling` says: "uniform" within ±`scale`, "gaussian" with
+    that deviation and clipped at five of them, or "constant". The default `scale` is
+    min(0.5, sqrt(C / (D + features))), where C is 10, or 9 for either tanh and 1 for sigmoid; the
+    root is divided by 3 for a gaussian filling. `bias_scale` defaults to `scale`.
     """
 
-    features: int = attrs.field(validator=attrs.validators.gt(0))
-    activation: Name | None = None
-    use_bias: bool = True
-    transposed: bool = False
-    filling: Filling = "uniform"
-    scale: float | None = None
-    bias_filling: Filling = "uniform"
-    bias_scale: float | None = None
-    seed: int | None = None
-    x: accel.Array = accel.input("B ...")
-    y: accel.Array = accel.output("B features")
-    weights: accel.Array = accel.parameter(_weights_shape, init=_first_weights)
-    bias: accel.Array = accel.parameter(_bias_shape, init=_first_bias)
+    features: int | tuple[int, ...] = attrs.field(validator=extents)
+    batch_axes: int = attrs.field(default=1, validator=attrs.validators.ge(0))
+    x: accel.Array = accel.input("...")
+    y: accel.Array = accel.output(_y_shape)
+    weights: accel.Array = accel.parameter(_weights_shape, init=first_weights)
+    bias: accel.Array = accel.parameter(_bias_shape, init=first_bias)
 
-    def steps(self):
-        x = yield from rows(self, self.x)
-        yield accel.matmul.bind(x, self.weights if self.transposed else self.weights.T, self.y)
-        if self.use_bias or self.activation:
-            yield finish_layer.bind(self.y, self.bias if self.use_bias else None, self.activation)
+    def _limits(self) -> tuple[float, float]:
+        gain = {"tanh": 9, "scaled_tanh": 9, "sigmoid": 1}.get(self.activation or "", 10)
+        return math.sqrt(gain / sum(_weights_shape(self))), 0.5
 
-    def reference(self, x, weights, bias=None):
-        weights = weights if self.transposed else weights.T
-        z = x.reshape(len(x), len(weights)) @ weights + (bias if self.use_bias else 0)
-        return {"y": REFERENCES[self.activation][0](z)}
+    def steps(self) -> Steps:
+        samples, depth, neurons = _sizes(self)
+        x = yield from viewed(self, self.x, samples, depth)
+        y = self.y.reshape(samples, neurons)
+        yield accel.matmul.bind(x, self._by_neuron(self.weights).T, y)
+        yield from self._finish(y, self.bias)
 
-    def backward(self, dy):
+    def reference(self, x: Host, weights: Host, bias: Host | None = None) -> Results:
+        z = x.reshape(_sizes(self)[:2]) @ self._host_by_neuron(weights).T
+        return {"y": self._host_finish(z, bias).reshape(_y_shape(self))}
+
+    def backward(self, dy: accel.Array) -> "DenseGradient":
         return self.derive(DenseGradient, dy=dy)
 
 
-@kernel
-def sum_columns(x, y):
-    for j in parallel(x.shape[1]):
-        y[j] = sum(x[i, j] for i in range(x.shape[0]))
-
-
 @accel.define
-class DenseGradient(accel.Unit):
-    """The gradients of `Dense`, summed over the batch. Without `need_dx` there is no `dx`."""
+class DenseGradient(LayerGradient):
+    """The gradients of `Dense`, summed over the samples. Without `need_dx` there is no `dx`."""
 
-    features: int = attrs.field(validator=attrs.validators.gt(0))
-    activation: Name | None = None
-    use_bias: bool = True
-    transposed: bool = False
-    need_dx: bool = True
-    x: accel.Array = accel.input("B ...")
-    y: accel.Array = accel.input("B features", "x")
-    dy: accel.Array = accel.input("B features", "x")
+    features: int | tuple[int, ...] = attrs.field(validator=extents)
+    batch_axes: int = attrs.field(default=1, validator=attrs.validators.ge(0))
+    x: accel.Array = accel.input("...")
+    y: accel.Array = accel.input(_y_shape, "x")
+    dy: accel.Array = accel.input(_y_shape, "x")
     weights: accel.Array = accel.input(_weights_shape, "x")
     dx: accel.Array = accel.output(lambda unit: unit.x.shape if unit.need_dx else None)
     dweights: accel.Array = accel.output(_weights_shape)
     dbias: accel.Array = accel.output(_bias_shape)
 
-    def steps(self):
-        delta, weights, dweights = self.dy, self.weights, self.dweights
-        if self.activation:
-            delta = self.scratch(delta.shape, delta.dtype)
-            yield activation_gradient.bind(self.y, self.dy, delta, self.activation)
-        x = yield from rows(self, self.x)
-        if self.transposed:
-            yield accel.matmul.bind(x.T, delta, dweights)
-        else:
-            yield accel.matmul.bind(delta.T, x, dweights)
-        if self.use_bias:
-            yield sum_columns.bind(delta, self.dbias)
+    def steps(self) -> Steps:
+        samples, depth, neurons = _sizes(self)
+        delta = yield from self._delta(self.y, self.dy, self.dbias)
+        delta = yield from viewed(self, delta, samples, neurons)
         if self.need_dx:
-            yield accel.matmul.bind(
-                delta, weights.T if self.transposed else weights, as_rows(self.dx)
-            )
+            dx = self.dx.reshape(samples, depth)
+            yield accel.matmul.bind(delta, self._by_neuron(self.weights), dx)
+        x = yield from viewed(self, self.x, samples, depth)
+        left, right = (x, delta) if self.transposed else (delta, x)
+        yield accel.matmul.bind(left.T, right, self.dweights)
 
-    def reference(self, x, y, dy, weights):
-        delta = dy * REFERENCES[self.activation][1](y)
-        weights = weights.T if self.transposed else weights
-        dweights = delta.T @ x.reshape(len(x), weights.shape[1])
-        results = {"dweights": dweights.T if self.transposed else dweights}
+    def reference(self, x: Host, y: Host, dy: Host, weights: Host) -> Results:
+        samples, depth, neurons = _sizes(self)
+        delta = self._host_delta(y, dy).reshape(samples, neurons)
+        results = {"dweights": self._host_stored(delta.T @ x.reshape(samples, depth))}
         if self.use_bias:
             results["dbias"] = delta.sum(0)
         if self.need_dx:
-            results["dx"] = (delta @ weights).reshape(x.shape)
+            results["dx"] = (delta @ self._host_by_neuron(weights)).reshape(x.shape)
         return results

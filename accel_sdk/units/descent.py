@@ -1,28 +1,19 @@
 """Gradient descent with momentum and regularisation."""
 
+from collections.abc import Iterator
 from typing import Literal
 
-import numpy as np
-
 import accel_sdk as accel
+import numpy as np
 from accel_sdk.lang import Const, kernel, parallel, sign
+from accel_sdk.units._common import Host, Results, Shape, Steps, given, widened
 
 
 @kernel
 def descend(
-    value,
-    gradient,
-    velocity,
-    store,
-    totals,
-    rate,
-    decay,
-    l1,
-    momentum,
-    orthogonality,
-    accumulate: Const,
-    apply: Const,
-):
+    value, gradient, velocity, store, totals,
+    rate, decay, l1, momentum, orthogonality, accumulate: Const, apply: Const,
+):  # fmt: skip
     for i in parallel(value.shape):
         slope = gradient[i]
         if decay * (1 - l1) != 0:
@@ -50,12 +41,31 @@ def sum_neurons(weights, totals):
         totals[i] = sum(weights[n, i] for n in range(weights.shape[0]))
 
 
-def _like_bias(unit):
+def like_bias(unit: "Optimizer") -> Shape | None:
+    if unit.dbias is None and given(unit, "bias"):
+        raise accel.ArgumentError(f"{unit.name} was given a `bias` to update, but no `dbias`")
     return None if unit.dbias is None else unit.dbias.shape
 
 
 @accel.define
-class GradientDescent(accel.Unit):
+class Optimizer(accel.Unit):
+    """Updates `weights` from `dweights`, and `bias` from `dbias` if that is given."""
+
+    dweights: accel.Array = accel.input("...")
+    dbias: accel.Array | None = accel.input("N", "dweights", optional=True)
+    weights: accel.Array = accel.state("...")
+    bias: accel.Array = accel.state(like_bias)
+
+    def _parts(self, *settings: str) -> Iterator[tuple[str, list[float]]]:
+        """The name of each array to update, and the values that these settings have for it."""
+        yield "weights", [float(getattr(self, name)) for name in settings]
+        if self.dbias is not None:
+            pairs = ((getattr(self, f"bias_{name}"), getattr(self, name)) for name in settings)
+            yield "bias", [float(shared if own is None else own) for own, shared in pairs]
+
+
+@accel.define
+class GradientDescent(Optimizer):
     """Updates a layer's `weights`, and its `bias` if `dbias` is given.
 
         step = -rate * (dweights + decay * ((1 - l1) * weights + l1 / 2 * sign(weights))
@@ -65,7 +75,8 @@ class GradientDescent(accel.Unit):
 
     Before the velocity is updated, `accumulate` may "store" the step, "add" it to the store, or
     "flush" the store into it. Neurons are the first axis, or the last if `transposed`. The bias has
-    no orthogonality term, and shares the weights' settings wherever its own are None.
+    no orthogonality term. It has `bias_rate`, `bias_decay`, `bias_l1` and `bias_momentum`, and
+    shares the weights' setting wherever its own is None.
     """
 
     rate: float = 0.01
@@ -80,59 +91,46 @@ class GradientDescent(accel.Unit):
     accumulate: Literal["none", "store", "add", "flush"] = "none"
     apply: bool = True
     transposed: bool = False
-    dweights: accel.Array = accel.input("N ...")
-    dbias: accel.Array | None = accel.input("M", "dweights", optional=True)
-    weights: accel.Array = accel.state("N ...")
-    bias: accel.Array = accel.state(_like_bias)
-    weights_velocity: accel.Array = accel.state("N ...")
-    bias_velocity: accel.Array = accel.state(_like_bias)
+    weights_velocity: accel.Array = accel.state("...")
+    bias_velocity: accel.Array = accel.state(like_bias)
     weights_store: accel.Array = accel.state(
-        lambda u: None if u.accumulate == "none" else u.dweights.shape
+        lambda unit: None if unit.accumulate == "none" else unit.dweights.shape
     )
     bias_store: accel.Array = accel.state(
-        lambda u: None if u.accumulate == "none" else _like_bias(u)
+        lambda unit: None if unit.accumulate == "none" else like_bias(unit)
     )
 
-    def _parts(self):
-        """The name and the rate, decay, L1 share and momentum of each array to update."""
-        shared = self.rate, self.decay, self.l1, self.momentum
-        yield "weights", shared
-        if self.dbias is not None:
-            own = self.bias_rate, self.bias_decay, self.bias_l1, self.bias_momentum
-            yield "bias", [a if b is None else b for a, b in zip(shared, own, strict=True)]
+    def _decorrelates(self, name: str) -> bool:
+        return name == "weights" and bool(self.orthogonality) and self.weights.size > 1
 
-    def steps(self):
-        for name, settings in self._parts():
+    def steps(self) -> Steps:
+        for name, settings in self._parts("rate", "decay", "l1", "momentum"):
             arrays = [getattr(self, port) for port in (name, f"d{name}", f"{name}_velocity")]
             arrays.append(None if self.accumulate == "none" else getattr(self, f"{name}_store"))
             totals = None
-            if name == "weights" and self.orthogonality and self.weights.size:
+            if self._decorrelates(name):
                 arrays = [a.T if self.transposed and a is not None else a for a in arrays]
-                totals = self.scratch(arrays[0].shape[1:], arrays[0].dtype)
+                totals = self.scratch(arrays[0].shape[1:], widened(self.weights))
                 yield sum_neurons.bind(arrays[0], totals)
-            scalars = map(float, (*settings, self.orthogonality))
-            yield descend.bind(*arrays, totals, *scalars, self.accumulate, self.apply)
+            orthogonality = float(self.orthogonality)
+            yield descend.bind(
+                *arrays, totals, *settings, orthogonality, self.accumulate, self.apply
+            )
 
-    def reference(self, **ports):
+    def reference(self, **ports: Host) -> Results:
         results = {}
-        for name, (rate, decay, l1, momentum) in self._parts():
+        for name, (rate, decay, l1, momentum) in self._parts("rate", "decay", "l1", "momentum"):
             value = ports[name]
             slope = ports[f"d{name}"] + decay * ((1 - l1) * value + l1 / 2 * np.sign(value))
-            if name == "weights" and value.size:
+            if self._decorrelates(name):
                 axis = -1 if self.transposed else 0
-                slope += (
-                    self.orthogonality
-                    / value.shape[axis]
-                    * (value.sum(axis, keepdims=True) - value)
-                )
+                others = value.sum(axis, keepdims=True) - value
+                slope += self.orthogonality / value.shape[axis] * others
             step = -rate * slope
             if self.accumulate != "none":
                 total = step + ports[f"{name}_store"]
-                results[f"{name}_store"] = {
-                    "store": step,
-                    "add": total,
-                    "flush": np.zeros_like(step),
-                }[self.accumulate]
+                stored = {"store": step, "add": total, "flush": np.zeros_like(step)}
+                results[f"{name}_store"] = stored[self.accumulate]
                 step = total if self.accumulate == "flush" else step
             results[f"{name}_velocity"] = velocity = step + momentum * ports[f"{name}_velocity"]
             results[name] = value + velocity if self.apply else value

@@ -1,12 +1,44 @@
-"""Losses: each gives the `gradient` that starts a backward pass, and tallies that last until reset."""
+"""Losses: each gives the `gradient` that starts a backward pass, and keeps tallies until reset."""
 
-import numpy as np
+import math
+from collections.abc import Mapping
+from typing import ClassVar, Literal
 
 import accel_sdk as accel
-from accel_sdk.lang import argmax, atomic_add, kernel, log, parallel
-from accel_sdk.units._common import INTEGERS
+import numpy as np
+from accel_sdk.lang import Const, argmax, argmin, atomic_add, kernel, log, parallel, sqrt, square
+from accel_sdk.units._common import (
+    INTEGERS,
+    Host,
+    Results,
+    Shape,
+    Steps,
+    as_rows,
+    host_rows,
+    rows,
+    viewed,
+    widened,
+)
 
 TINY = float(np.finfo(np.float32).tiny)  # a probability that has underflowed counts as this
+
+
+@accel.define
+class Loss(accel.Unit):
+    tallies: ClassVar[Mapping[str, Literal["sum", "max", "min"]]] = {}
+    """How each tally combines over batches, and so over the shards of one."""
+
+    mean: bool = True
+
+    def reset(self) -> None:
+        """Starts the tallies again."""
+        for name in self.tallies:
+            if (tally := getattr(self, name)).placement is not None:
+                tally[...] = self.ports()[name].init
+
+
+def _wide(unit: "CrossEntropy | MeanSquaredError") -> np.dtype[np.generic]:
+    return widened(unit.x)
 
 
 @kernel
@@ -31,16 +63,17 @@ def cross_entropy(x, labels, gradient, loss, errors, seen, confusion, largest, s
 
 
 @accel.define
-class CrossEntropy(accel.Unit):
+class CrossEntropy(Loss):
     """Scores the probabilities `x` from a `Softmax` against `labels`. A label of -1 is ignored.
 
     `loss` is this batch's, and `gradient` is that of the loss with respect to the softmax's input.
-    With `mean` both are divided by the number of labelled samples. Until `reset`, `errors` counts
-    wrong guesses, `seen` labelled samples, `confusion[guess, label]` both, and `largest_error` is
-    the largest sum of a gradient row's magnitudes.
+    With `mean` both are divided by the number of labelled samples. Until `reset()`, `errors` counts
+    wrong guesses, `seen` labelled samples, `confusion[guess, label]` both if `use_confusion`, and
+    `largest_error` is the largest sum of a gradient row's magnitudes.
     """
 
-    mean: bool = True
+    tallies: ClassVar = {"errors": "sum", "seen": "sum", "confusion": "sum", "largest_error": "max"}
+
     use_confusion: bool = True
     x: accel.Array = accel.input("B C", within=(0, 1))
     labels: accel.Array = accel.input("B", INTEGERS, within=(-1, "C"))
@@ -49,11 +82,11 @@ class CrossEntropy(accel.Unit):
     errors: accel.Array = accel.state("", np.int64)
     seen: accel.Array = accel.state("", np.int64)
     confusion: accel.Array = accel.state(
-        lambda u: u.x.shape[1:] * 2 if u.use_confusion else None, np.int64
+        lambda unit: unit.x.shape[1:] * 2 if unit.use_confusion else None, np.int64
     )
     largest_error: accel.Array = accel.state("")
 
-    def steps(self):
+    def steps(self) -> Steps:
         confusion = self.confusion if self.use_confusion else None
         tallies = self.errors, self.seen, confusion, self.largest_error
         sizes = self.scratch(len(self.x), self.x.dtype)
@@ -61,16 +94,7 @@ class CrossEntropy(accel.Unit):
             self.x, self.labels, self.gradient, self.loss, *tallies, sizes, self.mean
         )
 
-    def reset(self) -> None:
-        for tally in (
-            self.errors,
-            self.seen,
-            self.largest_error,
-            *[self.confusion] * self.use_confusion,
-        ):
-            tally[...] = 0
-
-    def reference(self, x, labels, errors, seen, largest_error, confusion=None):
+    def reference(self, x: Host, labels: Host, **tallies: Host) -> Results:
         known = np.flatnonzero(labels.astype(np.int64) != -1)
         labels, weight = labels[known], 1 / max(len(known), 1) if self.mean else 1
         gradient = np.zeros_like(x)
@@ -79,11 +103,150 @@ class CrossEntropy(accel.Unit):
         results = {
             "loss": -np.log(np.maximum(x[known, labels], TINY)).sum() * weight,
             "gradient": gradient,
-            "errors": errors + np.count_nonzero(guesses != labels),
-            "seen": seen + len(known),
-            "largest_error": np.abs(gradient).sum(1).max(initial=largest_error),
+            "errors": tallies["errors"] + np.count_nonzero(guesses != labels),
+            "seen": tallies["seen"] + len(known),
+            "largest_error": np.append(np.abs(gradient).sum(1), tallies["largest_error"]).max(),
         }
         if self.use_confusion:
-            results["confusion"] = confusion.copy()
+            results["confusion"] = tallies["confusion"].copy()
             np.add.at(results["confusion"], (guesses, labels), 1)
+        return results
+
+
+@kernel
+def squared_error(x, targets, scale, gradient, squares, sample_errors, weight, root: Const):
+    batch, width = x.shape
+    for i in parallel(batch):
+        for k in parallel(width):
+            gradient[i, k] = (x[i, k] - targets[i, k]) * weight
+        squares[i] = total = sum(square(x[i, k] - targets[i, k]) for k in range(width))
+        if scale is not None:
+            total = sum(square((x[i, k] - targets[i, k]) / scale[k]) for k in range(width))
+        error = total / max(width, 1)
+        sample_errors[i] = sqrt(error) if root else error
+
+
+@kernel
+def tally_squared_error(squares, sample_errors, loss, seen, total, largest, smallest, weight):
+    batch = len(squares)
+    loss[()] = sum(squares[i] for i in range(batch)) * (weight / 2)
+    seen[()] += batch
+    total[()] += sum(sample_errors[i] for i in range(batch))
+    largest[()] = max(largest[()], max(sample_errors[i] for i in range(batch)))
+    smallest[()] = min(smallest[()], min(sample_errors[i] for i in range(batch)))
+
+
+@kernel
+def tally_nearest(x, class_targets, labels, errors, labelled):
+    classes, width = class_targets.shape
+    for i in parallel(len(x)):
+        if labels[i] != -1:
+            guess = argmin(
+                sum(square(x[i, k] - class_targets[n, k]) for k in range(width))
+                for n in range(classes)
+            )
+            atomic_add(errors, (), guess != labels[i])
+            atomic_add(labelled, (), 1)
+
+
+def _as_large(array: accel.Array | None, first: Shape, sample: Shape) -> Shape:
+    """The shape of `array` if it is `first` and then a `sample` in any shape, or else just that."""
+    shape = () if array is None or array.placement is None else array.shape
+    fits = shape[: len(first)] == first and math.prod(shape[len(first) :]) == math.prod(sample)
+    return shape if fits and shape else first + sample
+
+
+def _class_targets_shape(unit: "MeanSquaredError") -> Shape:
+    return _as_large(unit.class_targets, (unit.classes,), unit.x.shape[1:])
+
+
+def _class_tally(unit: "MeanSquaredError") -> Shape | None:
+    if (unit.labels is None) != (unit.class_targets is None):
+        raise accel.ArgumentError(f"{unit.name} takes `labels` and `class_targets` together")
+    return None if unit.labels is None else ()
+
+
+@accel.define
+class MeanSquaredError(Loss):
+    """Scores `x` against `targets`, whose samples have as many values, in any shape.
+
+    `loss` is half the sum of the squared differences, and so `gradient` is `x - targets`. With
+    `mean` both are divided by the number of samples, though not by the values in each.
+
+    `sample_errors` has each sample's mean squared difference, or with `root` its square root. Given
+    the `scale` of the `Normalize` that made the targets, these are in the data's own units. Until
+    `reset()`, `total_error`, `largest_error` and `smallest_error` follow them over `seen` samples.
+
+    With `labels`, and `class_targets` that has a row for each class, a sample's guess is the class
+    nearest to it. `errors` counts wrong guesses among the `labelled`, whose label is not -1.
+    """
+
+    tallies: ClassVar = {
+        **dict.fromkeys(["seen", "total_error", "errors", "labelled"], "sum"),
+        "largest_error": "max",
+        "smallest_error": "min",
+    }
+
+    root: bool = True
+    x: accel.Array = accel.input("B ...")
+    targets: accel.Array = accel.input(
+        lambda unit: _as_large(unit.targets, unit.x.shape[:1], unit.x.shape[1:]), "x"
+    )
+    scale: accel.Array | None = accel.input(
+        lambda unit: _as_large(unit.scale, (), unit.x.shape[1:]), "x", optional=True
+    )
+    class_targets: accel.Array | None = accel.input(_class_targets_shape, "x", optional=True)
+    labels: accel.Array | None = accel.input("B", INTEGERS, within=(-1, "classes"), optional=True)
+    loss: accel.Array = accel.output("", _wide)
+    gradient: accel.Array = accel.output("B ...")
+    sample_errors: accel.Array = accel.output("B", _wide)
+    seen: accel.Array = accel.state("", np.int64)
+    total_error: accel.Array = accel.state("", _wide)
+    largest_error: accel.Array = accel.state("", _wide)
+    smallest_error: accel.Array = accel.state("", _wide, init=math.inf)
+    errors: accel.Array = accel.state(_class_tally, np.int64)
+    labelled: accel.Array = accel.state(_class_tally, np.int64)
+
+    @property
+    def classes(self) -> int:
+        """The number of `class_targets`, which is at least 1."""
+        shape = () if self.class_targets is None else self.class_targets.shape
+        return max((*shape[:1], 1))
+
+    def _weight(self) -> float:
+        return 1 / max(len(self.x), 1) if self.mean else 1.0
+
+    def steps(self) -> Steps:
+        x = yield from rows(self, self.x)
+        targets = yield from rows(self, self.targets)
+        scale = None if self.scale is None else (yield from viewed(self, self.scale, x.shape[1]))
+        errors = self.scratch(len(x), self.loss.dtype), self.sample_errors
+        tallies = self.seen, self.total_error, self.largest_error, self.smallest_error
+        gradient, weight = as_rows(self.gradient), self._weight()
+        yield squared_error.bind(x, targets, scale, gradient, *errors, weight, self.root)
+        yield tally_squared_error.bind(*errors, self.loss, *tallies, weight)
+        if self.class_targets is not None:
+            class_targets = yield from rows(self, self.class_targets)
+            yield tally_nearest.bind(x, class_targets, self.labels, self.errors, self.labelled)
+
+    def reference(self, x: Host, targets: Host, **ports: Host) -> Results:
+        difference = host_rows(x) - host_rows(targets)
+        scale = 1 if self.scale is None else ports["scale"].ravel()
+        errors = ((difference / scale) ** 2).sum(1) / max(difference.shape[1], 1)
+        errors = np.sqrt(errors) if self.root else errors
+        results = {
+            "loss": (difference**2).sum() * self._weight() / 2,
+            "gradient": difference.reshape(x.shape) * self._weight(),
+            "sample_errors": errors,
+            "seen": ports["seen"] + len(x),
+            "total_error": ports["total_error"] + errors.sum(),
+            "largest_error": np.append(errors, ports["largest_error"]).max(),
+            "smallest_error": np.append(errors, ports["smallest_error"]).min(),
+        }
+        if self.labels is not None:
+            known = ports["labels"].astype(np.int64) != -1
+            offsets = host_rows(x)[:, None] - host_rows(ports["class_targets"])
+            wrong = (offsets**2).sum(2).argmin(1) != ports["labels"]
+            results["errors"] = ports["errors"] + np.count_nonzero(wrong & known)
+            results["labelled"] = ports["labelled"] + np.count_nonzero(known)
         return results

@@ -1,9 +1,9 @@
 """Softmax over the last axis."""
 
-import numpy as np
-
 import accel_sdk as accel
+import numpy as np
 from accel_sdk.lang import argmax, exp, kernel, parallel
+from accel_sdk.units._common import Host, Results, Steps
 
 
 @kernel
@@ -25,15 +25,15 @@ class Softmax(accel.Unit):
     y: accel.Array = accel.output("... C")
     argmax: accel.Array = accel.output("...", np.int32)
 
-    def steps(self):
+    def steps(self) -> Steps:
         yield softmax.bind(self.x, self.y, self.argmax)
 
-    def reference(self, x):
+    def reference(self, x: Host) -> Results:
         rise = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
         winner = x.argmax(-1) if x.shape[-1] else np.zeros(x.shape[:-1], int)
         return {"y": rise / rise.sum(-1, keepdims=True), "argmax": winner}
 
-    def backward(self, dy):
+    def backward(self, dy: accel.Array) -> "SoftmaxGradient":
         return self.derive(SoftmaxGradient, dy=dy)
 
 
@@ -54,8 +54,8 @@ class SoftmaxGradient(accel.Unit):
     dy: accel.Array = accel.input("... C", "y")
     dx: accel.Array = accel.output("... C")
 
-    def steps(self):
+    def steps(self) -> Steps:
         yield softmax_gradient.bind(self.y, self.dy, self.dx)
 
-    def reference(self, y, dy):
+    def reference(self, y: Host, dy: Host) -> Results:
         return {"dx": y * (dy - (y * dy).sum(-1, keepdims=True))}

@@ -1,9 +1,7 @@
 """Assembles a backward pass."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple
 
 import accel_sdk as accel
 from accel_sdk.units.arithmetic import Add
@@ -14,42 +12,66 @@ from accel_sdk.units.softmax import Softmax
 
 def backpropagate(
     layers: Sequence[accel.Unit],
-    loss: Any,
+    loss: accel.Unit | Sequence[accel.Unit],
     optimizer: Callable[..., accel.Unit] = GradientDescent,
     **settings: Any,
 ) -> list[accel.Unit]:
     """The gradient units for `layers`, last first, and then an `optimizer` for each that learns.
 
-    List them after `loss` in a workflow. The layers may branch and share parameters: the gradients
-    of an array that is used twice are added. `settings` go to every optimizer.
+    List them after `loss` in a workflow. Several losses count as their sum. The layers come in the
+    order in which they run, and may branch and share parameters: the gradients of an array that is
+    used twice are added. A layer learns if it has parameters and leads to a loss through these
+    layers. `settings` go to every optimizer.
     """
-    layers, start = list(layers), loss.x
-    if isinstance(loss, CrossEntropy) and layers:  # its gradient already passes through the softmax
-        softmax = next((u for u in layers if isinstance(u, Softmax) and u.y is loss.x), None)
-        start = softmax.x if softmax else _output(layers[-1])
+    layers = list(layers)
     learning = _learning(layers)
-    if id(start) not in learning:
-        raise accel.UsageError(f"no parameter of these layers has any effect on {loss.name}")
-    gradients, backward = {id(start): loss.gradient}, []
+    gradients: dict[int, accel.Array] = {}  # by the id of an array
+    backward: list[accel.Unit] = []
+
+    def add(array: accel.Array, gradient: accel.Array) -> None:
+        if id(array) in gradients:
+            backward.append(total := Add(a=gradients[id(array)], b=gradient))
+            gradient = total.y
+        gradients[id(array)] = gradient
+
+    for each in loss if isinstance(loss, Sequence) else [loss]:
+        start, gradient = _start(each, layers)
+        if id(start) not in learning:
+            raise accel.UsageError(f"no parameter of these layers has any effect on {each.name}")
+        add(start, gradient)
     for layer in reversed(layers):
         if id(y := _output(layer)) not in learning or id(y) not in gradients:
             continue
         if not hasattr(layer, "backward"):
-            raise accel.UsageError(
-                f"{layer.name} has no `backward`, but comes after a layer that learns"
-            )
+            raise accel.UsageError(f"{layer.name} has no `backward`, but the gradient must pass it")
         backward.append(unit := layer.backward(gradients[id(y)]))
         if hasattr(unit, "need_dx"):
             unit.need_dx = id(getattr(layer, "x", None)) in learning
-        for name, position, array in _arrays(layer, "input", "parameter"):
-            gradient = getattr(unit, f"d{name}", None) if id(array) in learning else None
-            if gradient is not None:
-                gradient = gradient if position is None else gradient[position]
-                if id(array) in gradients:
-                    backward.append(total := Add(a=gradients[id(array)], b=gradient))
-                    gradient = total.y
-                gradients[id(array)] = gradient
-    return [*backward, *_updates(layers, gradients, optimizer, settings)]
+        for name, position, array in _links(layer, "input", "parameter"):
+            if id(array) in learning:
+                if (result := getattr(unit, f"d{name}", None)) is None:
+                    raise accel.UsageError(
+                        f"{type(unit).__name__} has no output `d{name}`, but the gradient must "
+                        f"reach {layer.name}.{name}"
+                    )
+                add(array, result if position is None else result[position])
+    updates = (_updates(layer, gradients, optimizer, settings) for layer in layers)
+    return [*backward, *(update for own in updates for update in own)]
+
+
+class _Link(NamedTuple):
+    port: str
+    position: int | None  # in a port that takes many
+    array: accel.Array
+
+
+def _links(layer: accel.Unit, *roles: str) -> Iterator[_Link]:
+    for name, port in layer.ports().items():
+        value = getattr(layer, name)
+        unused = value is None or (name == "bias" and not getattr(layer, "use_bias", True))
+        if port.role in roles and not unused:
+            for position, array in enumerate(value) if port.many else [(None, value)]:
+                yield _Link(name, position, array)
 
 
 def _output(layer: accel.Unit) -> accel.Array:
@@ -58,49 +80,69 @@ def _output(layer: accel.Unit) -> accel.Array:
     return y
 
 
-def _arrays(layer: accel.Unit, *roles: str) -> Iterator[tuple[str, int | None, accel.Array]]:
-    for name, port in layer.ports().items():
-        value = getattr(layer, name)
-        if (
-            port.role not in roles
-            or value is None
-            or (name == "bias" and not getattr(layer, "use_bias", True))
-        ):
-            continue
-        yield from (
-            ((name, n, item) for n, item in enumerate(value))
-            if port.many
-            else [(name, None, value)]
-        )
+def _start(loss: accel.Unit, layers: Sequence[accel.Unit]) -> tuple[accel.Array, accel.Array]:
+    """The array whose gradient a loss gives, and that gradient."""
+    x, gradient = getattr(loss, "x", None), getattr(loss, "gradient", None)
+    if not (isinstance(x, accel.Array) and isinstance(gradient, accel.Array)):
+        raise accel.ArgumentError(f"a loss is a unit with `x` and `gradient`, unlike {loss!r}")
+    if not isinstance(loss, CrossEntropy) or not layers:
+        return x, gradient
+    # Its gradient has already passed through the softmax, which need not be listed.
+    maker = next((layer for layer in layers if _output(layer) is x), None)
+    if maker is not None and not isinstance(maker, Softmax):
+        raise accel.UsageError(f"{loss.name} takes probabilities: put a Softmax after {maker.name}")
+    return (maker.x if maker else _output(layers[-1])), gradient
 
 
 def _learning(layers: Sequence[accel.Unit]) -> set[int]:
     """The ids of the parameters, and of the arrays that depend on them."""
     found: set[int] = set()
+    later = {id(_output(layer)): layer for layer in layers}
     for layer in layers:
-        y = _output(layer)
-        found |= {id(array) for *_, array in _arrays(layer, "parameter")}
-        if any(id(array) in found for *_, array in _arrays(layer, "input", "parameter")):
-            found.add(id(y))
+        if (other := later.pop(id(y := _output(layer)), None)) is None:
+            raise accel.UsageError(f"{layer.name} is listed twice")
+        if other is not layer:
+            raise accel.UsageError(
+                f"{other.name} overwrites the `y` of {layer.name}: join them with Concat or Add"
+            )
+        found |= {id(link.array) for link in _links(layer, "parameter")}
+        for name, _, array in _links(layer, "input", "parameter"):
+            if id(array) in later:
+                raise accel.UsageError(f"list {later[id(array)].name} before {layer.name}")
+            if id(array) in found:
+                found.add(id(y))
+            elif id(array.base) in found:
+                raise accel.UsageError(
+                    f"{layer.name}.{name} is a view of {array.label}, and gradients do not pass "
+                    "through views: link the whole array, or cut it with BlendColumns"
+                )
     return found
 
 
 def _updates(
-    layers: Sequence[accel.Unit],
+    layer: accel.Unit,
     gradients: dict[int, accel.Array],
     optimizer: Callable[..., accel.Unit],
     settings: dict[str, Any],
 ) -> Iterator[accel.Unit]:
-    for layer in layers:
-        arrays = {name: a for name, _, a in _arrays(layer, "parameter") if id(a) in gradients}
-        bias = arrays.pop("bias") if len(arrays) > 1 and "bias" in arrays else None
-        for array in arrays.values():
-            ports = {"weights": array, "dweights": gradients.pop(id(array))}
-            if bias is not None:
-                ports, bias = ports | {"bias": bias, "dbias": gradients.pop(id(bias))}, None
-            update = optimizer(**ports, **settings)
-            if "transposed" in attrs.fields_dict(type(update)) and getattr(
-                layer, "transposed", False
-            ):
-                update.transposed = True  # type: ignore[attr-defined]
-            yield update
+    """Takes from `gradients`, so that a parameter which layers share is updated once."""
+    due = {
+        name: (array, gradients.pop(id(array)))
+        for name, _, array in _links(layer, "parameter")
+        if id(array) in gradients
+    }
+    bias = due.pop("bias") if {"weights", "bias"} <= set(due) else None
+    for name, (array, gradient) in due.items():
+        ports = {"weights": array, "dweights": gradient}
+        if name == "weights" and bias is not None:
+            ports |= {"bias": bias[0], "dbias": bias[1]}
+        update = optimizer(**ports, **settings)
+        fields = {field for field in vars(update) if field not in update.ports()}
+        own = {"transposed": getattr(layer, "transposed", False)}
+        if name == "bias":  # its layer's weights are another's to update
+            own = {field: getattr(update, f"bias_{field}", None) for field in fields}
+            own["orthogonality"] = 0.0
+        for field in fields & own.keys():
+            if own[field] is not None:
+                setattr(update, field, own[field])
+        yield update

@@ -1,0 +1,168 @@
+"""The transpose of a convolution."""
+
+import math
+from typing import Literal, TypeAlias
+
+import attrs
+
+import accel_sdk as accel
+import numpy as np
+from accel_sdk.lang import function, kernel, parallel
+from accel_sdk.units._common import Host, Results, Shape, Steps
+from accel_sdk.units.layer import Layer, LayerGradient, first_bias, first_weights
+from accel_sdk.units.window import Padding, Pair, Window, margins, pair
+
+Either: TypeAlias = "ConvTranspose2D | ConvTranspose2DGradient"
+
+
+@function
+def hits(at, size, stride, stops):
+    """How many stops of a window cover one place along an axis, or 1 if none does."""
+    return max(min(at // stride, stops - 1) - max((at - size) // stride, -1), 1)
+
+
+@kernel
+def average_overlaps(x, y, rows, columns, height, width, down, across, top, left):
+    for b, i, j, c in parallel(y.shape):
+        count = hits(i + top, height, down, rows) * hits(j + left, width, across, columns)
+        y[b, i, j, c] = x[b, i, j, c] / count
+
+
+def _filter_shape(unit: Either) -> Shape:
+    """(ky, kx, channels), from the weights wherever the settings are silent."""
+    size, channels = unit.size, unit.channels
+    if size is None or channels is None:
+        if unit.weights is None or unit.weights.placement is None or unit.weights.ndim != 4:
+            raise accel.ArgumentError(
+                f"{unit.name} needs `channels` and `size`, or `weights` (F, ky, kx, channels)"
+            )
+        _, height, width, depth = unit._by_neuron(unit.weights).shape
+        size, channels = size or (height, width), channels or depth
+    return (*Window.of(size, 1).size, channels)
+
+
+def _window(unit: Either) -> Window:
+    return Window.of(_filter_shape(unit)[:2], unit.stride, unit.padding)
+
+
+def _y_shape(unit: Either) -> Shape:
+    window, stops = _window(unit), unit.x.shape[1:3]
+    least = window.reach(stops)
+    most = tuple(n + stride - 1 for n, stride in zip(least, window.stride, strict=True))
+    size = least if unit.output_size is None else Window.of(unit.output_size, 1).size
+    if min(*size, *stops) < 1 or window.stops(size) != stops:
+        raise accel.ShapeError(
+            f"{unit.name}.x has shape {unit.x.shape}, which this window gives for no image of "
+            f"{size}: `output_size` is positive, and lies between {least} and {most}"
+        )
+    return (len(unit.x), *size, _filter_shape(unit)[2])
+
+
+def _weights_shape(unit: Either) -> Shape:
+    return unit._stored(unit.x.shape[3], *_filter_shape(unit))
+
+
+def _bias_shape(unit: Either) -> Shape | None:
+    return _filter_shape(unit)[2:] if unit.use_bias else None
+
+
+def _average(unit: Either, source: accel.Array, target: accel.Array) -> accel.Step:
+    window = _window(unit)
+    geometry = *unit.x.shape[1:3], *window.size, *window.stride, *window.before
+    return average_overlaps.bind(source, target, *geometry)
+
+
+def _host_average(unit: Either, images: Host) -> Host:
+    if unit.overlap == "sum":
+        return images
+    window = _window(unit)
+    ones = np.ones((1, *unit.x.shape[1:3], *window.size, 1), images.dtype)
+    counts = window.overlay(ones, images.shape[1:3])
+    return np.asarray(images / np.maximum(counts, 1))
+
+
+@accel.define
+class ConvTranspose2D(Layer):
+    """Turns maps `x` (B, OH, OW, F) back into images `y` (B, H, W, channels).
+
+    It is the transpose of the `Conv2D` with the same `size`, `stride` and `padding`: each pixel of
+    `x` paints a patch of `y`. Where patches overlap, `overlap` takes their "sum" or their "mean".
+    `weights` are (F, ky, kx, channels), as that `Conv2D` has them. Pass its `weights` to share
+    them, and `size` and `channels` may be left out.
+
+    A stride above 1 gives the same maps for several sizes of image. `output_size` picks one, and
+    defaults to the smallest. The other settings are those of `Conv2D`, but `use_bias` is off.
+    """
+
+    channels: int | None = attrs.field(
+        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
+    )
+    size: Pair | None = attrs.field(default=None, validator=pair)
+    stride: Pair = attrs.field(default=1, validator=pair)
+    padding: Padding = attrs.field(default=0, validator=margins)
+    output_size: Pair | None = attrs.field(default=None, validator=pair)
+    overlap: Literal["sum", "mean"] = "sum"
+    use_bias: bool = False
+    x: accel.Array = accel.input("B H W F")
+    y: accel.Array = accel.output(_y_shape)
+    weights: accel.Array = accel.parameter(_weights_shape, init=first_weights)
+    bias: accel.Array = accel.parameter(_bias_shape, init=first_bias)
+
+    def _limits(self) -> tuple[float, float]:
+        return 1 / math.sqrt(math.prod(_filter_shape(self)) or 1), 0.05
+
+    def steps(self) -> Steps:
+        yield from _window(self).spread(self.x, self._by_neuron(self.weights), self.y)
+        if self.overlap == "mean":
+            yield _average(self, self.y, self.y)
+        yield from self._finish(self.y, self.bias)
+
+    def reference(self, x: Host, weights: Host, bias: Host | None = None) -> Results:
+        patches = np.tensordot(x, self._host_by_neuron(weights), 1)
+        images = _window(self).overlay(patches, _y_shape(self)[1:3])
+        return {"y": self._host_finish(_host_average(self, images), bias)}
+
+    def backward(self, dy: accel.Array) -> "ConvTranspose2DGradient":
+        return self.derive(ConvTranspose2DGradient, dy=dy)
+
+
+@accel.define
+class ConvTranspose2DGradient(LayerGradient):
+    """The gradients of `ConvTranspose2D`, summed over the batch. `dx` needs `need_dx`."""
+
+    channels: int | None = attrs.field(
+        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
+    )
+    size: Pair | None = attrs.field(default=None, validator=pair)
+    stride: Pair = attrs.field(default=1, validator=pair)
+    padding: Padding = attrs.field(default=0, validator=margins)
+    output_size: Pair | None = attrs.field(default=None, validator=pair)
+    overlap: Literal["sum", "mean"] = "sum"
+    use_bias: bool = False
+    x: accel.Array = accel.input("B H W F")
+    y: accel.Array = accel.input(_y_shape, "x")
+    dy: accel.Array = accel.input(_y_shape, "x")
+    weights: accel.Array = accel.input(_weights_shape, "x")
+    dx: accel.Array = accel.output(lambda unit: unit.x.shape if unit.need_dx else None)
+    dweights: accel.Array = accel.output(_weights_shape)
+    dbias: accel.Array = accel.output(_bias_shape)
+
+    def steps(self) -> Steps:
+        delta = yield from self._delta(self.y, self.dy, self.dbias)
+        if self.overlap == "mean":
+            averaged = self.scratch(delta.shape, delta.dtype)
+            yield _average(self, delta, averaged)
+            delta = averaged
+        if self.need_dx:
+            yield _window(self).gather(delta, self._by_neuron(self.weights), self.dx)
+        yield _window(self).match(delta, self.x, self._by_neuron(self.dweights))
+
+    def reference(self, x: Host, y: Host, dy: Host, weights: Host) -> Results:
+        delta = self._host_delta(y, dy)
+        patches = _window(self).patches(_host_average(self, delta))
+        results = {"dweights": self._host_stored(np.einsum("bijf,bijuvc->fuvc", x, patches))}
+        if self.use_bias:
+            results["dbias"] = delta.sum((0, 1, 2))
+        if self.need_dx:
+            results["dx"] = np.einsum("bijuvc,fuvc->bijf", patches, self._host_by_neuron(weights))
+        return results

@@ -1,0 +1,103 @@
+"""What the layers with weights share: a linear map, then a bias, then an activation."""
+
+from collections.abc import Generator
+from typing import Any
+
+import attrs
+
+import accel_sdk as accel
+import numpy as np
+from accel_sdk.lang import kernel, parallel
+from accel_sdk.units._common import Host, Shape, Steps, viewed
+from accel_sdk.units.activation import REFERENCES, Name, activation_gradient, finish_layer
+from accel_sdk.units.filling import Filling, fill
+
+
+@kernel
+def sum_columns(x, y):
+    for j in parallel(x.shape[1]):
+        y[j] = sum(x[i, j] for i in range(x.shape[0]))
+
+
+@accel.define
+class Affine(accel.Unit):
+    """The settings that a layer and its gradient unit have in common."""
+
+    activation: Name | None = None
+    use_bias: bool = True
+    transposed: bool = False
+
+    def _stored(self, neurons: int, *rest: int) -> Shape:
+        """The shape of weights that have these axes unless they are `transposed`."""
+        return (*rest, neurons) if self.transposed else (neurons, *rest)
+
+    def _by_neuron(self, weights: accel.Array) -> accel.Array:
+        return weights.transpose(-1, *range(weights.ndim - 1)) if self.transposed else weights
+
+    def _host_by_neuron(self, weights: Host) -> Host:
+        return np.moveaxis(weights, -1, 0) if self.transposed else weights
+
+    def _host_stored(self, weights: Host) -> Host:
+        return np.moveaxis(weights, 0, -1) if self.transposed else weights
+
+
+@accel.define
+class Layer(Affine):
+    filling: Filling = "uniform"
+    scale: float | None = None
+    bias_filling: Filling = "uniform"
+    bias_scale: float | None = None
+    seed: int | None = None
+
+    def _limits(self) -> tuple[float, float]:
+        """The default scale of a uniform filling, and the most that any default scale may be."""
+        raise NotImplementedError
+
+    def _scale(self) -> float:
+        uniform, most = self._limits()
+        default = min(most, uniform / 3 if self.filling == "gaussian" else uniform)
+        return default if self.scale is None else self.scale
+
+    def _finish(self, y: accel.Array, bias: accel.Array) -> Steps:
+        if self.use_bias or self.activation:
+            yield finish_layer.bind(y, bias if self.use_bias else None, self.activation)
+
+    def _host_finish(self, z: Host, bias: Host | None) -> Host:
+        return REFERENCES[self.activation][0](z + bias if self.use_bias else z)
+
+
+def first_weights(unit: Layer, shape: Shape, rng: np.random.Generator) -> Host:
+    return fill(unit.filling, unit._scale(), shape, rng)
+
+
+def first_bias(unit: Layer, shape: Shape, rng: np.random.Generator) -> Host:
+    scale = unit._scale() if unit.bias_scale is None else unit.bias_scale
+    return fill(unit.bias_filling, scale, shape, rng)
+
+
+@accel.define
+class LayerGradient(Affine):
+    need_dx: bool = True
+
+    def _delta(
+        self, y: accel.Array, dy: accel.Array, dbias: accel.Array
+    ) -> Generator[accel.Step, None, accel.Array]:
+        """Takes `dy` back through the activation, and sums that into `dbias`."""
+        delta = dy
+        if self.activation:
+            delta = self.scratch(dy.shape, dy.dtype)
+            yield activation_gradient.bind(y, dy, delta, self.activation)
+        if self.use_bias:
+            rows = yield from viewed(self, delta, dy.size // len(dbias), len(dbias))
+            yield sum_columns.bind(rows, dbias)
+        return delta
+
+    def _host_delta(self, y: Host, dy: Host) -> Host:
+        return dy * REFERENCES[self.activation][1](y)
+
+
+def extents(unit: object, field: "attrs.Attribute[Any]", value: Any) -> None:
+    """Validates a setting that is a positive integer, or a tuple of them."""
+    parts = value if isinstance(value, tuple | list) else [value]
+    if not all(isinstance(part, int | np.integer) and part > 0 for part in parts):
+        raise ValueError(f"`{field.name}` takes positive integers, not {value!r}")

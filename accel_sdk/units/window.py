@@ -1,0 +1,142 @@
+"""A window that slides over images: its geometry, and the products that convolutions are."""
+
+from typing import Any, Self, TypeAlias
+
+import attrs
+
+import accel_sdk as accel
+import numpy as np
+from accel_sdk.lang import function, kernel, parallel
+from accel_sdk.units._common import Host, Shape, Steps
+
+Pair: TypeAlias = int | tuple[int, int]
+Padding: TypeAlias = Pair | tuple[tuple[int, int], tuple[int, int]]
+
+
+def _both(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, tuple | list) else (value, value)
+
+
+def _is_pair(value: object, least: int) -> bool:
+    parts = _both(value)
+    return len(parts) == 2 and all(isinstance(n, int | np.integer) and n >= least for n in parts)
+
+
+def pair(unit: object, field: "attrs.Attribute[Any]", value: object) -> None:
+    """Validates a setting that is one positive integer, or one for each axis, if it is not None."""
+    if value is not None and not _is_pair(value, 1):
+        raise ValueError(f"`{field.name}` takes a positive integer or a (y, x) pair, not {value!r}")
+
+
+def margins(unit: object, field: "attrs.Attribute[Any]", value: object) -> None:
+    if len(_both(value)) != 2 or not all(_is_pair(axis, 0) for axis in _both(value)):
+        raise ValueError(
+            f"`{field.name}` takes an integer, a (y, x) pair or ((top, bottom), (left, right)), "
+            f"none of them negative, not {value!r}"
+        )
+
+
+@function
+def pixel(images, b, row, column, c):
+    """Zero outside the image."""
+    inside = 0 <= row < images.shape[1] and 0 <= column < images.shape[2]
+    return images[b, row, column, c] if inside else 0
+
+
+@kernel
+def correlate(images, filters, maps, down, across, top, left):
+    _, height, width, channels = filters.shape
+    for b, i, j, f in parallel(maps.shape):
+        maps[b, i, j, f] = sum(
+            pixel(images, b, i * down + u - top, j * across + v - left, c) * filters[f, u, v, c]
+            for u in range(height)
+            for v in range(width)
+            for c in range(channels)
+        )
+
+
+@kernel
+def correlate_batch(images, maps, filters, down, across, top, left):
+    batch, height, width, _ = maps.shape
+    for f, u, v, c in parallel(filters.shape):
+        filters[f, u, v, c] = sum(
+            maps[b, i, j, f] * pixel(images, b, i * down + u - top, j * across + v - left, c)
+            for b in range(batch)
+            for i in range(height)
+            for j in range(width)
+        )
+
+
+@attrs.frozen
+class Window:
+    """Each field has an entry for the rows and one for the columns.
+
+    It slides over `images` (B, H, W, C). `maps` (B, OH, OW, F) have a pixel for each place where it
+    stops, and `filters` (F, ky, kx, C) are as large as it is.
+    """
+
+    size: Shape
+    stride: Shape
+    before: Shape
+    after: Shape
+
+    @classmethod
+    def of(cls, size: Pair | Shape, stride: Pair | Shape, padding: Padding = 0) -> Self:
+        parts = _both(size), _both(stride), *zip(*map(_both, _both(padding)), strict=True)
+        return cls(*(tuple(map(int, part)) for part in parts))
+
+    def stops(self, image: Shape) -> Shape:
+        """The height and width of the maps of an image, which are 0 if the window does not fit."""
+        axes = zip(image, self.size, self.stride, self.before, self.after, strict=True)
+        return tuple(max((n + a + b - size) // stride + 1, 0) for n, size, stride, a, b in axes)
+
+    def reach(self, stops: Shape) -> Shape:
+        """The height and width of the smallest image that has these `stops`."""
+        axes = zip(stops, self.size, self.stride, self.before, self.after, strict=True)
+        return tuple((n - 1) * stride + size - a - b for n, size, stride, a, b in axes)
+
+    def maps_shape(self, name: str, images: Shape, channels: int) -> Shape:
+        if not all(stops := self.stops(images[1:3])):
+            padded = np.add(images[1:3], self.before) + self.after
+            raise accel.ShapeError(
+                f"{name} has shape {images}, and a window of {self.size} does not fit "
+                f"{padded[0]} by {padded[1]} pixels: images are (batch, height, width, channels)"
+            )
+        return (images[0], *stops, channels)
+
+    def gather(self, images: accel.Array, filters: accel.Array, maps: accel.Array) -> accel.Step:
+        """Fills `maps` with the product of each filter and each patch."""
+        return correlate.bind(images, filters, maps, *self.stride, *self.before)
+
+    def match(self, images: accel.Array, maps: accel.Array, filters: accel.Array) -> accel.Step:
+        """Fills `filters` with the sum of all patches, each weighted by its pixel of a map."""
+        return correlate_batch.bind(images, maps, filters, *self.stride, *self.before)
+
+    def spread(self, maps: accel.Array, filters: accel.Array, images: accel.Array) -> Steps:
+        """Fills `images` with a filter at each stop, weighted by its pixel of a map, and added up.
+
+        Pixels that lie a stride apart meet the same taps of a filter. So each such lattice is a
+        plain correlation with those taps reversed, and needs neither atomics nor wasted terms.
+        """
+        down, across = self.stride
+        for first in np.ndindex(*np.minimum(self.stride, images.shape[1:3])):
+            (i, j), (u, v) = np.divmod(np.add(first, self.before), self.stride)
+            taps = filters[:, u::down, v::across][:, ::-1, ::-1].transpose(3, 1, 2, 0)
+            lattice = images[:, first[0] :: down, first[1] :: across]
+            top, left = taps.shape[1] - 1 - int(i), taps.shape[2] - 1 - int(j)
+            yield correlate.bind(maps, taps, lattice, 1, 1, top, left)
+
+    def patches(self, images: Host) -> Host:
+        """For references: what lies under the window at each stop, as (B, OH, OW, ky, kx, C)."""
+        padded = np.pad(images, [(0, 0), *zip(self.before, self.after, strict=True), (0, 0)])
+        views = np.lib.stride_tricks.sliding_window_view(padded, self.size, (1, 2))
+        return np.moveaxis(views[:, :: self.stride[0], :: self.stride[1]], 3, -1)
+
+    def overlay(self, patches: Host, image: Shape) -> Host:
+        """For references: images of this height and width in which `patches` are added up."""
+        height, width = np.add(image, self.before) + self.after
+        padded = np.zeros((len(patches), height, width, patches.shape[-1]), patches.dtype)
+        for i, j in np.ndindex(patches.shape[1:3]):
+            top, left = i * self.stride[0], j * self.stride[1]
+            padded[:, top : top + self.size[0], left : left + self.size[1]] += patches[:, i, j]
+        return padded[:, self.before[0] :, self.before[1] :][:, : image[0], : image[1]]
