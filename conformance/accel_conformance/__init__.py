@@ -1,1 +1,21 @@
-"""Checks that backends and units compute what NumPy would."""
+"""Shows, with no hand-picked tolerance, that a backend computes what NumPy would."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from accel_conformance.backends import check_backend
+    from accel_conformance.kernels import check_kernel
+    from accel_conformance.units import check_unit
+    from accel_conformance.verdict import ConformanceError
+
+__all__ = ["ConformanceError", "check_backend", "check_kernel", "check_unit"]
+
+# Every program that opens a device imports this package for its plugin, so hypothesis must wait.
+_HOMES = dict(zip(__all__, ("verdict", "backends", "kernels", "units"), strict=True))
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

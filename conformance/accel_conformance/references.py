@@ -1,0 +1,95 @@
+"""Holds a unit's kernels to its hand-written `reference`."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import accel_sdk as accel
+from accel_conformance import intervals as iv
+from accel_conformance.drawing import arrays_at
+from accel_conformance.intervals import Numbers
+from accel_conformance.values import Host
+from accel_conformance.verdict import ConformanceError, element, expect, first, spelled
+
+_SINGLE = float(np.finfo(np.float32).eps)
+
+
+def _opinion(unit: Any, precision: type) -> dict[str, Host]:
+    ports: dict[str, Any] = {}
+    for label, array in arrays_at(unit, "input", "state", "parameter"):
+        host = array.numpy().astype(precision if array.dtype.kind == "f" else array.dtype)
+        name, listed, _ = label.partition("[")
+        ports[name] = [*ports.get(name, []), host] if listed else host
+    parameters = inspect.signature(unit.reference).parameters
+    if all(p.kind != p.VAR_KEYWORD for p in parameters.values()):
+        ports = {name: value for name, value in ports.items() if name in parameters}
+    with (
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(action="ignore", category=RuntimeWarning),
+    ):
+        results = unit.reference(**ports)
+    expect(isinstance(results, Mapping), "`reference` must return a dict of outputs and new state")
+    found = {}
+    for name, value in results.items():
+        if name in unit.ports() and unit.ports()[name].many:
+            found |= {f"{name}[{n}]": np.array(item) for n, item in enumerate(value)}
+        elif value is not None:
+            found[name] = np.array(value)
+    return found
+
+
+class Reference:
+    """What `reference` expects of a unit's next run.
+
+    It runs in float64 and in float32. How far the two differ measures its own error, and it is
+    never trusted beyond float32's precision: its job is to check formulas, not last bits.
+    """
+
+    def __init__(self, unit: accel.Unit) -> None:
+        self.name = type(unit).__name__
+        self.double, self.single = _opinion(unit, np.float64), _opinion(unit, np.float32)
+
+    def check(self, unit: accel.Unit, allowed: Mapping[str, Numbers]) -> None:
+        """`allowed` holds the exact results of the unit's kernels, for its outputs and state."""
+        for name, _ in arrays_at(unit, "output"):
+            expect(name in self.double, f"{self.name}.reference gives no `{name}`")
+        for name, value in self.double.items():
+            if name in allowed:
+                with np.errstate(all="ignore"):
+                    self._compare(name, value, self.single[name], allowed[name])
+            elif name not in unit.ports():
+                held = getattr(unit, name, None)
+                expect(np.array_equal(held, value), f"{self.name}.{name} is {held}, not {value}")
+
+    def _compare(self, name: str, double: Host, single: Host, allowed: Numbers) -> None:
+        expect(
+            double.shape == allowed.shape,
+            f"{self.name}.{name} has shape {allowed.shape}, but its reference has {double.shape}",
+        )
+        dtype = iv.declared(allowed)
+        if dtype.kind == "f":
+            double, single = double.astype(np.float64), single.astype(np.float64)
+            largest = np.abs(double).max(initial=1, where=np.isfinite(double))
+            doubt = np.abs(double - single) + _SINGLE * (np.abs(double) + _SINGLE * largest)
+            doubt = np.where(np.isfinite(doubt), doubt, 0)
+            agrees = ((double - doubt).astype(dtype) <= allowed["high"]) & (
+                allowed["low"] <= (double + doubt).astype(dtype)
+            )
+        else:
+            agrees = np.zeros(double.shape, bool)
+        for opinion in (double, single):
+            value = opinion.astype(dtype)
+            agrees = agrees | (
+                iv.admits(allowed, value) & ((value == opinion) | (dtype.kind == "f"))
+            )
+        if not agrees.all():
+            at = first(~agrees)
+            raise ConformanceError(
+                f"{self.name} differs from its reference: {element(name, at)} is "
+                f"{spelled(allowed[at])} by its kernels, but {double[at]!s} by `reference`"
+            )

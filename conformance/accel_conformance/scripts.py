@@ -1,0 +1,150 @@
+"""Writes a failing example as a program that runs on its own."""
+
+from __future__ import annotations
+
+import base64
+import inspect
+import linecache
+import math
+import sys
+import zlib
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+import accel_sdk as accel
+from accel_conformance.values import Host, layout_of
+
+_LISTED = 200  # elements; a longer array is compressed
+_GENERATED = "<conformance "
+_PRELUDE = "import numpy as np\nfrom numpy import inf, nan\n\nfrom accel_sdk.lang import *\n"
+_LAYOUTS = {
+    "dense": "{}",
+    "transposed": "np.asfortranarray({})",
+    "reversed": "np.flip(np.flip({}).copy())",
+    "strided": "np.repeat({}, 2, -1)[..., ::2]",
+}
+
+
+def define(source: str) -> accel.Kernel:
+    """The last kernel in `source`, which sees NumPy and the language. Scripts quote it in full."""
+    file, text = f"{_GENERATED}{zlib.crc32(source.encode()):08x}>", f"{_PRELUDE}\n\n{source}"
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    names: dict[str, Any] = {"__name__": file}
+    exec(compile(text, file, "exec"), names)
+    return [value for value in names.values() if isinstance(value, accel.Kernel)][-1]
+
+
+class Script:
+    def __init__(self) -> None:
+        self.imports = ["import numpy as np", "from numpy import inf, nan"]
+        self.lines: list[str] = []
+
+    def __str__(self) -> str:
+        return "\n".join([*dict.fromkeys(self.imports), "", *self.lines, ""])
+
+    def call(self, function: str, *arguments: str) -> str:
+        """The script, ending in a call of one of this package's functions."""
+        self.imports.append(f"from accel_conformance import {function}")
+        self.lines.append(f"{function}({', '.join(arguments)})")
+        return str(self)
+
+    def name(self, thing: Any) -> str:
+        """Imports a class, a kernel or a function, or quotes its source if nothing can."""
+        function = getattr(thing, "function", thing) if isinstance(thing, accel.Kernel) else thing
+        name, home = str(function.__name__), sys.modules.get(function.__module__)
+        if function.__module__.startswith(_GENERATED):
+            self.imports.append("from accel_sdk.lang import *")
+            self.lines += [
+                "",
+                "".join(linecache.getlines(function.__module__))[len(_PRELUDE) + 2 :],
+                "",
+            ]
+        elif getattr(home, name, None) is thing and _importable(function.__module__):
+            self.imports.append(f"from {function.__module__} import {name}")
+        elif file := getattr(home, "__file__", None):
+            self.imports.append("import runpy")
+            self.lines.append(f"globals().update(runpy.run_path({file!r}, run_name='example'))")
+            if getattr(home, name, None) is not thing:
+                self.lines += _quoted(function)
+        else:
+            self.lines += _quoted(function)
+        return name
+
+    def value(self, value: Any, device: str | None = None) -> str:
+        """An expression. With `device`, an Array that is not dense is made there as a view."""
+        match value:
+            case accel.Array():
+                return self._device_array(value, device)
+            case np.ndarray():
+                return _LAYOUTS[layout_of(value)].format(self._dense(value))
+            case np.dtype():
+                return f"np.dtype({value.name!r})"
+            case np.generic():
+                return f"np.{value.dtype.name}({value.item()!r})"
+            case PurePath():
+                return repr(str(value))
+            case list():
+                return f"[{', '.join(self.value(item, device) for item in value)}]"
+            case tuple():
+                return f"({''.join(f'{self.value(item, device)}, ' for item in value).rstrip()})"
+            case Mapping():
+                pairs = (f"{key!r}: {self.value(item, device)}" for key, item in value.items())
+                return f"{{{', '.join(pairs)}}}"
+        return self.name(value) if callable(value) and hasattr(value, "__name__") else repr(value)
+
+    def _device_array(self, array: accel.Array, device: str | None) -> str:
+        dense, layout = self._dense(array.numpy()), layout_of(array)
+        if device is None or layout == "dense":
+            return _LAYOUTS[layout].format(dense)
+        self.imports.append("import accel_sdk as accel")
+        return (
+            f"accel.device({device!r}).array"
+            + {
+                "transposed": f"({dense}.T).T",
+                "reversed": f"(np.flip({dense}))[{', '.join(['::-1'] * array.ndim)}]",
+                "strided": f"(np.repeat({dense}, 2, -1))[..., ::2]",
+            }[layout]
+        )
+
+    def _dense(self, values: Host) -> str:
+        dtype = f"np.{values.dtype.name}"
+        if values.tobytes() == values.flat[:1].tobytes() * values.size and values.size != 1:
+            return (
+                f"np.full({values.shape}, {_number(values.flat[0]) if values.size else 0}, {dtype})"
+            )
+        if values.size <= _LISTED:
+            return f"np.array({_nested(values)}, {dtype})"
+        self.imports.append("import base64, zlib")
+        packed = base64.b85encode(zlib.compress(values.tobytes(), 1))
+        unpacked = f"bytearray(zlib.decompress(base64.b85decode({packed!r})))"
+        return f"np.frombuffer({unpacked}, {dtype}).reshape({values.shape})"
+
+
+def _number(value: Any) -> str:
+    """As few digits as give the same value again."""
+    short = str(value)
+    exact = value.dtype.kind != "f" or math.isnan(value) or value.dtype.type(float(short)) == value
+    return short if exact else repr(value.item())
+
+
+def _nested(values: Any) -> str:
+    return f"[{', '.join(map(_nested, values))}]" if values.ndim else _number(values[()])
+
+
+def _importable(module: str) -> bool:
+    from importlib.machinery import PathFinder
+
+    top = module.partition(".")[0]
+    return top != "__main__" and top != "tests" and PathFinder.find_spec(top) is not None
+
+
+def _quoted(thing: Any) -> list[str]:
+    import textwrap
+
+    try:
+        return ["", textwrap.dedent(inspect.getsource(thing))]
+    except (OSError, TypeError):
+        return [f"# Define {thing.__name__} here."]

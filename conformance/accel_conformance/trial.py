@@ -1,0 +1,106 @@
+"""What a check is given: a device, a seed, a score, and hypothesis to draw and shrink with."""
+
+from __future__ import annotations
+
+import contextlib
+import traceback
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import attrs
+import hypothesis
+import numpy as np
+from hypothesis import strategies as st
+from hypothesis.errors import FlakyFailure, HypothesisException
+
+import accel_sdk as accel
+from accel_conformance.verdict import ConformanceError, Score
+
+T = TypeVar("T")
+Level: TypeAlias = Literal["quick", "full"]
+
+SEEDS = st.integers(0, 255)
+_SHRINKS = 60  # examples to try after the first failure: each may cost a build
+
+
+@attrs.define
+class Trial:
+    """One check's run on one device."""
+
+    device: accel.Device
+    name: str = ""
+    level: Level = "quick"
+    seed: int = 0
+    score: Score = attrs.Factory(Score)
+    ulps: list[tuple[int, float]] = attrs.Factory(list)
+    """For a function's plot: the worst error in ULP at each exponent of its argument."""
+    watch: Callable[[Callable[[], str]], None] = lambda script: None
+    """Called before each example with what writes its script, in case the process dies there."""
+
+    def by_level(self, quick: T, full: T) -> T:
+        return quick if self.level == "quick" else full
+
+    def rng(self, *keys: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, zlib.crc32(self.name.encode()), *keys])
+
+    @contextlib.contextmanager
+    def example(self, script: Callable[[], str]) -> Iterator[None]:
+        """Any error within is a failure that `script` shows, but for a declared lack."""
+        self.watch(script)
+        try:
+            yield
+        except (accel.UnsupportedError, HypothesisException):
+            raise
+        except ConformanceError as failure:
+            failure.script = failure.script or script()
+            raise
+        except Exception as error:
+            reason = "".join(traceback.format_exception_only(error)).strip()
+            raise ConformanceError(reason, script()) from error
+
+    def explore(
+        self, strategy: st.SearchStrategy[T], test: Callable[[T], object], count: int
+    ) -> None:
+        """Runs `test` on `count` draws, and raises the failure of the simplest that it can find."""
+        failures: list[ConformanceError] = []
+        since = 0
+
+        @hypothesis.seed(int(self.rng().integers(2**63)))
+        @self.settings(count)
+        @hypothesis.given(strategy)
+        def search(drawn: T) -> None:
+            nonlocal since
+            since += bool(failures)
+            if since > _SHRINKS:
+                raise _Enough
+            try:
+                test(drawn)
+            except ConformanceError as failure:
+                failures.append(failure)
+                raise
+
+        try:
+            search()
+        except (ConformanceError, FlakyFailure, _Enough):  # a race that came and went failed too
+            if not failures:
+                raise
+        if failures:
+            raise min(reversed(failures), key=lambda failure: len(failure.script))
+
+    def settings(self, count: int, **more: Any) -> hypothesis.settings:
+        return hypothesis.settings(
+            max_examples=count,
+            database=None,
+            deadline=None,
+            derandomize=False,
+            phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
+            report_multiple_bugs=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            verbosity=hypothesis.Verbosity.quiet,
+            **more,
+        )
+
+
+class _Enough(BaseException):
+    """Passes through hypothesis, and so ends its shrinking."""
