@@ -39,8 +39,8 @@ def margins(unit: object, field: "attrs.Attribute[Any]", value: object) -> None:
 @function
 def pixel(images, b, row, column, c):
     """Zero outside the image."""
-    inside = 0 <= row < images.shape[1] and 0 <= column < images.shape[2]
-    return images[b, row, column, c] if inside else 0
+    _, height, width, _ = images.shape
+    return images[b, row, column, c] if 0 <= row < height and 0 <= column < width else 0
 
 
 @kernel
