@@ -10,7 +10,7 @@ import numpy as np
 from accel_sdk.lang import exp, flat_index, kernel, parallel, random_uniform, square
 from accel_sdk.units._common import Host, Results, Shape, Steps, as_rows, rows
 from accel_sdk.units.filling import Filling, fill
-from accel_sdk.units.random import uniforms
+from accel_sdk.units.random import following, uniforms
 
 
 @kernel
@@ -132,7 +132,7 @@ class ContrastiveDivergence(accel.Unit):
 
         def draw(chances: Host) -> Host:
             nonlocal at
-            u = uniforms(self.random_seed, at, chances.size).reshape(chances.shape)
+            u = uniforms(self.random_seed, following(at, chances.size)).reshape(chances.shape)
             at = (at + chances.size) % 2**64
             return np.asarray(u < chances, chances.dtype)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 
@@ -61,6 +61,11 @@ class Histogram(accel.Unit):
     nans: accel.Array = accel.state("", np.int64)
 
     tallies: ClassVar = dict.fromkeys(("counts", "underflow", "overflow", "nans"), "sum")
+
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        low = draw.size(-4, 2) / 2
+        return {"bins": draw.size(), "low": low, "high": low + draw.size(1, 12) / 2}
 
     @property
     def edges(self) -> Host:
@@ -177,7 +182,7 @@ class RowHistograms(accel.Unit):
             if ends[0] == ends[1]:
                 ends += [-0.5, 0.5]
             shrink = 1 if np.isfinite(np.ptp(ends)) else 2
-            edges[i] = np.linspace(*ends / shrink, self.bins + 1) * shrink
+            edges[i] = np.linspace(ends[0] / shrink, ends[1] / shrink, self.bins + 1) * shrink
             found = np.searchsorted(edges[i, 1:-1], row, "right")
             counts[i] = np.bincount(found, minlength=self.bins)
         return {"counts": counts, "edges": edges}

@@ -1,7 +1,7 @@
 """Kohonen's self-organising map."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import attrs
 
@@ -77,6 +77,12 @@ class KohonenMap(accel.Unit):
 
     tallies: ClassVar = {"table": "max"}
 
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        if draw.choice(True, False):
+            return {"samples": draw.size(), "indices": (batch := draw.size(),), "B": batch}
+        return {"samples": None, "indices": None}
+
     def steps(self) -> Steps:
         if (self.samples is None) != (self.indices is None):
             raise accel.ArgumentError("a table of winners needs both `samples` and `indices`")
@@ -132,6 +138,11 @@ def attract(pull, pulled, weights, step, rate, decay):
     step[()] += 1
 
 
+def _check_grid(_: object, __: object, shape: Shape) -> None:
+    if len(shape) != 2 or not all(isinstance(n, int | np.integer) and n > 0 for n in shape):
+        raise ValueError(f"`shape` is the grid's (rows, columns), not {shape}")
+
+
 def _first_weights(unit: "KohonenTrainer", shape: Shape, rng: np.random.Generator) -> Host:
     usual = min(0.05, 9 / max(math.prod(shape[1:]), 1))
     return fill(unit.filling, usual if unit.scale is None else unit.scale, shape, rng)
@@ -154,7 +165,7 @@ class KohonenTrainer(accel.Unit):
     The weights start as `filling` says, at a `scale` of min(0.05, 9 / sample size) by default.
     """
 
-    shape: tuple[int, int] = attrs.field()
+    shape: tuple[int, int] = attrs.field(validator=_check_grid)
     rate: float = 0.1
     rate_decay: float = attrs.field(default=0.05, validator=attrs.validators.ge(0))
     radius: float | None = attrs.field(
@@ -173,10 +184,9 @@ class KohonenTrainer(accel.Unit):
 
     tallies: ClassVar = {"hits": "sum"}
 
-    @shape.validator
-    def _check_shape(self, _: object, shape: tuple[int, int]) -> None:
-        if len(shape) != 2 or not all(isinstance(n, int | np.integer) and n > 0 for n in shape):
-            raise ValueError(f"`shape` is the grid's (rows, columns), not {shape}")
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        return {"shape": (draw.size(1, 3), draw.size(1, 4))}
 
     @property
     def neurons(self) -> int:
@@ -187,7 +197,7 @@ class KohonenTrainer(accel.Unit):
     def positions(self) -> Host:
         """Each neuron's (y, x) on the grid."""
         row, column = np.divmod(np.arange(self.neurons), self.shape[1])
-        return np.stack([row, column + row % 2 / 2], 1) * self._spacing() - 1
+        return np.stack([row, column + row % 2 / 2], 1) * np.array(self._spacing(), float) - 1
 
     def reset(self) -> None:
         """Sets `hits` to zero."""

@@ -14,15 +14,25 @@ from accel_sdk.units._common import FLOATS, Host, Results, Shape, Steps
 UNSIGNED = tuple(map(np.dtype, ["u1", "u2", "u4"]))
 
 
-def words(seed: int, start: Any, count: int) -> Host:
-    """On the host, `count` words of the Philox stream from word `start` on."""
-    counters = np.arange(count, dtype=np.uint64) + np.uint64(start)
+def following(counter: Any, count: int) -> Host:
+    """`count` places in a stream, from `counter` on."""
+    return np.arange(count, dtype=np.uint64) + np.uint64(counter)
+
+
+def words(seed: int, counters: Host) -> Host:
+    """`random_bits` on the host."""
     return np.asarray(ir.PRIMITIVES["random_bits"].numpy(np.uint64(seed), counters))
 
 
-def uniforms(seed: int, start: Any, count: int) -> Host:
-    """The same, as numbers in [0, 1)."""
-    return (words(seed, start, count) >> 8) / 2**24
+def uniforms(seed: int, counters: Host) -> Host:
+    """`random_uniform` on the host."""
+    return (words(seed, counters) >> 8) / 2**24
+
+
+def _check_dtype(unit: "Stream", _: object, dtype: DTypeLike) -> None:
+    if dtype is None or np.dtype(dtype) not in unit.dtypes:
+        names = ", ".join(option.name for option in unit.dtypes)
+        raise accel.DTypeError(f"{type(unit).__name__} makes {names}, not {dtype!r}")
 
 
 @accel.define
@@ -30,18 +40,23 @@ class Stream(accel.Unit):
     """A unit that fills `y` from its place in a Philox stream."""
 
     shape: int | Shape
-    dtype: DTypeLike = attrs.field(default=np.float32)
+    dtype: DTypeLike = attrs.field(default=np.float32, validator=_check_dtype)
     seed: int | None = None
     y: accel.Array = accel.output(lambda unit: unit.shape, "dtype")
     counter: accel.Array = accel.state("", np.uint64)
 
     dtypes: ClassVar[tuple[np.dtype[Any], ...]] = FLOATS
 
-    @dtype.validator
-    def _check_dtype(self, _: object, dtype: DTypeLike) -> None:
-        if dtype is None or np.dtype(dtype) not in self.dtypes:
-            names = ", ".join(option.name for option in self.dtypes)
-            raise accel.DTypeError(f"{type(self).__name__} makes {names}, not {dtype!r}")
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        """The counter starts just short of a carry, or of the stream's end."""
+        raw = draw.choice(None, None, *(dtype for dtype in cls.dtypes if dtype not in FLOATS))
+        counter = draw.choice(0, 2**34, 2**64) - draw.size(0, 9)
+        return {
+            "shape": tuple(draw.size() for _ in range(draw.choice(2, 1, 0))),
+            "dtype": draw.dtype if raw is None else raw,
+            "counter": np.array(counter % 2**64, np.uint64),
+        }
 
     def _advanced(self, counter: Host) -> Host:
         return np.array((int(counter) + self.y.size) % 2**64, np.uint64)
@@ -51,8 +66,8 @@ class Stream(accel.Unit):
 def uniform(y, counter, seed, low, span, top):
     start = counter[()]
     for i in parallel(y.shape):
-        unit = y.dtype.type(1) * random_uniform(seed, start + flat_index(i, y.shape))
-        y[i] = min(low + span * unit, top)
+        drawn = random_uniform(seed, start + flat_index(i, y.shape))
+        y[i] = min(low + span * float(drawn), top)
     counter[()] = start + y.size
 
 
@@ -79,6 +94,12 @@ class Uniform(Stream):
 
     dtypes = FLOATS + UNSIGNED
 
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        given, low = super().example(draw), draw.real(-3, 3)
+        ends = (low, low + draw.real(0.1, 5)) if given["dtype"] in FLOATS else (0, 1)
+        return given | {"low": ends[0], "high": ends[1]}
+
     def _top(self) -> float:
         """The largest number below `high`, to which rounding could otherwise carry a draw."""
         dtype = self.y.dtype
@@ -98,7 +119,7 @@ class Uniform(Stream):
             raise accel.UsageError(f"{self.y.dtype} gives raw bits, and takes no `low` or `high`")
 
     def reference(self, counter: Host) -> Results:
-        stream = self.random_seed, counter, self.y.size
+        stream = self.random_seed, following(counter, self.y.size)
         if self.y.dtype in FLOATS:
             y = np.minimum(self.low + (self.high - self.low) * uniforms(*stream), self._top())
         else:
@@ -110,8 +131,7 @@ class Uniform(Stream):
 def normal(y, counter, seed, mean, deviation):
     start = counter[()]
     for i in parallel(y.shape):
-        unit = y.dtype.type(1) * random_normal(seed, start + flat_index(i, y.shape))
-        y[i] = mean + deviation * unit
+        y[i] = mean + deviation * float(random_normal(seed, start + flat_index(i, y.shape)))
     counter[()] = start + y.size
 
 
@@ -131,7 +151,7 @@ class Normal(Stream):
         yield normal.bind(self.y, self.counter, seed, float(self.mean), float(self.deviation))
 
     def reference(self, counter: Host) -> Results:
-        pairs = uniforms(self.random_seed, 2 * int(counter) % 2**64, 2 * self.y.size)
+        pairs = uniforms(self.random_seed, following(2 * int(counter) % 2**64, 2 * self.y.size))
         unit = np.sqrt(-2 * np.log(1 - pairs[::2])) * np.cos(2 * np.pi * pairs[1::2])
         y = self.mean + self.deviation * unit.reshape(self.y.shape)
         return {"y": y, "counter": self._advanced(counter)}

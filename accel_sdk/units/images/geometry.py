@@ -1,0 +1,82 @@
+"""The kernels that scale, crop, mirror and rotate a batch of patches."""
+
+from collections.abc import Callable
+
+import accel_sdk as accel
+import numpy as np
+from accel_sdk.lang import clip, floor, function, kernel, parallel, sample
+from accel_sdk.units._common import Steps
+
+TAPS = 8  # the cubic spans 4 steps, and a step is under 2 pixels
+
+
+@function
+def cubic(distance):
+    """The filter of Keys (1981), with a = -0.5."""
+    d = min(abs(distance), 2)
+    return (1.5 * d - 2.5) * d * d + 1 if d < 1 else ((2.5 - 0.5 * d) * d - 4) * d + 2
+
+
+@function
+def tap(pixel, centre, width, extent):
+    return cubic((pixel + 0.5 - centre) / width) if 0 <= pixel < extent else 0
+
+
+@kernel
+def cubic_taps(spans, firsts, taps):
+    """The filter widens with the step, against aliasing. Outside the image all taps are zero."""
+    for n, i in parallel(firsts.shape):
+        origin, step, extent = spans[n, 0], spans[n, 1], spans[n, 2]
+        centre, width = origin + (i + 0.5) * step, max(abs(step), 1)
+        first = floor(centre - 2 * width + 0.5)
+        firsts[n, i] = first
+        total = sum(tap(first + t, centre, width, extent) for t in range(TAPS))
+        for t in range(TAPS):
+            inside = 0 <= centre < extent
+            taps[n, i, t] = tap(first + t, centre, width, extent) / total if inside else 0
+
+
+@kernel
+def resample(x, firsts, taps, y):
+    """Along axis 1."""
+    last = x.shape[1] - 1
+    for n, i, j, c in parallel(y.shape):
+        total = 0.0
+        for t in range(TAPS):
+            total += taps[n, i, t] * x[n, clip(firsts[n, i] + t, 0, last), j, c]
+        y[n, i, j, c] = total
+
+
+@kernel
+def turn_onto(canvas, turns, background, y):
+    """Rotates each canvas about its centre, and lets the background show where it is uncovered."""
+    batch, height, width, channels = y.shape
+    for n, i, j in parallel(batch, height, width):
+        cosine, sine = turns[n, 0], turns[n, 1]
+        down, right = i + 0.5 - height / 2, j + 0.5 - width / 2
+        at = sine * right + cosine * down + height / 2, cosine * right - sine * down + width / 2
+        cover = sample(canvas, at, address="border", layer=n, channel=channels) / 255
+        for c in range(channels):
+            colour = sample(canvas, at, address="border", layer=n, channel=c)
+            y[n, i, j, c] = clip(colour + (1 - clip(cover, 0, 1)) * background[i, j, c], 0, 255)
+
+
+def arrange(
+    pixels: accel.Array,
+    spans: accel.Array,
+    turns: accel.Array,
+    background: accel.Array,
+    y: accel.Array,
+    scratch: Callable[..., accel.Array],
+) -> Steps:
+    """Makes the pictures `y`, in RGB or RGBA."""
+    batch, height, width, _ = y.shape
+    rows = scratch((batch, height, *pixels.shape[2:]), np.float32)
+    canvas = scratch((batch, height, width, pixels.shape[3]), np.float32)
+    passes = (pixels, rows), (rows.transpose(0, 2, 1, 3), canvas.transpose(0, 2, 1, 3))
+    for axis, (source, target) in enumerate(passes):
+        firsts = scratch(target.shape[:2], np.int32)
+        taps = scratch((*target.shape[:2], TAPS), np.float32)
+        yield cubic_taps.bind(spans[:, axis], firsts, taps)
+        yield resample.bind(source, firsts, taps, target)
+    yield turn_onto.bind(canvas, turns, background, y)

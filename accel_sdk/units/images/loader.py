@@ -1,0 +1,188 @@
+"""The unit itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import accel_sdk as accel
+import numpy as np
+from accel_sdk.units._common import FLOATS, Host, Results, Shape, Steps, as_rows
+from accel_sdk.units.arithmetic import normalize
+from accel_sdk.units.images import colour, reference
+from accel_sdk.units.images.decoding import stretched
+from accel_sdk.units.images.example import example
+from accel_sdk.units.images.feed import Feed
+from accel_sdk.units.images.framing import Sample
+from accel_sdk.units.images.settings import ImageSettings
+from accel_sdk.units.images.statistics import PER_SAMPLE, measure
+
+
+def _batch_shape(unit: ImageLoader) -> Shape:
+    return (len(unit._rows(0)),)
+
+
+def _statistic_shape(unit: ImageLoader) -> Shape | None:
+    return None if unit.normalization in PER_SAMPLE else unit.sample_shape
+
+
+@accel.define
+class ImageLoader(ImageSettings):
+    """Batches from a `folder` that holds a folder of images for each class.
+
+    `y` is float32 from 0 to 255, `labels` number the `classes`, and `indices` say which samples
+    these are. `batch_size`, `seed`, `shard`, `epoch` and `position` are as in `BatchLoader`.
+    `workers` threads decode `prefetch` batches ahead, and the device does the rest, in this order:
+
+    - **Files**: PNG, JPEG, BMP, TIFF, WebP and GIF at any depth, turned upright by their EXIF.
+      Hidden files and other suffixes are ignored. A broken image, or one of more than `max_pixels`,
+      is a `FileError`. With `skip_broken`, all are decoded once first, and `skipped` holds those
+      that failed. `class_names` fixes the labels, for a test folder that may lack a class.
+    - **Parts**: `validation_ratio` of each class is held out, and `part` picks a side. By default
+      only "train" has `shuffle`. After `shuffle_limit` epochs, the order stays as it is.
+    - **Scale**: bicubic, by a factor or to (height, width). With `keep_aspect` the image is fitted
+      into that size and centred.
+    - **Crop**: `crops` random windows of size `crop`, in pixels or as fractions. `boxes` maps names
+      such as "cats/1.jpg" to (top, left, bottom, right). `smart_crop` keeps a window near the box,
+      and `overlap` is the share of a sample that lies in it, or 1 if there is none.
+    - **Mirror and rotate**: `mirror=True` gives each sample both ways, and "random" flips half of
+      them. Each comes at all `rotations`, in radians anticlockwise. Crops vary fastest.
+    - **Background**: `background_image` (a file or an array), or else `background_color`, in grey,
+      RGB or RGBA. It shows round an image, and through it unless the colour space has alpha.
+    - **Colour**: each `color_space` has OpenCV's 8-bit ranges. `sobel` adds a channel, with the
+      length of the gradient of grey.
+    - **Normalisation**: per sample, "linear" spans ±1 and "exp" is a softmax. The others give
+      `(y - mean) * gain`, measured once over the training part unless both are passed: "pointwise"
+      makes each value span ±1, "range_linear" all together, "mean_disp" divides by max - min, and
+      "internal_mean" only subtracts. "external_mean" takes `mean`, or a .npy or image `mean_file`.
+    """
+
+    y: accel.Array = accel.output(lambda u: (*_batch_shape(u), *u.sample_shape), np.float32)
+    labels: accel.Array = accel.output(_batch_shape, np.int32)
+    indices: accel.Array = accel.output(_batch_shape, np.int64)
+    overlap: accel.Array = accel.output(_batch_shape, np.float32)
+    mean: accel.Array = accel.state(_statistic_shape, FLOATS, init=lambda unit: unit._first_mean())
+    gain: accel.Array = accel.state(_statistic_shape, FLOATS, init=lambda unit: unit._first_gain())
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        if self.mean_file is not None and self.normalization != "external_mean":
+            raise accel.ArgumentError(
+                'ImageLoader: `mean_file` needs normalization="external_mean"'
+            )
+        if self.normalization in PER_SAMPLE and (self.mean.placement or self.gain.placement):
+            raise accel.ArgumentError(
+                f'ImageLoader: normalization="{self.normalization}" takes no `mean` or `gain`'
+            )
+
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        return example(draw)
+
+    def _feed(self) -> Feed:
+        def make() -> Feed:
+            longest = max(max(entry.size) for entry in self._catalogue().entries)
+            rows = max(*_batch_shape(self), 1)
+            return Feed(
+                self.device, self._framing(), self._background(), rows, longest, self._workers()
+            )
+
+        feed: Feed = self._remember("feed", (self._version, self.random_seed), make)
+        return feed
+
+    def _batch(self, place: tuple[int, int]) -> list[Sample]:
+        epoch, position = place
+        shuffled = epoch if self.shuffle_limit is None else min(epoch, self.shuffle_limit - 1)
+        return self._samples(self.part, epoch, self._batch_at(shuffled, position).tolist())
+
+    def on_run(self) -> None:
+        places = [self._place()]
+        for _ in range(self.prefetch):
+            places.append(self._after(*places[-1]))
+        count = self._feed().load(places, self._batch)
+        if (shape := (count, *self.sample_shape)) != self._resized.get("y"):
+            self.resize(y=shape, labels=(count,), indices=(count,), overlap=(count,))
+        self.epoch, self.position = self._after(*places[0])
+
+    def _colour(self, pictures: accel.Array, y: accel.Array) -> Steps:
+        yield colour.convert.bind(pictures, y, self.color_space)
+        if self.sobel:
+            yield colour.sobel.bind(pictures, y[..., -1])
+
+    def _develop(self, y: accel.Array, scratch: Callable[..., accel.Array]) -> Steps:
+        """All but normalising."""
+        feed = self._feed()
+        pictures = scratch((len(y), *feed.background.shape), np.float32)
+        yield from feed.arrange(pictures, scratch)
+        yield from self._colour(pictures, y)
+
+    def steps(self) -> Steps:
+        plain = self.y if self.normalization == "none" else self.scratch(self.y.shape)
+        yield from self._develop(plain, self.scratch)
+        if self.normalization == "linear":
+            yield colour.spread_rows.bind(as_rows(plain), as_rows(self.y))
+        elif self.normalization == "exp":
+            yield colour.softmax_rows.bind(as_rows(plain), as_rows(self.y))
+        elif self.normalization != "none":
+            yield normalize.bind(plain, self.mean, self.gain, self.y)
+        feed, count = self._feed(), len(self.y)
+        yield accel.copy.bind(feed.identities[:count, 0], self.indices)
+        yield accel.copy.bind(feed.identities[:count, 1], self.labels)
+        yield accel.copy.bind(feed.overlaps[:count], self.overlap)
+
+    def _training_batches(self) -> Iterator[Host]:
+        feed, numbers = self._feed(), range(len(self._entries("train")) * self.samples_per_image)
+        batches = [numbers[at : at + feed.rows] for at in numbers[:: feed.rows]]
+        y = self.device.empty((feed.rows, *self.sample_shape), np.float32)
+        steps = list(self._develop(y, self.device.empty))
+        for n in range(len(batches)):
+            ahead = batches[n : n + 1 + self.prefetch]
+            count = feed.load(ahead, lambda batch: self._samples("train", 0, batch))
+            for step in steps:
+                step()
+            yield y[:count].numpy()
+
+    def _statistics(self) -> Any:
+        return self._remember(
+            "statistics",
+            self._version,
+            lambda: measure(self._training_batches(), self.normalization),
+        )
+
+    def _first_gain(self) -> Any:
+        return 1 if self.normalization.endswith("_mean") else self._statistics()[1]
+
+    def _first_mean(self) -> Any:
+        if self.normalization != "external_mean":
+            return self._statistics()[0]
+        if self.mean_file is None:
+            raise accel.ArgumentError(f'{self.name}: "external_mean" needs `mean` or `mean_file`')
+        path = Path(self.mean_file)
+        if path.suffix.lower() == ".npy":
+            try:
+                return np.atleast_3d(np.load(path))
+            except (OSError, ValueError, EOFError) as error:
+                raise accel.FileError(f"{path} cannot be read as an array: {error}") from None
+        picture = stretched(path, self.sample_shape[:2], self.max_pixels)
+        mean = self.device.empty((1, *self.sample_shape), np.float32)
+        for step in self._colour(self.device.array(picture[None], np.float32), mean):
+            step()
+        return mean[0]
+
+    def reference(self, **statistics: Host) -> Results:
+        """The batch that the next run gives. It shares the decoding with the unit."""
+        patches = list(map(self._framing().cut, self._batch(self._place())))
+        y, background = np.zeros((len(patches), *self.sample_shape)), self._background()
+        for n, patch in enumerate(patches):
+            picture = reference.picture(patch, background)
+            coloured = reference.coloured(picture, self.color_space, self.sobel)
+            y[n] = reference.normalised(coloured, self.normalization)
+        if self.normalization not in PER_SAMPLE:
+            y = (y - statistics["mean"]) * statistics["gain"]
+        return {
+            "y": y,
+            "labels": np.array([patch.sample.label for patch in patches], np.int32),
+            "indices": np.array([patch.sample.number for patch in patches], np.int64),
+            "overlap": np.array([patch.overlap for patch in patches]),
+        }
