@@ -13,6 +13,18 @@ def tag(dtype: ir.DType) -> str:
 
 
 @attrs.frozen(kw_only=True)
+class Warp:
+    """How the items of a warp cooperate with no help from the rest of their group."""
+
+    shift: str
+    """`$a` as the item `$b` places further on has it."""
+    broadcast: str
+    """`$a` as the first item has it."""
+    barrier: str
+    """A call that waits for the warp, and for its writes to any memory."""
+
+
+@attrs.frozen(kw_only=True)
 class Dialect:
     """A backend's spellings. The language must have `bool`, `INFINITY` and `NAN`."""
 
@@ -41,3 +53,27 @@ class Dialect:
     helpers: Mapping[str, str]
     """Bodies of functions of `a`: `bits_f32` and `f32_from_bits`, which reinterpret, and
     `f32_from_f16`, `f16_from_f32` and `f16_from_f64`, with a float16 held as its 16 bits."""
+    textures: Mapping[int, tuple[str, str]] = attrs.Factory(dict)
+    """For each number of dimensions, a texture's parameters and a read of its four channels, in
+    terms of `$name`, `$x`, `$y` and `$z`."""
+
+    # Only the gpu schedule reads the rest.
+    item: str = ""
+    """The index of this work-item in its group."""
+    shared: str = ""
+    """What precedes the type in a declaration of group-local memory."""
+    shared_memory: str = ""
+    """What precedes the type in a pointer to it."""
+    barrier: str = ""
+    """A call that waits for the group, and for its writes to group-local memory."""
+    memory_barrier: str = ""
+    """The same for its writes to device memory."""
+    aligned: str = "__attribute__((aligned($bytes)))"
+    multiply_add: str = "$contract\nreturn a * b + c;"
+    """The body of a function that may round `a * b + c` once."""
+    atomics: Mapping[str, str] = attrs.Factory(dict)
+    """Calls that update `*$a` with `$b`, under names such as "add_i32" and "maximum_u64".
+    "add_f32" may flush subnormals. Those that are absent are made of "swap_u32" and "swap_u64",
+    which store `$c` if `*$a` is `$b`, and give what it was. Failing that, one item does the work."""
+    warp: Warp | None = None
+    """With none, items cooperate only through group-local memory."""

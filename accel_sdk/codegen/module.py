@@ -11,7 +11,7 @@ from accel_sdk.protocols import Driver, Launch, View
 
 class Launcher(Protocol):
     def __call__(self, entry: str, arguments: Sequence[Any], groups: int, size: int, /) -> Launch:
-        """Binds an entry point of the built module, in one dimension, to buffers and NumPy scalars."""
+        """Binds an entry point of the built module to buffers and NumPy scalars."""
 
 
 class Scheduled(Protocol):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from string import Template
 from typing import Any
 
 import attrs
-import numpy as np
 
+import numpy as np
 from accel_sdk import ir
 from accel_sdk.codegen.expressions import Library, grouped
 from accel_sdk.codegen.names import Names
@@ -35,6 +36,9 @@ class Signature:
     def arguments(self, views: Sequence[View], uniforms: Mapping[str, Any]) -> list[Any]:
         arguments: list[Any] = []
         for array, view in zip(self.arrays, views, strict=True):
+            if array.space == "texture":
+                arguments += view.buffer
+                continue
             strides = (s for axis, s in enumerate(view.strides) if axis != array.unit_axis)
             arguments += [view.buffer, *map(np.int64, (view.offset, *strides))]
         return arguments + [uniforms[uniform.name] for uniform in self.uniforms]
@@ -43,11 +47,14 @@ class Signature:
 class Renderer:
     """Writes the body of one entry point. Left as it is, it runs every loop serially."""
 
+    exclusive = True  # no item reads what another writes, so all pointers can be `restrict`
+
     def __init__(self, library: Library, program: ir.Program) -> None:
         self.library, self.dialect, self.program = library, library.dialect, program
         self.long = library.type(ir.INDEX)
         self.names = Names()
         self.pointers: dict[ir.Array, str] = {}  # stand-ins for arrays' own pointers
+        self.declarations: list[str] = []  # which must stand in the outermost block
         self._lines: list[str] = []
         self._depth = 1
         self._uniforms: dict[ir.Uniform, None] = {}
@@ -89,6 +96,12 @@ class Renderer:
 
     def element(self, access: ir.Access) -> str:
         array, terms = access.array, []
+        if array.space == "texture":
+            *at, channel = access.index
+            axes = dict(zip("xyz", map(self.expr, reversed(at)), strict=False))
+            read = Template(self.dialect.textures[len(at)][1])
+            part = "xyzw"[ir.known(channel, {}) or 0]
+            return f"{read.substitute(axes, name=self.name(array))}.{part}"
         for axis, index in enumerate(access.index):
             stride = self.stride(array, axis)
             terms.append(grouped(self.expr(index)) + f" * {stride}" * (stride != "1"))
@@ -255,10 +268,17 @@ class Renderer:
     def entry(self, name: str, group_size: int, extra: Sequence[str]) -> tuple[str, Signature]:
         """The finished entry point, with `extra` as its last parameters."""
         written, rows, opening = ir.written(self.program.body), [], []
-        if self.program.fastmath:
+        if self.program.fastmath and self.dialect.contract:
             opening.append(self.dialect.contract)
+        opening += self.declarations
         for array in self.program.arrays:
-            pointer = self.pointer(array.dtype, array not in written) + self.dialect.restrict
+            if array.space == "texture":
+                parameter = Template(self.dialect.textures[len(array.shape) - 1][0])
+                rows.append(parameter.substitute(name=self.name(array)))
+                continue
+            pointer = self.pointer(array.dtype, array not in written)
+            if self.exclusive or array not in written:
+                pointer += self.dialect.restrict
             offset = self.names.fresh(f"{array.name}_offset")
             strides = (self.stride(array, axis) for axis in range(len(array.shape)))
             integers = (f"{self.long} {n}" for n in (offset, *strides) if n != "1")
@@ -269,9 +289,8 @@ class Renderer:
         head = self.dialect.kernel.replace("$size", str(group_size))
         parameters = ",\n".join(f"    {row}" for row in (*rows, *extra))
         body = "\n".join([*(f"    {line}" for line in opening), *self._lines])
-        return f"{head} {name}(\n{parameters})\n{{\n{body}\n}}", Signature(
-            self.program.arrays, uniforms
-        )
+        text = f"{head} {name}(\n{parameters})\n{{\n{body}\n}}"
+        return text, Signature(self.program.arrays, uniforms)
 
 
 def _size(shape: Sequence[ir.Expr]) -> int:

@@ -1,9 +1,13 @@
 """OpenCL C's spellings."""
 
+import attrs
+
 from accel_sdk.codegen import Dialect
 
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
 _TO_HALF = "ushort bits;\nvstore_half_rte(a, 0, (half *)&bits);\nreturn bits;"
+_COORDINATES = {1: "$x", 2: "(float2)($x, $y)", 3: "(float4)($x, $y, $z, 0)"}
+_ATOMICS = {"add": "add", "maximum": "max", "minimum": "min"}
 
 OPENCL = Dialect(
     types={f"i{bits}": name for bits, name in _INTEGERS.items()}
@@ -22,5 +26,31 @@ OPENCL = Dialect(
         "f32_from_f16": "return vload_half(0, (const half *)&a);",
         "f16_from_f32": _TO_HALF,
         "f16_from_f64": _TO_HALF,
+    },
+    textures={
+        n: (
+            f"__read_only image{n}d_t $name, sampler_t ${{name}}_sampler",
+            f"read_imagef($name, ${{name}}_sampler, {at})",
+        )
+        for n, at in _COORDINATES.items()
+    },
+    item="get_local_id(0)",
+    shared="__local ",
+    shared_memory="__local ",
+    barrier="barrier(CLK_LOCAL_MEM_FENCE)",
+    memory_barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)",
+    atomics={f"{op}_{kind}32": f"atomic_{c}($a, $b)" for op, c in _ATOMICS.items() for kind in "iu"}
+    | {"swap_u32": "atomic_cmpxchg($a, $b, $c)"},
+)
+
+LONG_ATOMICS = "cl_khr_int64_base_atomics"
+OPENCL_WITH_LONG_ATOMICS = attrs.evolve(
+    OPENCL,
+    preamble=f"{OPENCL.preamble}#pragma OPENCL EXTENSION {LONG_ATOMICS} : enable\n",
+    atomics={
+        **OPENCL.atomics,
+        "add_i64": "atom_add($a, $b)",
+        "add_u64": "atom_add($a, $b)",
+        "swap_u64": "atom_cmpxchg($a, $b, $c)",
     },
 )

@@ -5,17 +5,27 @@ from collections.abc import Mapping
 import pyopencl as cl
 
 import accel_sdk as accel
-from accel_opencl.dialect import OPENCL
-from accel_sdk.codegen import CpuSchedule, Schedule
+from accel_opencl.capabilities import is_cpu
+from accel_opencl.dialect import LONG_ATOMICS, OPENCL, OPENCL_WITH_LONG_ATOMICS
+from accel_sdk.codegen import CpuSchedule, GpuSchedule, Schedule
 
 
 def choose(device: cl.Device, options: Mapping[str, str]) -> Schedule:
-    if options and options != {"schedule": "cpu"}:
+    name = options.get("schedule", "cpu" if is_cpu(device) else "gpu")
+    if set(options) - {"schedule"} or name not in ("cpu", "gpu"):
+        given = ",".join(f"{key}={value}" for key, value in options.items())
         raise accel.UsageError(
-            f"the opencl backend's only option is schedule=cpu, not {dict(options)}"
+            f"the opencl backend's only option is schedule=cpu or schedule=gpu, not {given}"
         )
-    return CpuSchedule(
-        dialect=OPENCL,
+    if name == "cpu":
+        return CpuSchedule(
+            dialect=OPENCL,
+            cores=device.max_compute_units,
+            vector_bytes=4 * min(max(device.native_vector_width_float, 4), 16),
+        )
+    return GpuSchedule(
+        dialect=OPENCL_WITH_LONG_ATOMICS if LONG_ATOMICS in device.extensions else OPENCL,
         cores=device.max_compute_units,
-        vector_bytes=4 * min(max(device.native_vector_width_float, 4), 16),
+        max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        local_bytes=device.local_mem_size,
     )

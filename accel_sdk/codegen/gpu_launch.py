@@ -1,0 +1,93 @@
+"""A program's stages as launches: which go together, and how they are bound."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+import numpy as np
+from accel_sdk import ir
+from accel_sdk.codegen import stages
+from accel_sdk.codegen.gpu_render import Entry
+from accel_sdk.codegen.module import Launcher
+from accel_sdk.codegen.stages import Stage
+from accel_sdk.protocols import Capturable, Driver, Launch, View
+
+Uniforms: TypeAlias = Mapping[str, Any]
+
+
+@attrs.frozen
+class Run:
+    """One launch, with the uniforms and the bytes of scratch that only it needs."""
+
+    entry: Entry
+    groups: int
+    values: Uniforms = attrs.Factory(dict)
+    nbytes: int = 0
+
+
+Plan: TypeAlias = Callable[[Uniforms], list[Run]]
+
+
+def iterations(axes: Sequence[ir.Range], uniforms: Uniforms) -> int | None:
+    counts = [ir.trips(axis, uniforms) for axis in axes]
+    return None if None in counts else math.prod(count or 0 for count in counts)
+
+
+def batches(order: stages.Order) -> Iterator[list[Stage]]:
+    """The stages, with flat loops together where they follow one another and need not wait."""
+    batch: list[Stage] = []
+    for node in order:
+        if batch and not (isinstance(node, Stage) and all(_independent(node, s) for s in batch)):
+            yield batch
+            batch = []
+        if isinstance(node, Stage):
+            batch.append(node)
+        else:
+            yield from batches(node.order)
+    if batch:
+        yield batch
+
+
+def _independent(first: Stage, second: Stage) -> bool:
+    for one, other in ((first, second), (second, first)):
+        if not isinstance(one.work, ir.Parallel) or one.condition != other.condition:
+            return False
+        if ir.find(one.work.body, ir.Parallel, ir.Reduce, ir.Atomic):
+            return False
+        if ir.written(one.work) & {
+            access.array for access in ir.accesses((other.work, other.setup))
+        }:
+            return False
+    return True
+
+
+@attrs.frozen
+class GpuKernel:
+    staged: stages.Staged
+    plans: Mapping[Stage, Plan]
+
+    def bind(
+        self, driver: Driver, launcher: Launcher, views: Sequence[View], uniforms: Uniforms
+    ) -> Launch:
+        runs = {stage: plan(uniforms) for stage, plan in self.plans.items()}
+        counts = {stage.groups.name: np.int64(r.groups) for stage in runs for r in runs[stage]}
+        extra = max((run.nbytes for each in runs.values() for run in each), default=0)
+        nbytes = self.staged.scratch_bytes + extra
+        scratch = driver.allocate(nbytes) if nbytes else None
+
+        def launch(stage: Stage, run: Run) -> Launch:
+            values = {**uniforms, **counts, **run.values, stage.groups.name: np.int64(run.groups)}
+            arguments = [*run.entry.arguments(views, values), scratch]
+            return launcher(run.entry.name, arguments, run.groups, run.entry.size)
+
+        def launches(following: Sequence[Stage]) -> list[Launch]:
+            each = [launch(stage, run) for stage in following for run in runs.get(stage, ())]
+            if len(each) != 1 and isinstance(driver, Capturable):
+                return [driver.capture(each)]  # which a whole plan's capture can take apart again
+            return each
+
+        return self.staged.sequence(launches, {**uniforms, **counts}, driver, scratch)
