@@ -25,6 +25,10 @@ DYNAMIC_SHARED = re.compile(
     r"extern\s+(?:__align__\(\w+\)\s+)?__shared__\s+(?:__align__\(\w+\)\s+)?"
     r"(?P<type>[^;]+?)\s*\b(?P<name>\w+)\s*\[\s*\]"
 )
+# The only inline PTX that is understood: a conversion to or from half precision.
+CONVERSION = re.compile(
+    r'asm\("cvt(?:\.rn)?(?:\.f\d\d){2} %0, %1;" : "=\w"(\(\w+\)) : "\w"(\(\w+\))\)'
+)
 # A function that a kernel calls might synchronise too.
 SYNCHRONISES = re.compile(r"\b(bar|barrier|shfl|vote)\.|\bcall\b")
 
@@ -89,7 +93,7 @@ def compile_library(image: bytes, record_path: Path, libraries: Path, library: P
     record = json.loads(record_path.read_text())
     source = DYNAMIC_SHARED.sub(
         r"static \g<type>* const& \g<name> = (\g<type>* const&)emulator::dynamic_shared",
-        record["source"],
+        CONVERSION.sub(r"emulator::convert(\1, \2)", record["source"]),
     )
     macros = [option for option in record["options"] if option.startswith(("-D", "-U"))]
     scratch = library.with_suffix(f".{os.getpid()}")

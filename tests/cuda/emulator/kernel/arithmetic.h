@@ -87,3 +87,11 @@ inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }
+
+// PTX's cvt, with a half-precision number held as its 16 bits.
+namespace emulator {
+inline void convert(float& to, unsigned short from) { to = __builtin_bit_cast(_Float16, from); }
+template <class T> void convert(unsigned short& to, T from) {
+  to = __builtin_bit_cast(unsigned short, _Float16(from));
+}
+}  // namespace emulator

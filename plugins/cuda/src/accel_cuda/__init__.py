@@ -1,0 +1,5 @@
+"""The CUDA backend, for NVIDIA GPUs."""
+
+from accel_cuda.backend import accel_backends
+
+__all__ = ["accel_backends"]

@@ -1,0 +1,95 @@
+"""One NVIDIA GPU, with one stream."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pycuda.driver as cuda
+
+import accel_sdk as accel
+from accel_cuda import blas
+from accel_cuda.context import Buffer, Context
+from accel_cuda.dialect import CUDA, OPTIONS
+from accel_cuda.launches import capture, kernel_launch
+from accel_cuda.staging import staging
+from accel_sdk import ir
+from accel_sdk.codegen import GpuSchedule, Scheduled
+from accel_sdk.protocols import Bytes, Launch, View
+
+
+class CudaDriver:
+    def __init__(self, context: Context, cublas: str | None = None) -> None:
+        self.context, self._cublas, self._staging = context, cublas, staging(context)
+        device = context.device
+        self.schedule = GpuSchedule(
+            dialect=CUDA,
+            cores=device.multiprocessor_count,
+            max_group_size=min(device.max_threads_per_block, device.max_block_dim_x),
+            local_bytes=device.max_shared_memory_per_block,
+            warp_size=device.warp_size,
+        )
+        if cublas == "on" and self.blas is None:
+            raise accel.DeviceError("cuBLAS cannot be loaded: pip install nvidia-cublas")
+
+    @functools.cached_property
+    def blas(self) -> blas.Blas | None:
+        return None if self._cublas == "off" else blas.installed(self.context)
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return self.context.allocate(nbytes)
+
+    def trim(self) -> None:
+        """Gives the memory of dropped arrays back to the GPU, for other libraries to use."""
+        with self.context:
+            self.context.pool.free_held()
+
+    def upload(self, buffer: Buffer, offset: int, data: Bytes) -> None:
+        self._staging.upload(buffer.address + offset, data)
+
+    def download(self, buffer: Buffer, offset: int, out: Bytes) -> None:
+        self._staging.download(buffer.address + offset, out)
+
+    def copy(
+        self, source: Buffer, source_offset: int, target: Buffer, offset: int, nbytes: int
+    ) -> None:
+        with self.context:
+            cuda.memcpy_dtod_async(
+                target.address + offset, source.address + source_offset, nbytes, self.context.stream
+            )
+
+    def source(self, program: ir.Program) -> str:
+        return self.schedule.generate([program]).source
+
+    def compile(self, programs: Sequence[ir.Program]) -> list[tuple[cuda.Module, Scheduled]]:
+        generated = self.schedule.generate(programs)
+        module = self.context.load(generated.source, OPTIONS)
+        return [(module, scheduled) for scheduled in generated.programs]
+
+    def bind(
+        self,
+        executable: tuple[cuda.Module, Scheduled],
+        views: Sequence[View],
+        uniforms: Mapping[str, Any],
+    ) -> Launch:
+        module, scheduled = executable
+
+        def launcher(entry: str, arguments: Sequence[Any], groups: int, size: int) -> Launch:
+            grid, block = (groups, 1, 1), (size, 1, 1)
+            return kernel_launch(self.context, module, entry, arguments, grid, block)
+
+        return scheduled.bind(self, launcher, views, uniforms)
+
+    def capture(self, launches: Sequence[Launch]) -> Launch:
+        return capture(self.context, launches)
+
+    def synchronize(self) -> None:
+        with self.context:
+            self.context.stream.synchronize()
+
+    def close(self) -> None:
+        with contextlib.suppress(accel.DeviceError):  # a fault has spoilt the context
+            self.synchronize()
+            self.trim()

@@ -1,0 +1,132 @@
+"""Work that is ready to queue: single kernels, and graphs of them."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pycuda.driver as cuda
+from cuda.bindings import driver as api
+
+import accel_sdk as accel
+import numpy as np
+from accel_cuda.context import Buffer, Context, checked
+from accel_sdk.protocols import Launch
+
+# Building a graph takes longer than launching its kernels, and many plans run only once or twice.
+_CALLS_BEFORE_GRAPH = 2
+
+
+class Queued:
+    """A launch that a graph can record: `queue` puts work on the stream that it is given."""
+
+    def __init__(
+        self, context: Context, queue: Callable[[cuda.Stream], object], holds: object = None
+    ) -> None:
+        self.context, self.queue, self._holds = context, queue, holds
+
+    def __call__(self) -> None:
+        with self.context:
+            self.queue(self.context.stream)
+
+
+def pack(arguments: Sequence[Any]) -> bytes:
+    """A kernel's arguments, laid out like the members of a struct."""
+    packed = bytearray()
+    for argument in arguments:
+        if argument is None or isinstance(argument, Buffer):
+            argument = np.uint64(argument.address if argument else 0)
+        packed += bytes(-len(packed) % argument.dtype.alignment) + argument.tobytes()
+    return bytes(packed)
+
+
+def kernel_launch(
+    context: Context,
+    module: cuda.Module,
+    entry: str,
+    arguments: Sequence[Any],
+    grid: tuple[int, int, int],
+    block: tuple[int, int, int],
+    shared_bytes: int = 0,
+) -> Queued:
+    """`arguments` are buffers, None for a null pointer, and NumPy scalars."""
+    packed = pack(arguments)
+    with context:
+        call = module.get_function(entry).prepare([f"{len(packed)}s"]).prepared_async_call
+    return Queued(
+        context, lambda on: call(grid, block, on, packed, shared_size=shared_bytes), arguments
+    )
+
+
+class Graph(Queued):
+    """Several launches, which go to the driver as one once they have been called a few times."""
+
+    def __init__(self, context: Context, launches: Sequence[Queued]) -> None:
+        def queue(stream: cuda.Stream) -> None:
+            for launch in launches:
+                launch.queue(stream)
+
+        super().__init__(context, queue)
+        self._calls = itertools.count()
+        self._executable: Any = None
+
+    def __call__(self) -> None:
+        with self.context:
+            if next(self._calls) == _CALLS_BEFORE_GRAPH:
+                self._record()
+            if self._executable is None:
+                self.queue(self.context.stream)
+            else:
+                checked(api.cuGraphLaunch(self._executable, self.context.stream.handle))
+
+    def _record(self) -> None:
+        stream, relaxed = (
+            self.context.recorder,
+            api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED,
+        )
+        with self.context.recording:
+            checked(api.cuStreamBeginCapture(stream.handle, relaxed))
+            try:
+                self.queue(stream)
+            except (cuda.Error, accel.DeviceError):
+                recorded = False
+            else:
+                recorded = True
+            finally:
+                status, graph = api.cuStreamEndCapture(stream.handle)
+        # Another thread spoils a recording by waiting for the whole device. The launches still run
+        # one by one, which also reports any error that is their own.
+        if status:
+            return
+        try:
+            if recorded:
+                self._executable = checked(api.cuGraphInstantiate(graph, 0))
+                weakref.finalize(self, _destroy, self._executable, os.getpid()).atexit = False
+        finally:
+            api.cuGraphDestroy(graph)
+
+
+def _destroy(executable: Any, process: int) -> None:
+    if process == os.getpid():
+        api.cuGraphExecDestroy(executable)  # the driver lets queued launches finish first
+
+
+def capture(context: Context, launches: Sequence[Launch]) -> Launch:
+    """A graph for each run of this context's launches, with other callables in their turn."""
+    steps: list[Launch] = []
+    for ours, group in itertools.groupby(
+        launches, lambda launch: isinstance(launch, Queued) and launch.context is context
+    ):
+        run: list[Any] = list(group)
+        steps += [Graph(context, run)] if ours and len(run) > 1 else run
+    if len(steps) == 1:
+        return steps[0]
+
+    def in_turn() -> None:
+        for step in steps:
+            step()
+
+    return in_turn if steps else Queued(context, lambda stream: None)
