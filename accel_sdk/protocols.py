@@ -7,24 +7,33 @@ from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol, Self, TypeAlias, runtime_checkable
 
 import attrs
-import numpy as np
 from numpy.typing import NDArray
 
+import numpy as np
 from accel_sdk import ir
 
 __all__ = [
     "CONTRACT",
+    "Addressable",
+    "Adopting",
     "ArrayProtocol",
     "Backend",
+    "Buildable",
     "Bytes",
     "Capturable",
     "DeviceInfo",
     "Driver",
+    "Entry",
+    "Grid",
     "Launch",
     "MapMode",
     "Mappable",
+    "NativeModule",
+    "Parameter",
     "Readable",
+    "Sampling",
     "Shareable",
+    "Texturing",
     "UnitProtocol",
     "View",
 ]
@@ -141,10 +150,133 @@ class Mappable(Protocol):
 
 @runtime_checkable
 class Shareable(Protocol):
-    """A driver that can work on host memory in place."""
+    """A driver that works on host memory in place. Its `map` shows a buffer itself, not a copy."""
 
     def share(self, memory: Bytes) -> Any:
         """A buffer that is `memory`, and keeps it alive."""
+
+
+@runtime_checkable
+class Addressable(Protocol):
+    """A driver whose memory other libraries reach by address, and whose queue is a stream."""
+
+    @property
+    def dlpack_device(self) -> tuple[int, int]:
+        """DLPack's device type, and the device's number."""
+
+    @property
+    def stream_handle(self) -> int: ...
+
+    def address(self, buffer: Any) -> int: ...
+
+    def wrap(self, address: int, nbytes: int, owner: object, stream: int | None) -> Any:
+        """A buffer over memory that `owner` keeps alive. Memory of another device is a `UsageError`.
+
+        Work on the buffer waits for what `stream` has queued, and `stream` then waits for it.
+        """
+
+    def hand_over(self, stream: int) -> None:
+        """Makes `stream` wait for the work queued so far."""
+
+
+@runtime_checkable
+class Adopting(Protocol):
+    """A driver that knows the arrays of a library which has no exchange protocol."""
+
+    def adopt(self, data: object) -> tuple[View, int] | None:
+        """Where `data` lies and its buffer's address, or None if it is no such array.
+
+        The address only has to tell which buffers overlap. A `UsageError` says why it cannot share.
+        """
+
+
+@attrs.frozen(kw_only=True)
+class Parameter:
+    """A parameter of a hand-written kernel, or a named constant, as its compiler saw it."""
+
+    name: str
+    spelling: str
+    """Its type, for messages."""
+    kind: Literal["value", "pointer", "constant", "shared", "texture"]
+    dtype: ir.DType | None = None
+    """Of the value or of what it points to: a vector's element, and None for a struct or void."""
+    size: int = 0
+    """In bytes: of the value, of what it points to, or of a whole named constant. 0 is unknown."""
+    alignment: int = 1
+    """That a pointer's address needs."""
+    writable: bool = False
+    texture: int | None = None
+    """The dimensions of the textures that it takes, if it takes any. 0 stands for all."""
+
+
+@attrs.frozen
+class Entry:
+    """A hand-written kernel's parameters, and the most that a work-group of it may have."""
+
+    parameters: tuple[Parameter, ...]
+    max_group_size: int
+    max_shared: int
+
+
+@attrs.frozen
+class Grid:
+    """How many work-groups, their size, and the bytes of each part of their shared memory."""
+
+    groups: tuple[int, ...]
+    group_size: tuple[int, ...]
+    shared: tuple[int, ...]
+
+
+class NativeModule(Protocol):
+    """Hand-written source, compiled."""
+
+    @property
+    def entries(self) -> Mapping[str, Entry]: ...
+
+    @property
+    def constants(self) -> Mapping[str, Parameter]:
+        """The constant memory that lies outside any kernel, and that the host may fill."""
+
+    def bind(
+        self, entry: str, grid: Grid, arguments: Sequence[Any], constants: Mapping[str, View]
+    ) -> Launch:
+        """All has been checked. Each parameter but the shared ones has an argument: a contiguous
+        `View`, a value's bytes, or what `Texturing.texture` gave. Every launch fills `constants`.
+        """
+
+
+@runtime_checkable
+class Buildable(Protocol):
+    """A driver that compiles source in its own language, which has C's `#line`."""
+
+    def type_name(self, dtype: ir.DType) -> str: ...
+
+    def build(self, source: str, options: Sequence[str]) -> NativeModule:
+        """Raises `CompileError` with the compiler's log."""
+
+
+@attrs.frozen
+class Sampling:
+    """How an image is read. The meanings are those of `sample`, with an address for each axis."""
+
+    filter: str
+    address: tuple[str, ...]
+    normalized: bool
+    fill: float = 0.0
+
+
+@runtime_checkable
+class Texturing(Protocol):
+    """A driver with texture hardware. What that cannot do is an `UnsupportedError`."""
+
+    def image(self, dtype: ir.DType, shape: tuple[int, ...]) -> Any:
+        """Memory with 1 to 3 axes, then 1, 2 or 4 channels: float32, or uint8 read as [0, 1]."""
+
+    def fill_image(self, image: Any, texels: View) -> None:
+        """Queues a copy from a contiguous view of the same dtype and shape."""
+
+    def texture(self, image: Any, sampling: Sampling) -> tuple[Any, ...]:
+        """The kernel arguments that read `image` in this way, and that keep it alive."""
 
 
 @runtime_checkable

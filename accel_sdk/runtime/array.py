@@ -7,13 +7,13 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, StateError, UsageError
 from accel_sdk.protocols import MapMode, View
-from accel_sdk.runtime import transfer
+from accel_sdk.runtime import exchange, transfer
 from accel_sdk.runtime.layout import Layout, as_shape
 
 if TYPE_CHECKING:
@@ -71,6 +71,11 @@ class Array:
         return self.layout.contiguous
 
     @property
+    def readonly(self) -> bool:
+        """Whether it shares memory that must not be written."""
+        return self.layout.storage.readonly
+
+    @property
     def device(self) -> Device:
         return self.layout.storage.on()
 
@@ -98,6 +103,17 @@ class Array:
             raise UsageError(f"an array of shape {self.shape} is neither true nor false")
         return bool(self.numpy())
 
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def _number(self) -> Any:
+        if self.size != 1:
+            raise UsageError(f"an array of shape {self.shape} is not one number")
+        return self.numpy().item()
+
     def _viewed(self, layout: Layout) -> Array:
         return Array(layout, self if self.base is None else self.base, self.label)
 
@@ -120,16 +136,46 @@ class Array:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Writes a scalar, a host array or another Array, broadcast and cast to fit."""
-        transfer.write(self.layout.index(key), value.layout if isinstance(value, Array) else value)
+        target = self.layout.index(key)
+        if isinstance(value, Array):
+            value = value.layout
+        elif target.storage.device is not None:
+            value = exchange.source(target.storage.device, value)
+        transfer.write(target, value)
 
     def numpy(self) -> NDArray[Any]:
         """A copy on the host, once all queued work is done."""
         return transfer.read(self.layout)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
-            raise UsageError("an Array reaches NumPy as a copy: use `with array.map()` to share")
-        return np.asarray(self.numpy(), dtype)
+        if copy is not False:
+            return np.asarray(self.numpy(), dtype)
+        if dtype is not None and np.dtype(dtype) != self.dtype:
+            raise UsageError(f"an array of {self.dtype} becomes {np.dtype(dtype)} only as a copy")
+        return exchange.host_view(self.layout)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return exchange.dlpack_device(self.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        layout = (self.clone() if copy else self).layout
+        return exchange.dlpack(layout, stream, max_version, dl_device, copy)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return exchange.cuda_interface(self.placement)
+
+    def pin(self) -> View:
+        """Its `view`, for handing to another library: from here on no plan moves its memory."""
+        exchange.pin(self.layout)
+        return self.view
 
     def map(self, mode: MapMode = "rw") -> contextlib.AbstractContextManager[NDArray[Any]]:
         """The elements as an ndarray, for one `with` block. With "w" they start undefined."""

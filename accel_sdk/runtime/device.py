@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import AllocationError, BoundsError, DeviceError, Error, UnsupportedError
-from accel_sdk.protocols import DeviceInfo, Driver, View
-from accel_sdk.runtime import exchange
+from accel_sdk.protocols import Buildable, DeviceInfo, Driver, View
+from accel_sdk.runtime import exchange, transfer
 from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.layout import Layout, as_dtype, as_shape
 from accel_sdk.runtime.storage import Storage
+
+if TYPE_CHECKING:
+    from accel_sdk.runtime.native import NativeProgram
+    from accel_sdk.runtime.templates import Includes
+
+_REMEMBERED_BUILDS = 128
 
 
 class Device:
@@ -34,6 +43,7 @@ class Device:
         self._unusable = ""
         self._lock = threading.RLock()
         self._executables: weakref.WeakKeyDictionary[ir.Program, Any] = weakref.WeakKeyDictionary()
+        self._built: dict[tuple[str, ...], NativeProgram] = {}
 
     def __repr__(self) -> str:
         return f"<Device {self.spec}: {self.info.name}>"
@@ -60,6 +70,7 @@ class Device:
         """Waits, and lets go of the driver. The device's arrays cannot be used after this."""
         driver, self.closed = self._driver, True
         self._retire("the device has been closed")
+        self._built.clear()
         if driver is not None:
             driver.close()
 
@@ -95,12 +106,46 @@ class Device:
         self, data: ArrayLike | Array, dtype: DTypeLike | None = None, *, copy: bool = True
     ) -> Array:
         """A copy of `data`, or with `copy=False` an array that shares its memory."""
+        wanted = None if dtype is None else as_dtype(dtype)
         if not copy:
-            return exchange.share(self, data, dtype)
-        source = data if isinstance(data, Array) else exchange.host_array(data, dtype)
-        array = self.empty(source.shape, source.dtype if dtype is None else dtype)
-        array[...] = source
+            ours = isinstance(data, Array) and data.device is self
+            if isinstance(data, Array) and ours and (wanted is None or wanted == data.dtype):
+                return data[...]
+            return Array(exchange.share(self, data, wanted), base=data)
+        source = data.layout if isinstance(data, Array) else exchange.source(self, data)
+        if not isinstance(source, Layout):
+            source = transfer.to_host(source, wanted)
+        array = self.empty(source.shape, source.dtype if wanted is None else wanted)
+        transfer.write(array.layout, source)
         return array
+
+    def build(
+        self,
+        source: str | os.PathLike[str],
+        /,
+        *,
+        includes: Includes = (),
+        options: Sequence[str] = (),
+        **values: Any,
+    ) -> NativeProgram:
+        """Compiles a Jinja2 template, given as text or a Path, in the device's own language.
+
+        `values` fill the template. `includes` lists the folders of what it includes, or maps names
+        to texts. `options` go to the compiler. Programs are cached by their rendered text.
+        """
+        from accel_sdk.runtime import native, templates
+
+        if not isinstance(self.driver, Buildable):
+            raise UnsupportedError(f"{self.spec} does not compile hand-written source")
+        options = tuple(options.split() if isinstance(options, str) else options)
+        rendering = templates.Rendering(source, includes, values, self.driver.type_name)
+        key = rendering.text, *options
+        with self._lock:
+            program = self._built.pop(key, None) or native.build(self, rendering, options)
+            self._built[key] = program
+            if len(self._built) > _REMEMBERED_BUILDS:
+                del self._built[next(iter(self._built))]
+        return program
 
     def require(self, dtype: ir.DType) -> None:
         if dtype == np.float64 and not self.info.float64:
@@ -112,6 +157,9 @@ class Device:
             raise AllocationError(
                 f"{wanted}: an array there has at most {self.info.max_allocation:,}"
             )
+        with contextlib.suppress(MemoryError):
+            return self.driver.allocate(max(nbytes, 1))
+        gc.collect()  # arrays in reference cycles may be what fills it
         try:
             return self.driver.allocate(max(nbytes, 1))
         except MemoryError as error:

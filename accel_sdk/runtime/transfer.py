@@ -6,13 +6,14 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+import numpy as np
 from accel_sdk import ir
-from accel_sdk.errors import ArgumentError, RangeError, ShapeError, StateError, UsageError
+from accel_sdk.errors import ArgumentError, Error, RangeError, ShapeError, StateError, UsageError
 from accel_sdk.frontend import numbers
 from accel_sdk.protocols import Bytes, MapMode, View
+from accel_sdk.runtime import foreign
 from accel_sdk.runtime.layout import Layout, as_dtype
 
 _SMALL = 1 << 20  # bytes that are cheaper to broadcast on the host than to launch a kernel for
@@ -29,19 +30,33 @@ def to_host(data: Any, dtype: ir.DType | None) -> NDArray[Any]:
     if isinstance(data, np.ma.MaskedArray):
         raise ArgumentError("a masked array would lose its mask: pass its filled(...)")
     try:
-        array = np.asarray(data)
+        array = np.asarray(_fetched(data))
         if dtype is not None and isinstance(data, list | tuple) and array.dtype.kind in "iuO":
             array = np.asarray(data, dtype)  # Python's integers must fit
     except OverflowError as error:
         raise RangeError(str(error)) from None
-    except (TypeError, ValueError) as error:
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        if isinstance(error, Error):
+            raise
         raise ArgumentError(f"this {type(data).__name__} is not an array: {error}") from None
     array = array.astype(as_dtype(array.dtype), copy=False)
     with np.errstate(all="ignore"):
         return array if dtype is None else np.asarray(ir.convert(array, dtype))
 
 
-def _check(layout: Layout, writing: bool) -> None:
+def _fetched(data: Any) -> Any:
+    """Another library's array on the host, where `np.asarray` would not bring it there."""
+    if isinstance(data, np.ndarray | np.generic | list | tuple | int | float):
+        return data
+    if hasattr(data, "strides") and callable(getattr(data, "get", None)):
+        return data.get()  # as the arrays of pycuda, pyopencl and CuPy have it
+    place = foreign.dlpack_device(data)
+    if place is not None and place != foreign.HOST:
+        return np.from_dlpack(data, device="cpu")
+    return data if place is None or hasattr(data, "__array__") else np.from_dlpack(data)
+
+
+def check(layout: Layout, writing: bool) -> None:
     if layout.storage.unreadable:
         raise StateError(layout.storage.unreadable)
     if writing and layout.storage.readonly:
@@ -53,7 +68,7 @@ def _over(layout: Layout, memory: Bytes, start: int) -> NDArray[Any]:
 
 
 def read(layout: Layout) -> NDArray[Any]:
-    _check(layout, writing=False)
+    check(layout, writing=False)
     storage, (low, high) = layout.storage, layout.span()
     if storage.host is not None:
         return _over(layout, storage.host, 0).copy()
@@ -67,7 +82,7 @@ def read(layout: Layout) -> NDArray[Any]:
 
 @contextlib.contextmanager
 def mapped(layout: Layout, mode: MapMode) -> Iterator[NDArray[Any]]:
-    _check(layout, writing=mode != "r")
+    check(layout, writing=mode != "r")
     storage, (low, high) = layout.storage, layout.span()
     with contextlib.ExitStack() as stack:
         if storage.host is not None:
@@ -87,7 +102,7 @@ def mapped(layout: Layout, mode: MapMode) -> Iterator[NDArray[Any]]:
 
 
 def write(target: Layout, value: Any) -> None:
-    _check(target, writing=True)
+    check(target, writing=True)
     device = target.storage.device
     if isinstance(value, Layout):
         if device is not None and value.storage.device is device:
@@ -122,7 +137,7 @@ def _copy(source: Layout, target: Layout) -> None:
     from accel_sdk.runtime.array import Array
     from accel_sdk.runtime.builtin import copy
 
-    _check(source, writing=False)
+    check(source, writing=False)
     spread = source.broadcast(target.shape)
     if not target.nbytes or spread == target:
         return

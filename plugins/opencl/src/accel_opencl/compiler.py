@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 
 import pyopencl as cl
 
@@ -14,8 +16,8 @@ from accel_opencl.capabilities import divides_exactly
 class Built:
     """A built program. Kernel objects hold arguments, so each launch borrows one of its own."""
 
-    def __init__(self, program: cl.Program) -> None:
-        self._program = program
+    def __init__(self, program: cl.Program, notes: str) -> None:
+        self._program, self.notes = program, notes
         self._spare: defaultdict[str, list[cl.Kernel]] = defaultdict(list)
 
     def borrow(self, entry: str) -> cl.Kernel:
@@ -28,19 +30,33 @@ class Built:
         self._spare[entry].append(kernel)
 
 
-def build(context: cl.Context, device: cl.Device, source: str) -> Built:
-    options = ["-w"] + ["-cl-fp32-correctly-rounded-divide-sqrt"] * divides_exactly(device)
-    cache = accel.DiskCache()
-    key = (source, *options, device.name, device.driver_version, device.platform.version)
+def build(
+    context: cl.Context,
+    device: cl.Device,
+    source: str,
+    options: Sequence[str] = (),
+    survey: Callable[[cl.Program], str] | None = None,
+) -> Built:
+    """`survey` gives one line of notes on a newly built program, which is cached with it."""
+    exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] * divides_exactly(device)
+    options, cache = ["-w", *exact, *options], accel.DiskCache()
+    key = ("noted", source, *options, device.name, device.driver_version, device.platform.version)
+    cacheable = not re.search(r"^\s*#\s*include", source, re.MULTILINE)  # a file may have changed
     with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-        if binary := cache.get(*key):
+        if cacheable and (entry := cache.get(*key)):
+            line, _, binary = entry.partition(b"\n")
             try:
-                return Built(cl.Program(context, [device], [binary]).build(options))
+                return Built(cl.Program(context, [device], [binary]).build(options), line.decode())
             except cl.Error:
                 pass  # the driver refuses it, so build it afresh
         try:
             program = cl.Program(context, source).build(options, [device], cache_dir=False)
         except cl.Error as error:
-            raise accel.CompileError(f"{device.name} refused the generated code: {error}") from None
-    cache.put(program.binaries[program.devices.index(device)], *key)
-    return Built(program)
+            log = re.search(r"Build on [^\n]*\n+(.*\S)\s*\(options: ", str(error), re.DOTALL)
+            raise accel.CompileError(
+                f"{device.name} cannot compile this:\n{log[1] if log else error}"
+            ) from None
+    notes = survey(program) if survey else ""
+    if cacheable:
+        cache.put(f"{notes}\n".encode() + program.binaries[program.devices.index(device)], *key)
+    return Built(program, notes)

@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
+import operator
 import os
+import sys
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyopencl as cl
 
 import accel_sdk as accel
+import numpy as np
 from accel_opencl import compiler
 from accel_opencl.capabilities import is_cpu
+from accel_opencl.failures import reporting, translated
+from accel_opencl.native import SCALARS, OpenCLModule
 from accel_opencl.schedules import choose
+from accel_opencl.textures import Images
 from accel_sdk import ir
 from accel_sdk.codegen import Schedule, Scheduled
 from accel_sdk.protocols import Bytes, Launch, MapMode, View
 
 _QUEUE_DEPTH = 1024  # launches; the host waits rather than run more than twice this far ahead
-_OUT_OF_MEMORY = {
-    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
-    cl.status_code.OUT_OF_HOST_MEMORY,
-    cl.status_code.INVALID_BUFFER_SIZE,
-}
 _MAP_FLAGS = {
     "r": cl.map_flags.READ,
     "rw": cl.map_flags.READ | cl.map_flags.WRITE,
@@ -34,36 +33,17 @@ _MAP_FLAGS = {
 }
 
 
-def _translated(error: cl.Error) -> accel.Error:
-    kind = accel.AllocationError if error.code in _OUT_OF_MEMORY else accel.DeviceError
-    return kind(f"OpenCL: {error}")
-
-
-class _Reporting(contextlib.ContextDecorator):
-    """Turns pyopencl's errors into the SDK's."""
-
-    def __enter__(self) -> None:
-        return None
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, cl.Error):
-            raise _translated(error) from error
-
-
-_reporting = _Reporting()
-
-
 class OpenCLDriver:
-    def __init__(self, device: cl.Device, schedule: Schedule) -> None:
-        self.device, self.schedule = device, schedule
-        self.context = cl.Context([device])
-        self.queue = cl.CommandQueue(self.context, device)
+    def __init__(self, queue: cl.CommandQueue, schedule: Schedule) -> None:
+        self.queue, self.schedule = queue, schedule
+        self.device, self.context = queue.device, queue.context
+        self._numbers: dict[int, int] = {}  # of the buffers that have been given an address
         self._marks = itertools.cycle([False] * (_QUEUE_DEPTH - 1) + [True])
         self._mark: cl.Event | None = None
         # A driver that is still at work while the interpreter shuts down may crash it.
         self._drain = weakref.finalize(self, _drain, self.queue, os.getpid())
 
-    @_reporting
+    @reporting
     def allocate(self, nbytes: int) -> cl.Buffer:
         buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
         # Drivers allocate at first use, which is too late to report that they cannot.
@@ -72,15 +52,15 @@ class OpenCLDriver:
         )
         return buffer
 
-    @_reporting
+    @reporting
     def upload(self, buffer: cl.Buffer, offset: int, data: Bytes) -> None:
         cl.enqueue_copy(self.queue, buffer, data, dst_offset=offset)
 
-    @_reporting
+    @reporting
     def download(self, buffer: cl.Buffer, offset: int, out: Bytes) -> None:
         cl.enqueue_copy(self.queue, out, buffer, src_offset=offset)
 
-    @_reporting
+    @reporting
     def copy(
         self, source: cl.Buffer, source_offset: int, target: cl.Buffer, offset: int, nbytes: int
     ) -> None:
@@ -101,7 +81,7 @@ class OpenCLDriver:
         built = compiler.build(self.context, self.device, module.source)
         return [(built, scheduled) for scheduled in module.programs]
 
-    @_reporting
+    @reporting
     def bind(
         self,
         executable: tuple[compiler.Built, Scheduled],
@@ -109,10 +89,19 @@ class OpenCLDriver:
         uniforms: Mapping[str, Any],
     ) -> Launch:
         built, scheduled = executable
-        return scheduled.bind(self, functools.partial(self._launcher, built), views, uniforms)
 
-    def _launcher(
-        self, built: compiler.Built, entry: str, arguments: Sequence[Any], groups: int, size: int
+        def launcher(entry: str, arguments: Sequence[Any], groups: int, size: int) -> Launch:
+            return self.launcher(built, entry, arguments, (groups,), (size,))
+
+        return scheduled.bind(self, launcher, views, uniforms)
+
+    def launcher(
+        self,
+        built: compiler.Built,
+        entry: str,
+        arguments: Sequence[Any],
+        groups: tuple[int, ...],
+        group: tuple[int, ...],
     ) -> Launch:
         kernel = built.borrow(entry)
         for position, argument in enumerate(arguments):
@@ -121,7 +110,7 @@ class OpenCLDriver:
                 position, argument.tobytes() if isinstance(argument, np.generic) else argument
             )
         enqueue, queue, marks = cl.enqueue_nd_range_kernel, self.queue, self._marks
-        items, group = (groups * size,), (size,)
+        items = tuple(map(operator.mul, groups, group))
 
         def launch() -> None:
             try:
@@ -129,9 +118,9 @@ class OpenCLDriver:
                 if next(marks):
                     self._throttle(event)
             except cl.Error as error:
-                raise _translated(error) from error
+                raise translated(error) from error
 
-        launch.arguments = arguments  # type: ignore[attr-defined]  # a kernel does not keep its buffers alive
+        vars(launch)["arguments"] = arguments  # a kernel does not keep its buffers alive
         weakref.finalize(launch, built.give_back, entry, kernel).atexit = False
         return launch
 
@@ -142,17 +131,58 @@ class OpenCLDriver:
 
     @contextlib.contextmanager
     def map(self, buffer: cl.Buffer, offset: int, nbytes: int, mode: MapMode) -> Iterator[Bytes]:
-        with _reporting:
+        with reporting:
             memory, _ = cl.enqueue_map_buffer(
                 self.queue, buffer, _MAP_FLAGS[mode], offset, (nbytes,), np.uint8
             )
         try:
             yield memory
         finally:
-            with _reporting:
+            with reporting:
                 memory.base.release(self.queue)
 
-    @_reporting
+    def type_name(self, dtype: ir.DType) -> str:
+        return next((name for name, each in SCALARS.items() if each == dtype), "uchar")
+
+    @reporting
+    def build(self, source: str, options: Sequence[str]) -> OpenCLModule:
+        return OpenCLModule(self, source, options)
+
+    def address(self, buffer: cl.Buffer) -> int:
+        """OpenCL shows no addresses, so each buffer gets a range far above the host's."""
+        parent = buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+        handle, start = (parent or buffer).int_ptr, buffer.get_info(cl.mem_info.OFFSET)
+        number = self._numbers.setdefault(handle, len(self._numbers) % (1 << 21))
+        return (1 << 62) + (number << 40) + int(start)
+
+    @reporting
+    def adopt(self, data: Any) -> tuple[View, int] | None:
+        library = sys.modules.get("pyopencl.array")
+        if library is None or not isinstance(data, library.Array):
+            return None
+        size = data.dtype.itemsize
+        if data.context != self.context:
+            raise accel.UsageError("it is in another context, which accel_opencl.from_queue takes")
+        if any(number % size for number in (data.offset, *data.strides)) or not data.dtype.isnative:
+            raise accel.UsageError("its elements are not aligned, or their bytes are swapped")
+        memory = self.allocate(1) if data.base_data is None else data.base_data
+        if not isinstance(memory, cl.MemoryObjectHolder):
+            raise accel.UsageError("it is shared virtual memory, and not a buffer")
+        data.finish()
+        if data.queue is not None and data.queue != self.queue:
+            data.queue.finish()
+        buffer = cl.Buffer.from_int_ptr(memory.int_ptr, retain=True)
+        strides = tuple(stride // size for stride in data.strides)
+        view = View(self._lent(buffer, data), data.dtype, data.shape, strides, data.offset // size)
+        return view, self.address(buffer)
+
+    def _lent(self, buffer: cl.Buffer, owner: object) -> cl.Buffer:
+        """Keeps `owner` until `buffer` has been dropped, and the work on it is done."""
+        vars(buffer)["loan"] = loan = _Loan()
+        weakref.finalize(loan, _drain, self.queue, os.getpid(), owner)
+        return buffer
+
+    @reporting
     def synchronize(self) -> None:
         self.queue.finish()
 
@@ -160,19 +190,22 @@ class OpenCLDriver:
         self._drain()
 
 
-class HostMemoryDriver(OpenCLDriver):
+class HostMemory(OpenCLDriver):
     """A CPU device, whose memory is the host's."""
 
-    @_reporting
+    @reporting
     def share(self, memory: Bytes) -> cl.Buffer:
         access = cl.mem_flags.READ_WRITE if memory.flags.writeable else cl.mem_flags.READ_ONLY
-        buffer = _Shared(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
-        weakref.finalize(buffer, _drain, self.queue, os.getpid(), memory)
-        return buffer
+        flags = access | cl.mem_flags.USE_HOST_PTR
+        return self._lent(cl.Buffer(self.context, flags, hostbuf=memory), memory)
+
+    def address(self, buffer: cl.Buffer) -> int:
+        with self.map(buffer, 0, 1, "r") as memory:
+            return memory.ctypes.data
 
 
-class _Shared(cl.Buffer):
-    """A buffer that can be weakly referenced."""
+class _Loan:
+    """Dies with a buffer, which cannot be weakly referenced itself."""
 
 
 def _drain(queue: cl.CommandQueue, process: int, *in_use: object) -> None:
@@ -181,7 +214,14 @@ def _drain(queue: cl.CommandQueue, process: int, *in_use: object) -> None:
             queue.finish()
 
 
-def open_driver(device: cl.Device, options: Mapping[str, str]) -> OpenCLDriver:
+@reporting
+def open_driver(
+    device: cl.Device, options: Mapping[str, str], queue: cl.CommandQueue | None = None
+) -> OpenCLDriver:
     schedule = choose(device, options)
-    with _reporting:
-        return (HostMemoryDriver if is_cpu(device) else OpenCLDriver)(device, schedule)
+    parts = (Images,) * bool(device.image_support) + (
+        HostMemory if is_cpu(device) else OpenCLDriver,
+    )
+    queue = queue or cl.CommandQueue(cl.Context([device]), device)
+    driver: OpenCLDriver = type("OpenCLDriver", parts, {})(queue, schedule)  # only what it can do
+    return driver

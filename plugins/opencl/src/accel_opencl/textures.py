@@ -1,0 +1,64 @@
+"""OpenCL images, for the devices that have them."""
+
+from __future__ import annotations
+
+import pyopencl as cl
+
+import accel_sdk as accel
+from accel_opencl.failures import reporting
+from accel_sdk import ir
+from accel_sdk.protocols import Sampling, View
+
+_ORDERS = {1: cl.channel_order.R, 2: cl.channel_order.RG, 4: cl.channel_order.RGBA}
+_ADDRESSES = {
+    "clamp": cl.addressing_mode.CLAMP_TO_EDGE,
+    "border": cl.addressing_mode.CLAMP,
+    "wrap": cl.addressing_mode.REPEAT,
+    "mirror": cl.addressing_mode.MIRRORED_REPEAT,
+}
+
+
+class Images:
+    """The `Texturing` part of a driver."""
+
+    device: cl.Device
+    context: cl.Context
+    queue: cl.CommandQueue
+
+    @reporting
+    def image(self, dtype: ir.DType, shape: tuple[int, ...]) -> cl.Image:
+        device, extents = self.device, shape[-2::-1]
+        limits = [
+            (device.image2d_max_width,),
+            (device.image2d_max_width, device.image2d_max_height),
+            (device.image3d_max_width, device.image3d_max_height, device.image3d_max_depth),
+        ][len(extents) - 1]
+        if any(extent > limit for extent, limit in zip(extents, limits, strict=True)):
+            raise accel.UnsupportedError(
+                f"an image on {device.name} is at most {limits[::-1]}, not {shape[:-1]}"
+            )
+        element = cl.channel_type.FLOAT if dtype.kind == "f" else cl.channel_type.UNORM_INT8
+        form = cl.ImageFormat(_ORDERS[shape[-1]], element)
+        try:
+            return cl.create_image(self.context, cl.mem_flags.READ_ONLY, form, extents)
+        except cl.Error as error:
+            if error.code != cl.status_code.IMAGE_FORMAT_NOT_SUPPORTED:
+                raise
+            raise accel.UnsupportedError(f"{device.name} has no images of {form}") from None
+
+    @reporting
+    def fill_image(self, image: cl.Image, texels: View) -> None:
+        region, offset = texels.shape[-2::-1], texels.offset * texels.dtype.itemsize
+        cl.enqueue_copy(
+            self.queue, image, texels.buffer, offset=offset, origin=(0, 0, 0), region=region
+        )
+
+    @reporting
+    def texture(self, image: cl.Image, sampling: Sampling) -> tuple[cl.Image, cl.Sampler]:
+        address, *others = set(sampling.address)
+        if others or (address == "border" and sampling.fill != 0):
+            raise accel.UnsupportedError(
+                "an OpenCL sampler has one address mode for all axes, and its border is 0"
+            )
+        filter_ = cl.filter_mode.LINEAR if sampling.filter == "linear" else cl.filter_mode.NEAREST
+        return image, cl.Sampler(self.context, sampling.normalized, _ADDRESSES[address], filter_)
