@@ -28,6 +28,8 @@ from accel_sdk.runtime.kernel import Kernel
 from accel_sdk.runtime.step import Step, repeat
 from accel_sdk.unit.ports import counter, input, output, parameter, state
 from accel_sdk.unit.unit import Unit, define
+from accel_sdk.workflow.control import Until, When
+from accel_sdk.workflow.modes import Mode
 from accel_sdk.workflow.workflow import Workflow
 
 __all__ = [
@@ -44,6 +46,7 @@ __all__ = [
     "FileError",
     "Kernel",
     "KernelError",
+    "Mode",
     "NumericError",
     "RangeError",
     "ShapeError",
@@ -52,7 +55,9 @@ __all__ = [
     "Step",
     "Unit",
     "UnsupportedError",
+    "Until",
     "UsageError",
+    "When",
     "Workflow",
     "copy",
     "counter",

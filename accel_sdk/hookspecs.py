@@ -25,6 +25,21 @@ def accel_units() -> Iterable[type[UnitProtocol]]:
 
 
 @hookspec
+def accel_passes() -> Iterable[Any]:
+    """The plugin's passes over plans, each an `accel_sdk.workflow.Pass`."""
+
+
+@hookspec
+def accel_linkers() -> Iterable[Any]:
+    """The plugin's linkers, each a subclass of `accel_sdk.workflow.Linker`."""
+
+
+@hookspec
+def accel_modes() -> Iterable[Any]:
+    """The plugin's modes, each an `accel.Mode` with a name."""
+
+
+@hookspec
 def accel_commands() -> Iterable[Any]:
     """Click commands to add to `accel`."""
 

@@ -1,11 +1,13 @@
 """`device` is each device under test. `$ACCEL_TEST_DEVICES` lists their specs, spaces between."""
 
 import os
+import types
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import accel_sdk as accel
+from accel_sdk.runtime import plugins
 
 settings.register_profile(
     "seeded",
@@ -38,3 +40,16 @@ def device(request):
 @pytest.fixture(scope="session")
 def opencl():
     return _open("opencl")
+
+
+@pytest.fixture
+def plug():
+    """Registers functions as a plugin's hooks, until the test ends."""
+    plugin = types.ModuleType("test_plugin")
+
+    def register(**hooks):
+        vars(plugin).update({name: accel.hookimpl(hook) for name, hook in hooks.items()})
+        plugins.manager().register(plugin)
+
+    yield register
+    plugins.manager().unregister(plugin)

@@ -62,12 +62,17 @@ class Storage:
             self.buffer = self.on().allocate(self.nbytes)
         return self.buffer, 0
 
+    def root(self) -> tuple[Storage, int]:
+        """The storage whose buffer this is in, and where it starts there."""
+        storage, start = self, 0
+        while storage.parent is not None:
+            storage, start = storage.parent, start + storage.start
+        return storage, start
+
     def position(self) -> tuple[Storage | None, int]:
         """A byte address, and the space in which it is one. Foreign memory is all one space."""
-        if self.parent is not None:
-            space, start = self.parent.position()
-            return space, start + self.start
-        return (self, 0) if self.address is None else (None, self.address)
+        root, start = self.root()
+        return (root, start) if root.address is None else (None, root.address + start)
 
     def reserve(self, nbytes: int) -> None:
         """Grows to at least `nbytes`, keeping the contents."""

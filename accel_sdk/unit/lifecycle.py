@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, Error, PlacementError, ShapeError
 from accel_sdk.runtime.array import Array
@@ -83,6 +82,8 @@ def resolve(unit: Unit, device: Device) -> Dimensions:
         shape = unit._resized.get(name, dimensions.shape(name, port, position))
         if shape is not None and port.kept:
             _keep(unit, name, port, dimensions, device, shape)
+        elif shape is not None and port.each and port.dtype in (None, port.each):
+            resize(array, device, getattr(unit, port.each)[position].dtype, shape)
         elif shape is not None:
             resize(array, device, dimensions.dtypes(port)[0], shape)
     return dimensions

@@ -9,7 +9,7 @@ import attrs
 
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.device import Device
-from accel_sdk.runtime.step import Step, chain
+from accel_sdk.runtime.step import Step, replay
 from accel_sdk.runtime.storage import Storage
 
 if TYPE_CHECKING:
@@ -22,12 +22,16 @@ class Task:
 
     `sources` says where its arguments come from: each is the position of a step as the units gave
     it, and the prefix that that step's arguments have here. A new scalar or input is passed on by
-    that route, with no replanning. A task that a pass makes up without sources is planned anew.
+    that route, with no replanning. Sources with one prefix have to go on agreeing. A task that a
+    pass makes up without sources is planned anew.
     """
 
     step: Step
     units: tuple[Unit, ...]
     sources: tuple[tuple[int, str], ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.step.name} ({', '.join(unit._path or unit.name for unit in self.units)})"
 
 
 @attrs.frozen(eq=False)
@@ -37,8 +41,12 @@ class Plan:
     device: Device
     units: tuple[Unit, ...]
     tasks: tuple[Task, ...]
+    fresh: frozenset[Storage] = frozenset()
+    """The storage that every run fills anew: that of outputs and scratch."""
     temporaries: Mapping[Storage, str] = attrs.Factory(dict)
-    """The storage that nobody looks at after a run, and so that passes may do without, by name."""
+    """The part of it that nobody looks at after a run, and so passes may do without, by name."""
+    pool: list[Storage] = attrs.Factory(list)
+    """Memory for temporaries, which all the plans of a workflow share."""
     hidden: Mapping[Storage, str] = attrs.Factory(dict)
     """Those temporaries that a run leaves unfilled."""
     pinned: frozenset[tuple[int, str]] = frozenset()
@@ -56,7 +64,7 @@ class Planner:
         return plan
 
     def link(self, plan: Plan, launches: Sequence[Launch]) -> Launch:
-        return chain(launches)
+        return replay(plan.device, launches)
 
     def shaped(self) -> None:
         """Every unit has its shapes, and none has given its steps yet."""

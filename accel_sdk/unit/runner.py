@@ -132,12 +132,13 @@ class _Linked:
                         changes[n] = changed
             records.append(record)
             position += len(record.steps)
-        if changes and not (self._only_values(changes, records) and self._pass_on(changes)):
+        after = [step for record in records for step in record.steps] if changes else []
+        if changes and not (self._only_values(changes, after) and self._pass_on(changes, after)):
             return False
         self.records = records
         return True
 
-    def _only_values(self, changes: dict[int, dict[str, Any]], records: list[_Record]) -> bool:
+    def _only_values(self, changes: dict[int, dict[str, Any]], after: list[Step]) -> bool:
         """Whether every pass would do the same again."""
         before = [step for record in self.records for step in record.steps]
         moved: dict[Layout, Layout] = {}
@@ -150,27 +151,29 @@ class _Linked:
                     a, b = old.layout, value.layout
                     if a[1:4] != b[1:4] or moved.setdefault(a, b) != b:
                         return False
-                    if any(
-                        a.storage.position()[0] is s.position()[0]
-                        or b.storage.position()[0] is s.position()[0]
-                        for s in self.written
-                    ):
-                        return False
+        if not moved:
+            return True
+        written = {storage.position()[0] for storage in self.written}
+        if any(layout.storage.position()[0] in written for layout in (*moved, *moved.values())):
+            return False
         # Passes may have merged the uses of an array, so all of them must move together.
-        after = (v for record in records for step in record.steps for v in step.arguments.values())
-        return not moved or not any(isinstance(v, Array) and v.layout in moved for v in after)
+        arguments = (value for step in after for value in step.arguments.values())
+        return not any(isinstance(value, Array) and value.layout in moved for value in arguments)
 
-    def _pass_on(self, changes: dict[int, dict[str, Any]]) -> bool:
+    def _pass_on(self, changes: dict[int, dict[str, Any]], after: list[Step]) -> bool:
         tasks, stale = list(self.plan.tasks), []
         if self.plan.before or not all(task.sources for task in tasks):
             return False
         for at, task in enumerate(tasks):
-            own = {
-                prefix + k: v for n, prefix in task.sources for k, v in changes.get(n, {}).items()
-            }
-            if own:
-                tasks[at] = attrs.evolve(task, step=task.step.given(own))
-                stale.append(at)
+            own = {p + k: v for n, p in task.sources for k, v in changes.get(n, {}).items()}
+            if not own:
+                continue
+            for n, prefix in task.sources:
+                given = after[n].arguments.items()
+                if not all(_same(own.get(prefix + name, value), value) for name, value in given):
+                    return False
+            tasks[at] = attrs.evolve(task, step=task.step.given(own))
+            stale.append(at)
         plan = attrs.evolve(self.plan, tasks=tuple(tasks))
         if self.epoch == self.device.epoch:
             launches = list(self.launches)
@@ -185,7 +188,7 @@ class _Linked:
             storage.unreadable = ""
 
     def conceal(self) -> None:
-        """Marks what this plan leaves unfilled. Another that shares its units may have filled it."""
+        """Marks what this plan leaves unfilled, though another with the same units may fill it."""
         for storage in self.written:
             name = self.plan.hidden.get(storage)
             reason = (
@@ -198,17 +201,14 @@ class _Linked:
                 Clock.now += 1
 
 
-def _differences(old: Step, new: Step) -> dict[str, Any]:
-    def same(a: Any, b: Any) -> bool:
-        if isinstance(a, Array):
-            return bool(a.layout == b.layout)
-        return a is b or (
-            (numbers.is_number(a) or isinstance(a, str | tuple)) and repr(a) == repr(b)
-        )
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, Array):
+        return bool(a.layout == b.layout)
+    return a is b or ((numbers.is_number(a) or isinstance(a, str | tuple)) and repr(a) == repr(b))
 
-    return {
-        name: value for name, value in new.arguments.items() if not same(old.arguments[name], value)
-    }
+
+def _differences(old: Step, new: Step) -> dict[str, Any]:
+    return {k: value for k, value in new.arguments.items() if not _same(old.arguments[k], value)}
 
 
 class Segment:
@@ -230,6 +230,12 @@ class Segment:
         if current.epoch != self.device.epoch:
             current.link()
         current.launch()
+
+    def plan(self) -> Plan:
+        """What the next run would launch, host work aside."""
+        if self._seen != Clock.now:
+            self.update()
+        return self.current.plan
 
     def _shapes(self) -> Hashable:
         made = {id(array) for unit in self.units for array in _made(unit)}

@@ -10,7 +10,6 @@ import typing
 from typing import Any
 
 import numpy as np
-
 from accel_sdk.errors import ArgumentError, UsageError
 
 _KINDS: dict[Any, Any] = {

@@ -6,7 +6,6 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, DTypeError, ShapeError, StateError
 from accel_sdk.runtime.array import Array
@@ -56,15 +55,15 @@ class Dimensions:
                 f"{self.describe(name, array)} is {array.dtype}, but must be "
                 f"{' or '.join(dtype.name for dtype in allowed)}{reason}"
             )
+        if callable(port.shape):
+            if (wanted := self.shape(name, port)) not in (None, array.shape):
+                raise ShapeError(f"{has}, but must have {wanted}")
+            return
         if port.many and array.dtype != (first := getattr(self.unit, name)[0]).dtype:
             raise DTypeError(
                 f"{self.describe(name, array)} is {array.dtype}, unlike "
                 f"{self.describe(name, first)}, which is {first.dtype}"
             )
-        if callable(port.shape):
-            if (wanted := self.shape(name, port)) not in (None, array.shape):
-                raise ShapeError(f"{has}, but must have {wanted}")
-            return
         known = {dimension: self._known(dimension) for dimension in port.shape.split()}
         ranks = [len(known[d] or "1") if d != "..." else 0 for d in port.shape.split()]
         spare, at = array.ndim - sum(ranks), 0

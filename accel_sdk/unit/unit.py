@@ -9,12 +9,12 @@ import os
 import re
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import attrs
-import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+import numpy as np
 from accel_sdk.errors import ArgumentError, Error, PlacementError, StateError, UsageError
 from accel_sdk.runtime import discovery, plugins, transfer
 from accel_sdk.runtime.array import Array
@@ -38,9 +38,15 @@ def define(cls: type[U]) -> type[U]:
     """Makes a unit's annotated attributes its keyword-only, validated settings and ports."""
     if cls.__name__ != "Unit" and not issubclass(cls, Unit):
         raise ArgumentError(f"{cls.__name__} must derive from accel.Unit")
-    own_init = "__init__" in vars(cls)
+    own_init = "__init__" in vars(cls) or hasattr(cls, "__attrs_init__")
     cls = attrs.define(
-        cls, slots=False, kw_only=True, eq=False, repr=False, on_setattr=attrs.setters.NO_OP
+        cls,
+        slots=False,
+        kw_only=True,
+        eq=False,
+        repr=False,
+        init=not own_init,
+        on_setattr=attrs.setters.NO_OP,
     )
     for name in set(fields(cls).all) & set(vars(cls.__mro__[-2])) - {"name"}:
         raise UsageError(f"{cls.__name__}.{name} would hide Unit.{name}: choose another name")
@@ -72,6 +78,7 @@ class Unit:
     """Settings, ports, and the steps that compute its outputs. Subclass it under `@accel.define`."""
 
     name: str = ""
+    _is_workflow: ClassVar[bool] = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if "__attrs_attrs__" not in vars(cls) and vars(cls).get("__annotations__"):

@@ -13,11 +13,15 @@ from accel_sdk.units.arithmetic import (
     Normalize,
     NormalizeGradient,
 )
+from accel_sdk.units.boltzmann import ContrastiveDivergence
 from accel_sdk.units.columns import Concat
 from accel_sdk.units.dense import Dense, DenseGradient
 from accel_sdk.units.descent import GradientDescent
+from accel_sdk.units.histogram import Histogram, RowHistograms
+from accel_sdk.units.kohonen import KohonenMap, KohonenTrainer
 from accel_sdk.units.loader import BatchLoader
 from accel_sdk.units.losses import CrossEntropy
+from accel_sdk.units.random import Normal, Uniform
 from accel_sdk.units.softmax import Softmax, SoftmaxGradient
 from accel_sdk.units.training import backpropagate
 
@@ -28,15 +32,22 @@ __all__ = [
     "AddGradient",
     "BatchLoader",
     "Concat",
+    "ContrastiveDivergence",
     "Copy",
     "CopyGradient",
     "CrossEntropy",
     "Dense",
     "DenseGradient",
     "GradientDescent",
+    "Histogram",
+    "KohonenMap",
+    "KohonenTrainer",
+    "Normal",
     "Normalize",
     "NormalizeGradient",
+    "RowHistograms",
     "Softmax",
     "SoftmaxGradient",
+    "Uniform",
     "backpropagate",
 ]

@@ -5,38 +5,108 @@ from __future__ import annotations
 import collections
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from accel_sdk.errors import ArgumentError, StateError, UsageError
 from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.device import Device
-from accel_sdk.unit.plan import Planner
+from accel_sdk.unit import lifecycle
+from accel_sdk.unit.plan import Plan, Planner
 from accel_sdk.unit.runner import Controlled
 from accel_sdk.unit.unit import Unit, define
-from accel_sdk.workflow.wiring import Wiring
+from accel_sdk.workflow import explaining
+from accel_sdk.workflow.flat import Flat
+from accel_sdk.workflow.modes import Mode
+from accel_sdk.workflow.planner import WorkflowPlanner
+from accel_sdk.workflow.profiling import Profile
+from accel_sdk.workflow.wiring import Wiring, whole
 
 
 @define
 class Workflow(Unit):
     """Runs `units` in the order listed. It is a unit too, so workflows nest.
 
-    `outputs` are the arrays to keep readable, by default those that no unit consumes.
+    `outputs` are the arrays to keep readable, by default those that no unit consumes. `mode` is a
+    `Mode` or the name of one, by default `$ACCEL_MODE` or "fast_run"; the outermost one counts.
     """
 
     units: Sequence[Unit] = ()
     outputs: Sequence[Array] | None = None
+    mode: Mode | str | None = None
+    _is_workflow: ClassVar[bool] = True
 
     def __init__(
-        self, units: Iterable[Unit], *, outputs: Iterable[Array] | None = None, **fields: Any
+        self,
+        units: Iterable[Unit],
+        *,
+        outputs: Iterable[Array] | None = None,
+        mode: Mode | str | None = None,
+        **fields: Any,
     ) -> None:
         listed = None if outputs is None else _all_of(Array, outputs, "outputs")
-        self.__attrs_init__(units=_all_of(Unit, units, "units"), outputs=listed, **fields)  # type: ignore[attr-defined]
+        if mode is not None:
+            Mode.named(mode).passes()
+        self.__attrs_init__(
+            units=_all_of(Unit, units, "units"), outputs=listed, mode=mode, **fields
+        )  # type: ignore[attr-defined]
         for unit, count in collections.Counter(self._tree()).items():
             if count > 1:
                 raise UsageError(
                     f"{unit.name} is listed {count} times: clone it, or repeat the run"
                 )
         self._name_units()
+        if listed:
+            ports = {id(whole(a)) for unit in self._tree() for *_, a in lifecycle.linked(unit)}
+            for array in listed:
+                if id(whole(array)) not in ports:
+                    raise UsageError(
+                        f"`outputs` lists {array!r}, which is at no port of these units"
+                    )
+
+    @property
+    def launches(self) -> int:
+        """How many steps a run queues, once the passes have done their work."""
+        return sum(len(plan.tasks) for plan in self._planned("count its launches")[1])
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all the buffers that a run works on, those of its inputs too."""
+        return sum(
+            buffer.nbytes for buffer in explaining.buffers(self._planned("add up memory")[1])
+        )
+
+    @property
+    def flat_parameters(self) -> Array:
+        """One vector that is all the parameters, in the order of their declaration."""
+        return Flat(list(self._initialised()._tree())).parameters()
+
+    @property
+    def flat_gradients(self) -> Array:
+        """Its twin: each parameter's gradient at the same place, or zeros if it has none."""
+        return Flat(list(self._initialised()._tree())).gradients()
+
+    @property
+    def profile(self) -> Profile:
+        """In the mode "profile", the times of the runs so far."""
+        linker = self._planned("be profiled")[0].linker
+        if not isinstance(linker, Profile):
+            raise StateError(f'{self.name} is not being profiled: give it mode="profile"')
+        return linker
+
+    def explain(self) -> str:
+        """The launches and their units, what the passes did or would not do, and the memory."""
+        planner, plans = self._planned("explain itself")
+        mode = (
+            planner.mode.name
+            or f"{planner.linker.name}: {', '.join(p.name for p in planner.passes)}"
+        )
+        return explaining.explain(f"{self.name} on {self.device.spec} ({mode})", plans)
+
+    def draw(self) -> str:
+        """The units and their links as Graphviz text, which a notebook shows as a picture."""
+        plans = self._planned("be drawn")[1] if self._begun else []
+        units = [unit for unit in self._tree() if not unit._is_workflow or unit.ports()]
+        return explaining.draw(self.name, units, plans)
 
     def __getitem__(self, name: str) -> Unit:
         """The unit of this name, which is how to reach into a clone."""
@@ -86,8 +156,21 @@ class Workflow(Unit):
             yield from ((f"{unit.name}.{prefix}", member) for prefix, member in unit._members())
 
     def _order(self) -> Sequence[Unit | Controlled]:
-        own = [self] if self._works_on_host() else []
-        return [*own, *(item for unit in self.units for item in unit._order())]
+        return [*[self] * self._works_on_host(), *self._inner_order()]
+
+    def _inner_order(self) -> list[Unit | Controlled]:
+        return [item for unit in self.units for item in unit._order()]
+
+    def _results(self, wiring: Wiring, by_default: bool = True) -> Iterator[Array]:
+        """The arrays that must stay readable."""
+        by_default &= self.outputs is None
+        yield from self.outputs or ()
+        for unit in self.units:
+            if isinstance(unit, Workflow):
+                yield from unit._results(wiring, by_default)
+            elif by_default:
+                made = (array for _, port, array in lifecycle.linked(unit) if port.role == "output")
+                yield from (array for array in made if id(array) not in wiring.consumers)
 
     def _start(self, device: Device) -> None:
         for prefix, unit in self._members():
@@ -95,9 +178,12 @@ class Workflow(Unit):
         super()._start(device)
 
     def _planner(self) -> Planner:
-        planner = Planner()
-        planner.check = lambda: Wiring(list(self._tree())).check()
-        return planner
+        return WorkflowPlanner(self, Mode.named(self.mode))
+
+    def _planned(self, wish: str) -> tuple[WorkflowPlanner, list[Plan]]:
+        runner = self._started(wish)
+        assert isinstance(runner.planner, WorkflowPlanner)
+        return runner.planner, [segment.plan() for segment in runner.segments]
 
 
 def _all_of(kind: type, items: Iterable[Any], what: str) -> tuple[Any, ...]:

@@ -1,0 +1,59 @@
+"""Workflows that a flag steers. Each look at the flag waits for the device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from accel_sdk import ir
+from accel_sdk.errors import ShapeError
+from accel_sdk.protocols import Launch
+from accel_sdk.runtime.array import Array
+from accel_sdk.unit import ports
+from accel_sdk.unit.runner import Controlled
+from accel_sdk.unit.unit import Unit, define
+from accel_sdk.workflow.workflow import Workflow
+
+
+def _one_element(unit: When | Until) -> tuple[int, ...]:
+    if unit.flag.size != 1:
+        raise ShapeError(f"{unit.name}.flag has shape {unit.flag.shape}, but must have one element")
+    return unit.flag.shape
+
+
+@define
+class When(Workflow):
+    """Runs its units only if `flag`, an array of one element, is not zero."""
+
+    flag: Array = ports.input(_one_element, ir.DTYPES)
+
+    def _order(self) -> Sequence[Unit | Controlled]:
+        return [self, Controlled(self._drive, self._inner_order())]
+
+    def _drive(self, body: Launch) -> None:
+        if self.flag:
+            body()
+
+
+@define
+class Until(Workflow):
+    """Runs its units, and again until `flag`, an array of one element, is not zero.
+
+    `turns` is how often they ran the last time. Reaching `limit` turns ends the loop too.
+    """
+
+    limit: int | None = attrs.field(
+        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
+    )
+    turns: int = ports.counter()
+    flag: Array = ports.input(_one_element, ir.DTYPES)
+
+    def _order(self) -> Sequence[Unit | Controlled]:
+        return [Controlled(self._drive, self._inner_order()), self]
+
+    def _drive(self, body: Launch) -> None:
+        self.turns = 0
+        while not self.turns or not (self.flag or self.turns == self.limit):
+            body()
+            self.turns += 1

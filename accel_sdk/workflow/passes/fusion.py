@@ -1,0 +1,151 @@
+"""Fuses neighbouring steps, so that what one computes reaches the next in a register or a cache."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Mapping
+
+from accel_sdk import ir
+from accel_sdk.runtime.storage import Storage
+from accel_sdk.unit.plan import Plan, Task
+from accel_sdk.workflow.passes import composite, loops, usage
+from accel_sdk.workflow.passes.composite import Composite, Member
+from accel_sdk.workflow.passes.loops import Footprint
+
+
+def _only_loop(body: ir.Body) -> ir.Parallel | None:
+    return body[0] if len(body) == 1 and isinstance(body[0], ir.Parallel) else None
+
+
+class _Group:
+    """Tasks from `start` on, and the body that does the work of them all."""
+
+    def __init__(self, task: Task, start: int, lives: Mapping[Storage, tuple[int, int]]) -> None:
+        self.first, self.start, self.lives = task, start, lives
+        self.obstacle = composite.obstacle(task)
+        self.parts = Composite()
+        self.body: ir.Body = ()
+        if not self.obstacle:
+            self._restart(member := self.parts.candidate(task), member.renamed.body)
+
+    def _restart(self, member: Member, body: ir.Body) -> None:
+        self.parts.add(member)
+        self.body, self.footprint = body, Footprint.of(body)
+        loop = _only_loop(body)
+        self.plain = bool(loop and not loops.has_loops(loop.body))  # elementwise so far
+        self.product = bool(loop and not self.plain and ir.contraction(loop))
+        self.scatters = bool(ir.find(body, ir.Atomic))
+
+    def spent(self, end: int) -> set[str]:
+        """The temporaries that live only from `start` to task `end`, and through a single view."""
+        views = collections.Counter(layout.storage for layout in self.parts.arrays)
+        return {
+            array.name
+            for layout, array in self.parts.arrays.items()
+            if (life := self.lives.get(layout.storage)) and views[layout.storage] == 1
+            if self.start <= life[0] and life[1] <= end
+        }
+
+    def take(self, task: Task, at: int) -> str:
+        """Fuses the task into the group, or says why not."""
+        if reason := self.obstacle or composite.obstacle(task):
+            return reason
+        member = self.parts.candidate(task)
+        if reason := self.parts.misfit(member):
+            return reason
+        own, new = _only_loop(self.body), _only_loop(member.renamed.body)
+        if own is None or self.scatters:
+            return "the first is not one plain loop"
+        if new and ir.contraction(new):
+            return "a matrix product reads each element many times"
+        if new and len(new.axes) == len(own.axes) and not self._join(own, new, member, at):
+            return ""
+        if self._inline(member, at):
+            return ""
+        return self._join(own, new, member, at) if new else "the second is not one plain loop"
+
+    def _join(self, own: ir.Parallel, new: ir.Parallel, member: Member, at: int) -> str:
+        """Runs the two in one loop: over all their axes, or over the rows that they share."""
+        uniforms = collections.ChainMap(self.parts.uniforms, member.uniforms)
+        depth = min(len(own.axes), len(new.axes))
+        shorter = own if len(own.axes) == depth else new
+        sizes = loops.extents(own, uniforms)[:depth]
+        if None in sizes or sizes != loops.extents(new, uniforms)[:depth]:
+            return "their loops have different extents"
+        if len(own.axes) != len(new.axes) and not loops.has_loops(shorter.body):
+            return "their loops have different numbers of axes"
+        if ir.find(new, ir.Atomic):
+            return "the second scatters"
+        plain = len(own.axes) == len(new.axes) and not loops.has_loops(new.body)
+        own, new = loops.rows(own, depth), loops.rows(new, depth)
+        same = dict(zip(loops.indices(new.axes), loops.indices(own.axes), strict=True))
+        body = loops.substituted(new.body, same)
+        footprint = Footprint.of(body)
+        if name := self.footprint.crossing(footprint, own.axes):
+            return (
+                f"an iteration needs elements of `{name.partition('.')[2]}` from other iterations"
+            )
+        joined = ir.Parallel(own.axes, loops.followed(own.body, body, uniforms))
+        if self.product and not (plain and ir.contraction(joined)):
+            return "only elementwise work can follow a matrix product"
+        self.parts.add(member)
+        self.footprint.add(footprint)
+        self.body, self.plain = (joined,), self.plain and plain
+        if self.plain:
+            self._forget(member, at)
+        return ""
+
+    def _forget(self, member: Member, at: int) -> None:
+        """Stops counting as parameters the arrays that will end up in registers."""
+        (loop,) = self.body
+        assert isinstance(loop, ir.Parallel)
+        for layout in member.step.layouts.values():
+            array, (first, last) = (
+                self.parts.arrays[layout],
+                self.lives.get(layout.storage, (-1, -1)),
+            )
+            if first >= self.start and last == at:
+                if self.footprint.at.get(array.name) == {loops.indices(loop.axes)}:
+                    self.parts.parameter_bytes -= composite.parameter_bytes(array)
+        self.parts.parameter_bytes -= 8 * len(loop.axes)  # and its loop has the group's extents
+
+    def _inline(self, member: Member, at: int) -> bool:
+        """Has the member compute the group's one result where it would have loaded it."""
+        if not self.plain:
+            return False
+        producer = _only_loop(loops.in_registers(self.body, self.spent(at - 1)))
+        assert producer is not None
+        if (found := loops.inlined(producer, member.renamed.body)) is None:
+            return False
+        array, body = found
+        whole = [ir.known(n, self.parts.uniforms) for n in array.shape]
+        if array.name not in self.spent(at) or whole != loops.extents(
+            producer, self.parts.uniforms
+        ):
+            return False
+        self._restart(member, body)
+        return True
+
+    def finish(self) -> Task:
+        if (count := len(self.parts.members)) < 2:
+            return self.first
+        return self.parts.task(loops.in_registers(self.body, self.spent(self.start + count - 1)))
+
+
+def fuse(plan: Plan) -> Plan:
+    """Joins elementwise steps to each other, to row reductions and to matrix products."""
+    lives = {s: life for s, life in usage.lifetimes(plan.tasks).items() if s in plan.temporaries}
+    groups: list[_Group] = []
+    notes = []
+    for at, task in enumerate(plan.tasks):
+        if groups and not (refusal := groups[-1].take(task, at)):
+            continue
+        if groups:
+            before = plan.tasks[at - 1]
+            made = {layout.storage for layout in before.step.writes}
+            if any(layout.storage in made for layout in task.step.reads):
+                notes.append(("Not fused", f"{before} with {task}: {refusal}"))
+        groups.append(_Group(task, at, lives))
+    tasks = [group.finish() for group in groups]
+    pinned = (pin for group in groups if len(group.parts.members) > 1 for pin in group.parts.pins())
+    return usage.revised(plan, tasks, lives.keys() - usage.lifetimes(tasks).keys(), pinned, notes)

@@ -1,0 +1,146 @@
+"""Gathers the many small steps that update parameters into one launch."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import attrs
+
+from accel_sdk import ir
+from accel_sdk.runtime.array import Array
+from accel_sdk.runtime.call import Call, Variant
+from accel_sdk.runtime.layout import Layout
+from accel_sdk.unit.plan import Plan, Task
+from accel_sdk.workflow import flat
+from accel_sdk.workflow.passes import composite, loops, usage
+from accel_sdk.workflow.passes.composite import Composite
+
+
+@functools.lru_cache(256)
+def _formula(variant: Variant) -> ir.Body | None:
+    """What a kernel does to each element, if that is the same whatever its place or the rank."""
+    match variant.translation.program.body:
+        case (ir.Parallel(axes, body),) if not loops.has_loops(body):
+            own = loops.indices(axes)
+        case _:
+            return None
+
+    def rule(node: Any) -> Any:
+        if isinstance(node, ir.Load | ir.Store) and node.index == own:
+            return attrs.evolve(
+                node, array=ir.Array(node.array.name, node.array.dtype, ()), index=()
+            )
+        return node
+
+    formula: ir.Body = ir.rewrite(body, rule)
+    placeless = set(own).isdisjoint(ir.find(formula, ir.Var))
+    return formula if placeless and not any(a.array.shape for a in ir.accesses(formula)) else None
+
+
+def _update(task: Task) -> Hashable:
+    """Equal for tasks that do just the same to every element of some flat parameters."""
+    step = task.step
+    if composite.obstacle(task) or not isinstance(step, Call):
+        return task
+    if not any(layout.storage.parent for layout in step.writes):
+        return task
+    if (formula := _formula(step.variant)) is None:
+        return task
+    (loop,) = step.program.body
+    assert isinstance(loop, ir.Parallel)
+    shape = tuple(loops.extents(loop, step.uniforms))
+    if not all(layout.shape == shape and flat.whole(layout) for layout in step.layouts.values()):
+        return task
+    settings = (step.uniforms[uniform.name].tobytes() for uniform in ir.find(formula, ir.Uniform))
+    return step.kernel, tuple(step.layouts), formula, *settings
+
+
+def _flattened(tasks: Sequence[Task], plan: Plan) -> Task | None:
+    steps = [task.step for task in tasks if isinstance(task.step, Call)]
+    model = min(steps, key=lambda step: len(step.program.arrays[0].shape))
+    columns = {name: [step.layouts[name].storage for step in steps] for name in model.layouts}
+    every = [storage for column in columns.values() for storage in column]
+    if len(set(every)) < len(every) or not plan.temporaries.keys().isdisjoint(every):
+        return None
+    if not all(flat.can_join(column) for column in columns.values()):
+        return None
+    total = sum(math.prod(step.writes[0].shape) for step in steps)
+    wide: dict[Layout, Layout] = {}
+    for name, column in columns.items():
+        old = model.layouts[name]
+        wide[old] = flat.join(column, old.dtype).reshape((*[1] * (len(old.shape) - 1), total))
+    changes = {
+        name: Array(wide[value.layout])
+        for name, value in model.arguments.items()
+        if isinstance(value, Array) and value.layout in wide
+    }
+    step = model.given(changes)
+    merged = usage.standing_for(step, tasks)
+    return merged if _update_like(step, model, total) else None
+
+
+def _update_like(step: Call, model: Call, total: int) -> bool:
+    """Whether the longer arrays changed nothing but how far the loop runs."""
+    (loop,) = step.variant.translation.program.body
+    assert isinstance(loop, ir.Parallel)
+    used = ir.find(loop.body, ir.Uniform)
+    same = all(step.uniforms[u.name].tobytes() == model.uniforms[u.name].tobytes() for u in used)
+    return same and ir.estimate_trips(loop.axes, step.uniforms) == total
+
+
+def flatten_updates(plan: Plan) -> Plan:
+    """Runs updates that have the same settings as one loop over the flat parameters."""
+    tasks: list[Task] = []
+    pinned: set[tuple[int, str]] = set()
+    for _, group in itertools.groupby(plan.tasks, _update):
+        run = list(group)
+        if len(run) > 1 and (merged := _flattened(run, plan)):
+            pinned.update(pin for task in run for pin in usage.pins(task, usage.arrays_of(task)))
+            run = [merged]
+        tasks += run
+    return usage.revised(plan, tasks, pin=pinned)
+
+
+def _elementwise(task: Task) -> bool:
+    return not composite.obstacle(task) and _plain_loop(task.step.form)
+
+
+@functools.lru_cache(1024)
+def _plain_loop(variant: Variant) -> bool:
+    match variant.translation.program.body:
+        case (ir.Parallel(_, body),):
+            return not loops.has_loops(body) and not ir.find(body, ir.Atomic)
+    return False
+
+
+def batch_independent(plan: Plan) -> Plan:
+    """Makes one launch of neighbouring elementwise steps that do not depend on each other."""
+    tasks: list[Task] = []
+    for elementwise, run in itertools.groupby(plan.tasks, _elementwise):
+        batches: list[Composite] = []
+        for task in run:
+            if not elementwise:
+                tasks.append(task)
+            elif not (batches and _joins(batches[-1], task)):
+                batches.append(batch := Composite())
+                batch.add(batch.candidate(task))
+        for batch in batches:
+            first, *rest = batch.members
+            body = tuple(loop for member in batch.members for loop in member.renamed.body)
+            tasks.append(batch.task(body) if rest else first.task)
+    return usage.revised(plan, tasks)
+
+
+def _joins(batch: Composite, task: Task) -> bool:
+    if any(layout in batch.arrays for layout in task.step.writes):
+        return False
+    if not batch.written.isdisjoint(task.step.reads):
+        return False
+    if batch.misfit(member := batch.candidate(task)):
+        return False
+    batch.add(member)
+    return True
