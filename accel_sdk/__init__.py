@@ -25,7 +25,9 @@ from accel_sdk.runtime.cache import DiskCache
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.discovery import device, devices
 from accel_sdk.runtime.kernel import Kernel
+from accel_sdk.runtime.native import NativeProgram
 from accel_sdk.runtime.step import Step, repeat
+from accel_sdk.runtime.texture import Texture
 from accel_sdk.unit.ports import counter, input, output, parameter, state
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.control import Until, When
@@ -47,12 +49,14 @@ __all__ = [
     "Kernel",
     "KernelError",
     "Mode",
+    "NativeProgram",
     "NumericError",
     "RangeError",
     "ShapeError",
     "SnapshotError",
     "StateError",
     "Step",
+    "Texture",
     "Unit",
     "UnsupportedError",
     "Until",

@@ -26,6 +26,8 @@ from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.layout import Layout, as_dtype, as_shape
 from accel_sdk.runtime.step import Step, common_device
 from accel_sdk.runtime.storage import Storage
+from accel_sdk.runtime.texture import Texture
+from accel_sdk.runtime.texturing import TexturedCall, textured
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -67,6 +69,7 @@ class Kernel:
     def bind(self, *args: Any, **kwargs: Any) -> Step:
         """Checks the arguments, and returns the step that runs the kernel on them."""
         arguments = self._arguments(args, kwargs)
+        textures = _unwrap(arguments)
         placed = (
             (name, value.device) for name, value in arguments.items() if isinstance(value, Array)
         )
@@ -82,7 +85,7 @@ class Kernel:
                 if view not in hosts:
                     hosts[view] = value, _stand_in(device, name, value)
                 arguments[name] = hosts[view][1]
-        step = self._call(device, arguments)
+        step = self._call(device, arguments, textures)
         return HostCall(step, list(hosts.values())) if hosts else step
 
     def python(self, *args: Any, **kwargs: Any) -> None:
@@ -90,19 +93,20 @@ class Kernel:
         from accel_sdk.frontend import python
 
         arguments = self._arguments(args, kwargs)
+        sampling = {name: texture.sampling for name, texture in _unwrap(arguments).items()}
         for name, value in arguments.items():
             if isinstance(value, Array):
                 raise ArgumentError(f"{self.name}.python takes ndarrays: pass {name}.numpy()")
         if self.opaque:
             self.apply(self.function, arguments)
         else:
-            python.run(self._source, arguments, self._constants)
+            python.run(self._source, arguments, self._constants, sampling)
 
     def source(self, *args: Any, **kwargs: Any) -> str:
         """The code that the arrays' device generates from the body for these arguments."""
         step = self.bind(*args, **kwargs)
         step = step.step if isinstance(step, HostCall) else step
-        if not isinstance(step, Call):
+        if not isinstance(step, Call | TexturedCall):
             return inspect.getsource(self.function)
         if not hasattr(step.device.driver, "source"):
             raise UnsupportedError(f"{step.device.spec} does not show the code that it runs")
@@ -138,7 +142,9 @@ class Kernel:
         bound.apply_defaults()
         return dict(bound.arguments)
 
-    def _call(self, device: Device, arguments: dict[str, Any]) -> Step:
+    def _call(
+        self, device: Device, arguments: dict[str, Any], textures: Mapping[str, Texture]
+    ) -> Step:
         if self.opaque:
             opaque = OpaqueCall(self, device, arguments)
             if scalars := {
@@ -149,7 +155,7 @@ class Kernel:
                 )
             check_writes(self.name, opaque.layouts, self.writes & set(opaque.layouts))
             return opaque
-        kinds = self._kinds(arguments)
+        kinds = self._kinds(arguments, textures)
         variant = self._variants.get(key := tuple(kinds.values()))
         if variant is None or not variant.translation.current():
             variant = self._variants[key] = Variant(translate(self._source, kinds, self.fastmath))
@@ -165,16 +171,19 @@ class Kernel:
                 and not variant.in_place_safe(kind.of)
             ):
                 raise overlap_error(self.name, name, kind.of)
-        return call
+        return textured(call, textures) if textures else call
 
-    def _kinds(self, arguments: dict[str, Any]) -> dict[str, Kind]:
+    def _kinds(self, arguments: dict[str, Any], textures: Mapping[str, Texture]) -> dict[str, Kind]:
         kinds: dict[str, Kind] = {}
         seen: dict[Layout, str] = {}
         for name, value in arguments.items():
             if isinstance(value, Array) and name not in self._constants:
                 layout = value.layout
-                first = seen.setdefault(layout, name) if all(layout.shape) else name
-                own = ArrayKind(layout.dtype, len(layout.shape), layout.unit_axis)
+                sampling = textures[name].sampling if name in textures else ()
+                first = (
+                    seen.setdefault(layout, name) if all(layout.shape) and not sampling else name
+                )
+                own = ArrayKind(layout.dtype, len(layout.shape), layout.unit_axis, sampling)
                 kinds[name] = own if first == name else Alias(first)
             elif value is None or name in self._constants:
                 if isinstance(value, Array) or not _hashable(value):
@@ -193,6 +202,13 @@ class Kernel:
                     "or annotate the parameter with `Const`"
                 )
         return kinds
+
+
+def _unwrap(arguments: dict[str, Any]) -> dict[str, Texture]:
+    """Puts each texture's array in its place, and returns the textures."""
+    textures = {name: value for name, value in arguments.items() if isinstance(value, Texture)}
+    arguments |= {name: texture.array for name, texture in textures.items()}
+    return textures
 
 
 def _hashable(value: object) -> bool:

@@ -75,7 +75,7 @@ def _as_ours(cls: type, error: Exception) -> Exception:
 
 @define
 class Unit:
-    """Settings, ports, and the steps that compute its outputs. Subclass it under `@accel.define`."""
+    """Settings, ports, and the steps that compute its outputs. Subclass it under `define`."""
 
     name: str = ""
     _is_workflow: ClassVar[bool] = False
@@ -84,6 +84,10 @@ class Unit:
         if "__attrs_attrs__" not in vars(cls) and vars(cls).get("__annotations__"):
             raise ArgumentError(f"{cls.__name__} declares fields, so it needs @accel.define")
         self = super().__new__(cls)
+        self._blank()
+        return self
+
+    def _blank(self) -> None:
         self._built = self._begun = self._named = False
         self._version = self._scratch_used = 0
         self._path = ""  # its name within the outermost workflow
@@ -97,7 +101,6 @@ class Unit:
         self._device: Device | None = None
         self._runner: Runner | None = None
         self._root: weakref.ref[Unit] | None = None  # the workflow that last planned it
-        return self
 
     def steps(self) -> Iterable[Step]:
         """The work of one run. It must depend on nothing but the unit's settings and ports."""

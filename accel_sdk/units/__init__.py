@@ -18,9 +18,11 @@ from accel_sdk.units.columns import Concat
 from accel_sdk.units.dense import Dense, DenseGradient
 from accel_sdk.units.descent import GradientDescent
 from accel_sdk.units.histogram import Histogram, RowHistograms
+from accel_sdk.units.images import ImageLoader
 from accel_sdk.units.kohonen import KohonenMap, KohonenTrainer
 from accel_sdk.units.loader import BatchLoader
 from accel_sdk.units.losses import CrossEntropy
+from accel_sdk.units.mirror import Mirror
 from accel_sdk.units.random import Normal, Uniform
 from accel_sdk.units.softmax import Softmax, SoftmaxGradient
 from accel_sdk.units.training import backpropagate
@@ -40,8 +42,10 @@ __all__ = [
     "DenseGradient",
     "GradientDescent",
     "Histogram",
+    "ImageLoader",
     "KohonenMap",
     "KohonenTrainer",
+    "Mirror",
     "Normal",
     "Normalize",
     "NormalizeGradient",

@@ -128,6 +128,6 @@ class Flat:
         if not (entire and can_join(storages)):
             raise StateError(
                 f"the {what} cannot lie end to end: they are too large for one buffer, or some are "
-                "parts of other arrays, laid out by another workflow, or shared with another library"
+                "parts of other arrays, laid out by another workflow, or shared with a library"
             )
         return Array(join(storages, arrays[0].dtype), label=f"flat_{what}")

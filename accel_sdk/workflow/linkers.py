@@ -70,7 +70,8 @@ def _faults(unit: Unit, *roles: str) -> Iterator[str]:
             if (bad := ~np.isfinite(values)).any():
                 first = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
                 where = f"{unit._path or unit.name}.{name}"
-                yield f"{where} has {values[first]} at {first} ({bad.sum()} of {bad.size} not finite)"
+                share = f"{bad.sum()} of {bad.size} not finite"
+                yield f"{where} has {values[first]} at {first} ({share})"
 
 
 def _guard(unit: Unit) -> None:

@@ -153,7 +153,8 @@ def _registry(what: str, kind: type, standard: Iterable[T]) -> dict[str, T]:
             raise ArgumentError(f"the plugin {plugin} offers {item!r}, which is not a named {what}")
         if name in found:
             raise UsageError(
-                f"the plugin {plugin} offers a {what} named {name!r}, which is taken: {_listed(found)}"
+                f"the plugin {plugin} offers a {what} named {name!r}, which is taken: "
+                f"{_listed(found)}"
             )
         found[name] = item  # type: ignore[assignment]
     return found

@@ -107,7 +107,8 @@ class Profile(Linker):
             rate = row.nbytes / row.seconds
             lines.append(
                 f"{row.calls:7}{row.seconds / row.calls * 1e3:10.3f}{row.seconds / total:7.1%}"
-                f"{row.nbytes / row.calls / 1e6:10.3f}{rate / 1e9:8.1f}{rate / limit:9.0%}  {row.name}"
+                f"{row.nbytes / row.calls / 1e6:10.3f}{rate / 1e9:8.1f}{rate / limit:9.0%}"
+                f"  {row.name}"
             )
         return "\n".join(
             [*lines, f"{total * 1e3:.3f} ms in all; a copy moves {limit / 1e9:.1f} GB/s"]

@@ -168,7 +168,7 @@ def trained(device, mode, **settings):
     for unit in learn[-3:]:
         unit.rate = 0.05
     flow.run()
-    together = sum("descend" in line and ". " in line for line in flow.explain().splitlines())
+    together = flow.explain().count(". descend")
     learn[-1].rate = 0.2
     flow.run()
     return together, flow.flat_parameters.numpy()

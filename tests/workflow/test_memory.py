@@ -10,7 +10,7 @@ from toys import Roll, Scale, chain, normal
 
 
 def copies(flow):
-    return sum(". copy" in line or "+copy" in line for line in flow.explain().splitlines())
+    return flow.explain().count(". copy" if flow.mode == "fast_compile" else " stays: ")
 
 
 def branching(device, mode, time, batch):

@@ -40,7 +40,7 @@ class Renamed:
     arrays: Mapping[str, ir.Array]  # by the name that each had
     uniforms: tuple[tuple[ir.Uniform, formulas.Formula], ...]
     body: ir.Body
-    scalars: int  # how many uniforms the body uses
+    scalar_bytes: int  # of the uniforms that the body uses
 
 
 @functools.lru_cache(1024)
@@ -69,7 +69,7 @@ def _renamed(old: Translation, prefix: str, shared: tuple[tuple[str, ir.Array], 
             for u, f in zip(program.uniforms, old.formulas, strict=True)
         ),
         ir.rewrite(program.body, rule),
-        len(set(ir.find(program.body, ir.Uniform))),
+        sum(max(u.dtype.itemsize, 4) for u in set(ir.find(program.body, ir.Uniform))),
     )
 
 
@@ -136,7 +136,7 @@ class Composite:
 
     def _cost(self, member: Member) -> int:
         new = (n for n, layout in member.step.layouts.items() if layout not in self.arrays)
-        return 8 * member.renamed.scalars + sum(
+        return member.renamed.scalar_bytes + sum(
             parameter_bytes(member.renamed.arrays[n]) for n in new
         )
 

@@ -121,7 +121,7 @@ class _Elider:
         storage, size = layout.storage, layout.dtype.itemsize
         *leading, width = layout.shape or (1,)
         steps = [step for step, n in zip(layout.strides, leading, strict=False) if n > 1]
-        end = self.shapes[storage] if storage in self.shapes else None
+        end = self.shapes.get(storage)
         used = math.prod(end) if end else max(view.span()[1] for view in self.views[storage])
         rows, pitch = math.prod(leading), steps[-1] if steps else used // size
         dense = Layout.dense(storage, layout.dtype, (*leading, pitch))

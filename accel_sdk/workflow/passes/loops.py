@@ -134,7 +134,7 @@ def _held(node: ir.Node, held: Collection[str]) -> ir.Node:
 
 
 def inlined(producer: ir.Parallel, consumer: ir.Body) -> tuple[ir.Array, ir.Body] | None:
-    """The one array that `producer` fills, and `consumer` computing its elements where it read them.
+    """The one array that `producer` fills, and `consumer` computing it where it read it.
 
     None if that would evaluate an element for several iterations, or a costly one several times.
     """
