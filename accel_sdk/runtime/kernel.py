@@ -129,7 +129,7 @@ class Kernel:
 
     def apply(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         """Calls a function that has this kernel's parameters."""
-        bound = inspect.BoundArguments(self._source.signature, dict(arguments))  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self._source.signature, dict(arguments))
         return function(*bound.args, **bound.kwargs)
 
     def _arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -198,8 +198,8 @@ class Kernel:
                     arguments[name] = numbers.cast(value, type_)
             else:
                 raise ArgumentError(
-                    f"{self.name}: `{name}` is a {type(value).__name__}: pass an array or a number, "
-                    "or annotate the parameter with `Const`"
+                    f"{self.name}: `{name}` is a {type(value).__name__}: pass an array or a "
+                    "number, or annotate the parameter with `Const`"
                 )
         return kinds
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
@@ -107,8 +106,14 @@ class Fields:
     settings: tuple[str, ...]
 
 
-@functools.cache
+_fields: dict[type, Fields] = {}
+
+
 def fields(cls: type) -> Fields:
+    return _fields.get(cls) or _fields.setdefault(cls, _declared(cls))
+
+
+def _declared(cls: type) -> Fields:
     declared = attrs.fields_dict(cls)
     ports = {
         name: field.metadata[_PORT] for name, field in declared.items() if _PORT in field.metadata

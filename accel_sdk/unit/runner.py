@@ -68,7 +68,7 @@ class _Record:
             if array.placement is not None:
                 array.layout.storage.unreadable = ""
         try:
-            given = unit.steps()
+            given: Any = unit.steps()
             steps = [given] if isinstance(given, Step) else list(given or ())
         except Error as error:
             raise type(error)(f"{unit.name}: {error}").with_traceback(error.__traceback__) from None

@@ -115,7 +115,7 @@ class Dimensions:
         first = next((_dtype_of(value) for value in inputs if value is not None), None)
         if dtype is None and first is None:
             return (np.dtype(np.float32), *ir.DTYPES)
-        options = [first] if dtype is None else map(as_dtype, dtype)
+        options = map(as_dtype, [first] if dtype is None else dtype)
         return tuple(sorted(options, key=lambda option: first is None or option != first))
 
     def bounds(self, port: Port) -> tuple[Any, Any] | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import attrs
 
@@ -28,6 +29,9 @@ class When(Workflow):
 
     flag: Array = ports.input(_one_element, ir.DTYPES)
 
+    def __init__(self, units: Iterable[Unit], *, flag: Any, **fields: Any) -> None:
+        super().__init__(units, flag=flag, **fields)
+
     def _order(self) -> Sequence[Unit | Controlled]:
         return [self, Controlled(self._drive, self._inner_order())]
 
@@ -48,6 +52,11 @@ class Until(Workflow):
     )
     turns: int = ports.counter()
     flag: Array = ports.input(_one_element, ir.DTYPES)
+
+    def __init__(
+        self, units: Iterable[Unit], *, flag: Any, limit: int | None = None, **fields: Any
+    ) -> None:
+        super().__init__(units, flag=flag, limit=limit, **fields)
 
     def _order(self) -> Sequence[Unit | Controlled]:
         return [Controlled(self._drive, self._inner_order()), self]

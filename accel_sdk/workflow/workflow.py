@@ -46,9 +46,9 @@ class Workflow(Unit):
         listed = None if outputs is None else _all_of(Array, outputs, "outputs")
         if mode is not None:
             Mode.named(mode).passes()
-        self.__attrs_init__(
+        self.__attrs_init__(  # type: ignore[attr-defined]
             units=_all_of(Unit, units, "units"), outputs=listed, mode=mode, **fields
-        )  # type: ignore[attr-defined]
+        )
         for unit, count in collections.Counter(self._tree()).items():
             if count > 1:
                 raise UsageError(

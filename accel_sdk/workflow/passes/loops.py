@@ -99,8 +99,8 @@ def in_registers(body: ir.Body, spent: Collection[str]) -> ir.Body:
             if name in spent and len(rest) + 1 == uses[name]
             if set(first) == set(own) and all(index == first for index in rest)
         }
-        for nested in ir.find(loop.body, ir.Parallel, ir.Reduce):  # which assign no outer variable
-            held -= {array.name for array in ir.written(nested)}
+        nested = (*ir.find(loop.body, ir.Parallel), *ir.find(loop.body, ir.Reduce))
+        held -= {array.name for array in ir.written(nested)}  # these may assign no outer variable
         result, undeclared = list[ir.Stmt](), set(held)
         for statement, accesses in zip(loop.body, touched, strict=True):
             new = {a.array: None for a in accesses if a.array.name in undeclared}
