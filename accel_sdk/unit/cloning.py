@@ -4,19 +4,42 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-
+from accel_sdk.errors import ArgumentError
 from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.device import Device
-from accel_sdk.runtime.layout import Layout
+from accel_sdk.runtime.pickling import filled, whole
 from accel_sdk.runtime.storage import Storage
 
 if TYPE_CHECKING:
     from accel_sdk.unit.unit import Unit
 
-_NOT_COPIED = ("_runner", "_scratch", "_followers", "_device")
+Link: TypeAlias = "tuple[Unit, Unit, tuple[str, ...]]"
+"""A unit, one that was derived from it, and the fields in which that one follows it."""
+
+_NOT_COPIED = ("_runner", "_scratch", "_followers", "_device", "_root")
+
+
+def attributes(unit: Unit) -> dict[str, Any]:
+    """What a copy takes over."""
+    return {name: value for name, value in vars(unit).items() if name not in _NOT_COPIED}
+
+
+def links(units: Sequence[Unit]) -> list[Link]:
+    among = set(units)
+    return [
+        (unit, follower, names)
+        for unit in units
+        for follower, names in unit._followers.items()
+        if follower in among
+    ]
+
+
+def relink(links: Sequence[Link]) -> None:
+    for unit, follower, names in links:
+        unit._followers[follower] = names
 
 
 class Cloner:
@@ -26,49 +49,45 @@ class Cloner:
         self.device = device
         self.twins = {id(unit): type(unit).__new__(type(unit)) for unit in units}
         self._memo: dict[int, Any] = dict(self.twins)
-        self._storages: dict[Storage, Storage] = {}
+        self._memo |= {id(unit._device): device for unit in units if unit._device}
+        # Arrays go first and straight to the device. `deepcopy` then finds them wherever they are.
         for unit in units:
-            self._fill(unit, self.twins[id(unit)])
+            self._copy_arrays(attributes(unit))
+        for unit in units:
+            for name, value in attributes(unit).items():
+                vars(self.twins[id(unit)])[name] = self._copy(unit, name, value)
+        relink([(self.twins[id(a)], self.twins[id(b)], names) for a, b, names in links(units)])
 
-    def _fill(self, unit: Unit, twin: Unit) -> None:
-        for name, value in vars(unit).items():
-            if name not in _NOT_COPIED:
-                vars(twin)[name] = self._copy(value)
-        for follower, names in unit._followers.items():
-            if id(follower) in self.twins:
-                twin._followers[self.twins[id(follower)]] = names
+    def _copy(self, unit: Unit, name: str, value: Any) -> Any:
+        try:
+            return copy.deepcopy(value, self._memo)
+        except TypeError as error:
+            raise ArgumentError(
+                f"cannot clone {unit.name}.{name}: {error}. Give its class a `__deepcopy__`"
+            ) from None
 
-    def _copy(self, value: Any) -> Any:
+    def _copy_arrays(self, value: Any) -> None:
         if isinstance(value, Array):
-            if id(value) not in self._memo:
-                self._memo[id(value)] = self._array(value)
-            return self._memo[id(value)]
-        if type(value) in (tuple, list):
-            return type(value)(map(self._copy, value))
-        if type(value) is dict:
-            return {key: self._copy(item) for key, item in value.items()}
-        return copy.deepcopy(value, self._memo)
+            self._array(value)
+        elif isinstance(value, tuple | list | dict):
+            for item in value.values() if isinstance(value, dict) else value:
+                self._copy_arrays(item)
 
-    def _array(self, array: Array) -> Array:
-        if (layout := array.placement) is None:
-            return Array(None, label=array.label)
-        if layout.storage not in self._storages:
-            self._storages[layout.storage] = self._storage(layout.storage)
-        if self.device is not None:
-            self.device.require(layout.dtype)
-        return Array(layout._replace(storage=self._storages[layout.storage]), label=array.label)
+    def _array(self, array: Array) -> Any:
+        if id(array) not in self._memo:
+            if (layout := array.placement) is not None:
+                if self.device is not None:
+                    self.device.require(layout.dtype)
+                layout = layout._replace(storage=self._storage(layout.storage))
+            base = self._array(array.base) if isinstance(array.base, Array) else None
+            self._memo[id(array)] = Array(layout, base, array.label)
+        return self._memo[id(array)]
 
-    def _storage(self, storage: Storage) -> Storage:
-        def as_bytes(of: Storage) -> Array:
-            return Array(Layout.dense(of, np.dtype(np.uint8), (storage.nbytes,)))
-
-        filled = storage.host is not None or (storage.placed and not storage.unreadable)
-        if self.device is None:
-            return Storage(
-                None, as_bytes(storage).numpy() if filled else np.zeros(storage.nbytes, np.uint8)
-            )
-        twin = Storage(self.device)
-        twin.reserve(storage.nbytes)
-        if filled:
-            as_bytes(twin)[...] = as_bytes(storage)
-        return twin
+    def _storage(self, storage: Storage) -> Any:
+        if id(storage) not in self._memo:
+            waiting = None if self.device else np.zeros(storage.nbytes, np.uint8)
+            twin = self._memo[id(storage)] = Storage(self.device, waiting)
+            twin.reserve(storage.nbytes)
+            if filled(storage):
+                whole(twin)[...] = whole(storage)
+        return self._memo[id(storage)]

@@ -1,14 +1,19 @@
 """Batches from a data set that stays on the device."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import attrs
-import numpy as np
+from numpy.typing import NDArray
 
 import accel_sdk as accel
+import numpy as np
 from accel_sdk import ir
 from accel_sdk.lang import kernel, parallel, random_bits
 from accel_sdk.units._common import ANYTHING
 
 ROUNDS = 6
+EPOCHS = 1 << 28  # so that a round's number fits the upper half of a signed counter
 
 
 @kernel
@@ -28,97 +33,147 @@ def permute(order, seed, epoch, bits, shuffle):
 
 
 @kernel
-def take_batch(data, targets, order, cursor, y, labels, indices):
+def take_batch(data, targets, order, cursor, y, labels, indices, batch_size, rank, ranks):
     for i in parallel(len(indices)):
-        indices[i] = sample = order[cursor[()] + i]
+        indices[i] = sample = order[cursor[()] + i * ranks + rank]
         for j in parallel(y.shape[1:]):
             y[i, j] = data[sample, j]
         if targets is not None:
             for j in parallel(labels.shape[1:]):
                 labels[i, j] = targets[sample, j]
-    cursor[()] += len(indices)
+    cursor[()] += batch_size
 
 
-def _batch_of(unit, array):
-    return None if array is None else (min(unit.batch_size, len(array)), *array.shape[1:])
+def _half_bits(count: int) -> int:
+    return (max(count - 1, 15).bit_length() + 1) // 2
+
+
+def _check_shard(_: object, __: object, shard: tuple[int, int]) -> None:
+    if [type(n) for n in shard] != [int, int] or not 0 <= shard[0] < shard[1]:
+        raise ValueError(f"`shard` is (rank, ranks) with 0 <= rank < ranks, not {shard!r}")
 
 
 @accel.define
-class BatchLoader(accel.Unit):
-    """Each run gives the next `batch_size` samples of `data` as `y`, and of `targets` as `labels`.
+class Loader(accel.Unit):
+    """A place in an endless series of epochs, each of which visits all `samples` once.
 
-    `indices` says which they were. An epoch's last batch may be short, and takes `batches` runs to
-    reach. The order depends only on the seed and `epoch`, so setting `epoch` and `position` resumes.
+    An epoch takes `batches` runs, and its last batch may be short. The order depends only on the
+    seed and `epoch`, so setting `epoch` and `position` resumes. With `shard=(rank, ranks)` the
+    loader gives `batch[rank::ranks]` of each batch.
     """
 
     batch_size: int = attrs.field(default=100, validator=attrs.validators.gt(0))
     shuffle: bool = True
     seed: int | None = None
+    shard: tuple[int, int] = attrs.field(default=(0, 1), validator=_check_shard)
     epoch: int = accel.counter()
     position: int = accel.counter()
-    data: accel.Array = accel.input("N ...", ANYTHING)
-    targets: accel.Array | None = accel.input(
-        lambda u: (len(u.data), *u.targets.shape[1:]), ANYTHING, optional=True
-    )
-    y: accel.Array = accel.output(lambda u: _batch_of(u, u.data))
-    labels: accel.Array = accel.output(lambda u: _batch_of(u, u.targets), "targets")
-    indices: accel.Array = accel.output(lambda u: _batch_of(u, u.data)[:1], np.int64)
+
+    @property
+    def samples(self) -> int:
+        """The size of the data set."""
+        raise NotImplementedError
 
     @property
     def batches(self) -> int:
         """The number of runs in an epoch."""
-        return -(-len(self.data) // self.batch_size)
+        return -(-self.samples // self.batch_size)
 
-    def on_init(self) -> None:
-        self._order, self._cursor = (
-            self.device.empty(len(self.data), np.int64),
-            self.device.empty((), np.int64),
-        )
-        self._ready = None  # what the order and the cursor on the device are right for
+    def _rows(self, position: int) -> range:
+        """This shard's places in an epoch's order, for the batch that starts at `position`."""
+        rank, ranks = self.shard
+        return range(position + rank, min(position + self.batch_size, self.samples), ranks)
 
-    def on_run(self) -> None:
-        count = len(self.data)
-        if not 0 <= self.position < max(count, 1):
-            raise accel.UsageError(
-                f"{self.name}.position is {self.position}, but there are {count} samples"
-            )
-        if len(self._order) != count:
-            self.on_init()
-        if self._ready != (self.epoch, self.position, self.shuffle, self.seed):
-            bits = max(count - 1, 15).bit_length() + 1 >> 1
-            permute(self._order, np.uint64(self.random_seed), self.epoch, bits, self.shuffle)
-            self._cursor[...] = self.position
-        size = min(self.batch_size, count - self.position)
-        if size != len(self.indices) or self.y.shape[1:] != self.data.shape[1:]:
-            self.resize(y=(size, *self.data.shape[1:]), indices=(size,))
-            if self.targets is not None:
-                self.resize(labels=(size, *self.targets.shape[1:]))
-        self.position += size
-        self._ready = self.epoch, self.position, self.shuffle, self.seed
-        if self.position == count:
-            self.epoch, self.position = self.epoch + 1, 0
-
-    def steps(self):
-        labels = None if self.targets is None else self.labels
-        yield take_batch.bind(
-            self.data, self.targets, self._order, self._cursor, self.y, labels, self.indices
-        )
-
-    def reference(self, data, targets=None):
-        """The batch that the next run gives."""
-        at = np.arange(
-            self.position, min(self.position + self.batch_size, len(data)), dtype=np.uint64
-        )
-        bits, seed = max(len(data) - 1, 15).bit_length() + 1 >> 1, np.uint64(self.random_seed)
+    def _batch_at(self, epoch: int, position: int) -> NDArray[np.int64]:
+        """This shard's samples: `permute` on the host, for one batch."""
+        at = np.array(self._rows(position), np.uint64)
+        bits, seed = _half_bits(self.samples), np.uint64(self.random_seed)
         pending = np.full(len(at), self.shuffle)
         while pending.any():
             left, right = divmod(at[pending], 1 << bits)
             for turn in range(ROUNDS):
-                noise = ir.PRIMITIVES["random_bits"].numpy(
-                    seed, right + (self.epoch * ROUNDS + turn << 32)
-                )
+                counter = right + (int(epoch) * ROUNDS + turn << 32)
+                noise = ir.PRIMITIVES["random_bits"].numpy(seed, counter)
                 left, right = right, (left + noise) % (1 << bits)
             at[pending] = (left << bits) + right
-            pending = at >= len(data)
-        results = {"y": data[at], "indices": at.astype(np.int64)}
+            pending = at >= self.samples
+        return at.astype(np.int64)
+
+    def _after(self, epoch: int, position: int) -> tuple[int, int]:
+        position += self.batch_size
+        return (epoch, position) if position < self.samples else (epoch + 1, 0)
+
+    def _place(self) -> tuple[int, int]:
+        """`epoch` and `position`, which anyone may have assigned, checked."""
+        for name, end in ("epoch", EPOCHS), ("position", max(self.samples, 1)):
+            value = getattr(self, name)
+            if not isinstance(value, int | np.integer) or not 0 <= value < end:
+                raise accel.UsageError(
+                    f"{self.name}.{name} is {value!r}, but must be an integer from 0 to {end - 1}"
+                )
+        return int(self.epoch), int(self.position)
+
+
+def _like_targets(unit: "BatchLoader") -> tuple[int, ...] | None:
+    return None if unit.targets is None else (unit.samples, *unit.targets.shape[1:])
+
+
+def _batch_of(unit: "BatchLoader", array: accel.Array | None) -> tuple[int, ...] | None:
+    return None if array is None else (len(unit._rows(0)), *array.shape[1:])
+
+
+@accel.define
+class BatchLoader(Loader):
+    """Each run gives the next `batch_size` samples of `data` as `y`, and of `targets` as `labels`.
+
+    `indices` says which they were. An epoch takes `batches` runs, and its last batch may be short.
+    The order depends only on the seed and `epoch`, so setting `epoch` and `position` resumes.
+    With `shard=(rank, ranks)` it gives `batch[rank::ranks]` of each batch.
+    """
+
+    data: accel.Array = accel.input("N ...", ANYTHING)
+    targets: accel.Array | None = accel.input(_like_targets, ANYTHING, optional=True)
+    y: accel.Array = accel.output(lambda u: _batch_of(u, u.data))
+    labels: accel.Array = accel.output(lambda u: _batch_of(u, u.targets), "targets")
+    indices: accel.Array = accel.output(lambda u: (len(u._rows(0)),), np.int64)
+
+    @property
+    def samples(self) -> int:
+        return len(self.data)
+
+    def on_init(self) -> None:
+        # The cursor moves on the device, so that a run need not wait for the one before it.
+        self._permutation = self.device.empty(self.samples, np.int64)
+        self._cursor = self.device.empty((), np.int64)
+        self._ready: object = None  # what the order and the cursor are right for
+
+    def on_run(self) -> None:
+        (epoch, position), seed = self._place(), self.random_seed
+        if len(self._permutation) != self.samples:
+            self.on_init()
+        if self._ready != (epoch, position, self.shuffle, seed):
+            permute(
+                self._permutation, np.uint64(seed), epoch, _half_bits(self.samples), self.shuffle
+            )
+            self._cursor[...] = position
+        size = len(self._rows(position))
+        shapes = {"y": (size, *self.data.shape[1:]), "indices": (size,)}
+        if self.targets is not None:
+            shapes["labels"] = size, *self.targets.shape[1:]
+        if shapes != self._resized:
+            self.resize(**shapes)
+        self._ready = epoch, position + self.batch_size, self.shuffle, seed
+        self.epoch, self.position = self._after(epoch, position)
+
+    def steps(self) -> Iterator[accel.Step]:
+        inputs = self.data, self.targets, self._permutation, self._cursor
+        outputs = self.y, None if self.targets is None else self.labels, self.indices
+        yield take_batch.bind(*inputs, *outputs, self.batch_size, *self.shard)
+
+    def reference(
+        self, data: NDArray[Any], targets: NDArray[Any] | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """The batch that the next run gives."""
+        at = self._batch_at(*self._place())
+        results = {"y": data[at], "indices": at}
         return results if targets is None else results | {"labels": targets[at]}

@@ -1,0 +1,160 @@
+"""The host steps that keep ranks with different samples in one and the same state."""
+
+from __future__ import annotations
+
+import collections
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+import numpy as np
+from accel_sdk import ir
+from accel_sdk.errors import UsageError
+from accel_sdk.runtime.array import Array
+from accel_sdk.runtime.layout import Layout
+from accel_sdk.runtime.storage import Storage
+from accel_sdk.unit.ports import input
+from accel_sdk.unit.unit import Unit, define
+from accel_sdk.workflow.ranks import ranks
+
+_EXTREMES = {"max": np.max, "min": np.min}
+
+
+def tallies(unit: Unit) -> dict[str, tuple[Array, str]]:
+    """The state in use that adds up over samples, and how."""
+    declared: dict[str, str] = getattr(unit, "tallies", {})
+    for name, how in declared.items():
+        if name not in unit.ports() or how not in ("sum", *_EXTREMES):
+            raise UsageError(
+                f'{unit.name}.tallies maps state ports to "sum", "max" or "min", '
+                f"unlike {name!r}: {how!r}"
+            )
+    return {name: (getattr(unit, name), how) for name, how in declared.items()}
+
+
+def is_loss(unit: Unit) -> bool:
+    return {"loss", "gradient"} <= {n for n, port in unit.ports().items() if port.role == "output"}
+
+
+@define
+class _Exchange(Unit):
+    """`arrays` are the outputs that it changes, so that they are made before it, and are kept."""
+
+    arrays: Sequence[Array] = input(lambda _: None, ir.DTYPES, optional=True, many=True)
+
+
+@define
+class Recall(Unit):
+    """Notes a unit's sums before it runs, which tells this rank's part from what all had."""
+
+    unit: Unit
+
+    def on_run(self) -> None:
+        self._sums = {
+            name: array.numpy()
+            for name, (array, how) in tallies(self.unit).items()
+            if how == "sum" and array.placement
+        }
+
+
+@define
+class Merge(_Exchange):
+    """Makes a unit's tallies and loss those of the whole batch, in one small all-reduce."""
+
+    recall: Recall
+
+    def on_run(self) -> None:
+        unit: Any = self.recall.unit
+        job, before = ranks(), self.recall._sums
+        used = {name: tally for name, tally in tallies(unit).items() if tally[0].placement}
+        parts: dict[str, NDArray[Any]] = {}
+        for name, (array, how) in used.items():
+            if how == "sum":
+                parts[name] = np.subtract(array.numpy(), before[name], dtype=np.float64)
+            else:  # each rank fills its own row, so that the sum gathers them
+                parts[name] = np.zeros((job.size, *array.shape))
+                parts[name][job.rank] = array.numpy()
+        if is_loss(unit):
+            count = float(parts.setdefault("seen", np.array(len(unit.gradient), np.float64)))
+            parts["loss"] = unit.loss.numpy().astype(np.float64) * (count if unit.mean else 1)
+        totals = _summed(f"merge the metrics of {unit.name}", parts)
+        for name, (array, how) in used.items():
+            if how == "sum":
+                array[...] = before[name] + totals[name].astype(array.dtype)
+            else:
+                array[...] = _EXTREMES[how](totals[name], axis=0)
+        if is_loss(unit):
+            everyone = max(float(totals["seen"]), 1) if unit.mean else 1
+            unit.loss[...] = totals["loss"] / everyone
+            if unit.mean:  # it is a mean over this rank's samples, and must be one over all
+                with unit.gradient.map("rw") as gradient:
+                    gradient *= count / everyone
+
+
+def _summed(purpose: str, parts: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    flat = np.concatenate([np.empty(0), *parts.values()], axis=None)
+    ranks()._add(purpose, flat)
+    pieces = np.split(flat, np.cumsum([part.size for part in parts.values()], dtype=int))
+    return {
+        name: piece.reshape(part.shape)
+        for (name, part), piece in zip(parts.items(), pieces, strict=False)
+    }
+
+
+@define
+class AllReduce(_Exchange):
+    """Sums the optimisers' gradients over the ranks, in place.
+
+    A workflow lays them end to end, so that this is one all-reduce. Mixed dtypes take more.
+    """
+
+    def on_run(self) -> None:
+        for layout in _joined(self.arrays):
+            with Array(layout).map("rw") as gradients:
+                ranks()._add("sum the gradients", gradients)
+
+
+def _joined(arrays: Sequence[Array]) -> list[Layout]:
+    """The same elements, with those that lie end to end in one buffer as one vector."""
+    found: list[Layout] = []
+    spans: dict[tuple[Storage, ir.DType], dict[int, int]] = collections.defaultdict(dict)
+    for layout in dict.fromkeys(array.layout for array in arrays if array.size):
+        root, start = layout.storage.root()
+        if layout.contiguous:
+            first = start // layout.dtype.itemsize + layout.offset
+            spans[root, layout.dtype][first] = first + math.prod(layout.shape)
+        else:
+            found.append(layout)
+    for (root, dtype), ends in spans.items():
+        while ends:
+            first = end = min(ends)
+            while end in ends:
+                end = ends.pop(end)
+            found.append(Layout(root, dtype, (end - first,), (1,), first))
+    return found
+
+
+@define
+class Audit(Unit):
+    """After the first run, refuses state that depends on a rank's samples and is not merged."""
+
+    unmerged: dict[str, Array]
+
+    def on_run(self) -> None:
+        if self.unmerged:
+            own = {
+                key: hashlib.sha256(array.numpy().tobytes()).digest()
+                for key, array in self.unmerged.items()
+                if array.placement
+            }
+            everyones = ranks()._gather("compare the state", own)
+            for key in own:
+                if len({theirs.get(key) for theirs in everyones}) > 1:
+                    raise UsageError(
+                        f"{key} differs between the ranks: DataParallel merges only what "
+                        "optimisers update and what a unit lists in its `tallies`"
+                    )
+            self.unmerged.clear()

@@ -1,0 +1,141 @@
+"""Data-parallel training: every rank runs the whole workflow, on its share of each batch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import attrs
+
+from accel_sdk.errors import UsageError
+from accel_sdk.runtime.array import Array
+from accel_sdk.runtime.device import Device
+from accel_sdk.unit import lifecycle, snapshot, states
+from accel_sdk.unit.ports import fields
+from accel_sdk.unit.runner import Controlled
+from accel_sdk.unit.unit import Unit, define
+from accel_sdk.workflow import merging
+from accel_sdk.workflow.ranks import Ranks, ranks
+from accel_sdk.workflow.wiring import whole
+from accel_sdk.workflow.workflow import Workflow
+
+
+@define
+class DataParallel(Workflow):
+    """A workflow whose batches the ranks of an MPI job share. Outside `mpiexec` it is a plain one.
+
+    After every run each rank has the parameters, losses and tallies that one process would have,
+    to rounding. All ranks must call `init`, `run` and `load` alike. Only rank 0 writes in `save`.
+    """
+
+    def __init__(self, units: Iterable[Unit], **fields: Any) -> None:
+        self._before: dict[Unit, list[Unit]] = {}
+        self._after: dict[Unit, list[Unit]] = {}
+        super().__init__(units, **fields)
+        if (job := ranks()).size > 1:
+            self._divide(job)
+
+    def init(self, device: Device | str | None = None) -> Self:
+        """As `Workflow.init`, on `accel.ranks().device(device)`, and with rank 0's state."""
+        home = self._device or next(self._devices(), None)
+        return super().init(ranks().device(home if device is None else device))
+
+    def on_init(self) -> None:
+        if (job := ranks()).size > 1:
+            sizes = {u.name: getattr(u, "samples", None) for u in self._tree() if _sharded(u)}
+            for rank, theirs in enumerate(job._gather(f"start {self.name}", sizes)):
+                if theirs != sizes:
+                    raise UsageError(
+                        f"each rank needs the whole data set, but the samples are {sizes} "
+                        f"on rank {job.rank} and {theirs} on rank {rank}"
+                    )
+            contents = job._from_first("share the first state", lambda: snapshot.capture(self))
+            snapshot.restore(self, contents, "the state of rank 0")
+
+    def save(self, path: snapshot.PathLike) -> None:
+        if ranks().rank == 0:
+            super().save(path)
+
+    def load(self, path: snapshot.PathLike) -> None:
+        """Rank 0 reads the file for all, so the ranks need share no file system."""
+        contents = ranks()._from_first("load a snapshot", lambda: snapshot.read(path))
+        snapshot.restore(self._initialised(), contents, path)
+
+    def _divide(self, job: Ranks) -> None:
+        units = list(super()._tree())
+        if any(isinstance(unit, DataParallel) for unit in units[:-1]):
+            raise UsageError(f"{self.name} holds another DataParallel: make that a Workflow")
+        if not any(map(_sharded, units)):
+            raise UsageError(
+                f"every rank would do the same: list a loader in {self.name}, "
+                "or a unit of your own with a `shard` setting"
+            )
+        updates = {unit: found for unit in units if (found := _updates(unit))}
+        gradients = [gradient for found in updates.values() for gradient in found]
+        if updates and not any(map(merging.is_loss, units)):
+            raise UsageError(
+                f"{self.name} cannot weight the ranks' gradients, for no unit is a loss: "
+                "one with outputs `loss` and `gradient`, and a `mean` setting"
+            )
+        local: set[int] = set()  # the arrays that depend on this rank's samples
+        merged = {id(array) for unit in updates for *_, array in lifecycle.linked(unit)}
+        for unit in units:
+            if unit is next(iter(updates), None):
+                self._before[unit] = [merging.AllReduce(arrays=gradients)]
+                local -= {id(whole(gradient)) for gradient in gradients}
+            if _sharded(unit):
+                unit.shard = job.rank, job.size
+            ports = [(port.role, id(whole(array))) for _, port, array in lifecycle.linked(unit)]
+            if _sharded(unit) or any(key in local for _, key in ports):
+                local |= {key for role, key in ports if role == "output"}
+                merged |= {id(array) for array, _ in merging.tallies(unit).values()}
+                self._merge_after(unit)
+            elif merging.is_loss(unit):
+                raise UsageError(f"{unit.name} must score what a loader of {self.name} gives")
+        kept = states.arrays(self._members())
+        unmerged = {key: array for key, array in kept.items() if id(array) not in merged}
+        last = next(unit for unit in reversed(units) if not isinstance(unit, Workflow))
+        self._after.setdefault(last, []).append(merging.Audit(unmerged=unmerged))
+
+    def _merge_after(self, unit: Any) -> None:
+        if (loss := merging.is_loss(unit)) and not hasattr(unit, "mean"):
+            raise UsageError(
+                f"{unit.name} needs a `mean` setting, to say whether it averages over the batch"
+            )
+        if loss or merging.tallies(unit):
+            recall = merging.Recall(unit=unit)
+            arrays = [unit.loss, unit.gradient] if loss else []
+            self._before.setdefault(unit, []).append(recall)
+            self._after[unit] = [merging.Merge(recall=recall, arrays=arrays)]
+
+    def _spliced(self, order: Iterable[Any]) -> Iterator[Any]:
+        for item in order:
+            if isinstance(item, Controlled):
+                yield attrs.evolve(item, order=list(self._spliced(item.order)))
+            else:
+                yield from (*self._before.get(item, ()), item, *self._after.get(item, ()))
+
+    def _tree(self) -> Iterator[Unit]:
+        return self._spliced(super()._tree())
+
+    def _order(self) -> Sequence[Unit | Controlled]:
+        return list(self._spliced(super()._order()))
+
+
+def ranks_of(unit: Unit) -> Ranks:
+    """The ranks that hold this unit's state in common."""
+    return ranks() if any(isinstance(each, DataParallel) for each in unit._tree()) else Ranks()
+
+
+def _sharded(unit: Unit) -> bool:
+    return "shard" in fields(type(unit)).settings
+
+
+def _updates(unit: Unit) -> list[Array]:
+    """An optimiser has the gradient of its state `p` as its input `dp`."""
+    ports = unit.ports()
+    return [
+        array
+        for name, port, array in lifecycle.linked(unit)
+        if port.role == "input" and name[0] == "d" and name[1:] in ports and ports[name[1:]].kept
+    ]
