@@ -5,50 +5,79 @@ differentiable port `p`.
 """
 
 from accel_sdk.units.activation import Activation, ActivationGradient
+from accel_sdk.units.adam import Adam
 from accel_sdk.units.arithmetic import (
     Add,
     AddGradient,
     Copy,
     CopyGradient,
+    Multiply,
+    MultiplyGradient,
     Normalize,
     NormalizeGradient,
 )
 from accel_sdk.units.boltzmann import ContrastiveDivergence
-from accel_sdk.units.columns import Concat
+from accel_sdk.units.columns import BlendColumns, BlendColumnsGradient, Concat, ConcatGradient
+from accel_sdk.units.convolution import Conv2D, Conv2DGradient
+from accel_sdk.units.deconvolution import ConvTranspose2D, ConvTranspose2DGradient
 from accel_sdk.units.dense import Dense, DenseGradient
 from accel_sdk.units.descent import GradientDescent
+from accel_sdk.units.dropout import Dropout, DropoutGradient
 from accel_sdk.units.histogram import Histogram, RowHistograms
 from accel_sdk.units.images import ImageLoader
+from accel_sdk.units.kmeans import KMeans
 from accel_sdk.units.kohonen import KohonenMap, KohonenTrainer
 from accel_sdk.units.loader import BatchLoader
-from accel_sdk.units.losses import CrossEntropy
+from accel_sdk.units.losses import CrossEntropy, MeanSquaredError
 from accel_sdk.units.mirror import Mirror
+from accel_sdk.units.pooling import AvgPool2D, AvgPool2DGradient, MaxPool2D, MaxPool2DGradient
 from accel_sdk.units.random import Normal, Uniform
+from accel_sdk.units.resampling import Downsample, Rotate
 from accel_sdk.units.softmax import Softmax, SoftmaxGradient
 from accel_sdk.units.training import backpropagate
 
 __all__ = [
     "Activation",
     "ActivationGradient",
+    "Adam",
     "Add",
     "AddGradient",
+    "AvgPool2D",
+    "AvgPool2DGradient",
     "BatchLoader",
+    "BlendColumns",
+    "BlendColumnsGradient",
     "Concat",
+    "ConcatGradient",
     "ContrastiveDivergence",
+    "Conv2D",
+    "Conv2DGradient",
+    "ConvTranspose2D",
+    "ConvTranspose2DGradient",
     "Copy",
     "CopyGradient",
     "CrossEntropy",
     "Dense",
     "DenseGradient",
+    "Downsample",
+    "Dropout",
+    "DropoutGradient",
     "GradientDescent",
     "Histogram",
     "ImageLoader",
+    "KMeans",
     "KohonenMap",
     "KohonenTrainer",
+    "MaxPool2D",
+    "MaxPool2DGradient",
+    "MeanSquaredError",
     "Mirror",
+    "Multiply",
+    "MultiplyGradient",
     "Normal",
     "Normalize",
     "NormalizeGradient",
+    "Rotate",
     "RowHistograms",
     "Softmax",
     "SoftmaxGradient",
