@@ -32,6 +32,9 @@ from accel_sdk.unit.ports import counter, input, output, parameter, state
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.control import Until, When
 from accel_sdk.workflow.modes import Mode
+from accel_sdk.workflow.parallel import DataParallel
+from accel_sdk.workflow.ranks import ranks
+from accel_sdk.workflow.snapshotter import Snapshotter
 from accel_sdk.workflow.workflow import Workflow
 
 __all__ = [
@@ -41,6 +44,7 @@ __all__ = [
     "BoundsError",
     "CompileError",
     "DTypeError",
+    "DataParallel",
     "Device",
     "DeviceError",
     "DiskCache",
@@ -54,6 +58,7 @@ __all__ = [
     "RangeError",
     "ShapeError",
     "SnapshotError",
+    "Snapshotter",
     "StateError",
     "Step",
     "Texture",
@@ -73,6 +78,7 @@ __all__ = [
     "matmul",
     "output",
     "parameter",
+    "ranks",
     "repeat",
     "state",
 ]

@@ -1,7 +1,8 @@
 """Small units and measures that tests of units and workflows share."""
 
-import accel_sdk as accel
 import numpy as np
+
+import accel_sdk as accel
 from accel_sdk.lang import kernel, parallel
 
 

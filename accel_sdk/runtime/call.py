@@ -8,9 +8,9 @@ import itertools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, Error, UsageError
 from accel_sdk.frontend import bounds

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar, overload
 
 import numpy as np
+
 from accel_sdk.errors import ArgumentError, StateError, UnsupportedError, UsageError
 from accel_sdk.frontend import numbers
 from accel_sdk.frontend.source import Source

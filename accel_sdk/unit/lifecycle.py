@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, Error, PlacementError, ShapeError
 from accel_sdk.runtime.array import Array

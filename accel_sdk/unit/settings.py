@@ -10,6 +10,7 @@ import typing
 from typing import Any
 
 import numpy as np
+
 from accel_sdk.errors import ArgumentError, UsageError
 
 _KINDS: dict[Any, Any] = {

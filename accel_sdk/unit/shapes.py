@@ -6,6 +6,7 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, DTypeError, ShapeError, StateError
 from accel_sdk.runtime.array import Array

@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import attrs
+import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-import numpy as np
 from accel_sdk.errors import ArgumentError, Error, PlacementError, StateError, UsageError
 from accel_sdk.runtime import discovery, plugins, transfer
 from accel_sdk.runtime.array import Array
@@ -243,6 +243,8 @@ class Unit:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):
+            if callable(vars(Unit).get(name)):
+                raise UsageError(f"{type(self).__name__}.{name} would hide a method of Unit")
             return super().__setattr__(name, value)
         declared = fields(type(self))
         if name not in declared.all:

@@ -35,6 +35,7 @@ from accel_sdk.units.random import Normal, Uniform
 from accel_sdk.units.resampling import Downsample, Rotate
 from accel_sdk.units.softmax import Softmax, SoftmaxGradient
 from accel_sdk.units.training import backpropagate
+from accel_sdk.workflow.snapshotter import Snapshotter
 
 __all__ = [
     "Activation",
@@ -79,6 +80,7 @@ __all__ = [
     "NormalizeGradient",
     "Rotate",
     "RowHistograms",
+    "Snapshotter",
     "Softmax",
     "SoftmaxGradient",
     "Uniform",

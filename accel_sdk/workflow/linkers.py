@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
+
 from accel_sdk.errors import NumericError
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.step import replay

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import attrs
-
 import numpy as np
+
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.builtin import copy
 from accel_sdk.runtime.device import Device

@@ -1,10 +1,10 @@
 from typing import Literal
 
 import attrs
+import numpy as np
 import pytest
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk import units
 from accel_sdk.protocols import ArrayProtocol, UnitProtocol
 from toys import Count, Roll, Scale, normal, scale

@@ -1,9 +1,9 @@
 from functools import partial
 
+import numpy as np
 import pytest
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk import units
 from accel_sdk.lang import kernel, parallel
 from toys import Roll, Scale, chain, normal

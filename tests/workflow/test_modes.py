@@ -1,10 +1,10 @@
 import json
 from functools import partial
 
+import numpy as np
 import pytest
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.workflow import Linker, Mode, Pass, Query
 from toys import Roll, Scale, chain, normal
 

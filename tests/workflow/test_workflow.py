@@ -1,10 +1,10 @@
 from functools import partial
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk import units
 from accel_sdk.workflow import Mode, Pass
 from toys import Count, Roll, Scale, chain, normal

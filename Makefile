@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PEERS := .venv-peers
+
+.PHONY: setup conform test lint test-cuda test-oclgrind test-peers test-install gpu-check bench dist
+
+conform: setup
+	$(BIN)/accel devices
+	$(BIN)/accel conform
+
+test: setup
+	$(BIN)/python -m pytest
+
+setup: .venv/ready
+
+.venv/ready: constraints.txt pyproject.toml $(wildcard plugins/*/pyproject.toml)
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(PIP) -e '.[dev]' -e plugins/numpy -e plugins/opencl -e plugins/cuda
+	$(BIN)/python tools/find_opencl.py
+	touch $@
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(PEERS)/ready: benchmarks/peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+bench: setup $(PEERS)/ready
+	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python --out build/bench
+
+test-peers: setup
+	$(PIP) torch
+	$(BIN)/python -m pytest tests/peers
+
+dist: setup
+	rm -rf dist
+	for project in . plugins/*/; do $(BIN)/python -m build --outdir dist $$project || exit; done
+
+test-install: dist
+	$(BIN)/python -m pytest tests/install
