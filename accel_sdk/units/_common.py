@@ -4,10 +4,10 @@ import math
 from collections.abc import Generator, Iterator
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 import accel_sdk as accel
-import numpy as np
 
 Host: TypeAlias = NDArray[Any]
 Results: TypeAlias = dict[str, Any]

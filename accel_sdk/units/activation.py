@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-import accel_sdk as accel
 import numpy as np
+
+import accel_sdk as accel
 from accel_sdk.lang import Const, exp, expm1, function, kernel, log1p, parallel, tanh
 from accel_sdk.units._common import Host, Results, Steps
 

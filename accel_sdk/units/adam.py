@@ -3,9 +3,9 @@
 import math
 
 import attrs
+import numpy as np
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.lang import expm1, kernel, parallel, sqrt
 from accel_sdk.units._common import Host, Results, Steps, widened
 from accel_sdk.units.descent import Optimizer, like_bias

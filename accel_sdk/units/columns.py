@@ -3,11 +3,12 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
+import numpy as np
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.lang import kernel, parallel
 from accel_sdk.units._common import (
     ANYTHING,
@@ -94,6 +95,12 @@ class Blending(accel.Unit):
         default=None, validator=attrs.validators.optional(attrs.validators.ge(0))
     )
     x: accel.Array = accel.input("B ...")
+
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        offset, length = draw.size(0, 3), draw.size()
+        width = offset + length + draw.size(0, 3)
+        return {"input_offset": offset, "length": draw.choice(length, None), "...": (width,)}
 
     def _spans(self) -> tuple[slice, slice]:
         """The columns of `x`, and those of `y`."""

@@ -1,12 +1,12 @@
 """The convolutional layer."""
 
 import math
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
+import numpy as np
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.units._common import Host, Results, Shape, Steps
 from accel_sdk.units.filling import Filling, gabor
 from accel_sdk.units.layer import Layer, LayerGradient, first_bias, first_weights
@@ -35,6 +35,17 @@ def _first_filters(unit: "Conv2D", shape: Shape, rng: np.random.Generator) -> Ho
     if unit.filling != "gabor":
         return first_weights(unit, shape, rng)
     return unit._host_stored(gabor(unit._scale(), unit._by_neuron_shape(), rng))
+
+
+def _example(draw: Any) -> dict[str, Any]:
+    window, (height, width) = Window.example(draw)
+    return {
+        **window.settings(),
+        "filters": draw.size(),
+        "B": draw.size(1, 3),
+        "H": height,
+        "W": width,
+    }
 
 
 @accel.define
@@ -68,6 +79,10 @@ class Conv2D(Layer):
     def _limits(self) -> tuple[float, float]:
         return 1 / (self.input_max * math.sqrt(math.prod(self._by_neuron_shape()[1:]) or 1)), 0.05
 
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        return _example(draw)
+
     def steps(self) -> Steps:
         yield _window(self).gather(self.x, self._by_neuron(self.weights), self.y)
         yield from self._finish(self.y, self.bias)
@@ -95,6 +110,10 @@ class Conv2DGradient(LayerGradient):
     dx: accel.Array = accel.output(lambda unit: unit.x.shape if unit.need_dx else None)
     dweights: accel.Array = accel.output(_weights_shape)
     dbias: accel.Array = accel.output(_bias_shape)
+
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        return _example(draw)
 
     def steps(self) -> Steps:
         delta = yield from self._delta(self.y, self.dy, self.dbias)

@@ -1,12 +1,12 @@
 """The transpose of a convolution."""
 
 import math
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
+import numpy as np
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.lang import function, kernel, parallel
 from accel_sdk.units._common import Host, Results, Shape, Steps
 from accel_sdk.units.layer import Layer, LayerGradient, first_bias, first_weights
@@ -81,6 +81,12 @@ def _host_average(unit: Either, images: Host) -> Host:
     return np.asarray(images / np.maximum(counts, 1))
 
 
+def _example(draw: Any) -> dict[str, Any]:
+    window, image = Window.example(draw)
+    sizes = dict(zip("BHW", (draw.size(1, 3), *window.stops(image)), strict=True))
+    return {**window.settings(), **sizes, "channels": draw.size(), "output_size": image}
+
+
 @accel.define
 class ConvTranspose2D(Layer):
     """Turns maps `x` (B, OH, OW, F) back into images `y` (B, H, W, channels).
@@ -110,6 +116,10 @@ class ConvTranspose2D(Layer):
 
     def _limits(self) -> tuple[float, float]:
         return 1 / math.sqrt(math.prod(_filter_shape(self)) or 1), 0.05
+
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        return _example(draw)
 
     def steps(self) -> Steps:
         yield from _window(self).spread(self.x, self._by_neuron(self.weights), self.y)
@@ -146,6 +156,10 @@ class ConvTranspose2DGradient(LayerGradient):
     dx: accel.Array = accel.output(lambda unit: unit.x.shape if unit.need_dx else None)
     dweights: accel.Array = accel.output(_weights_shape)
     dbias: accel.Array = accel.output(_bias_shape)
+
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        return _example(draw)
 
     def steps(self) -> Steps:
         delta = yield from self._delta(self.y, self.dy, self.dbias)

@@ -1,12 +1,12 @@
 """The fully connected layer."""
 
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.units._common import Host, Results, Shape, Steps, viewed
 from accel_sdk.units.layer import Layer, LayerGradient, extents, first_bias, first_weights
 
@@ -34,6 +34,11 @@ def _bias_shape(unit: Either) -> Shape | None:
     return _sizes(unit)[2:] if unit.use_bias else None
 
 
+def _example(draw: Any) -> dict[str, Any]:
+    features = draw.choice(draw.size(), (2, draw.size()))
+    return {"features": features, "batch_axes": draw.choice(1, 2)}
+
+
 @accel.define
 class Dense(Layer):
     """`y = activation(x @ weights.T + bias)`, with each sample of `x` flattened to D values.
@@ -49,8 +54,8 @@ class Dense(Layer):
     """
 
     features: int | tuple[int, ...] = attrs.field(validator=extents)
-    batch_axes: int = attrs.field(default=1, validator=attrs.validators.ge(0))
-    x: accel.Array = accel.input("...")
+    batch_axes: int = attrs.field(default=1, validator=attrs.validators.gt(0))
+    x: accel.Array = accel.input("B ...")
     y: accel.Array = accel.output(_y_shape)
     weights: accel.Array = accel.parameter(_weights_shape, init=first_weights)
     bias: accel.Array = accel.parameter(_bias_shape, init=first_bias)
@@ -58,6 +63,10 @@ class Dense(Layer):
     def _limits(self) -> tuple[float, float]:
         gain = {"tanh": 9, "scaled_tanh": 9, "sigmoid": 1}.get(self.activation or "", 10)
         return math.sqrt(gain / sum(_weights_shape(self))), 0.5
+
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        return _example(draw)
 
     def steps(self) -> Steps:
         samples, depth, neurons = _sizes(self)
@@ -79,14 +88,18 @@ class DenseGradient(LayerGradient):
     """The gradients of `Dense`, summed over the samples. Without `need_dx` there is no `dx`."""
 
     features: int | tuple[int, ...] = attrs.field(validator=extents)
-    batch_axes: int = attrs.field(default=1, validator=attrs.validators.ge(0))
-    x: accel.Array = accel.input("...")
+    batch_axes: int = attrs.field(default=1, validator=attrs.validators.gt(0))
+    x: accel.Array = accel.input("B ...")
     y: accel.Array = accel.input(_y_shape, "x")
     dy: accel.Array = accel.input(_y_shape, "x")
     weights: accel.Array = accel.input(_weights_shape, "x")
     dx: accel.Array = accel.output(lambda unit: unit.x.shape if unit.need_dx else None)
     dweights: accel.Array = accel.output(_weights_shape)
     dbias: accel.Array = accel.output(_bias_shape)
+
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        return _example(draw)
 
     def steps(self) -> Steps:
         samples, depth, neurons = _sizes(self)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Literal
 
-import accel_sdk as accel
 import numpy as np
+
+import accel_sdk as accel
 from accel_sdk.lang import Const, kernel, parallel, sign
 from accel_sdk.units._common import Host, Results, Shape, Steps, given, widened
 

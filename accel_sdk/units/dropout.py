@@ -1,11 +1,12 @@
 """Dropout."""
 
 import math
+from typing import Any
 
 import attrs
+import numpy as np
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk import ir
 from accel_sdk.lang import flat_index, kernel, parallel, random_uniform
 from accel_sdk.units._common import Host, Results, Steps
@@ -58,6 +59,10 @@ class Dropout(Dropping):
     y: accel.Array = accel.output("...")
     mask: accel.Array = accel.output("...", bool)
     runs: accel.Array = accel.state("", np.int64, within=(0, 2**62))
+
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        return {"shard": draw.choice((0, 1), (1, 3))}
 
     def steps(self) -> Steps:
         rate = np.float32(self.rate if self.training else 0)

@@ -4,9 +4,9 @@ from collections.abc import Generator
 from typing import Any
 
 import attrs
+import numpy as np
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.lang import kernel, parallel
 from accel_sdk.units._common import Host, Shape, Steps, viewed
 from accel_sdk.units.activation import REFERENCES, Name, activation_gradient, finish_layer

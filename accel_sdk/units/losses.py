@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
+
+import numpy as np
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.lang import Const, argmax, argmin, atomic_add, kernel, log, parallel, sqrt, square
 from accel_sdk.units._common import (
     INTEGERS,
@@ -212,6 +213,15 @@ class MeanSquaredError(Loss):
         """The number of `class_targets`, which is at least 1."""
         shape = () if self.class_targets is None else self.class_targets.shape
         return max((*shape[:1], 1))
+
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        batch, width, classes = draw.size(), draw.size(), draw.size()
+        keywords = {"B": batch, "...": (width,), "labels": None, "class_targets": None}
+        if draw.choice(True, False):
+            keywords["labels"] = draw.array((batch,), np.int32, (-1, classes))
+            keywords["class_targets"] = (classes, width)
+        return keywords
 
     def _weight(self) -> float:
         return 1 / max(len(self.x), 1) if self.mean else 1.0

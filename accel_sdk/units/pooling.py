@@ -1,12 +1,13 @@
 """Pooling. The window is compiled in, so that its loops unroll and the channels vectorise."""
 
 import math
+from typing import Any
 
 import attrs
+import numpy as np
 
 import accel_sdk as accel
-import numpy as np
-from accel_sdk.lang import Const, argmax, function, kernel, parallel
+from accel_sdk.lang import Const, function, isnan, kernel, parallel, where
 from accel_sdk.units._common import Host, Results, Shape, Steps
 from accel_sdk.units.window import Pair, Window, pair
 
@@ -16,6 +17,12 @@ class Pool(accel.Unit):
     size: Pair = attrs.field(default=2, validator=pair)
     stride: Pair | None = attrs.field(default=None, validator=pair)
     x: accel.Array = accel.input("B H W C")
+
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        size, stride = draw.choice(((2, 2), None), ((3, 2), (2, 3)), ((1, 3), 1))
+        height, width = (extent + draw.size(0, 5) for extent in size)
+        return {"size": size, "stride": stride, "B": draw.size(1, 3), "H": height, "W": width}
 
     def _window(self) -> Window:
         return Window.of(self.size, self.stride or self.size)
@@ -37,9 +44,12 @@ def under(x, b, i, j, c, k, size, stride):
 @kernel
 def max_pool(x, y, winner, size: Const, stride: Const):
     for b, i, j, c in parallel(y.shape):
-        area = size[0] * size[1]
-        y[b, i, j, c] = max(under(x, b, i, j, c, k, size, stride) for k in range(area))
-        winner[b, i, j, c] = argmax(under(x, b, i, j, c, k, size, stride) for k in range(area))
+        peak, place = under(x, b, i, j, c, 0, size, stride), np.int32(0)
+        for k in range(1, size[0] * size[1]):
+            value = under(x, b, i, j, c, k, size, stride)
+            beats = (value > peak) | (isnan(value) & ~isnan(peak))
+            peak, place = where(beats, value, peak), where(beats, np.int32(k), place)
+        y[b, i, j, c], winner[b, i, j, c] = peak, place
 
 
 @kernel

@@ -1,7 +1,8 @@
 """Softmax over the last axis."""
 
-import accel_sdk as accel
 import numpy as np
+
+import accel_sdk as accel
 from accel_sdk.lang import argmax, exp, kernel, parallel
 from accel_sdk.units._common import Host, Results, Steps
 

@@ -3,9 +3,9 @@
 from typing import Any, Self, TypeAlias
 
 import attrs
+import numpy as np
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.lang import function, kernel, parallel
 from accel_sdk.units._common import Host, Shape, Steps
 
@@ -84,6 +84,20 @@ class Window:
     def of(cls, size: Pair | Shape, stride: Pair | Shape, padding: Padding = 0) -> Self:
         parts = _both(size), _both(stride), *zip(*map(_both, _both(padding)), strict=True)
         return cls(*(tuple(map(int, part)) for part in parts))
+
+    @classmethod
+    def example(cls, draw: Any) -> tuple[Self, Shape]:
+        """For conformance: a window, and the height and width of an image that it fits."""
+        size = draw.size(1, 4), draw.size(1, 4)
+        stride = draw.choice((1, 1), (2, 3), (2, 1))
+        before, after = ((draw.size(0, 2), draw.size(0, 2)) for _ in "ab")
+        window = cls(size, stride, before, after)
+        height, width = (max(least, 1) + draw.size(0, 5) for least in window.reach((1, 1)))
+        return window, (height, width)
+
+    def settings(self) -> dict[str, Any]:
+        padding = tuple(zip(self.before, self.after, strict=True))
+        return {"size": self.size, "stride": self.stride, "padding": padding}
 
     def stops(self, image: Shape) -> Shape:
         """The height and width of the maps of an image, which are 0 if the window does not fit."""
