@@ -35,7 +35,6 @@ from accel_sdk.units.random import Normal, Uniform
 from accel_sdk.units.resampling import Downsample, Rotate
 from accel_sdk.units.softmax import Softmax, SoftmaxGradient
 from accel_sdk.units.training import backpropagate
-from accel_sdk.workflow.snapshotter import Snapshotter
 
 __all__ = [
     "Activation",
@@ -80,7 +79,6 @@ __all__ = [
     "NormalizeGradient",
     "Rotate",
     "RowHistograms",
-    "Snapshotter",
     "Softmax",
     "SoftmaxGradient",
     "Uniform",
