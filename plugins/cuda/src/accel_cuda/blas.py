@@ -87,7 +87,7 @@ class Blas:
         exact = np.result_type(out.dtype, alpha, beta) == out.dtype
         if not exact or not factors[0].value or bool(beta) != bool(factors[1].value):
             return NotImplemented
-        left, right, result = a.view(), b.view(), out.view()
+        left, right, result = a.view, b.view, out.view
         first, second, third = map(_leading, (left, right, result))
         if first is None or second is None or third is None:
             return NotImplemented
