@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import ast
 import base64
+import functools
 import inspect
 import linecache
 import math
 import sys
+import textwrap
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from importlib.machinery import PathFinder
 from pathlib import PurePath
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -28,13 +33,36 @@ _LAYOUTS = {
 }
 
 
+def registered(text: str) -> CodeType:
+    """Compiles `text` so that the kernels in it can find their source."""
+    file = f"{_GENERATED}{zlib.crc32(text.encode()):08x}>"
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    return compile(text, file, "exec")
+
+
+@functools.cache
 def define(source: str) -> accel.Kernel:
     """The last kernel in `source`, which sees NumPy and the language. Scripts quote it in full."""
-    file, text = f"{_GENERATED}{zlib.crc32(source.encode()):08x}>", f"{_PRELUDE}\n\n{source}"
-    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
-    names: dict[str, Any] = {"__name__": file}
-    exec(compile(text, file, "exec"), names)
+    code = registered(f"{_PRELUDE}\n\n{source}")
+    names: dict[str, Any] = {"__name__": code.co_filename}
+    exec(code, names)
     return [value for value in names.values() if isinstance(value, accel.Kernel)][-1]
+
+
+def standalone(function: Callable[[accel.Device], object], device: accel.Device) -> str:
+    """A program that calls `function` on `device`, with all that it uses of its module quoted."""
+    module = ast.parse(source := inspect.getsource(sys.modules[function.__module__]))
+    needed, parts = {function.__name__, "accel"}, []
+    for node in reversed(module.body):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            node.names = [a for a in node.names if (a.asname or a.name) in needed]
+            parts += [ast.unparse(node)] * bool(node.names)
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name in needed:
+            needed |= {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
+            start = min(each.lineno for each in (node, *node.decorator_list))
+            parts.append("\n".join(["", "", *source.splitlines()[start - 1 : node.end_lineno]]))
+    call = f"    {function.__name__}(accel.device({device.spec!r}))"
+    return "\n".join([*reversed(parts), "", "", 'if __name__ == "__main__":', call, ""])
 
 
 class Script:
@@ -135,15 +163,11 @@ def _nested(values: Any) -> str:
 
 
 def _importable(module: str) -> bool:
-    from importlib.machinery import PathFinder
-
     top = module.partition(".")[0]
     return top != "__main__" and top != "tests" and PathFinder.find_spec(top) is not None
 
 
 def _quoted(thing: Any) -> list[str]:
-    import textwrap
-
     try:
         return ["", textwrap.dedent(inspect.getsource(thing))]
     except (OSError, TypeError):

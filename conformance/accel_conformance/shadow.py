@@ -60,7 +60,10 @@ class Shadow:
         mine = [(a, n) for a, n in self._writes if a.view.buffer is view.buffer and a.size]
         if mine and mine[-1][0].layout == array.layout:
             return mine[-1][1]
-        numbers = iv.exactly(array.numpy())
+        try:
+            numbers = iv.exactly(array.numpy())
+        except accel.StateError:  # optimised away, so it holds nothing until a step writes it
+            numbers = np.full(array.shape, iv.anything(array.dtype))
         for other, held in mine:
             if other.dtype == array.dtype:
                 at, theirs = _positions(array).ravel(), _positions(other).ravel()

@@ -6,7 +6,7 @@ import contextlib
 import traceback
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 import attrs
 import hypothesis
@@ -33,8 +33,10 @@ class Trial:
     level: Level = "quick"
     seed: int = 0
     score: Score = attrs.Factory(Score)
-    ulps: list[tuple[int, float]] = attrs.Factory(list)
+    ulps: dict[int, float] = attrs.Factory(dict)
     """For a function's plot: the worst error in ULP at each exponent of its argument."""
+    limit: float = 0
+    """The error in ULP that the function is allowed."""
     watch: Callable[[Callable[[], str]], None] = lambda script: None
     """Called before each example with what writes its script, in case the process dies there."""
 
@@ -67,7 +69,7 @@ class Trial:
         since = 0
 
         @hypothesis.seed(int(self.rng().integers(2**63)))
-        @self.settings(count)
+        @self._settings(count)
         @hypothesis.given(strategy)
         def search(drawn: T) -> None:
             nonlocal since
@@ -88,7 +90,7 @@ class Trial:
         if failures:
             raise min(reversed(failures), key=lambda failure: len(failure.script))
 
-    def settings(self, count: int, **more: Any) -> hypothesis.settings:
+    def _settings(self, count: int) -> hypothesis.settings:
         return hypothesis.settings(
             max_examples=count,
             database=None,
@@ -98,8 +100,17 @@ class Trial:
             report_multiple_bugs=False,
             suppress_health_check=list(hypothesis.HealthCheck),
             verbosity=hypothesis.Verbosity.quiet,
-            **more,
         )
+
+
+@attrs.frozen
+class Check:
+    """`run` raises `ConformanceError` to fail, and `UnsupportedError` for a declared lack."""
+
+    name: str
+    run: Callable[[Trial], object]
+    group: str = ""
+    """Checks of one group run in one process, and so share what it has built."""
 
 
 class _Enough(BaseException):

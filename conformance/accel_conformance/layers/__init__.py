@@ -1,0 +1,28 @@
+"""The suite. A layer runs only if those that it comes `after` have no unexpected failure."""
+
+from collections.abc import Callable, Iterable
+
+import attrs
+
+from accel_conformance.layers import faults, memory, primitives, programs, reductions, units
+from accel_conformance.trial import Check, Level
+
+
+@attrs.frozen
+class Layer:
+    name: str
+    checks: Callable[[Level], Iterable[Check]]
+    after: tuple[str, ...] = ()
+
+    def named(self, level: Level) -> dict[str, Check]:
+        return {f"{self.name}/{check.name}": check for check in self.checks(level)}
+
+
+LAYERS = (
+    Layer("memory", memory.checks),
+    Layer("primitives", primitives.checks, after=("memory",)),
+    Layer("reductions", reductions.checks, after=("primitives",)),
+    Layer("kernels", programs.checks, after=("reductions",)),
+    Layer("units", units.checks, after=("reductions",)),
+    Layer("faults", faults.checks, after=("memory",)),
+)

@@ -1,0 +1,25 @@
+"""Every unit that a plugin registers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import accel_sdk as accel
+from accel_conformance.trial import Check, Level, Trial
+from accel_conformance.units import check_class
+from accel_sdk.runtime import plugins
+
+
+def _unit(cls: type[accel.Unit], trial: Trial) -> None:
+    check_class(trial, cls, *trial.by_level((3, 1), (20, 5)))
+
+
+def checks(level: Level) -> Iterator[Check]:
+    named: dict[str, Any] = {}
+    for plugin, cls in plugins.collect("accel_units"):
+        taken = named.get(cls.__name__, cls) is not cls
+        named[f"{plugin}.{cls.__name__}" if taken else cls.__name__] = cls
+    for name, cls in sorted(named.items()):
+        yield Check(name, functools.partial(_unit, cls), cls.__module__)

@@ -1,0 +1,111 @@
+"""The live display, and the summary that follows it. Names and messages are never markup."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+from accel_conformance.reports import percent, printable
+from accel_conformance.results import Report, Result, Totals
+
+_DETAILED = 3  # failures of each device that are shown with their scripts
+_WIDEST = 2000  # characters of a script's line
+
+
+@contextlib.contextmanager
+def progress(total: int) -> Iterator[Callable[[Result], None]]:
+    """On a terminal, a bar for each device. In a log, a line as each layer begins."""
+    console, lock = Console(stderr=True, markup=False, highlight=False), threading.Lock()
+    columns = (
+        TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[check]}")
+    )
+    bars = Progress(
+        next(columns), BarColumn(), MofNCompleteColumn(), next(columns),
+        console=console, transient=True, disable=not console.is_terminal,
+    )  # fmt: skip
+    tasks: dict[str, TaskID] = {}
+    begun: set[tuple[str, str]] = set()
+
+    def advance(result: Result) -> None:
+        with lock:
+            if result.device not in tasks:
+                tasks[result.device] = bars.add_task(result.device, total=total, check="")
+            bars.update(tasks[result.device], advance=1, check=printable(result.check))
+            if not console.is_terminal and (result.device, result.layer) not in begun:
+                begun.add((result.device, result.layer))
+                console.print(f"{result.device}: {result.layer}")
+            if result.status == "failed":
+                console.print(printable(f"{result.device}: FAILED {result.check}"), style="red")
+
+    with bars:
+        yield advance
+
+
+def _table(report: Report, spec: str) -> Table:
+    mine = [result for result in report.results if result.device == spec]
+    rows = report.layers(spec) | {"all": Totals.of(mine)}
+    counted = ["passed", "failed", "unsupported"]
+    counted += [status for status in ("blocked", "known", "fixed") if rows["all"].counts[status]]
+    numbers = (Column(name, justify="right") for name in (*counted, "undecided", "worst error"))
+    table = Table("layer", *numbers, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for name, totals in rows.items():
+        table.add_row(
+            name,
+            *(
+                Text(
+                    str(totals.counts[s]), "bold red" if s == "failed" and totals.counts[s] else ""
+                )
+                for s in counted
+            ),
+            percent(totals.undecided),
+            percent(totals.worst.share) if totals.worst else "none",
+            style="bold" if name == "all" else None,
+        )
+    return table
+
+
+def show(report: Report) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+
+    def say(text: str = "", style: str | None = None) -> None:
+        console.print(printable(text), style=style, soft_wrap=True)
+
+    for spec, info in report.devices.items():
+        mine = [result for result in report.results if result.device == spec]
+        failures = [result for result in mine if result.status == "failed"]
+        for number, result in enumerate(failures):
+            if number < _DETAILED:
+                say(f"\nFAILED {result.check} on {spec}", "bold red")
+                fits = max(map(len, result.script.splitlines())) <= _WIDEST
+                script = result.script if fits else "Its script is long: see --json or --html.\n"
+                say(f"{result.message}\n\n{script}")
+            else:
+                say(f"FAILED {result.check}: {result.message.strip().partition(chr(10))[0]}")
+        say(f"\n{spec}: {info['name']}, {info['driver']}", "bold")
+        console.print(_table(report, spec))
+        if worst := Totals.of(mine).worst:
+            say(f"The worst error is {percent(worst.share)} of its budget, in {worst.check}.")
+        idle = [result for result in mine if result.status in ("blocked", "unsupported")]
+        idle.sort(key=lambda result: (result.status, result.message))
+        for (status, why), alike in itertools.groupby(idle, lambda r: (r.status, r.message)):
+            first, *rest = alike
+            say(
+                f"{status.capitalize()}: {first.check}{f' and {len(rest)} more' * bool(rest)}: {why}"
+            )
+        for result in mine:
+            if result.status == "fixed":
+                say(f"Fixed: {result.check} passes, but is listed as a known failure.", "yellow")
+    failed = len(report.having("failed"))
+    verdict = f"{failed} failed" if failed else "Nothing failed"
+    say(
+        f"\n{verdict} at the {report.level} level, with seed {report.seed}.",
+        "red" if failed else "green",
+    )

@@ -1,0 +1,174 @@
+"""Runs checks in a process of its own, so that a driver's crash or hang takes nothing else along.
+
+The two sides exchange lines of JSON. The worker speaks before each example, so silence is a hang.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import IO, Any
+
+import attrs
+
+import accel_sdk as accel
+from accel_conformance.results import Result, Status
+from accel_conformance.trial import Check, Level, Trial
+from accel_conformance.verdict import ConformanceError
+
+_LAST_WORDS = 800  # characters of a lost worker's output
+_STARTUP = 120  # seconds, at least, for imports and opening the device
+
+
+def run_check(check: Check, trial: Trial) -> Result:
+    status: Status = "passed"
+    message, script, start = "", "", time.monotonic()
+    try:
+        check.run(trial)
+        trial.score.insist(trial.name)
+    except accel.UnsupportedError as error:
+        status, message = "unsupported", str(error)
+    except ConformanceError as failure:
+        status, message, script = "failed", failure.reason, failure.script
+    except Exception:
+        status, message = "failed", traceback.format_exc()
+    return Result(
+        trial.name,
+        trial.device.spec,
+        status,
+        message,
+        script,
+        **attrs.asdict(trial.score),
+        seconds=round(time.monotonic() - start, 3),
+        limit=trial.limit,
+        ulps=sorted((band, round(error, 3)) for band, error in trial.ulps.items()),
+    )
+
+
+def serve(spec: str, level: Level, seed: int) -> None:
+    from accel_conformance.layers import LAYERS
+
+    channel = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # what a driver prints must not be taken for a reply
+    faulthandler.enable()
+
+    def say(**message: Any) -> None:
+        print(json.dumps(message), file=channel, flush=True)
+
+    try:
+        device = accel.device(spec)
+    except accel.Error as error:
+        return say(refusal=str(error))
+    checks = {name: check for layer in LAYERS for name, check in layer.named(level).items()}
+    say(spec=device.spec, info=attrs.asdict(device.info))
+    for name, traced in map(json.loads, sys.stdin):
+        trial = Trial(device, name, level, seed)
+        trial.watch = (lambda script: say(script=script())) if traced else (lambda script: say())
+        say(result=attrs.asdict(run_check(checks[name], trial)))
+
+
+class Lost(accel.DeviceError):
+    """A worker has crashed or hung. `script` is the example that it had begun, if it told."""
+
+    script = ""
+
+
+class Worker:
+    """The parent's side. A process starts when one is needed, and again after one is lost."""
+
+    def __init__(self, spec: str, level: Level, seed: int, timeout: float) -> None:
+        self.arguments, self.timeout = (spec, level, seed), timeout
+        self.greeting: dict[str, Any] = {}
+        self._process: subprocess.Popen[str] | None = None
+
+    def start(self) -> None:
+        if self._process is not None:
+            return
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve{self.arguments!r}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._output,
+            text=True,
+            env={
+                "OPENBLAS_NUM_THREADS": "1",
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join(sys.path),
+            },
+        )
+        listener = self._process.stdout, self._lines.put
+        threading.Thread(target=_listen, args=listener, daemon=True).start()
+        self.greeting = self._hear(max(self.timeout, _STARTUP))
+        if refusal := self.greeting.get("refusal"):
+            self.stop()
+            raise accel.DeviceError(refusal)
+
+    def run(self, name: str, traced: bool = False) -> Result:
+        """With `traced`, the worker tells each example's script before it runs it."""
+        self.start()
+        assert self._process is not None and self._process.stdin is not None  # noqa: PT018
+        with contextlib.suppress(OSError):  # its end will be heard
+            print(json.dumps([name, traced]), file=self._process.stdin, flush=True)
+        script = ""
+        try:
+            while "result" not in (message := self._hear(self.timeout)):
+                script = message.get("script", "")
+        except Lost as lost:
+            lost.script = script
+            raise
+        return Result(**message["result"])
+
+    def _hear(self, patience: float) -> Any:
+        process = self._process
+        assert process is not None
+        try:
+            if line := self._lines.get(timeout=patience):
+                return json.loads(line)
+            fate = f"crashed ({_ending(process.wait())})"
+        except queue.Empty:
+            fate = f"hung: it made no progress in {patience:g} s"
+        self._output.seek(0)
+        said = self._output.read().decode(errors="replace")
+        self.stop()
+        before, fatal, stack = said.partition("Fatal Python error")
+        words = before[-_LAST_WORDS:] + fatal + stack[:_LAST_WORDS]
+        raise Lost(f"the process that ran {self.arguments[0]} {fate}\n{words}".strip())
+
+    def kill(self) -> None:
+        """May be called from any thread."""
+        if process := self._process:
+            process.kill()
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            process.kill()
+            process.wait()
+            with contextlib.suppress(OSError):
+                process.stdin.close()  # type: ignore[union-attr]
+            self._output.close()
+
+
+def _listen(stream: IO[str], deliver: Callable[[str], None]) -> None:
+    with stream:
+        for line in stream:
+            if line.endswith("\n"):
+                deliver(line)
+    deliver("")
+
+
+def _ending(code: int) -> str:
+    return (code < 0 and signal.strsignal(-code)) or f"exit status {code}"
