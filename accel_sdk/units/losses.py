@@ -26,8 +26,8 @@ TINY = float(np.finfo(np.float32).tiny)  # a probability that has underflowed co
 
 @accel.define
 class Loss(accel.Unit):
-    tallies: ClassVar[Mapping[str, Literal["sum", "max", "min"]]] = {}
-    """How each tally combines over batches, and so over the shards of one."""
+    tallies: ClassVar[Mapping[str, Literal["sum", "max", "min", "scaled max"]]] = {}
+    """How each tally combines over the shards of a batch. "scaled" ones are divided by `mean`."""
 
     mean: bool = True
 
@@ -73,7 +73,12 @@ class CrossEntropy(Loss):
     `largest_error` is the largest sum of a gradient row's magnitudes.
     """
 
-    tallies: ClassVar = {"errors": "sum", "seen": "sum", "confusion": "sum", "largest_error": "max"}
+    tallies: ClassVar = {
+        "errors": "sum",
+        "seen": "sum",
+        "confusion": "sum",
+        "largest_error": "scaled max",
+    }
 
     use_confusion: bool = True
     x: accel.Array = accel.input("B C", within=(0, 1))
