@@ -90,6 +90,10 @@ class Array:
         device = self.placement.storage.device
         return f"<Array {self.dtype}{list(self.shape)} on {device.spec if device else 'no device'}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        base = self.base if isinstance(self.base, Array) else None
+        return Array, (self.placement, base, self.label)
+
     def __len__(self) -> int:
         if not self.shape:
             raise ArgumentError("an array with no axes has no length")

@@ -48,6 +48,11 @@ class Device:
     def __repr__(self) -> str:
         return f"<Device {self.spec}: {self.info.name}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from accel_sdk.runtime.pickling import reopen
+
+        return reopen, (self.spec, self.backend, self.info)
+
     def open(self) -> Self:
         with self._lock:
             if self._unusable:
