@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PEERS := .venv-peers
+EMULATED := $(BIN)/python tests/cuda/emulator/run.py
 
 .PHONY: setup conform test lint test-cuda test-oclgrind test-peers test-install gpu-check bench dist
 
@@ -34,6 +35,19 @@ $(PEERS)/ready: benchmarks/peers.txt
 
 bench: setup $(PEERS)/ready
 	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python --out build/bench
+
+test-cuda: setup
+	$(BIN)/python tools/build_pycuda.py
+	$(EMULATED) $(BIN)/python -m pytest tests/cuda
+	$(EMULATED) $(BIN)/accel conform --device cuda
+
+test-oclgrind: setup
+	oclgrind --data-races --uniform-writes $(BIN)/python -m pytest tests/oclgrind
+
+gpu-check: setup
+	$(BIN)/python tools/build_pycuda.py
+	$(PIP) -e 'plugins/cuda[cublas]'
+	$(BIN)/python tools/gpu_check.py $(if $(GPU_PEERS),--peers $(GPU_PEERS))
 
 test-peers: setup
 	$(PIP) torch

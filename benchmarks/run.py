@@ -12,43 +12,52 @@ import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 from workloads import WORKLOADS
 
-OURS = {"accel opencl": "opencl", "accel numpy": "numpy"}
-PEERS = ("numpy", "torch", "jax")
-ROUND_SECONDS = 0.25
+PEERS = ("numpy", "torch", "jax", "numba", "numexpr", "scipy", "tinygrad")
+ROUND_SECONDS = 0.12
+HOPELESS = 5  # a peer this many times slower than the fastest is timed for one round only
 
 
-def serve(module: str) -> None:
-    """Takes a workload's name to prepare it, or an empty line to time it once more."""
-    contender = importlib.import_module(f"with_{module}")
-    for line in sys.stdin:
-        if name := line.strip():
-            workload = WORKLOADS[name]
-            if ready := hasattr(contender, workload.kind):
-                inputs = workload.inputs()
-                run, result = getattr(contender, workload.kind)(*inputs)
-                run()
-                answer = workload.answer(*inputs)
-                np.testing.assert_allclose(
-                    result(), answer, 0, workload.tolerance * np.abs(answer).max()
-                )
-                time.sleep(0.3)  # until the threads that computed the answer have gone to sleep
-            print(json.dumps(ready), flush=True)
+def outcome(module, workload):
+    run, result = getattr(module, workload.kind)(*(workload.checked_with or workload.inputs)())
+    run()
+    return run, workload.summary(result())
+
+
+def serve(name):
+    """Takes a workload and its answer's file to prepare it, or nothing to time it once more."""
+    module, replies = importlib.import_module(f"with_{name}"), os.fdopen(os.dup(1), "w", 1)
+    os.dup2(2, 1)  # whatever a peer prints is no reply
+    for request in map(json.loads, sys.stdin):
+        if request:
+            workload, answer, run = WORKLOADS[request[0]], np.load(request[1]), None
+            if hasattr(module, workload.kind):
+                run, result = outcome(module, workload)
+                error = np.abs(result - answer).max() / np.abs(answer).max()
+                if not error <= workload.tolerance:
+                    sys.exit(
+                        f"{name} is wrong on {request[0]}, by {error:.2g} of the largest value"
+                    )
+                if workload.checked_with:
+                    run, _ = getattr(module, workload.kind)(*workload.inputs())
+                    run()
+            print(json.dumps(run is not None), file=replies)
             continue
         times, end = [], time.perf_counter() + ROUND_SECONDS
         while (start := time.perf_counter()) < end:
             run()
             times.append(time.perf_counter() - start)
-        print(statistics.median(times), flush=True)
+        print(statistics.median(times) / workload.repeats, file=replies)
 
 
 class Contender:
-    def __init__(self, python: str, module: str, **environment: str) -> None:
+    def __init__(self, python, module, **environment):
         self.process = subprocess.Popen(
             [python, __file__, "--serve", module],
             stdin=subprocess.PIPE,
@@ -57,66 +66,61 @@ class Contender:
             env=os.environ | environment,
         )
 
-    def ask(self, line: str) -> float:
+    def ask(self, *request):
         self.process.send_signal(signal.SIGCONT)
-        print(line, file=self.process.stdin, flush=True)
+        print(json.dumps(request), file=self.process.stdin, flush=True)
         if not (answer := self.process.stdout.readline()):
             sys.exit(f"{self.process.args[-1]} failed")
         self.process.send_signal(signal.SIGSTOP)
         return json.loads(answer)
 
 
-def measure(contenders: dict[str, Contender], workload: str, rounds: int) -> dict[str, list[float]]:
-    times = {name: [] for name, contender in contenders.items() if contender.ask(workload)}
+def measure(contenders, name, rounds, folder):
+    workload, path = WORKLOADS[name], str(Path(folder, "answer.npy"))
+    if callable(workload.answer):
+        np.save(path, workload.answer(*workload.inputs()))
+    else:
+        np.save(path, outcome(importlib.import_module(f"with_{workload.answer}"), workload)[1])
+    time.sleep(0.2)  # until the threads that computed the answer have gone to sleep
+    times = {who: [] for who, contender in contenders.items() if contender.ask(name, path)}
     for _ in range(rounds):
-        for name, seconds in times.items():
-            seconds.append(contenders[name].ask(""))
+        best = min((min(t) for who, t in times.items() if t and who in PEERS), default=np.inf)
+        for who, seconds in times.items():
+            if not (who in PEERS and seconds and min(seconds) > HOPELESS * best):
+                seconds.append(contenders[who].ask())
     return times
 
 
-def report(workload: str, times: dict[str, list[float]]) -> None:
-    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
-    print(workload)
-    for name, seconds in times.items():
-        ratios = (
-            f"{medians[peer] / medians[name]:.2f}x {peer}" for peer in PEERS if peer in medians
-        )
-        spread = f"({min(seconds) * 1e3:.3f} to {max(seconds) * 1e3:.3f})"
-        print(
-            f"  {name:13}{medians[name] * 1e3:9.3f} ms {spread:24}",
-            *ratios if name in OURS else (),
-            flush=True,
-        )
-
-
-def main() -> None:
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", default=sys.executable, help="the Python that has the peers")
-    parser.add_argument("-k", default="", help="only the workloads whose name contains this")
-    parser.add_argument("--only", nargs="+", help="only these contenders")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--json", type=Path, help="where to write every round's time")
+    parser.add_argument("--device", default="opencl", metavar="SPEC", help="where ours runs")
+    parser.add_argument("-k", nargs="+", default=[""], help="only the workloads with such a name")
+    parser.add_argument("--only", nargs="*", default=PEERS, choices=PEERS, help="only these peers")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--out", type=Path, help="a folder for the table, the JSON and the chart")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
         return serve(options.serve)
-    contenders = {
-        name: Contender(sys.executable, "accel", ACCEL_DEVICE=OURS[name])
-        if name in OURS
-        else Contender(options.peers, name)
-        for name in options.only or (*OURS, *PEERS)
-    }
+    import report
+
+    os.environ["ACCEL_DEVICE"] = "numpy"  # for the answers
+    contenders = {"accel": Contender(sys.executable, "accel", ACCEL_DEVICE=options.device)}
+    contenders |= {name: Contender(options.peers, name) for name in options.only}
     results = {}
     try:
-        for workload in WORKLOADS:
-            if options.k in workload:
-                results[workload] = measure(contenders, workload, options.rounds)
-                report(workload, results[workload])
+        with tempfile.TemporaryDirectory() as folder:
+            for name in WORKLOADS:
+                if any(part in name for part in options.k):
+                    results[name] = measure(contenders, name, options.rounds, folder)
+                    print(report.line(name, results[name]), flush=True)
     finally:
         for contender in contenders.values():
             contender.process.kill()
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=1))
+    print(report.summary(results))
+    if options.out:
+        report.write(results, options.device, options.out)
 
 
 if __name__ == "__main__":

@@ -1,74 +1,177 @@
 """This SDK, as a user would write it, on `$ACCEL_DEVICE`."""
 
-from workloads import MOMENTUM, RATE, accuracy
+import numpy as np
+from workloads import BINS, HIGH, LOW, MOMENTUM, RATE, STEP_RATE, accuracy
 
 import accel_sdk as accel
-from accel_sdk.lang import exp, kernel, parallel, tanh
+from accel_sdk import units
+from accel_sdk.cli import probes
+from accel_sdk.lang import kernel, parallel
 
 device = accel.device()
 
 
-def _waiting(work):
+def _waiting(work, times=1):
     def run():
-        work()
+        for _ in range(times):
+            work()
         device.synchronize()
 
     return run
 
 
-def _map(body, x):
-    x = device.array(x)
-    y = device.empty(x.shape, x.dtype)
-    return _waiting(body.bind(x, y)), y.numpy
+def _kernel(body, *inputs, shape=None, dtype=np.float32):
+    given = [device.array(x) if isinstance(x, np.ndarray) else x for x in inputs]
+    y = device.empty(given[0].shape if shape is None else shape, dtype)
+    return _waiting(body.bind(*given, y)), y.numpy
+
+
+def _units(result, *listed):
+    return _waiting(accel.Workflow(listed).init(device).run), result.numpy
 
 
 @kernel
-def _chain(x, y):
-    for i in parallel(x.shape):
-        y[i] = tanh((x[i] * 1.5 + 0.25) * x[i] - 0.5)
+def _affine(x, y, gain, shift):
+    for i in parallel(y.shape):
+        y[i] = x[i] * gain + shift
 
 
-@kernel
-def _softmax(x, y):
-    rows, cols = x.shape
-    for i in parallel(rows):
-        peak = max(x[i, k] for k in range(cols))
-        total = sum(exp(x[i, k] - peak) for k in range(cols))
-        for k in parallel(cols):
-            y[i, k] = exp(x[i, k] - peak) / total
+@accel.define
+class Affine(accel.Unit):
+    gain: float = 1.0
+    shift: float = 0.0
+    x: accel.Array = accel.input("...")
+    y: accel.Array = accel.output("...")
+
+    def steps(self):
+        yield _affine.bind(self.x, self.y, self.gain, self.shift)
+
+
+def copy(x):
+    return _kernel(accel.copy, x)
+
+
+def add(a, b):
+    return _kernel(probes.add, a, b)
 
 
 def chain(x):
-    return _map(_chain, x)
+    scaled = Affine(x=x, gain=1.5)
+    raised = Affine(x=scaled.y, shift=0.25)
+    product = units.Multiply(a=raised.y, b=scaled.x)
+    lowered = Affine(x=product.y, shift=-0.5)
+    last = units.Activation(x=lowered.y, function="tanh")
+    return _units(last.y, scaled, raised, product, lowered, last)
+
+
+def total(x):
+    return _kernel(probes.total, x, shape=())
 
 
 def softmax(x):
-    return _map(_softmax, x)
+    return _kernel(probes.softmax, x)
 
 
-def matmul(a, b):
+def layer_norm(x, gain, bias):
+    return _kernel(probes.layer_norm, x, gain, bias)
+
+
+def column_sums(x):
+    return _kernel(probes.column_sums, x, shape=x.shape[1])
+
+
+def transpose(x):
+    return _kernel(probes.transpose, x, shape=x.shape[::-1])
+
+
+def histogram(x):
+    unit = units.Histogram(x=x, bins=BINS, low=LOW, high=HIGH, accumulate=False)
+    return _units(unit.counts, unit)
+
+
+def uniform(count):
+    return _units((unit := units.Uniform(shape=count)).y, unit)
+
+
+def normal(count):
+    return _units((unit := units.Normal(shape=count)).y, unit)
+
+
+def rotation(image, angle):
+    unit = units.Rotate(x=image[None, :, :, None], angle=angle)
+    return _units(unit.y, unit)[0], lambda: unit.y.numpy().squeeze()
+
+
+def kmeans(points, centres, iterations):
+    start = device.array(centres)
+    unit = units.KMeans(x=points, centres=centres, clusters=len(centres), iterations=iterations)
+    flow, restart = accel.Workflow([unit]).init(device), accel.copy.bind(start, unit.centres)
+    return _waiting(lambda: (restart(), flow.run())), unit.inertia.numpy
+
+
+def stencil(grid, steps):
+    a, b = device.array(grid), device.array(grid)
+    there_and_back = probes.stencil.bind(a, b), probes.stencil.bind(b, a)
+    return _waiting(accel.repeat(steps // 2, *there_and_back)), a.numpy
+
+
+def mandelbrot(real, imaginary, limit):
+    shape = len(imaginary), len(real)
+    return _kernel(probes.mandelbrot, real, imaginary, limit, shape=shape, dtype=np.int32)
+
+
+def gravity(at, mass):
+    return _kernel(probes.gravity, at, mass)
+
+
+def matmul(a, b, times):
     a, b = (device.array(m) if m.flags.c_contiguous else device.array(m.T).T for m in (a, b))
     out = device.empty((a.shape[0], b.shape[1]), a.dtype)
-    return _waiting(accel.matmul.bind(a, b, out)), out.numpy
+    return _waiting(accel.matmul.bind(a, b, out), times), out.numpy
+
+
+def _dense(x, weights):
+    layers = []
+    for w in weights:
+        given = {
+            "weights": w,
+            "bias": w[:, 0] * 0,
+            "activation": None if w is weights[-1] else "relu",
+        }
+        layers.append(units.Dense(x=layers[-1].y if layers else x, features=len(w), **given))
+    return layers
+
+
+def training(layers, labels, rate, loader=None):
+    layers = [*layers, units.Softmax(x=layers[-1].y)]
+    loss = units.CrossEntropy(x=layers[-1].y, labels=labels, use_confusion=False)
+    learn = units.backpropagate(layers, loss, rate=rate, momentum=MOMENTUM, decay=0)
+    return accel.Workflow([*[loader] * bool(loader), *layers, loss, *learn]).init(device)
+
+
+def step(x, labels, weights, times):
+    flow = training(layers := _dense(x, weights), labels, STEP_RATE)
+    return _waiting(lambda: flow.run(times)), layers[0].bias.numpy
+
+
+def convnet(x, labels, weights, dropout):
+    layers = []
+    for w in weights[:2]:
+        given = {"weights": w, "bias": w[:, 0, 0, 0] * 0, "activation": "relu"}
+        layers.append(
+            units.Conv2D(x=layers[-1].y if layers else x, filters=len(w), size=5, **given)
+        )
+        layers.append(units.MaxPool2D(x=layers[-1].y))
+    hidden, last = _dense(layers[-1].y, weights[2:])
+    dropped = units.Dropout(x=hidden.y, rate=dropout)
+    last.x = dropped.y
+    flow = training([*layers, hidden, dropped, last], labels, STEP_RATE)
+    return _waiting(flow.run), layers[0].bias.numpy
 
 
 def epoch(data, labels, weights, batch):
-    from accel_sdk import units
-
     loader = units.BatchLoader(data=data, targets=labels, batch_size=batch)
-    layers, x = [], loader.y
-    for w in weights:
-        activation = None if w is weights[-1] else "relu"
-        layers.append(
-            units.Dense(x=x, features=len(w), weights=w, bias=w[:, 0] * 0, activation=activation)
-        )
-        x = layers[-1].y
-    probabilities = units.Softmax(x=x)
-    loss = units.CrossEntropy(x=probabilities.y, labels=loader.labels)
-    learn = units.backpropagate(
-        [*layers, probabilities], loss, rate=RATE, momentum=MOMENTUM, decay=0
-    )
-    flow = accel.Workflow([loader, *layers, probabilities, loss, *learn]).init(device)
+    flow = training(layers := _dense(loader.y, weights), loader.labels, RATE, loader)
     return (
         _waiting(lambda: flow.run(times=loader.batches)),
         lambda: accuracy(data, labels, [(d.weights.numpy(), d.bias.numpy()) for d in layers]),

@@ -1,68 +1,136 @@
-"""The benchmarks' inputs and right answers. Each contender's module has a function for each kind.
+"""The benchmarks' inputs and right answers. A contender's module has a function for each `kind`.
 
-Such a function takes the inputs, and returns a callable that does the work and waits for it, and
-one that fetches the result.
+Such a function takes the inputs. It returns a callable that does the work and waits for it, and one
+that fetches the result.
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 RATE, MOMENTUM = 0.05, 0.9
+STEP_RATE = 1e-4  # low, so that no network learns its one batch while it is being timed
+BINS, LOW, HIGH = 200, -4.0, 4.0
+ELEMENTS = 1 << 24
 
 
 @dataclass(frozen=True)
 class Workload:
     kind: str
-    inputs: Callable[[], tuple[Any, ...]]
-    answer: Callable[..., Any]
+    inputs: Callable[[], tuple]
+    target: float | None = 1.0  # the ratio to the fastest peer to reach, if this row is in the mean
     tolerance: float = 1e-5  # of the largest value: enough to show that the work was done
+    summary: Callable = np.asarray  # what is compared of a result
+    answer: str | Callable = "numpy"  # the contender that gives it, or a function of the inputs
+    checked_with: Callable | None = None  # other inputs for the check, where the work is random
+    repeats: int = 1  # how often one call does the work
 
 
-def normal(*shape: int, seed: int = 0) -> Any:
+def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-def _softmax(x: Any) -> Any:
-    rise = np.exp(x - x.max(1, keepdims=True))
-    return rise / rise.sum(1, keepdims=True)
+def _arrays(*shapes):
+    return lambda: tuple(normal(*shape, seed=n) for n, shape in enumerate(shapes))
 
 
-def _network(sizes: tuple[int, ...], batch: int, samples: int) -> tuple[Any, ...]:
-    pairs = zip(sizes, sizes[1:], strict=False)
-    weights = [normal(n, d, seed=n) * np.float32(d**-0.5) for d, n in pairs]
-    data = normal(samples, sizes[0])
+def _factors(m, k, n, flips):
+    a = normal(k, m).T if flips[0] == "T" else normal(m, k)
+    return a, normal(n, k, seed=1).T if flips[1] == "T" else normal(k, n, seed=1)
+
+
+def _weights(*shapes):
+    return [normal(*s, seed=s[0]) * np.float32(np.prod(s[1:]) ** -0.5) for s in shapes]
+
+
+def _samples(sizes, count):
+    data = normal(count, sizes[0])
     labels = (data @ normal(sizes[0], sizes[-1], seed=1)).argmax(1).astype(np.int32)
-    return data, labels, weights, batch
+    return data, labels, _weights(*((n, d) for d, n in itertools.pairwise(sizes)))
 
 
-def _trained(data: Any, labels: Any, weights: Any, batch: int) -> Any:
-    """The share of the samples that one epoch learns. Contenders shuffle in their own ways."""
-    import with_numpy
-
-    run, result = with_numpy.epoch(data, labels, weights, batch)
-    run()
-    return result()
+def _images(dropout):
+    data, labels, _ = _samples((784, 10), 100)
+    weights = _weights((20, 5, 5, 1), (50, 5, 5, 20), (500, 800), (10, 500))
+    return data.reshape(100, 28, 28, 1), labels, weights, dropout
 
 
-def accuracy(data: Any, labels: Any, layers: list[tuple[Any, Any]]) -> Any:
+def _plane():
+    real, imaginary = (np.linspace(*ends, 1024, dtype="f4") for ends in ((-2, 0.6), (-1.3, 1.3)))
+    return real, imaginary, 256
+
+
+def _points():
+    points = normal(200_000, 16) + 2 * normal(100, 16, seed=1).repeat(2000, 0)
+    return np.random.default_rng(0).permutation(points), points[::3125].copy(), 10
+
+
+def _moments(values):
+    return np.array([values.mean(dtype="f8"), values.std(dtype="f8")])
+
+
+def accuracy(data, labels, layers):
     for weights, bias in layers:
         scores = data @ weights.T + bias
         data = np.maximum(scores, 0)
     return np.mean(scores.argmax(1) == labels)
 
 
+def _step(sizes, batch, repeats):
+    return Workload(
+        "step", lambda: (*_samples(sizes, batch), repeats), tolerance=1e-2, repeats=repeats
+    )
+
+
+_VECTOR = (ELEMENTS,)
+_ROWS = [(ELEMENTS // cols, cols) for cols in (10, 1024, 50_000)]
+_PRODUCTS = [(1024, 1024, 1024, 1), (1000, 999, 1001, 1), (64, 784, 100, 50)]
+
 WORKLOADS = {
-    "tanh chain, 2^24": Workload(
-        "chain", lambda: (normal(1 << 24),), lambda x: np.tanh((x * 1.5 + 0.25) * x - 0.5)
+    "copy": Workload("copy", _arrays(_VECTOR), None),
+    "add": Workload("add", _arrays(_VECTOR, _VECTOR)),
+    "chain of five units": Workload("chain", _arrays(_VECTOR)),
+    "sum": Workload("total", _arrays(_VECTOR), tolerance=1e-3),
+    **{f"softmax, rows of {s[1]}": Workload("softmax", _arrays(s), tolerance=1e-4) for s in _ROWS},
+    **{
+        f"layer norm, rows of {s[1]}": Workload(
+            "layer_norm", _arrays(s, s[1:], s[1:]), tolerance=1e-4
+        )
+        for s in _ROWS
+    },
+    "column sums": Workload("column_sums", _arrays((4096, 4096)), tolerance=1e-4),
+    "transpose": Workload("transpose", _arrays((4096, 4096))),
+    "histogram": Workload("histogram", _arrays(_VECTOR), tolerance=1e-4),
+    "uniform": Workload(
+        "uniform", lambda: _VECTOR, 1.0, 2e-3, _moments, lambda _: np.array([0.5, 12**-0.5])
     ),
-    "softmax, 16384 x 1024": Workload("softmax", lambda: (normal(16384, 1024),), _softmax),
-    "product, 1024^3": Workload(
-        "matmul", lambda: (normal(1024, 1024), normal(1024, 1024, seed=1)), np.matmul
+    "normal": Workload("normal", lambda: _VECTOR, 1.0, 2e-3, _moments, lambda _: np.array([0, 1])),
+    "rotation": Workload("rotation", lambda: (normal(2048, 2048), 30.0), 1.0, 1e-3, answer="scipy"),
+    "k-means": Workload("kmeans", _points, tolerance=1e-3),
+    "stencil": Workload("stencil", lambda: (normal(2048, 2048), 100)),
+    "Mandelbrot": Workload("mandelbrot", _plane, tolerance=1e-3, summary=_moments),
+    "n-body": Workload("gravity", lambda: (normal(3, 8192), abs(normal(8192))), tolerance=1e-3),
+    **{
+        f"product {m}x{k}x{n} {flips}": Workload(
+            "matmul", partial(lambda r, *a: (*_factors(*a), r), r, m, k, n, flips), 0.9, repeats=r
+        )
+        for m, k, n, r in _PRODUCTS
+        for flips in ("NN", "NT", "TN", "TT")
+    },
+    "step 784-100-10, batch 64": _step((784, 100, 10), 64, 50),
+    "step 784-1024-10, batch 256": _step((784, 1024, 10), 256, 5),
+    "step of the convnet, batch 100": Workload(
+        "convnet",
+        partial(_images, 0.4),
+        0.8,
+        1e-2,
+        answer="accel",
+        checked_with=partial(_images, 0.0),
     ),
-    "epoch, 784-256-128-100-10": Workload(
-        "epoch", lambda: _network((784, 256, 128, 100, 10), 100, 60_000), _trained, 0.08
+    "epoch 784-256-128-100-10": Workload(
+        "epoch", lambda: (*_samples((784, 256, 128, 100, 10), 60_000), 100), None, 0.08
     ),
 }

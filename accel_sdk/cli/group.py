@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from accel_sdk.cli import listings, scaffold
+from accel_sdk.cli import listings, measuring, scaffold
 from accel_sdk.errors import Error
 from accel_sdk.runtime import plugins
 
@@ -35,7 +35,10 @@ class _Commands(click.Group):
             raise _Refusal(str(error)) from None
 
 
-@click.group(cls=_Commands, commands=[listings.devices, listings.units, scaffold.new])
+@click.group(
+    cls=_Commands,
+    commands=[listings.devices, listings.units, measuring.bench, measuring.tune, scaffold.new],
+)
 @click.version_option(package_name="accel-sdk")
 def main() -> None:
     """Lists, checks and measures the devices that accel-sdk can use."""

@@ -11,7 +11,9 @@ import click
 
 from accel_sdk.runtime import discovery, plugins
 
-_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+as_json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON instead of a table."
+)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -27,7 +29,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 @click.command()
-@_as_json
+@as_json_option
 def devices(as_json: bool) -> None:
     """List the usable devices, best first, and why any backend is missing."""
     found, missing = discovery.devices(), discovery.unavailable()
@@ -46,12 +48,12 @@ def devices(as_json: bool) -> None:
 
 
 @click.command()
-@_as_json
+@as_json_option
 def units(as_json: bool) -> None:
     """List the units that installed plugins offer."""
     rows = sorted(
         (plugin, unit.__name__, (inspect.getdoc(unit) or "").partition("\n")[0])
-        for plugin, unit in plugins.collect("accel_units")
+        for plugin, unit in plugins.registered_units()
     )
     header = ("plugin", "unit", "summary")
     if as_json:

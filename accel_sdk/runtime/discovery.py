@@ -8,8 +8,8 @@ import threading
 from collections.abc import Sequence
 
 from accel_sdk.errors import ArgumentError, DeviceError, Error, UsageError
-from accel_sdk.protocols import CONTRACT, Backend, DeviceInfo
-from accel_sdk.runtime import install, plugins
+from accel_sdk.protocols import CONTRACT, Backend, DeviceInfo, Driver
+from accel_sdk.runtime import install, plugins, tuning
 from accel_sdk.runtime.device import Device
 
 _SPEC = re.compile(r"([a-z_][\w-]*)(?::(\d{1,9}))?((?:,[a-z_]\w*=[\w.+-]+)*)", re.ASCII)
@@ -56,9 +56,13 @@ def _probe(backend: Backend) -> Sequence[DeviceInfo] | str:
 
 def _device(backend: Backend, index: int, info: DeviceInfo, options: dict[str, str]) -> Device:
     spec = ",".join([f"{backend.name}:{index}", *(f"{k}={v}" for k, v in sorted(options.items()))])
+
+    def opener() -> Driver:
+        return tuning.tuned(backend.open(index, options), info)
+
     with _lock:
         if spec not in _devices or _devices[spec].closed:
-            _devices[spec] = Device(spec, backend.name, info, lambda: backend.open(index, options))
+            _devices[spec] = Device(spec, backend.name, info, opener)
         return _devices[spec]
 
 

@@ -44,6 +44,11 @@ def manager() -> pluggy.PluginManager:
     return plugins
 
 
+def registered_units() -> list[tuple[str, type[Any]]]:
+    """The unit classes that installed plugins offer, each with the name of its plugin."""
+    return list(collect("accel_units"))
+
+
 def collect(hook: str) -> Iterator[tuple[str, Any]]:
     """What each plugin offers through `hook`, with that plugin's name."""
     for implementation in getattr(manager().hook, hook).get_hookimpls():

@@ -1,0 +1,93 @@
+"""The results of `run.py` as a table, JSON and a chart."""
+
+import json
+import statistics
+
+from workloads import ELEMENTS, WORKLOADS
+
+import accel_sdk as accel
+
+
+def _medians(times):
+    return dict(sorted(((w, statistics.median(t)) for w, t in times.items()), key=lambda p: p[1]))
+
+
+def ratio(times):
+    """Our speed over the fastest peer's, if there is a peer."""
+    medians = _medians(times)
+    ours = medians.pop("accel")
+    return min(medians.values()) / ours if medians else None
+
+
+def _ms(seconds):
+    return f"{float(f'{seconds * 1e3:.3g}'):g}"
+
+
+def _spread(times):
+    middle = statistics.median(times)
+    return f"{_ms(middle)} ±{(max(times) - min(times)) / 2 / middle:.0%}"
+
+
+def line(name, times):
+    peers = [who for who in _medians(times) if who != "accel"]
+    fastest = f"{peers[0]} {_spread(times[peers[0]])}" if peers else ""
+    others = ", ".join(f"{who} {_ms(statistics.median(times[who]))}" for who in peers[1:])
+    gain, target = ratio(times), WORKLOADS[name].target
+    verdict = f"{gain:.2f}" + f" (short of {target})" * (gain < (target or 0)) if gain else ""
+    return f"| {name} | {_spread(times['accel'])} | {fastest} | {verdict} | {others} |"
+
+
+def _ratios(results):
+    return {n: r for n, times in results.items() if WORKLOADS[n].target and (r := ratio(times))}
+
+
+def summary(results):
+    def best(name):
+        return min(_medians(results[name]).values())
+
+    parts = []
+    if ratios := _ratios(results):
+        mean = statistics.geometric_mean(ratios.values())
+        parts.append(f"The geometric mean of the {len(ratios)} rows with a target is {mean:.2f}.")
+    if "copy" in results:
+        parts.append(f"The fastest copy moved {8 * ELEMENTS / best('copy') / 1e9:.0f} GB/s.")
+    if large := [name for name in results if name.startswith("product 1024")]:
+        rate = 2 * 1024**3 / min(map(best, large)) / 1e9
+        parts.append(f"The fastest matrix product reached {rate:.0f} GFLOP/s.")
+    return "\n".join(parts)
+
+
+def _chart(ratios, title, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 1 + 0.22 * len(ratios)), layout="constrained")
+    axes, values = figure.subplots(), list(ratios.values())
+    colours = ["tab:blue" if value >= 1 else "tab:orange" for value in values]
+    bars = axes.barh(list(ratios), [value - 1 for value in values], left=1, color=colours)
+    axes.bar_label(bars, [f"{value:.2f}" for value in values], padding=3, size=8)
+    axes.set(xscale="log", title=title, xlabel="speed relative to the fastest peer")
+    axes.set(xlim=(min(*values, 1) / 1.3, max(values) * 1.3), ylim=(len(values) - 0.4, -0.6))
+    ticks = [
+        tick
+        for tick in (0.25, 0.5, 1, 2, 4, 8, 16)
+        if min(*values, 1) / 1.3 < tick < max(values) * 1.3
+    ]
+    axes.set_xticks(ticks, [f"{tick}x" for tick in ticks])
+    axes.minorticks_off()
+    axes.axvline(1, color="black", linewidth=0.8)
+    figure.savefig(path)
+
+
+def write(results, spec, folder):
+    info = accel.device(spec).info
+    folder.mkdir(parents=True, exist_ok=True)
+    head = [
+        "| Workload | Ours, ms | Fastest peer, ms | Ratio | Other peers, ms |",
+        "|---" * 5 + "|",
+    ]
+    rows = [line(name, times) for name, times in results.items()]
+    (folder / "table.md").write_text("\n".join([*head, *rows, "", summary(results), ""]), "utf-8")
+    record = {"device": info.name, "driver": info.driver, "seconds": results}
+    (folder / "results.json").write_text(json.dumps(record, indent=1), "utf-8")
+    if ratios := _ratios(results):
+        _chart(ratios, f"accel-sdk on {spec}", folder / "chart.png")
