@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 FOLDER = "/usr/share/datasets/fashion-mnist"  # from `apt install dataset-fashion-mnist`
+CLASSES = "t-shirt trouser pullover dress coat sandal shirt sneaker bag boot".split()
 
 
 def _read(folder, name, rank):
@@ -33,3 +34,19 @@ def load(folder, part):
     return _read(folder, f"{part}-images-idx3-ubyte", 3), _read(
         folder, f"{part}-labels-idx1-ubyte", 1
     )
+
+
+def export(folder, target, count):
+    """Writes the first `count` training images as PNG files, in a folder for each class."""
+    from PIL import Image
+
+    images, labels = load(folder, "train")
+    for n, (image, label) in enumerate(zip(images[:count], labels, strict=False)):
+        path = Path(target, CLASSES[label], f"{n}.png")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(path)
+
+
+def mosaic(images, columns):
+    """Images side by side, in rows of `columns`."""
+    return np.block([list(images[at : at + columns]) for at in range(0, len(images), columns)])

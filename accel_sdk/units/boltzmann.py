@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 import attrs
+import numpy as np
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.lang import exp, flat_index, kernel, parallel, random_uniform, square
 from accel_sdk.units._common import Host, Results, Shape, Steps, as_rows, rows
 from accel_sdk.units.filling import Filling, fill

@@ -6,9 +6,9 @@ import math
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
+import numpy as np
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.lang import atomic_add, clip, isfinite, isnan, kernel, parallel
 from accel_sdk.units._common import FLOATS, NUMBERS, Host, Results, Steps, rows, widened
 

@@ -4,9 +4,9 @@ import math
 from typing import Any, ClassVar
 
 import attrs
+import numpy as np
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.lang import (
     argmin,
     atomic_add,
@@ -75,7 +75,7 @@ class KohonenMap(accel.Unit):
     distances: accel.Array = accel.output("B")
     table: accel.Array = accel.state(lambda unit: unit.samples, np.int32, init=-1, within=(-1, "N"))
 
-    tallies: ClassVar = {"table": "max"}
+    tallies: ClassVar = {"table": "sum"}  # of changes, and each sample is on one rank
 
     @classmethod
     def example(cls, draw: Any) -> dict[str, Any]:

@@ -3,10 +3,10 @@
 from typing import Any, ClassVar
 
 import attrs
+import numpy as np
 from numpy.typing import DTypeLike
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk import ir
 from accel_sdk.lang import flat_index, kernel, parallel, random_bits, random_normal, random_uniform
 from accel_sdk.units._common import FLOATS, Host, Results, Shape, Steps

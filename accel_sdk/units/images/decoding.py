@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-import accel_sdk as accel
 import numpy as np
+
+import accel_sdk as accel
 from accel_sdk.errors import MissingFileError
 
 if TYPE_CHECKING:
@@ -38,7 +39,8 @@ def opened(path: Path, max_pixels: int) -> Iterator[Image]:
     if not path.is_file():
         raise MissingFileError(f"there is no image file at {path}")
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        # Given a path, Pillow maps a raw TIFF into memory, and then scrambles one that is rotated.
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > max_pixels:
                 raise accel.FileError(
                     f"{path} has {image.height} x {image.width} pixels, "

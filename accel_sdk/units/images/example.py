@@ -3,6 +3,7 @@
 from typing import Any, get_args
 
 import numpy as np
+
 from accel_sdk.units.images.colour import Space
 from accel_sdk.units.images.statistics import Normalization
 

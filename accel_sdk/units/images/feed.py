@@ -8,8 +8,9 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-import accel_sdk as accel
 import numpy as np
+
+import accel_sdk as accel
 from accel_sdk.units._common import Host, Steps
 from accel_sdk.units.images.framing import Framing, Patch, Sample
 from accel_sdk.units.images.geometry import arrange

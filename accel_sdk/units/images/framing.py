@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import attrs
-
 import numpy as np
+
 from accel_sdk.units._common import Host
 from accel_sdk.units.images.decoding import Size, decoded, opened, upright_size
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-import accel_sdk as accel
 import numpy as np
+
+import accel_sdk as accel
 from accel_sdk.lang import clip, floor, function, kernel, parallel, sample
 from accel_sdk.units._common import Steps
 

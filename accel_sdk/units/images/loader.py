@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import accel_sdk as accel
 import numpy as np
+
+import accel_sdk as accel
 from accel_sdk.units._common import FLOATS, Host, Results, Shape, Steps, as_rows
 from accel_sdk.units.arithmetic import normalize
 from accel_sdk.units.images import colour, reference

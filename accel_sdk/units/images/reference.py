@@ -1,6 +1,7 @@
 """The kernels of `geometry` and `colour` again, in plain NumPy, for one sample."""
 
 import numpy as np
+
 from accel_sdk.units._common import Host
 from accel_sdk.units.images.colour import FLAT, TO_XYZ, Space
 from accel_sdk.units.images.framing import Patch, Span

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import attrs
+import numpy as np
 from attrs.validators import and_, ge, gt, lt, optional
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.units._common import Host
 from accel_sdk.units.images.colour import Space, channels
 from accel_sdk.units.images.decoding import Size, stretched

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+
 from accel_sdk.units._common import Host
 from accel_sdk.units.images.colour import FLAT
 

@@ -1,0 +1,112 @@
+"""Trains a small convolutional classifier on images that lie in a folder for each class."""
+
+import argparse
+import tempfile
+
+import numpy as np
+from fashion_mnist import FOLDER, export
+from matplotlib.figure import Figure
+from rich.progress import track
+
+import accel_sdk as accel
+from accel_sdk import units
+
+LOADING = {
+    "scale": (28, 28),
+    "background_color": (0,),
+    "normalization": "range_linear",
+    "validation_ratio": 0.2,
+    "skip_broken": True,
+    "batch_size": 50,
+}
+
+
+def network(loader, shared=()):
+    """The layers and the loss. `shared` layers lend their parameters."""
+    recipe = [
+        (units.Conv2D, {"filters": 16, "size": 5, "activation": "relu"}),
+        (units.MaxPool2D, {"size": 2}),
+        (units.Dense, {"features": 64, "activation": "relu"}),
+        (units.Dense, {"features": len(loader.classes)}),
+        (units.Softmax, {}),
+    ]
+    layers = [loader]
+    for n, (layer, settings) in enumerate(recipe):
+        start = shared[n].parameters() if shared else {}
+        layers.append(layer(x=layers[-1].y, **settings, **start))
+    return layers[1:], units.CrossEntropy(x=layers[-1].y, labels=loader.labels)
+
+
+def accuracy(flow, loader, loss):
+    loss.reset()
+    flow.run(times=loader.batches)
+    return 1 - loss.errors.numpy() / loss.seen.numpy()
+
+
+def plot(history, loader, guesses, output):
+    figure = Figure(figsize=(12, 5.5), layout="constrained")
+    left, right = figure.subfigures(1, 2, width_ratios=[1, 1.6])
+    curve = left.subplots()
+    curve.plot(range(1, len(history) + 1), history, marker="o", label=["training", "validation"])
+    curve.set(xlabel="epoch", ylabel="accuracy")
+    curve.locator_params("x", integer=True)
+    curve.legend()
+    right.suptitle("Guesses for validation images, with the true class of those that are wrong")
+    shown = zip(range(18), loader.y.numpy(), guesses, loader.labels.numpy(), strict=False)
+    for n, image, guess, label in shown:
+        axes = right.add_subplot(3, 6, n + 1, xticks=[], yticks=[])
+        axes.imshow(np.clip((image + 1) / 2, 0, 1))
+        axes.set_title(loader.classes[guess], parse_math=False)
+        if guess != label:
+            axes.set_xlabel(loader.classes[label], color="red", parse_math=False)
+    figure.savefig(output)
+
+
+def train(folder, device, epochs, output):
+    loader = units.ImageLoader(folder=folder, mirror="random", **LOADING)
+    print(
+        f"{loader.samples} images of {len(loader.classes)} classes, {len(loader.skipped)} skipped"
+    )
+    layers, loss = network(loader)
+    learn = units.backpropagate(layers, loss, units.Adam, rate=0.002)
+    training = accel.Workflow([loader, *layers, loss, *learn]).init(device)
+
+    statistics = {"mean": loader.mean, "gain": loader.gain}
+    tester = units.ImageLoader(
+        folder=folder, part="validation", shuffle=True, **statistics, **LOADING
+    )
+    copies, score = network(tester, layers)
+    guesses = copies[-1].argmax
+    testing = accel.Workflow([tester, *copies, score], outputs=[tester.y, tester.labels, guesses])
+    testing.init(device)
+
+    history = []
+    for epoch in track(range(epochs), f"training on {device.spec}"):
+        history.append((accuracy(training, loader, loss), accuracy(testing, tester, score)))
+        print("epoch {}: accuracy {:.4f}, in validation {:.4f}".format(epoch + 1, *history[-1]))
+    testing.run()  # a full batch to show
+    plot(history, tester, guesses.numpy(), output)
+    print(f"see {output}")
+
+
+def main(folder, device, epochs, data, output):
+    with tempfile.TemporaryDirectory() as spare:
+        if folder is None:
+            export(data, spare, 5000)
+        train(folder or spare, accel.device(device), epochs, output)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", help="by default, 5,000 images exported from --data")
+    parser.add_argument("--device", metavar="SPEC", help="see `accel devices`")
+    parser.add_argument("--epochs", metavar="N", type=int, default=6)
+    parser.add_argument("--data", metavar="DIR", default=FOLDER, help="a folder of IDX files")
+    parser.add_argument("--output", metavar="FILE", default="image_folder.png")
+    arguments = parser.parse_args()
+    if arguments.epochs < 1:
+        parser.error("--epochs must be at least 1")
+    try:
+        main(**vars(arguments))
+    except (accel.Error, OSError) as error:
+        parser.exit(2, f"error: {error}\n")

@@ -1,0 +1,73 @@
+"""Trains a Kohonen map on Fashion-MNIST, and draws what each neuron has learnt."""
+
+import argparse
+
+import numpy as np
+from fashion_mnist import FOLDER, load, mosaic
+from matplotlib.figure import Figure
+from rich.progress import track
+
+import accel_sdk as accel
+from accel_sdk import units
+
+GRID = 12, 12
+
+
+def kohonen(images, device, grid=GRID, radius_decay=0.02):
+    """Gives the workflow, its loader and its trainer, and a map of some images to test with."""
+    loader = units.BatchLoader(data=images)
+    ones = np.ones(images.shape[1:], np.float32)
+    pixels = units.Normalize(x=loader.y, mean=0 * ones, scale=ones / 255)
+    trainer = units.KohonenTrainer(
+        x=pixels.y, shape=grid, rate=1, rate_decay=0, radius_decay=radius_decay
+    )
+    flow = accel.Workflow([loader, pixels, trainer]).init(device)
+    probe = units.KohonenMap(x=images[:1000] / np.float32(255), weights=trainer.weights)
+    return flow, loader, trainer, probe.init(device)
+
+
+def quantisation_error(probe):
+    """The mean distance from an image to the nearest neuron."""
+    probe.run()
+    return probe.distances.numpy().mean()
+
+
+def plot(errors, trainer, output):
+    figure = Figure(figsize=(12, 7), layout="constrained")
+    axes = figure.subplot_mosaic([["map", "error"], ["map", "hits"]], width_ratios=[1.8, 1])
+    axes["map"].imshow(mosaic(trainer.weights.numpy(), GRID[1]), cmap="gray", vmin=0, vmax=1)
+    axes["map"].set(title="Each neuron's weights", xticks=[], yticks=[])
+    axes["error"].plot(errors, marker="o")
+    axes["error"].set(xlabel="epoch", ylabel="quantisation error", ylim=(0, None))
+    axes["error"].locator_params("x", integer=True)
+    figure.colorbar(axes["hits"].imshow(trainer.hits.numpy().reshape(GRID), vmin=0))
+    axes["hits"].set(title="Images won in the last epoch", xticks=[], yticks=[])
+    figure.savefig(output)
+
+
+def main(device, epochs, data, output):
+    device = accel.device(device)
+    flow, loader, trainer, probe = kohonen(load(data, "train")[0], device)
+    errors = [quantisation_error(probe)]
+    for n in track(range(epochs), f"training on {device.spec}"):
+        trainer.reset()
+        flow.run(times=loader.batches)
+        errors.append(quantisation_error(probe))
+        print(f"epoch {n + 1}: quantisation error {errors[-1]:.3f}")
+    plot(errors, trainer, output)
+    print(f"see {output}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", metavar="SPEC", help="see `accel devices`")
+    parser.add_argument("--epochs", metavar="N", type=int, default=3)
+    parser.add_argument("--data", metavar="DIR", default=FOLDER, help="a folder of IDX files")
+    parser.add_argument("--output", metavar="FILE", default="kohonen.png")
+    arguments = parser.parse_args()
+    if arguments.epochs < 1:
+        parser.error("--epochs must be at least 1")
+    try:
+        main(**vars(arguments))
+    except (accel.Error, OSError) as error:
+        parser.exit(2, f"error: {error}\n")

@@ -1,0 +1,78 @@
+"""Trains a restricted Boltzmann machine on Fashion-MNIST, and draws its filters."""
+
+import argparse
+
+import numpy as np
+from fashion_mnist import FOLDER, load, mosaic
+from matplotlib.figure import Figure
+from rich.progress import track
+
+import accel_sdk as accel
+from accel_sdk import units
+
+SIDE = 10  # of the square of hidden units
+SHOWN = 8
+
+
+def rbm(images):
+    """Gives the workflow, its loader and the machine."""
+    loader = units.BatchLoader(data=images)
+    ones = np.ones(images.shape[1:], np.float32)
+    pixels = units.Normalize(x=loader.y, mean=0 * ones, scale=ones / 255)
+    machine = units.ContrastiveDivergence(x=pixels.y, features=SIDE**2, rate=0.05)
+    flow = accel.Workflow(
+        [loader, pixels, machine], outputs=[pixels.y, machine.reconstruction, machine.error]
+    )
+    return flow, loader, machine
+
+
+def epoch(flow, loader, machine):
+    """Trains on every image once, and gives each batch's mean squared reconstruction error."""
+    errors = []
+    for _ in range(loader.batches):
+        flow.run()
+        errors.append(float(machine.error.numpy()))
+    return errors
+
+
+def plot(errors, machine, output):
+    figure = Figure(figsize=(12, 7), layout="constrained")
+    panels = [["filters", "error"], ["filters", "images"]]
+    axes = figure.subplot_mosaic(panels, width_ratios=[1.5, 1], height_ratios=[3, 1])
+    filters = machine.weights.numpy().reshape(-1, *machine.x.shape[1:])
+    filters /= np.abs(filters).max((1, 2), keepdims=True)
+    axes["filters"].imshow(mosaic(filters, SIDE), cmap="RdBu_r", vmin=-1, vmax=1)
+    axes["filters"].set(title="Each hidden unit's weights (red is positive)", xticks=[], yticks=[])
+    axes["error"].plot(errors, linewidth=0.5)
+    axes["error"].set(xlabel="batch", ylabel="mean squared reconstruction error", ylim=(0, None))
+    rows = [np.hstack(array[:SHOWN].numpy()) for array in (machine.x, machine.reconstruction)]
+    axes["images"].imshow(np.vstack(rows), cmap="gray", vmin=0, vmax=1)
+    axes["images"].set(title="Images and their reconstructions", xticks=[], yticks=[])
+    figure.savefig(output)
+
+
+def main(device, epochs, data, output):
+    device = accel.device(device)
+    flow, loader, machine = rbm(load(data, "train")[0])
+    flow.init(device)
+    errors = []
+    for n in track(range(epochs), f"training on {device.spec}"):
+        errors += epoch(flow, loader, machine)
+        print(f"epoch {n + 1}: reconstruction error {np.mean(errors[-loader.batches :]):.4f}")
+    plot(errors, machine, output)
+    print(f"see {output}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", metavar="SPEC", help="see `accel devices`")
+    parser.add_argument("--epochs", metavar="N", type=int, default=5)
+    parser.add_argument("--data", metavar="DIR", default=FOLDER, help="a folder of IDX files")
+    parser.add_argument("--output", metavar="FILE", default="rbm.png")
+    arguments = parser.parse_args()
+    if arguments.epochs < 1:
+        parser.error("--epochs must be at least 1")
+    try:
+        main(**vars(arguments))
+    except (accel.Error, OSError) as error:
+        parser.exit(2, f"error: {error}\n")
