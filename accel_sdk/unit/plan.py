@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -55,6 +56,18 @@ class Plan:
     """What passes have to say for `explain`, each under a heading."""
     before: tuple[str, Plan] | None = None
     """The pass that made this plan, and what it was given, if the linker asked for that."""
+
+    @contextlib.contextmanager
+    def revealed(self) -> Iterator[None]:
+        """Lets a linker read the hidden temporaries, so that it can run an earlier plan."""
+        reasons = {storage: storage.unreadable for storage in self.hidden}
+        try:
+            for storage in reasons:
+                storage.unreadable = ""
+            yield
+        finally:
+            for storage, reason in reasons.items():
+                storage.unreadable = reason
 
 
 class Planner:

@@ -81,6 +81,11 @@ class Mode:
             raise ArgumentError(f"expected a Mode or the name of one, not {name!r}")
         return _entry("mode", _registry("mode", Mode, _MODES), name)
 
+    @staticmethod
+    def names() -> list[str]:
+        """Those of the registered modes."""
+        return list(_registry("mode", Mode, _MODES))
+
     def including(self, *names: str) -> Mode:
         """A new mode that also has these passes or tags, even if this one excludes them."""
         query = self.query

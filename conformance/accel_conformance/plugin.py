@@ -1,8 +1,32 @@
-"""Adds `accel conform`. Every program that opens a device imports this, so it stays light."""
+"""Adds `accel conform` and the mode "debug". Every program imports this, so it stays light."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import accel_sdk as accel
+from accel_sdk.protocols import Launch
+from accel_sdk.workflow import Linker, Plan
+
+
+class Debug(Linker):
+    name = "debug"
+    history = True
+
+    def link(self, plan: Plan, launches: Sequence[Launch]) -> Launch:
+        from accel_conformance.debugging import run_checked
+
+        return functools.partial(run_checked, plan)
+
+
+@accel.hookimpl
+def accel_linkers() -> list[type[Linker]]:
+    return [Debug]
+
+
+@accel.hookimpl
+def accel_modes() -> list[accel.Mode]:
+    return [accel.Mode("debug", "fast_run", name="debug")]
 
 
 @accel.hookimpl

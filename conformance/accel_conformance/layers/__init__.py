@@ -4,7 +4,15 @@ from collections.abc import Callable, Iterable
 
 import attrs
 
-from accel_conformance.layers import faults, memory, primitives, programs, reductions, units
+from accel_conformance.layers import (
+    faults,
+    memory,
+    primitives,
+    programs,
+    reductions,
+    units,
+    workflows,
+)
 from accel_conformance.trial import Check, Level
 
 
@@ -24,5 +32,6 @@ LAYERS = (
     Layer("reductions", reductions.checks, after=("primitives",)),
     Layer("kernels", programs.checks, after=("reductions",)),
     Layer("units", units.checks, after=("reductions",)),
+    Layer("workflows", workflows.checks, after=("units",)),
     Layer("faults", faults.checks, after=("memory",)),
 )
