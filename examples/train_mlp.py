@@ -1,11 +1,11 @@
-"""Trains a 784-256-128-100-10 network on Fashion-MNIST."""
+"""Trains a 784-256-128-100-10 network on Fashion-MNIST, in one process or under `mpiexec`."""
 
 import argparse
+import contextlib
 import math
 
 import numpy as np
 from fashion_mnist import FOLDER, load
-from rich.progress import track
 
 import accel_sdk as accel
 from accel_sdk import units
@@ -27,25 +27,33 @@ def network(images, labels, mean, shared=(), **loading):
     return loader, layers, units.CrossEntropy(x=layers[-1].y, labels=loader.labels)
 
 
-def main(device, epochs, data):
-    device = accel.device(device)
+def main(device, epochs, data, snapshot):
+    say = print if accel.ranks().rank == 0 else lambda *_, **__: None
+    device = accel.ranks().device(device)
     (images, labels), test_set = load(data, "train"), load(data, "t10k")
     mean = images.mean(0).astype(np.float32)
 
     loader, layers, loss = network(images, labels, mean, batch_size=100)
     learn = units.backpropagate(layers, loss, rate=RATE, momentum=0.9)
-    training = accel.Workflow([loader, *layers, loss, *learn]).init(device)
-    for epoch in track(range(epochs), f"training on {device.spec}"):
+    training = accel.DataParallel([loader, *layers, loss, *learn]).init(device)
+    if snapshot:
+        with contextlib.suppress(FileNotFoundError):
+            training.load(snapshot)
+    say(f"training on {device.spec}, with {loader.epoch} of {epochs} epochs done")
+    while loader.epoch < epochs:
         for unit in learn:
             if isinstance(unit, units.GradientDescent):
-                unit.rate = RATE * (1 + math.cos(math.pi * epoch / epochs)) / 2
+                unit.rate = RATE * (1 + math.cos(math.pi * loader.epoch / epochs)) / 2
         loss.reset()
         training.run(times=loader.batches)
-        print(f"epoch {epoch + 1}: {loss.errors.numpy() / loss.seen.numpy():.2%} training error")
+        if snapshot:
+            training.save(snapshot)
+        error = loss.errors.numpy() / loss.seen.numpy()
+        say(f"epoch {loader.epoch}: {error:.2%} training error", flush=True)
 
     loader, layers, loss = network(*test_set, mean, layers[1:], batch_size=1000, shuffle=False)
-    accel.Workflow([loader, *layers, loss]).init(device).run(times=loader.batches)
-    print(f"test accuracy: {1 - loss.errors.numpy() / loss.seen.numpy():.4f}")
+    accel.DataParallel([loader, *layers, loss]).init(device).run(times=loader.batches)
+    say(f"test accuracy: {1 - loss.errors.numpy() / loss.seen.numpy():.4f}")
 
 
 if __name__ == "__main__":
@@ -53,6 +61,7 @@ if __name__ == "__main__":
     parser.add_argument("--device", metavar="SPEC", help="see `accel devices`")
     parser.add_argument("--epochs", metavar="N", type=int, default=10)
     parser.add_argument("--data", metavar="DIR", default=FOLDER, help="a folder of IDX files")
+    parser.add_argument("--snapshot", metavar="PATH", help="save each epoch, and resume from there")
     try:
         main(**vars(parser.parse_args()))
     except (accel.Error, OSError) as error:

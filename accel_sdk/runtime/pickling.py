@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+
 from accel_sdk.errors import Error
 from accel_sdk.protocols import Bytes, DeviceInfo
 from accel_sdk.runtime import discovery

@@ -8,9 +8,9 @@ import math
 from typing import Any
 
 import attrs
+import numpy as np
 from numpy.typing import NDArray
 
-import numpy as np
 from accel_sdk.errors import SnapshotError
 from accel_sdk.runtime.layout import as_dtype
 from accel_sdk.runtime.transfer import as_bytes

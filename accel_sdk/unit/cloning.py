@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+
 from accel_sdk.errors import ArgumentError
 from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.device import Device

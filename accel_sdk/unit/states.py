@@ -6,9 +6,9 @@ import collections
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
-import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, DTypeError, Error, RangeError, ShapeError, UsageError
 from accel_sdk.runtime import transfer

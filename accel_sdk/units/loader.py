@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import attrs
+import numpy as np
 from numpy.typing import NDArray
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk import ir
 from accel_sdk.lang import kernel, parallel, random_bits
 from accel_sdk.units._common import ANYTHING
@@ -136,6 +136,16 @@ class BatchLoader(Loader):
     y: accel.Array = accel.output(lambda u: _batch_of(u, u.data))
     labels: accel.Array = accel.output(lambda u: _batch_of(u, u.targets), "targets")
     indices: accel.Array = accel.output(lambda u: (len(u._rows(0)),), np.int64)
+
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        samples, ranks = draw.size(), draw.size(1, 3)
+        return {
+            "N": samples,
+            "shard": (draw.size(0, ranks - 1), ranks),
+            "epoch": draw.size(0),
+            "position": draw.size(0, samples - 1),
+        }
 
     @property
     def samples(self) -> int:

@@ -8,9 +8,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import UsageError
 from accel_sdk.runtime.array import Array
@@ -20,17 +20,16 @@ from accel_sdk.unit.ports import input
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.ranks import ranks
 
-_EXTREMES = {"max": np.max, "min": np.min}
+_KINDS = "sum", "max", "min", "scaled max"  # the last is of values that a loss's `mean` divides
 
 
 def tallies(unit: Unit) -> dict[str, tuple[Array, str]]:
     """The state in use that adds up over samples, and how."""
     declared: dict[str, str] = getattr(unit, "tallies", {})
     for name, how in declared.items():
-        if name not in unit.ports() or how not in ("sum", *_EXTREMES):
+        if name not in unit.ports() or how not in _KINDS:
             raise UsageError(
-                f'{unit.name}.tallies maps state ports to "sum", "max" or "min", '
-                f"unlike {name!r}: {how!r}"
+                f"{unit.name}.tallies maps state ports to one of {_KINDS}, unlike {name!r}: {how!r}"
             )
     return {name: (getattr(unit, name), how) for name, how in declared.items()}
 
@@ -48,56 +47,71 @@ class _Exchange(Unit):
 
 @define
 class Recall(Unit):
-    """Notes a unit's sums before it runs, which tells this rank's part from what all had."""
+    """Notes a unit's tallies before it runs, which tells this rank's part from what all had."""
 
     unit: Unit
 
     def on_run(self) -> None:
-        self._sums = {
-            name: array.numpy()
-            for name, (array, how) in tallies(self.unit).items()
-            if how == "sum" and array.placement
-        }
+        self._had = {}
+        for name, (array, how) in tallies(self.unit).items():
+            if how in ("sum", "scaled max") and array.placement:
+                self._had[name] = array.numpy()
+                if how == "scaled max":
+                    array[...] = 0
 
 
 @define
 class Merge(_Exchange):
-    """Makes a unit's tallies and loss those of the whole batch, in one small all-reduce."""
+    """Makes a unit's tallies and loss those of the whole batch, in one small all-reduce.
+
+    A mean is over this rank's samples: it is multiplied by their number, and divided by everyone's.
+    """
 
     recall: Recall
 
     def on_run(self) -> None:
         unit: Any = self.recall.unit
-        job, before = ranks(), self.recall._sums
+        job, had, scores = ranks(), self.recall._had, is_loss(unit)
         used = {name: tally for name, tally in tallies(unit).items() if tally[0].placement}
         parts: dict[str, NDArray[Any]] = {}
         for name, (array, how) in used.items():
             if how == "sum":
-                parts[name] = np.subtract(array.numpy(), before[name], dtype=np.float64)
+                parts[name] = np.subtract(array.numpy(), had[name], dtype=np.float64)
             else:  # each rank fills its own row, so that the sum gathers them
                 parts[name] = np.zeros((job.size, *array.shape))
                 parts[name][job.rank] = array.numpy()
-        if is_loss(unit):
-            count = float(parts.setdefault("seen", np.array(len(unit.gradient), np.float64)))
-            parts["loss"] = unit.loss.numpy().astype(np.float64) * (count if unit.mean else 1)
-        totals = _summed(f"merge the metrics of {unit.name}", parts)
+        averages = scores and unit.mean
+        own = float(parts.get("seen", len(unit.gradient))) if averages else 1.0
+        if scores:
+            parts["loss"] = unit.loss.numpy().astype(np.float64)
+        for name in parts:
+            if name == "loss" or used[name][1] == "scaled max":
+                parts[name] *= own
+        totals = _summed(f"merge the metrics of {unit.name}", parts | {"": np.array(own)})
+        everyones = max(float(totals[""]), 1) if averages else 1.0
         for name, (array, how) in used.items():
-            if how == "sum":
-                array[...] = before[name] + totals[name].astype(array.dtype)
-            else:
-                array[...] = _EXTREMES[how](totals[name], axis=0)
-        if is_loss(unit):
-            everyone = max(float(totals["seen"]), 1) if unit.mean else 1
-            unit.loss[...] = totals["loss"] / everyone
-            if unit.mean:  # it is a mean over this rank's samples, and must be one over all
-                with unit.gradient.map("rw") as gradient:
-                    gradient *= count / everyone
+            array[...] = _merged(how, had.get(name), totals[name], everyones)
+        if scores:
+            unit.loss[...] = totals["loss"] / everyones
+        if averages:
+            with unit.gradient.map("rw") as gradient:
+                gradient *= own / everyones
+
+
+def _merged(how: str, had: Any, total: NDArray[Any], divisor: float) -> Any:
+    match how:
+        case "sum":
+            return had + total.astype(had.dtype)
+        case "scaled max":
+            return np.maximum(had, total.max(0) / divisor)
+        case _:
+            return total.max(0) if how == "max" else total.min(0)
 
 
 def _summed(purpose: str, parts: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    flat = np.concatenate([np.empty(0), *parts.values()], axis=None)
+    flat = np.concatenate(list(parts.values()), axis=None)
     ranks()._add(purpose, flat)
-    pieces = np.split(flat, np.cumsum([part.size for part in parts.values()], dtype=int))
+    pieces = np.split(flat, np.cumsum([part.size for part in parts.values()]))
     return {
         name: piece.reshape(part.shape)
         for (name, part), piece in zip(parts.items(), pieces, strict=False)

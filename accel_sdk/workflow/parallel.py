@@ -42,7 +42,7 @@ class DataParallel(Workflow):
 
     def on_init(self) -> None:
         if (job := ranks()).size > 1:
-            sizes = {u.name: getattr(u, "samples", None) for u in self._tree() if _sharded(u)}
+            sizes = {u.name: getattr(u, "samples", None) for u in self._tree() if _loads(u)}
             for rank, theirs in enumerate(job._gather(f"start {self.name}", sizes)):
                 if theirs != sizes:
                     raise UsageError(
@@ -65,7 +65,7 @@ class DataParallel(Workflow):
         units = list(super()._tree())
         if any(isinstance(unit, DataParallel) for unit in units[:-1]):
             raise UsageError(f"{self.name} holds another DataParallel: make that a Workflow")
-        if not any(map(_sharded, units)):
+        if not any(map(_loads, units)):
             raise UsageError(
                 f"every rank would do the same: list a loader in {self.name}, "
                 "or a unit of your own with a `shard` setting"
@@ -83,10 +83,10 @@ class DataParallel(Workflow):
             if unit is next(iter(updates), None):
                 self._before[unit] = [merging.AllReduce(arrays=gradients)]
                 local -= {id(whole(gradient)) for gradient in gradients}
-            if _sharded(unit):
-                unit.shard = job.rank, job.size
             ports = [(port.role, id(whole(array))) for _, port, array in lifecycle.linked(unit)]
-            if _sharded(unit) or any(key in local for _, key in ports):
+            if _loads(unit) or any(key in local for _, key in ports):
+                if "shard" in fields(type(unit)).settings:
+                    unit.shard = job.rank, job.size
                 local |= {key for role, key in ports if role == "output"}
                 merged |= {id(array) for array, _ in merging.tallies(unit).values()}
                 self._merge_after(unit)
@@ -127,8 +127,9 @@ def ranks_of(unit: Unit) -> Ranks:
     return ranks() if any(isinstance(each, DataParallel) for each in unit._tree()) else Ranks()
 
 
-def _sharded(unit: Unit) -> bool:
-    return "shard" in fields(type(unit)).settings
+def _loads(unit: Unit) -> bool:
+    """A layer with a `shard`, such as dropout, only follows how its input is divided."""
+    return "shard" in fields(type(unit)).settings and not hasattr(unit, "backward")
 
 
 def _updates(unit: Unit) -> list[Array]:

@@ -13,9 +13,9 @@ import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
-import numpy as np
 from accel_sdk.errors import Error, StateError
 from accel_sdk.runtime import discovery
 from accel_sdk.runtime.device import Device
