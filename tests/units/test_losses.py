@@ -1,0 +1,88 @@
+import math
+
+import numpy as np
+import pytest
+
+import accel_sdk as accel
+from accel_sdk.units import CrossEntropy, MeanSquaredError
+from units.layers import ran, values
+
+CHANCES = np.float32([[0.75, 0.25], [0.875, 0.125], [0.25, 0.75]])
+X, TARGETS = np.float32([[1, 7], [2, 2]]), np.float32([[0, 0], [1, 1]])
+
+
+def tallies(loss, *names):
+    return [values(getattr(loss, name)) for name in names]
+
+
+def test_an_unlabelled_row_counts_for_nothing(device):
+    loss = ran(CrossEntropy(x=CHANCES, labels=[0, 1, -1]), device, times=2)
+    assert values(loss.loss) == pytest.approx(-math.log(0.75 * 0.125) / 2)
+    assert values(loss.gradient) == [[-0.125, 0.125], [0.4375, -0.4375], [0, 0]]
+    assert tallies(loss, *loss.tallies) == [2, 4, [[2, 2], [0, 0]], 0.875]
+    loss.reset()
+    assert tallies(loss, *loss.tallies) == [0, 0, [[0, 0], [0, 0]], 0]
+
+
+def test_cross_entropy_without_a_mean_or_a_confusion_matrix():
+    loss = ran(CrossEntropy(x=CHANCES, labels=np.uint8([0, 1, 1]), mean=False, use_confusion=False))
+    assert (values(loss.gradient[0]), values(loss.errors)) == ([-0.25, 0.25], 1)
+    loss.reset()
+    assert set(loss.state_dict()) == {"errors", "seen", "largest_error"}
+
+
+def test_a_probability_of_zero_gives_a_finite_loss():
+    loss = ran(CrossEntropy(x=np.float32([[1, 0]]), labels=[1]))
+    assert values(loss.loss) == pytest.approx(126 * math.log(2))
+
+
+@pytest.mark.parametrize("label", [2, -2])
+def test_a_label_that_is_no_class_is_an_error(label):
+    with pytest.raises(IndexError, match="cross_entropy"):
+        ran(CrossEntropy(x=CHANCES, labels=[0, 1, label])).loss.numpy()
+
+
+def test_squared_errors_by_hand(device):
+    loss = ran(MeanSquaredError(x=X, targets=TARGETS[:, None]), device, times=2)
+    assert tallies(loss, "loss", "gradient", "sample_errors") == [
+        13,
+        [[0.5, 3.5], [0.5, 0.5]],
+        [5, 1],
+    ]
+    names = "seen", "total_error", "largest_error", "smallest_error"
+    assert tallies(loss, *names) == [4, 12, 5, 1]
+    loss.reset()
+    assert tallies(loss, *names) == [0, 0, 0, math.inf]
+
+
+def test_a_scale_changes_the_errors_but_not_what_is_learned():
+    scale = np.float32([0.5, 1])
+    loss = ran(MeanSquaredError(x=X, targets=TARGETS, scale=scale, root=False, mean=False))
+    assert tallies(loss, "loss", "gradient", "sample_errors") == [26, [[1, 7], [1, 1]], [26.5, 2.5]]
+
+
+def test_the_guess_is_the_nearest_class_target():
+    x = np.float32([[0, 0], [3, 3], [3, 3], [9, 9]])
+    classes = {"class_targets": np.float32([[0, 1], [3, 2], [2, 3]]), "labels": [0, 1, 2, -1]}
+    loss = ran(MeanSquaredError(x=x, targets=x, **classes))
+    assert tallies(loss, "errors", "labelled", "seen") == [1, 3, 4]
+
+
+def test_float16_tallies_do_not_stall():
+    loss = MeanSquaredError(x=np.float16([[1]]), targets=np.float16([[0]])).init("numpy")
+    loss.total_error[...] = 4096
+    loss.run()
+    assert values(loss.total_error) == 4097
+
+
+@pytest.mark.parametrize(
+    ("ports", "error", "message"),
+    [
+        ({"targets": X[:, :1]}, accel.ShapeError, r"\(2, 1\), but must have \(2, 2\)"),
+        ({"targets": X, "labels": [0, 0]}, accel.ArgumentError, "`class_targets` together"),
+        ({"targets": X, "labels": [0, 0], "class_targets": X[:0]}, accel.ShapeError, r"\(0, 2\)"),
+    ],
+)
+def test_targets_that_do_not_fit_are_refused(ports, error, message):
+    with pytest.raises(error, match=message):
+        MeanSquaredError(x=X, **ports).init("numpy")

@@ -1,0 +1,146 @@
+import gc
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import accel_sdk as accel
+from accel_sdk import units
+from accel_sdk.units import Dense, MeanSquaredError, backpropagate
+from units.layers import normal, ran, values
+
+X = normal(3, 2)
+
+
+def squared(layer):
+    return MeanSquaredError(x=layer.y, targets=np.zeros_like(X))
+
+
+def assert_descends(layers, losses):
+    """One step at a rate of 1 moves each parameter by the slope of the summed losses."""
+    forward = accel.Workflow([*layers, *losses]).init("numpy")
+    start = {name: array.numpy() for name, array in forward.parameters().items()}
+    slopes = {name: np.zeros_like(host) for name, host in start.items()}
+    for name, array in forward.parameters().items():
+        for at in np.ndindex(array.shape):
+            for step in (1e-6, -1e-6):
+                array[at] = start[name][at] + step
+                forward.run()
+                slopes[name][at] += sum(values(loss.loss) for loss in losses) / (2 * step)
+            array[at] = start[name][at]
+    ran(accel.Workflow([*layers, *losses, *backpropagate(layers, losses, rate=1, decay=0)]))
+    for name, array in forward.parameters().items():
+        assert start[name] - array.numpy() == pytest.approx(slopes[name], abs=1e-7), name
+
+
+def test_gradients_add_up_over_branches_shared_weights_and_losses():
+    x = np.float64(X)
+    first = Dense(x=x, features=2, activation="tanh")
+    again = Dense(x=first.y, features=2, weights=first.weights)
+    square = units.Multiply(a=again.y, b=again.y)
+    skip = units.Add(a=square.y, b=first.y)
+    joined = units.Concat(inputs=[skip.y, x, first.y, first.y])
+    head = Dense(x=joined.y, features=3, use_bias=False)
+    softmax = units.Softmax(x=head.y)
+    losses = [
+        units.CrossEntropy(x=softmax.y, labels=[2, -1, 0]),
+        MeanSquaredError(x=softmax.y, targets=np.eye(3)),
+        MeanSquaredError(x=again.y, targets=x),
+    ]
+    assert_descends([first, again, square, skip, joined, head, softmax], losses)
+
+
+def test_a_decoder_trains_the_weights_that_it_shares():
+    x, window = np.float64(normal(2, 5, 5, 1)), {"size": 3, "stride": 2}
+    conv = units.Conv2D(x=x, filters=2, activation="sigmoid", **window)
+    back = units.ConvTranspose2D(x=conv.y, weights=conv.weights, overlap="mean", **window)
+    assert_descends([conv, back], [MeanSquaredError(x=back.y, targets=x)])
+
+
+def test_nothing_is_computed_for_what_comes_before_the_first_parameter():
+    copy = units.Copy(x=X)
+    dense = Dense(x=copy.y, features=2, transposed=True)
+    gradient, update = backpropagate([copy, dense], squared(dense), momentum=0.5)
+    assert not gradient.need_dx
+    assert (update.weights, update.bias) == (dense.weights, dense.bias)
+    assert (update.momentum, update.transposed) == (0.5, True)
+
+
+def test_a_bias_beside_shared_weights_keeps_the_bias_settings():
+    first = Dense(x=X, features=2)
+    second = Dense(x=first.y, features=2, weights=first.weights)
+    settings = {"rate": 0.5, "decay": 0.1, "bias_momentum": 0.9, "orthogonality": 1}
+    update = backpropagate([first, second], squared(second), **settings)[-1]
+    assert update.weights is second.bias
+    assert (update.rate, update.decay, update.momentum, update.orthogonality) == (0.5, 0, 0.9, 0)
+
+
+def test_mistakes_that_would_train_wrongly_are_refused():
+    first = Dense(x=X, features=2, name="first").init("numpy")
+    second = Dense(x=first.y, features=2, name="second")
+    sliced = Dense(x=first.y[:, :1], features=2)
+    blend = units.BlendColumns(x=X, y=first.y)
+    scaled = units.Normalize(x=X[None], mean=first.y, scale=X)
+    opaque = units.AddGradient(dy=first.y)
+    for layers, loss, message in [
+        ([second, first], squared(second), "list first before second"),
+        ([first, first], squared(first), "first is listed twice"),
+        ([first], squared(second), "no parameter of these layers has any effect"),
+        ([first], units.CrossEntropy(x=first.y), "put a Softmax after first"),
+        ([first, sliced], squared(sliced), "a view of first.y"),
+        ([first, blend], squared(blend), "overwrites the `y` of first"),
+        ([first, scaled], squared(scaled), "no output `dmean`"),
+        ([first, opaque], squared(first), "a layer is a unit with an output `y`"),
+        ([first], second, "a loss is a unit with `x` and `gradient`"),
+    ]:
+        with pytest.raises(accel.Error, match=message):
+            backpropagate(layers, loss)
+
+
+def convnet(x, labels):
+    layers = [units.Conv2D(x=x, filters=2, size=3, stride=2, padding=1, activation="relu")]
+    layers.append(units.MaxPool2D(x=layers[-1].y))
+    layers.append(units.Dropout(x=layers[-1].y))
+    layers.append(Dense(x=layers[-1].y, features=3))
+    layers.append(units.Softmax(x=layers[-1].y))
+    loss = units.CrossEntropy(x=layers[-1].y, labels=labels)
+    return [*layers, loss, *backpropagate(layers, loss, units.Adam)]
+
+
+def test_an_empty_batch_teaches_nothing(device):
+    flow = accel.Workflow(convnet(normal(0, 8, 8, 1), np.zeros(0, int))).init(device)
+    before = {name: values(array) for name, array in flow.parameters().items()}
+    flow.run()
+    assert {name: values(array) for name, array in flow.parameters().items()} == before
+    assert (values(flow["cross_entropy"].loss), values(flow["cross_entropy"].seen)) == (0, 0)
+
+
+def test_squared_error_of_an_empty_batch_leaves_its_tallies():
+    loss = ran(MeanSquaredError(x=X[:0], targets=X[:0]))
+    found = loss.loss, loss.total_error, loss.largest_error, loss.smallest_error
+    assert list(map(values, found)) == [0, 0, 0, np.inf]
+
+
+def resident():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def test_memory_stays_flat_over_ten_thousand_steps(opencl):
+    """With shuffling, a short last batch, and a rate that changes at every epoch."""
+    loader = units.BatchLoader(data=normal(38, 8, 8, 1), targets=np.arange(38) % 3, batch_size=4)
+    flow = accel.Workflow([loader, *convnet(loader.y, loader.labels)]).init(opencl)
+
+    def train(epochs):
+        for epoch in range(epochs):
+            flow["adam"].rate = 0.01 / (1 + epoch)
+            flow.run(times=loader.batches)
+            opencl.synchronize()
+        gc.collect()
+        return resident(), len(gc.get_objects())
+
+    memory, objects = train(300)  # fills the caches, of which the largest holds 256 epochs' proofs
+    later_memory, later_objects = train(1000)
+    assert values(flow["adam"].runs) == 13_000
+    assert later_memory - memory < 2**20  # 105 bytes a step
+    assert later_objects - objects < 100
