@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,13 @@ def _ports(unit: accel.Unit, *roles: str) -> Iterator[tuple[str, accel.Array]]:
                 yield name, array
 
 
+def _filled(unit: accel.Unit) -> list[tuple[str, accel.Array]]:
+    """The unit's own outputs, unless its host work may have written some of them."""
+    if type(unit).on_run is not accel.Unit.on_run:
+        return []
+    return [(n, a) for n, a in _ports(unit, "output") if a.label.startswith(f"{unit.name}.{n}")]
+
+
 def _poison(array: accel.Array) -> Any:
     return np.array([_POISON]).view(array.dtype)[0] if array.dtype != bool else True
 
@@ -70,12 +77,7 @@ def _check_ranges(unit: accel.Unit) -> None:
 
 def _check_unit(unit: accel.Unit, tasks: Sequence[Task]) -> None:
     _check_ranges(unit)
-    on_host = type(unit).on_run is not accel.Unit.on_run  # and so it has written some already
-    outputs = [
-        (n, a)
-        for n, a in _ports(unit, "output")
-        if not on_host and a.label.startswith(f"{unit.name}.")
-    ]
+    outputs = _filled(unit)
     for _, array in outputs:
         array[...] = _poison(array)
     for step in (step for task in tasks for step in launches(task.step)):
@@ -118,43 +120,34 @@ def run_checked(plan: Plan) -> None:
     while (before := history[0][1].before) is not None:
         history[:1] = [("", before[1]), (before[0], history[0][1])]
     original = history[0][1]
+    tasks = {u: list(own) for u, own in itertools.groupby(original.tasks, lambda t: t.units[0])}
     with plan.revealed():
         arrays = [a for a in _written(original.tasks) if a.layout.storage not in plan.temporaries]
-        start = [array.numpy() for array in arrays]
-
-        def restore() -> None:
-            for array, values in zip(arrays, start, strict=True):
-                array[...] = (
-                    _poison(array)
-                    if array.layout.storage in plan.fresh and array in filled
-                    else values
-                )
-
-        tasks = {
-            unit: list(own) for unit, own in itertools.groupby(original.tasks, lambda t: t.units[0])
-        }
+        filled = {a.layout.storage for unit in original.units for _, a in _filled(unit)}
+        start = [_poison(a) if a.layout.storage in filled else a.numpy() for a in arrays]
         for unit in original.units:
             with _blaming(unit.name):
                 _check_unit(unit, tasks.get(unit, ()))
-        quiet = [t for t in original.tasks if type(t.units[0]).on_run is accel.Unit.on_run]
-        filled = [a for a in arrays if a.layout in {w.layout for w in _written(quiet)}]
         for (_, earlier), (name, later) in itertools.pairwise(history):
             with _blaming(f"the pass {name}"):
-                _check_pass(later, earlier, arrays, restore)
+                _check_pass(later, earlier, arrays, start)
 
 
-def _check_pass(
-    plan: Plan, before: Plan, arrays: list[accel.Array], restore: Callable[[], None]
-) -> None:
+def _check_pass(plan: Plan, before: Plan, arrays: list[accel.Array], start: list[Any]) -> None:
+    def put(values: list[Any]) -> None:
+        for array, each in zip(arrays, values, strict=True):
+            array[...] = each
+
     expected = [array.numpy() for array in arrays]
-    restore()
+    put(start)
+    for array in _written(before.tasks + plan.tasks):  # what the last run left could hide a fault
+        if array.layout.storage in plan.temporaries or array.layout.storage in plan.pool:
+            array[...] = _poison(array)
     _run_checking_fusions(plan, before)
     results = [array.numpy() for array in arrays]
-    if all(iv.same(a, b).all() for a, b in zip(results, expected, strict=True)):
-        return
-    restore()  # a sum may have been taken in another order
-    shadow = Shadow(plan.device).run(*(task.step for task in before.tasks))
-    for array, values in zip(arrays, results, strict=True):
-        Score().compare("against the plan before it", array.label, values, shadow.read(array))
-    for array, values in zip(arrays, results, strict=True):
-        array[...] = values
+    if not all(iv.same(a, b).all() for a, b in zip(results, expected, strict=True)):
+        put(start)  # a sum may merely have been taken in another order
+        shadow = Shadow(plan.device).run(*(task.step for task in before.tasks))
+        for array, values in zip(arrays, results, strict=True):
+            Score().compare("against the plan before it", array.label, values, shadow.read(array))
+        put(results)

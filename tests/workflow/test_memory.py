@@ -23,7 +23,7 @@ def branching(device, mode, time, batch):
     bc = units.Concat(inputs=[b.y, c.y])
     d = dense(x=bc.y, features=11, name="D")
     layers = [a, b, ab, c, bc, d]
-    loss = units.MeanSquaredError(x=d.y, target=normal(time, batch, 11, seed=1))
+    loss = units.MeanSquaredError(x=d.y, targets=normal(time, batch, 11, seed=1))
     backward = units.backpropagate(layers, loss)
     gradients = [unit for unit in backward if not isinstance(unit, units.GradientDescent)]
     flow = accel.Workflow([*layers, loss, *gradients], outputs=[], mode=mode).init()

@@ -66,9 +66,10 @@ def sources(draw: st.DrawFn, family: str) -> str:
     last, kept = list(widths)[-1], draw(st.sets(st.sampled_from(list(widths)[1:]), max_size=2))
     lines.append(f"    listed = [{', '.join(f'u{n}' for n in range(len(kinds)))}]\n")
     if family == "training":
+        decay = draw(st.integers(0, 1))
         lines.append(
             f"    loss = units.CrossEntropy(x={last}, labels=rng.integers(0, 2, len(x)))\n"
-            f"    listed += [loss, *units.backpropagate(listed, loss, decay={draw(st.integers(0, 1))})]\n"
+            f"    listed += [loss, *units.backpropagate(listed, loss, decay={decay})]\n"
         )
     outputs = ", ".join(sorted({last, *kept}))
     lines.append(

@@ -1,0 +1,117 @@
+"""Installs what `make dist` built, and the last commit, in clean environments."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+URL = f"git+{ROOT.as_uri()}"
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+# The whole suite runs once from the root wheel. Elsewhere, a check from each layer shows the rest.
+SAMPLE = ["-k", "memory", "-k", "primitives/exp/", "-k", "units/Softmax"]
+
+
+def wheel(name):
+    (path,) = (ROOT / "dist").glob(f"{name}-*.whl")
+    return str(path)
+
+
+def pythons():
+    """The oldest and the newest that this machine has of those that the project supports."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser() / "versions"
+    found = {sys.version_info[1]: sys.executable}
+    for minor in range(11, 20):
+        name = f"python3.{minor}"
+        for path in filter(None, [*pyenv.glob(f"3.{minor}.*/bin/{name}"), shutil.which(name)]):
+            if (
+                subprocess.run([path, "-c", "import ensurepip"], capture_output=True).returncode
+                == 0
+            ):
+                found.setdefault(minor, str(path))
+    return found[min(found)], found[max(found)]
+
+
+OLDEST, NEWEST = pythons()
+
+
+class Environment:
+    def __init__(self, folder, tool, python):
+        self.folder, self.tool = folder, tool
+        self.python = str(folder / "venv" / "bin" / "python")
+        self.run(python, "-m", "venv", *["--without-pip"] * (tool == "uv"), "venv")
+
+    def run(self, *command, status=0):
+        clean = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "ACCEL_DEVICE")}
+        done = subprocess.run(command, cwd=self.folder, env=clean, capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def pip(self, verb, *arguments):
+        if self.tool == "uv":
+            self.run(sys.executable, "-m", "uv", "pip", verb, "--python", self.python, *arguments)
+        else:
+            quick = "--yes" if verb == "uninstall" else "--no-compile"
+            self.run(self.python, "-m", "pip", verb, quick, *arguments)
+
+    def accel(self, *arguments, status=0):
+        return self.run(str(Path(self.python).with_name("accel")), *arguments, status=status)
+
+    def backends(self):
+        return set(re.findall(r"^(\w+):\d", self.accel("devices"), re.MULTILINE))
+
+    def follow_advice(self, plugin):
+        (command,) = re.findall(
+            rf"{plugin} is unavailable: .*: pip install (.*)", self.accel("devices")
+        )
+        self.pip("install", *shlex.split(command))
+
+
+@pytest.fixture(params=["pip", "uv"])
+def tool(request):
+    return request.param
+
+
+def test_wheels_work_alone_together_and_when_some_are_removed(tmp_path, tool):
+    """pip gets the oldest Python and NumPy, and uv the newest."""
+    there = Environment(tmp_path, tool, OLDEST if tool == "pip" else NEWEST)
+    (numpy,) = (needed for needed in PROJECT["dependencies"] if needed.startswith("numpy"))
+    there.pip("install", wheel("accel_sdk"), numpy.replace(">=", "==") if tool == "pip" else numpy)
+    assert there.backends() == {"numpy"}
+    there.accel("conform")
+    there.follow_advice("opencl")
+    there.pip("install", *map(str, (ROOT / "dist").glob("*.whl")))
+    assert there.backends() == {"numpy", "opencl"}
+    there.accel("conform", *SAMPLE)
+    there.pip("uninstall", "accel-sdk-numpy", "accel-sdk-opencl")
+    assert there.backends() == {"numpy"}
+    there.accel("conform", *SAMPLE)
+
+
+def test_a_git_url_works_alone_and_with_a_plugin_from_its_subdirectory(tmp_path, tool):
+    there = Environment(tmp_path, tool, NEWEST if tool == "pip" else OLDEST)
+    there.pip("install", URL)
+    there.accel("conform", *SAMPLE)
+    assert "#subdirectory=plugins/opencl" in there.accel("devices")
+    there.follow_advice("opencl")
+    assert there.backends() == {"numpy", "opencl"}
+    there.accel("conform", *SAMPLE)
+
+
+def test_a_stranger_adds_a_unit_and_two_backends(tmp_path):
+    there = Environment(tmp_path, "uv", NEWEST)
+    there.pip("install", wheel("accel_sdk"), "pytest")
+    there.accel("new", "unit", "leaky")
+    there.accel("new", "backend", "abacus")
+    there.pip("install", "./leaky", "./abacus", str(ROOT / "examples" / "backend-c"))
+    assert re.search(r"leaky +Leaky", there.accel("units"))
+    assert there.backends() == {"numpy", "abacus", "c"}
+    assert "6 passed" in there.run(there.python, "-m", "pytest", "leaky")
+    there.accel("conform", "--device", "abacus", "-k", "Leaky", *SAMPLE)
+    there.accel("conform", "--device", "c")
