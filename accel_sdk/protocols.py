@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol, Self, TypeAlias, runtime_checkable
 
 import attrs
+import numpy as np
 from numpy.typing import NDArray
 
-import numpy as np
 from accel_sdk import ir
 
 __all__ = [
@@ -170,7 +170,7 @@ class Addressable(Protocol):
     def address(self, buffer: Any) -> int: ...
 
     def wrap(self, address: int, nbytes: int, owner: object, stream: int | None) -> Any:
-        """A buffer over memory that `owner` keeps alive. Memory of another device is a `UsageError`.
+        """A buffer over memory that `owner` keeps alive. Another device's is a `UsageError`.
 
         Work on the buffer waits for what `stream` has queued, and `stream` then waits for it.
         """
@@ -270,7 +270,7 @@ class Texturing(Protocol):
     """A driver with texture hardware. What that cannot do is an `UnsupportedError`."""
 
     def image(self, dtype: ir.DType, shape: tuple[int, ...]) -> Any:
-        """Memory with 1 to 3 axes, then 1, 2 or 4 channels: float32, or uint8 read as [0, 1]."""
+        """Memory with 1 to 3 axes, then 1 or 4 channels: float32, or uint8 read as [0, 1]."""
 
     def fill_image(self, image: Any, texels: View) -> None:
         """Queues a copy from a contiguous view of the same dtype and shape."""

@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, StateError, UsageError
 from accel_sdk.protocols import MapMode, View

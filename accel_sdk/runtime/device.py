@@ -10,9 +10,9 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import AllocationError, BoundsError, DeviceError, Error, UnsupportedError
 from accel_sdk.protocols import Buildable, DeviceInfo, Driver, View

@@ -6,6 +6,7 @@ import contextlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.errors import AllocationError, DeviceError, UnsupportedError, UsageError
 from accel_sdk.runtime import foreign, transfer

@@ -10,9 +10,9 @@ import contextlib
 import ctypes
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
-import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import UsageError
 

@@ -8,6 +8,7 @@ import types
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, BoundsError, DTypeError, ShapeError, UsageError
 from accel_sdk.protocols import View

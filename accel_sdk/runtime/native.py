@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.errors import (
     ArgumentError,
@@ -146,9 +147,9 @@ class NativeCall(Step):
             except Error as error:
                 what = f"{name}: `{target.name}` is {target.spelling}"
                 raise type(error)(f"{what}, but {error}") from None
-        self.arguments = checked
-        arrays = {k: v.array if isinstance(v, Texture) else v for k, v in checked.items()}
-        self.layouts = {k: v.layout for k, v in arrays.items() if isinstance(v, Array)}
+        self.textures = {k: v for k, v in checked.items() if isinstance(v, Texture)}
+        self.arguments = checked | {k: v.array[...] for k, v in self.textures.items()}
+        self.layouts = {k: v.layout for k, v in self.arguments.items() if isinstance(v, Array)}
         placed = ((key, layout.storage.on()) for key, layout in self.layouts.items())
         common_device(name, [("the program", device), *placed])
 
@@ -162,10 +163,12 @@ class NativeCall(Step):
 
     @property
     def form(self) -> Hashable:
-        return self.module, self.name, self.grid, *self.layouts, *self.targets
+        textures = ((key, texture.form) for key, texture in self.textures.items())
+        return self.module, self.name, self.grid, *self.targets, *textures
 
     def given(self, changes: Mapping[str, Any]) -> Step:
         merged = {**self.arguments, **changes}
+        merged |= {key: texture.over(merged[key]) for key, texture in self.textures.items()}
         return NativeCall(self.device, self.module, self.name, self.grid, self.targets, merged)
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
@@ -177,8 +180,9 @@ class NativeCall(Step):
             return chain([])
         before, arguments, constants = [], [], {}
         for key, value in self.arguments.items():
-            if isinstance(value, Texture):
-                value, refresh = value.for_native(self.targets[key].texture or None)
+            if key in self.textures:
+                texture = self.textures[key].over(value)
+                value, refresh = texture.for_native(self.targets[key].texture or None)
                 before += refresh
             else:
                 value = value.view if isinstance(value, Array) else value.tobytes()

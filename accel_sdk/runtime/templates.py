@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 
 import jinja2
 import jinja2.ext
+import numpy as np
 from jinja2.lexer import Token, TokenStream
 
-import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, CompileError, Error, UsageError
 

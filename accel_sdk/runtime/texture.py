@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import attrs
+import numpy as np
 from numpy.typing import NDArray
 
-import numpy as np
 from accel_sdk.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, UsageError
 from accel_sdk.frontend import numbers
 from accel_sdk.protocols import Launch, Sampling, Texturing
@@ -33,8 +33,9 @@ class Texture:
     hand-written kernels can take it. The hardware reads a copy that is renewed before each launch.
     `frozen` promises that the array will not change, so that it is copied once.
 
-    A last axis after the sampled ones holds 1 to 4 channels. Where a hand-written kernel does not
-    show how many are sampled, `dims` says. By default a third or fourth axis of at most 4 is channels.
+    An axis after the sampled ones holds 1 to 4 channels. Where a hand-written kernel does not show
+    how many axes it samples, `dims` says. By default, a last axis of at most 4 after two or more
+    others holds channels.
     """
 
     array: Array | NDArray[Any]
@@ -88,10 +89,20 @@ class Texture:
         names = ("filter", "address", "normalized", "fill", "scaled")
         return tuple((name, getattr(self, name)) for name in names)
 
+    @property
+    def form(self) -> Hashable:
+        """All but the array."""
+        return self.sampling, self.hardware, self.frozen, self.dims
+
+    def over(self, array: Array) -> Texture:
+        """The same settings for the array that a step was given, which a plan may have moved."""
+        same = isinstance(self.array, Array) and self.array.layout == array.layout
+        return self if same else attrs.evolve(self, array=array)
+
     def image(self, dims: int) -> Image:
         """Texture memory for the array, with its first `dims` axes sampled."""
-        array = self.array
-        assert isinstance(array, Array)
+        assert isinstance(self.array, Array)
+        array = self.array[...]  # a port may be resized
         if (key := (dims, array.layout)) in self._images:
             return self._images[key]
         channels = array.shape[-1] if array.ndim > dims else 1
@@ -101,16 +112,16 @@ class Texture:
                 f"channels, which the shape {array.shape} does not fit"
             )
         device, dtype = array.device, np.dtype(np.uint8 if self.scaled else np.float32)
-        shape = (*array.shape[:dims], 4 if channels == 3 else channels)
-        memory, texels = device.driver.image(dtype, shape), array[...]
+        shape = (*array.shape[:dims], 1 if channels == 1 else 4)
+        memory, texels = device.driver.image(dtype, shape), array
         texels = texels if array.ndim > dims else texels[..., None]
         refresh: list[Launch] = []
         if (texels.dtype, texels.shape) != (dtype, shape) or not texels.contiguous:
             source, texels = texels, device.zeros(shape, dtype)
             refresh.append(_copying(source, texels[..., :channels]))
         refresh.append(functools.partial(_fill, memory, texels))
-        while self.frozen and refresh:
-            refresh.pop(0)()
+        if self.frozen:  # at the first launch, as a unit's input is not filled before that
+            refresh = [functools.partial(_use_up, refresh)]
         return self._images.setdefault(key, Image(memory, refresh))
 
     def for_native(self, dims: int | None) -> tuple[tuple[Any, ...], Sequence[Launch]]:
@@ -125,7 +136,7 @@ class Texture:
         modes = address if isinstance(address, tuple) else (address,) * dims
         if not self.normalized and {"wrap", "mirror"} & set(modes):
             raise UnsupportedError(
-                "in a hand-written kernel, wrap and mirror need normalized=True, as the hardware does"
+                "in a hand-written kernel, the hardware's wrap and mirror need normalized=True"
             )
         image = self.image(dims)
         sampling = Sampling(self.filter, modes, self.normalized, float(self.fill))
@@ -136,6 +147,11 @@ def _copying(source: Array, target: Array) -> Launch:
     from accel_sdk.runtime.builtin import copy  # kernels take textures, so they come later
 
     return copy.bind(source, target)
+
+
+def _use_up(launches: list[Launch]) -> None:
+    while launches:
+        launches.pop(0)()
 
 
 def _fill(memory: Any, texels: Array) -> None:

@@ -12,8 +12,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
-
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.errors import UnsupportedError
 from accel_sdk.protocols import Launch, Sampling
@@ -45,7 +45,7 @@ class TexturedCall(Step):
 
     def __init__(self, call: Call, textures: Mapping[str, Texture]) -> None:
         self.name, self.device, self.call, self.textures = call.name, call.device, call, textures
-        self.arguments = {**call.arguments, **textures}
+        self.arguments = call.arguments
         hardware = ((name, t.scaled) for name, t in textures.items() if t.hardware)
         self.program, self.bindings = _rewritten(call.program, tuple(hardware))
 
@@ -59,24 +59,26 @@ class TexturedCall(Step):
 
     @property
     def form(self) -> Hashable:
-        return self.call.form, *self.bindings
+        return self.call.form, *(texture.form for texture in self.textures.values())
 
     def given(self, changes: Mapping[str, Any]) -> Step:
-        textures = {name: changes.get(name, old) for name, old in self.textures.items()}
-        arrays = {name: texture.array for name, texture in textures.items() if name in changes}
-        return TexturedCall(self.call.given({**changes, **arrays}), textures)
+        return TexturedCall(self.call.given(changes), self.textures)
+
+    def _texture(self, name: str) -> Texture:
+        return self.textures[name].over(self.arguments[name])
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
-        if launch := implemented(self.call.kernel, self.device, self.arguments):
+        arguments = {**self.arguments, **{name: self._texture(name) for name in self.textures}}
+        if launch := implemented(self.call.kernel, self.device, arguments):
             return lambda: launch
         programs.append(self.program)
         return self.body
 
     def body(self) -> Launch:
         refresh: dict[Launch, None] = {}
-        handles = {}
+        handles, textures = {}, {name: self._texture(name) for name in self.textures}
         for binding in self.bindings:
-            image = self.textures[binding.argument].image(len(binding.sampling.address))
+            image = textures[binding.argument].image(len(binding.sampling.address))
             refresh |= dict.fromkeys(image.refresh)
             storage = Storage(self.device)
             storage.buffer = self.device.driver.texture(image.memory, binding.sampling)

@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, Error, RangeError, ShapeError, StateError, UsageError
 from accel_sdk.frontend import numbers

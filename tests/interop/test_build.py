@@ -3,10 +3,10 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import accel_sdk as accel
-import numpy as np
 
 SOURCE = """
 typedef {{ dtype }} real;

@@ -4,10 +4,10 @@ import array
 import gc
 import weakref
 
+import numpy as np
 import pytest
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk import units
 from accel_sdk.lang import kernel, parallel
 

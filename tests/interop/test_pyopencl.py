@@ -3,10 +3,10 @@
 import gc
 import weakref
 
+import numpy as np
 import pytest
 
 import accel_sdk as accel
-import numpy as np
 
 cl = pytest.importorskip("pyopencl")
 cl_array = pytest.importorskip("pyopencl.array")

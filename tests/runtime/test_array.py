@@ -1,12 +1,12 @@
 """Arrays behave as ndarrays do, wherever they claim to."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import accel_sdk as accel
-import numpy as np
 
 DTYPES = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()
 SHAPES = hnp.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=5)

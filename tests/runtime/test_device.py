@@ -5,10 +5,10 @@ import sys
 import weakref
 
 import attrs
+import numpy as np
 import pytest
 
 import accel_sdk as accel
-import numpy as np
 from accel_numpy.backend import NumpyDriver
 
 

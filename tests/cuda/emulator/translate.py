@@ -73,19 +73,35 @@ class Cubin:
         return self.sections.get(f".nv.shared.{kernel}", (0, 0, 0))[1]
 
 
+def spelled(symbol: str) -> str:
+    """How the source names a kernel, with or without C linkage."""
+    if not symbol.startswith("_Z"):
+        return symbol
+    signature = subprocess.check_output(["c++filt", "--no-params", symbol], text=True)
+    return signature.strip()
+
+
 def module_table(cubin: Cubin, ptx: str) -> str:
     """Spell out the emulator::Module of kernel/abi.h."""
     rows = [
-        f'{{"{name}", emulator::call<&::{name}>, emulator::argument_bytes(&::{name}), '
+        f'{{"{name}", emulator::call<&::{spelled(name)}>, '
+        f"emulator::argument_bytes(&::{spelled(name)}), "
         f"{cubin.launch_bound(name)}, {cubin.usage(name, REGCOUNT)}, {cubin.shared_bytes(name)}, "
         f"{cubin.usage(name, FRAME_SIZE)}, {int(bool(SYNCHRONISES.search(body)))}}},"
         for name, body in re.findall(r"\.entry (\w+)\((.*?)(?=\.entry |\Z)", ptx, re.DOTALL)
     ]
+    constants = [
+        f'{{"{name}", (void*)&::{name}, sizeof ::{name}}},'
+        for name in re.findall(
+            r"^(?:\.\w+ )?\.const .*?\.[a-z]\d+ ([a-zA-Z]\w*)", ptx, re.MULTILINE
+        )
+    ]
     architecture = re.findall(r"\.target sm_(\d+)", ptx)[0]
     return f"""
         static const emulator::Kernel emulator_kernels[] = {{{"".join(rows)} {{}}}};
+        static const emulator::Constant emulator_constants[] = {{{"".join(constants)} {{}}}};
         extern "C" [[gnu::visibility("default")]] const emulator::Module emulator_module =
-            {{{architecture}, emulator_kernels, emulator::touch_shared}};
+            {{{architecture}, emulator_kernels, emulator::touch_shared, emulator_constants}};
     """
 
 

@@ -1,5 +1,6 @@
 """The CUDA backend, for NVIDIA GPUs."""
 
 from accel_cuda.backend import accel_backends
+from accel_cuda.gpuarrays import to_pycuda
 
-__all__ = ["accel_backends"]
+__all__ = ["accel_backends", "to_pycuda"]

@@ -7,11 +7,12 @@ import functools
 import threading
 from typing import Any
 
+import numpy as np
 import pycuda.driver as cuda
 
 import accel_sdk as accel
-import numpy as np
 from accel_cuda.context import Context
+from accel_cuda.exchange import ordered
 from accel_cuda.launches import Queued
 from accel_sdk.protocols import View
 
@@ -106,7 +107,8 @@ class Blas:
                 self._call("SetStream_v2", handle, ctypes.c_void_p(stream.handle))
                 self._call(name, *arguments)
 
-        return Queued(self._context, queue, holds=(left, right, result))
+        launch = Queued(self._context, queue, holds=(left, right, result))
+        return ordered(self._context, [left.buffer, right.buffer, result.buffer], launch)
 
 
 @functools.cache

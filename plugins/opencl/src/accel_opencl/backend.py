@@ -51,7 +51,8 @@ def _devices() -> list[Any]:
             failures.append(f" ({platform.name}: {error})")
     if not found:
         raise accel.DeviceError(
-            f"no driver has a device with OpenCL 1.2 and a compiler{''.join(failures)}: {_GET_A_DRIVER}"
+            f"no driver has a device with OpenCL 1.2 and a compiler{''.join(failures)}: "
+            f"{_GET_A_DRIVER}"
         )
     return sorted(found, key=lambda device: not device.type & cl.device_type.GPU)
 

@@ -11,10 +11,10 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 import accel_sdk as accel
-import numpy as np
 from accel_opencl import compiler
 from accel_opencl.capabilities import is_cpu
 from accel_opencl.failures import reporting, translated

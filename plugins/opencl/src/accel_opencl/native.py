@@ -9,10 +9,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyopencl as cl
 
 import accel_sdk as accel
-import numpy as np
 from accel_opencl import compiler
 from accel_opencl.failures import reporting
 from accel_sdk.protocols import Entry, Grid, Launch, Parameter, View

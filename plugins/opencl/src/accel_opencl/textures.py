@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import pyopencl as cl
+from pyopencl._cl import _enqueue_copy_buffer_to_image
 
 import accel_sdk as accel
 from accel_opencl.failures import reporting
 from accel_sdk import ir
 from accel_sdk.protocols import Sampling, View
 
-_ORDERS = {1: cl.channel_order.R, 2: cl.channel_order.RG, 4: cl.channel_order.RGBA}
+_ORDERS = {1: cl.channel_order.R, 4: cl.channel_order.RGBA}
 _ADDRESSES = {
     "clamp": cl.addressing_mode.CLAMP_TO_EDGE,
     "border": cl.addressing_mode.CLAMP,
@@ -39,19 +40,16 @@ class Images:
             )
         element = cl.channel_type.FLOAT if dtype.kind == "f" else cl.channel_type.UNORM_INT8
         form = cl.ImageFormat(_ORDERS[shape[-1]], element)
-        try:
-            return cl.create_image(self.context, cl.mem_flags.READ_ONLY, form, extents)
-        except cl.Error as error:
-            if error.code != cl.status_code.IMAGE_FORMAT_NOT_SUPPORTED:
-                raise
-            raise accel.UnsupportedError(f"{device.name} has no images of {form}") from None
+        kind, flags = getattr(cl.mem_object_type, f"IMAGE{len(extents)}D"), cl.mem_flags.READ_ONLY
+        if form not in cl.get_supported_image_formats(self.context, flags, kind):
+            raise accel.UnsupportedError(f"{device.name} has no images of {form}")
+        return cl.create_image(self.context, flags, form, extents)
 
     @reporting
     def fill_image(self, image: cl.Image, texels: View) -> None:
         region, offset = texels.shape[-2::-1], texels.offset * texels.dtype.itemsize
-        cl.enqueue_copy(
-            self.queue, image, texels.buffer, offset=offset, origin=(0, 0, 0), region=region
-        )
+        # What `enqueue_copy` calls, but that refuses images of one dimension.
+        _enqueue_copy_buffer_to_image(self.queue, texels.buffer, image, offset, (0, 0, 0), region)
 
     @reporting
     def texture(self, image: cl.Image, sampling: Sampling) -> tuple[cl.Image, cl.Sampler]:

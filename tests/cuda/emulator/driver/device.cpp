@@ -66,6 +66,8 @@ int attribute_of(CUdevice device, CUdevice_attribute attribute) {
 
 }  // namespace
 
+int emulator::ordinal(const Context& context) { return &context - contexts; }
+
 Context& emulator::current() {
   require_initialised();
   require(!stack.empty(), CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context");

@@ -52,6 +52,7 @@ struct Context {
 };
 
 Context& current();
+int ordinal(const Context& context);
 size_t memory_size();
 
 // Owns the objects behind one kind of handle, and rejects handles that are stale.
@@ -101,6 +102,8 @@ class Guarded {
 
 // Returns the address as a pointer if the whole range lies in one of the context's allocations.
 char* device_range(const Context& context, CUdeviceptr address, size_t size);
+// New device memory with these contents.
+CUdeviceptr allocate_copy(const void* contents, size_t size);
 // If a kernel's argument points into an allocation, checks its owner and the bytes around it.
 void audit(const Context& context, CUdeviceptr argument, const char* kernel);
 

@@ -148,6 +148,23 @@ void emulator::audit(const Context& context, CUdeviceptr argument, const char* k
           " wrote just outside an allocation of ", allocation->size, " bytes");
 }
 
+CUdeviceptr emulator::allocate_copy(const void* contents, size_t size) {
+  return CUdeviceptr(memcpy(allocate(on_device, size), contents, size));
+}
+
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  return api([&] {
+    Allocation* allocation = find(on_device, address);
+    require(allocation, CUDA_ERROR_INVALID_VALUE, (void*)address, " is not in a live allocation");
+    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT)
+      *static_cast<Context**>(value) = &allocation->owner;
+    else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+      *static_cast<int*>(value) = ordinal(allocation->owner);
+    else
+      throw Error{CUDA_ERROR_NOT_SUPPORTED, text("attribute ", attribute, " is not emulated")};
+  });
+}
+
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   return api([&] {
     *total = memory_size();

@@ -20,6 +20,8 @@ struct Library {
   const Module* module;
   size_t shared_bytes;  // Of all its kernels together.
   std::map<std::string, CUfunction> functions = {};
+  // The host sees a constant as device memory, which is copied to the variable for each launch.
+  std::map<const Constant*, CUdeviceptr> constants = {};
 };
 
 struct Function {
@@ -115,6 +117,8 @@ void execute(const Library& library, const Launch& launch) {
   void* shared;
   library.module->touch_shared();
   dlinfo(library.handle, RTLD_DI_TLS_DATA, &shared);
+  for (auto [constant, address] : library.constants)
+    memcpy(constant->address, reinterpret_cast<void*>(address), constant->bytes);
   run_grid(launch, shared, launch.kernel->shared_bytes ? library.shared_bytes : 0);
 
   for (int at = 0; at + 8 <= launch.kernel->argument_bytes; at += 8) {
@@ -165,6 +169,19 @@ CUresult cuModuleGetFunction(CUfunction* handle, CUmodule module, const char* na
     CUfunction& known = library->functions[name];
     if (!known) functions.add(&known, std::make_shared<Function>(Function{library, kernel}));
     *handle = known;
+  });
+}
+
+CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* bytes, CUmodule module, const char* name) {
+  return api([&] {
+    auto library = libraries[module];
+    const Constant* constant = library->module->constants;
+    while (constant->name && strcmp(constant->name, name)) ++constant;
+    require(constant->name, CUDA_ERROR_NOT_FOUND, "the module has no constant named ", name);
+    CUdeviceptr& known = library->constants[constant];
+    if (!known) known = allocate_copy(constant->address, constant->bytes);
+    if (address) *address = known;
+    if (bytes) *bytes = constant->bytes;
   });
 }
 

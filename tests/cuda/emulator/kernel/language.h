@@ -94,3 +94,4 @@ template <class T> T __ldg(const T* address) { return *address; }
 
 #include "arithmetic.h"
 #include "cooperation.h"
+#include "textures.h"

@@ -1,0 +1,81 @@
+"""CUDA arrays and texture objects. pycuda has no texture objects, so this uses cuda.bindings."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+from cuda.bindings import driver as api
+
+import accel_sdk as accel
+from accel_cuda.context import Buffer, Context, checked
+from accel_cuda.exchange import after_work, ordered
+from accel_sdk import ir
+from accel_sdk.protocols import Sampling, View
+
+
+@attrs.define(eq=False, weakref_slot=True)
+class Image:
+    handle: Any
+    dtype: ir.DType
+
+
+class Images:
+    """The `Texturing` part of the driver."""
+
+    context: Context
+
+    def image(self, dtype: ir.DType, shape: tuple[int, ...]) -> Image:
+        description = api.CUDA_ARRAY3D_DESCRIPTOR()
+        description.Width, description.Height, description.Depth = (*shape[-2::-1], 0, 0)[:3]
+        element = "FLOAT" if dtype.kind == "f" else "UNSIGNED_INT8"
+        description.Format = api.CUarray_format[f"CU_AD_FORMAT_{element}"]
+        description.NumChannels = shape[-1]
+        with self.context:
+            result = api.cuArray3DCreate(description)
+        if result[0] == api.CUresult.CUDA_ERROR_INVALID_VALUE:
+            raise accel.UnsupportedError(f"a texture of {shape[:-1]} is too large for this GPU")
+        image = Image(checked(result), dtype)
+        self._destroy_with(image, api.cuArrayDestroy, image.handle)
+        return image
+
+    def fill_image(self, image: Image, texels: View) -> None:
+        size, (depth, height, width) = texels.dtype.itemsize, (1, 1, *texels.shape[:-1])[-3:]
+        copy = api.CUDA_MEMCPY3D()
+        copy.srcMemoryType = api.CUmemorytype.CU_MEMORYTYPE_DEVICE
+        copy.srcDevice = texels.buffer.address + texels.offset * size
+        copy.dstMemoryType, copy.dstArray = api.CUmemorytype.CU_MEMORYTYPE_ARRAY, image.handle
+        copy.WidthInBytes = copy.srcPitch = width * texels.shape[-1] * size
+        copy.Height = copy.srcHeight = height
+        copy.Depth = depth
+
+        def queue() -> None:
+            with self.context:
+                checked(api.cuMemcpy3DAsync(copy, self.context.stream.handle))
+
+        ordered(self.context, [texels.buffer], queue)()
+
+    def texture(self, image: Image, sampling: Sampling) -> tuple[Buffer]:
+        if "border" in sampling.address and image.dtype.kind == "u" and not 0 <= sampling.fill <= 1:
+            raise accel.UnsupportedError("the border of a scaled texture lies in [0, 1] too")
+        resource, reading = api.CUDA_RESOURCE_DESC(), api.CUDA_TEXTURE_DESC()
+        resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
+        resource.res.array.hArray = image.handle
+        modes = (*reversed(sampling.address), "clamp", "clamp")[:3]
+        reading.addressMode = [api.CUaddress_mode[f"CU_TR_ADDRESS_MODE_{m.upper()}"] for m in modes]
+        reading.filterMode = api.CUfilter_mode[f"CU_TR_FILTER_MODE_{sampling.filter.upper()}"]
+        reading.flags = api.CU_TRSF_NORMALIZED_COORDINATES * sampling.normalized
+        reading.borderColor = [sampling.fill] * 4
+        with self.context:
+            handle = checked(api.cuTexObjectCreate(resource, reading, None))
+        argument = Buffer(int(handle), image)
+        self._destroy_with(argument, api.cuTexObjectDestroy, handle, image)
+        return (argument,)
+
+    def _destroy_with(
+        self, holder: object, destroy: Callable[[Any], Any], handle: Any, *needed: object
+    ) -> None:
+        arguments = self.context, lambda: destroy(handle), needed
+        weakref.finalize(holder, after_work, *arguments).atexit = False
