@@ -74,6 +74,6 @@ class Dialect:
     atomics: Mapping[str, str] = attrs.Factory(dict)
     """Calls that update `*$a` with `$b`, under names such as "add_i32" and "maximum_u64".
     "add_f32" may flush subnormals. Those that are absent are made of "swap_u32" and "swap_u64",
-    which store `$c` if `*$a` is `$b`, and give what it was. Failing that, one item does the work."""
+    which store `$c` if `*$a` is `$b`, and give what it was. Without them, one item does all."""
     warp: Warp | None = None
     """With none, items cooperate only through group-local memory."""

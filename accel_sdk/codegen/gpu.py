@@ -8,12 +8,12 @@ shapes, strides and the device, so results repeat bit for bit, but for atomic su
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
-
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.codegen import gpu_access, gpu_product, gpu_scatter, stages
 from accel_sdk.codegen.dialect import Dialect
@@ -27,29 +27,30 @@ from accel_sdk.codegen.names import Names
 from accel_sdk.codegen.stages import Stage
 from accel_sdk.errors import UsageError
 
-_GROUP_SIZE = 256
 _SCATTER_BYTES = 16 << 10  # of local memory; more would leave a core room for too few groups
-_WAVES = 32  # groups for each core, beyond which items loop instead
-_MERGING_WAVES = 8  # the same where each group leaves something to merge
+_MERGING_WAVES = 8  # the most where each group leaves something to merge
 _TERMS = 16  # the least that an item of a whole-array reduction should take
-_LONG_ROW = 32  # elements for each item of a warp, beyond which a group takes the row
 _PART_DEPTH = 256  # the fewest terms of a product that are worth a part of their own
 
 
 @attrs.frozen(kw_only=True)
 class GpuSchedule:
     """Fits a device that has `cores`, with groups of at most `max_group_size` items that share
-    `local_bytes` of memory, and run in warps of `warp_size`, a power of two.
-
-    `blocks` are the sides, in multiples of 4, of the block of a matrix product that an item may sum.
-    """
+    `local_bytes` of memory, and run in warps of `warp_size`, a power of two."""
 
     dialect: Dialect = attrs.field()
     cores: int
     max_group_size: int
     local_bytes: int
     warp_size: int = 32
+    items: int = 256
+    """In a group, if the device allows."""
+    waves: int = 32
+    """Groups for each core, beyond which items loop instead."""
+    long_row: int = 32
+    """Elements for each item of a warp, beyond which a group takes the row."""
     blocks: tuple[int, ...] = (4, 8)
+    """The sides, multiples of 4, of the block of a product that an item may sum."""
 
     @dialect.validator
     def _check(self, _: object, dialect: Dialect) -> None:
@@ -60,8 +61,13 @@ class GpuSchedule:
     @property
     def group_size(self) -> int:
         """No entry point takes more than 128 bytes of local memory an item."""
-        limit = max(min(_GROUP_SIZE, self.max_group_size, self.local_bytes // 128), 1)
+        limit = max(min(self.items, self.max_group_size, self.local_bytes // 128), 1)
         return 1 << limit.bit_length() - 1
+
+    @property
+    def knobs(self) -> Mapping[str, Sequence[int]]:
+        """The fields that are worth tuning, and the values to try."""
+        return {"items": (64, 128, 256), "waves": (8, 32, 128), "long_row": (8, 32, 128)}
 
     def generate(self, programs: Sequence[ir.Program]) -> Module:
         library, names = Library(self.dialect, {}), Names()
@@ -69,9 +75,9 @@ class GpuSchedule:
         kernels = [_Writer(self, library, names, texts, program).kernel() for program in programs]
         return Module(library.module(texts), kernels)
 
-    def groups(self, count: int | None, each: int, waves: int = _WAVES) -> int:
+    def groups(self, count: int | None, each: int, waves: int | None = None) -> int:
         """For `count` iterations, `each` to a group. None is a count that only the device knows."""
-        most = self.cores * waves
+        most = self.cores * (waves or self.waves)
         return most if count is None else max(min(-(-count // each), most), 1)
 
 
@@ -158,7 +164,7 @@ class _Writer:
         lanes = [
             gpu_access.lanes(gpu_access.packs(gpu_access.coalesced(x)[-1], x.body)) for x in loops
         ]
-        waves = _MERGING_WAVES if gpu_scatter.scattered(loops) else _WAVES
+        waves = _MERGING_WAVES if gpu_scatter.scattered(loops) else None
 
         def plan(uniforms: Uniforms) -> list[Run]:
             wanted = (
@@ -192,9 +198,9 @@ class _Writer:
             many = rows is None or rows >= schedule.cores * warp
             if length < warp or (sideways and many):
                 return each(uniforms)
-            team = size if length > (warp * _LONG_ROW if many else size) else warp
+            team = size if length > (warp * schedule.long_row if many else size) else warp
             entry = entries[team]
-            waves = _WAVES * size // entry.size
+            waves = schedule.waves * size // entry.size
             return [Run(entry, schedule.groups(rows, entry.size // team, waves))]
 
         return plan

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from string import Template
 
 import attrs
-
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.codegen import gpu_access
 from accel_sdk.codegen.dialect import tag
@@ -31,7 +31,8 @@ return pack;"""
 
 _STORE = """\
 if ((size_t)to % $bytes == 0) {
-    *($memory$pack *)to = pack;
+    // The mask changes nothing, but without it NVRTC stores the elements one by one.
+    *($memory$pack *)((size_t)to & ~(size_t)($bytes - 1)) = pack;
     return;
 }
 #pragma unroll
@@ -102,6 +103,7 @@ class GpuRenderer(Renderer):
     @contextlib.contextmanager
     def strided(self, first: str, stop: str, step: object) -> Iterator[str]:
         at = self.names.fresh("at")
+        self.line("#pragma unroll 1")  # most turn once or twice, and unrolling takes registers
         with self.braces(f"for ({self.long} {at} = {first}; {at} < {stop}; {at} += {step})"):
             yield at
 

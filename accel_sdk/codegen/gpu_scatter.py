@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import attrs
-
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.codegen.dialect import Dialect, tag
 from accel_sdk.codegen.expressions import Library, grouped

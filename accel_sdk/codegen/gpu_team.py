@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import attrs
-
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.codegen import gpu_access
 from accel_sdk.codegen.dialect import tag
@@ -66,7 +66,7 @@ class TeamRenderer(ScatterRenderer):
         self.team = team
         self.warp = self.dialect.warp if team.size >= team.warp_size else None
         self.member = self.item
-        if team.size < team.group_size:
+        if 1 < team.size < team.group_size:
             self.member = self.declare("member", f"{self.item} % {team.size}", _INT)
         self._exchanges: dict[ir.DType, str] = {}
         self._together = False

@@ -1,4 +1,4 @@
-"""Copies to and from the host, through two pinned blocks: one fills while the other is in flight."""
+"""Copies to and from the host, through two pinned blocks: one fills while the other is sent."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import functools
 import itertools
 import threading
 
+import numpy as np
 import pycuda.driver as cuda
 
-import numpy as np
 from accel_cuda.context import Context, keep
 from accel_sdk.protocols import Bytes
 
@@ -34,7 +34,7 @@ class Staging:
         stream = self._context.stream
         if data.size <= _SMALL:
             with self._context:
-                # A copy, since the driver would read it later if it were the caller's pinned memory.
+                # A copy, since the driver reads pinned memory later, and the caller's may be.
                 cuda.memcpy_htod_async(address, data.copy(), stream)
             return
         with self._lock, self._context:

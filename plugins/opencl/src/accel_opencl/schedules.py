@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
+import attrs
 import pyopencl as cl
 
 import accel_sdk as accel
 from accel_opencl.capabilities import is_cpu
 from accel_opencl.dialect import LONG_ATOMICS, OPENCL, OPENCL_WITH_LONG_ATOMICS
-from accel_sdk.codegen import CpuSchedule, GpuSchedule, Schedule
+from accel_sdk.codegen import CpuSchedule, Dialect, GpuSchedule, Schedule
 
 
 def choose(device: cl.Device, options: Mapping[str, str]) -> Schedule:
@@ -24,8 +25,21 @@ def choose(device: cl.Device, options: Mapping[str, str]) -> Schedule:
             vector_bytes=4 * min(max(device.native_vector_width_float, 4), 16),
         )
     return GpuSchedule(
-        dialect=OPENCL_WITH_LONG_ATOMICS if LONG_ATOMICS in device.extensions else OPENCL,
+        dialect=_gpu_dialect(device),
         cores=device.max_compute_units,
         max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         local_bytes=device.local_mem_size,
+        blocks=(4,) if is_cpu(device) else (4, 8),  # the larger takes a CPU driver long to build
+    )
+
+
+def _gpu_dialect(device: cl.Device) -> Dialect:
+    dialect = OPENCL_WITH_LONG_ATOMICS if LONG_ATOMICS in device.extensions else OPENCL
+    if not (is_cpu(device) and device.platform.name == "Portable Computing Language"):
+        return dialect
+    # PoCL 3.1 can lose an `if (item == 0)` that directly follows a lone barrier inside a loop.
+    return attrs.evolve(
+        dialect,
+        barrier=f"{dialect.barrier}, {dialect.barrier}",
+        memory_barrier=f"{dialect.memory_barrier}, {dialect.memory_barrier}",
     )
