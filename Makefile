@@ -35,6 +35,7 @@ $(PEERS)/ready: benchmarks/peers.txt
 
 bench: setup $(PEERS)/ready
 	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python --out build/bench
+	$(BIN)/python benchmarks/overheads.py --peers $(PEERS)/bin/python
 
 test-cuda: setup
 	$(BIN)/python tools/build_pycuda.py

@@ -40,7 +40,8 @@ def test_brainstorms_example_needs_no_copy_and_no_more_memory(device):
     starts = [int(array.numpy().flat[0]) for array in parameters.values()]
     assert starts == [0, 6, 9, 19, 24, 80, 87, 219]
     assert (copies(plain), copies(flow)) == (8, 0)
-    assert flow.nbytes <= 4 * (460 + 56 * time * batch)
+    targets = flow["mean_squared_error"].targets  # the example ends at the gradient of D
+    assert flow.nbytes - targets.nbytes <= 4 * (460 + 56 * time * batch)
     np.testing.assert_array_equal(flow.flat_gradients.numpy(), plain.flat_gradients.numpy())
     assert flow.flat_gradients.shape == (230,)
     assert flow.flat_gradients.numpy().all()

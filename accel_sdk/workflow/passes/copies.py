@@ -82,11 +82,14 @@ class _Elider:
         self.views: dict[Storage, set[Layout]] = collections.defaultdict(set)
         self.shapes: dict[Storage, tuple[int, int]] = {}  # as rows, and the bytes of each
         self.hubs: dict[Storage, _Hub] = {}
+        self.rigid: set[Storage] = set()  # hand-written code may take it to be contiguous
         writers: dict[Storage, list[int]] = collections.defaultdict(list)
         last_write: dict[Storage | None, int] = {}
         for at, task in enumerate(plan.tasks):
             for layout in usage.touched(task.step):
                 self.views[layout.storage].add(layout)
+                if type(task.step) is not Call:
+                    self.rigid.add(layout.storage)
             for layout in task.step.writes:
                 writers[layout.storage].append(at)
                 last_write[usage.space(layout.storage)] = at
@@ -143,7 +146,8 @@ class _Elider:
             rows, pitch = self.shapes[storage]
             anchor = None if storage in self.plan.temporaries else storage
             views = self.views[storage] if rows > 1 else ()
-            elastic = not anchor and all(_stretched(view, pitch, 2 * pitch) for view in views)
+            free = not anchor and storage not in self.rigid
+            elastic = free and all(_stretched(view, pitch, 2 * pitch) for view in views)
             limit = math.inf if elastic else pitch
             self.hubs[storage] = _Hub(
                 {storage: 0}, set(self._cells(storage)), 0, pitch, limit, anchor

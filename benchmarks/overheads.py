@@ -1,0 +1,175 @@
+"""What the SDK costs beside its kernels: starting, launching, planning, memory and scaling.
+
+Each figure is taken in a fresh process, on `$ACCEL_DEVICE`.
+"""
+
+import argparse
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+
+MEASURES = {}
+
+
+def measure(function):
+    MEASURES[function.__name__] = function
+    return function
+
+
+def seconds(work, rounds=1):
+    times = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def apart(function, *arguments, python=sys.executable, **environment):
+    command = [python, __file__, "--call", function.__name__, *map(str, arguments)]
+    return float(subprocess.check_output(command, env=os.environ | environment))
+
+
+def time_import():
+    return seconds(lambda: __import__("accel_sdk"))
+
+
+@measure
+def importing(_):
+    return f"{statistics.median(apart(time_import) for _ in range(9)):.3f} s"
+
+
+def time_launch():
+    """Microseconds over the driver's own call, which is timed through a twin of the same launch."""
+    import pyopencl as cl
+    from with_accel import accel, device
+
+    step, calls = accel.copy.bind(device.zeros(1), device.zeros(1)), []
+    enqueue = cl.enqueue_nd_range_kernel
+    cl.enqueue_nd_range_kernel = lambda *arguments: calls.append(arguments) or enqueue(*arguments)
+    (spy := accel.copy.bind(device.zeros(1), device.zeros(1)))()
+    cl.enqueue_nd_range_kernel = enqueue
+
+    def each(launch):
+        device.synchronize()
+        return seconds(lambda: [launch() for _ in range(500)]) / 500
+
+    gaps = [each(step) - each(partial(enqueue, *calls[0])) for _ in range(201)]
+    del spy
+    return statistics.median(gaps) * 1e6
+
+
+@measure
+def launching(_):
+    return f"{apart(time_launch):.2f} µs over pyopencl's own call"
+
+
+def _chain(count, x):
+    from with_accel import Affine, units
+
+    listed = []
+    for n in range(count):
+        kind = partial(units.Activation, function="relu") if n * n % 7 == 2 else Affine
+        listed.append(kind(x=listed[-1].y if listed else x))
+    return listed
+
+
+def time_planning(count):
+    """On the numpy backend, which has next to nothing to compile."""
+    from with_accel import accel, np
+
+    listed = _chain(int(count), np.zeros((4, 4), np.float32))
+    return seconds(lambda: accel.Workflow(listed).init("numpy"))
+
+
+@measure
+def planning(_):
+    few, many = (min(apart(time_planning, n) for _ in range(3)) for n in (1000, 10_000))
+    return f"{few:.2f} s for 1,000 units, and {many / few:.1f} times that for 10,000"
+
+
+def time_chain(mode, count):
+    from with_accel import accel, device, np
+
+    flow = accel.Workflow(_chain(10, np.ones(int(count), np.float32)), mode=mode).init(device)
+    return seconds(lambda: (flow.run(), device.synchronize()), 15)
+
+
+@measure
+def fusing(_):
+    slow, fast = (apart(time_chain, mode, 1 << 24) for mode in ("fast_compile", "fast_run"))
+    return f"ten units on 2^24 elements: {slow / fast:.1f} times as fast as fast_compile"
+
+
+@measure
+def scaling(_):
+    small, large = (apart(time_chain, "fast_run", n) for n in (1 << 25, 10 << 25))
+    few, many = (apart(time_epoch, n) for n in (6000, 60_000))
+    return f"ten times the data: {large / small:.1f} times as long in a chain, {many / few:.1f} in an epoch"
+
+
+def time_epoch(samples):
+    import with_accel
+    from workloads import WORKLOADS
+
+    data, labels, *rest = WORKLOADS["epoch 784-256-128-100-10"].inputs()
+    return seconds(with_accel.epoch(data[: int(samples)], labels[: int(samples)], *rest)[0], 7)
+
+
+def time_first_step():
+    """From before the import to the end of the first step."""
+
+    def first():
+        import with_accel
+
+        with_accel.step(*inputs, 1)[0]()
+
+    from workloads import WORKLOADS
+
+    *inputs, _ = WORKLOADS["step 784-100-10, batch 64"].inputs()
+    return seconds(first)
+
+
+@measure
+def starting(_):
+    with tempfile.TemporaryDirectory() as folder:
+        caches = {"ACCEL_CACHE_DIR": f"{folder}/accel", "POCL_CACHE_DIR": f"{folder}/pocl"}
+        cold, *warm = (apart(time_first_step, XDG_CACHE_HOME=folder, **caches) for _ in range(6))
+    return f"the first training step: {cold:.2f} s cold, {statistics.median(warm):.2f} s warm"
+
+
+def peak_megabytes(contender, workload):
+    from workloads import WORKLOADS
+
+    chosen = next(each for name, each in WORKLOADS.items() if workload in name)
+    run, _ = getattr(__import__(f"with_{contender}"), chosen.kind)(*chosen.inputs())
+    seconds(run, 10)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+@measure
+def memory(peers):
+    parts = []
+    for workload in ("784-1024-10", "convnet"):
+        cold, warm = (apart(peak_megabytes, "accel", workload) for _ in range(2))
+        torch = apart(peak_megabytes, "torch", workload, python=peers)
+        parts.append(f"{workload} {warm:.0f} MiB ({cold:.0f} the first time), torch {torch:.0f}")
+    return f"peak of the process in training: {'; '.join(parts)}"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", default=sys.executable, help="the Python that has torch")
+    parser.add_argument("-k", nargs="+", default=MEASURES, choices=MEASURES)
+    parser.add_argument("--call", nargs="+", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.call:
+        print(globals()[options.call[0]](*options.call[1:]))
+    else:
+        for name in options.k:
+            print(f"{name}: {MEASURES[name](options.peers)}", flush=True)
