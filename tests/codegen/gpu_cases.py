@@ -4,10 +4,13 @@ The values are small integers, so every order of summation gives the numpy backe
 tests on PoCL, on Oclgrind and on CUDA all run these.
 """
 
+import copy
+
 import attrs
+import numpy as np
+import pytest
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.lang import (
     argmax,
     argmin,
@@ -270,3 +273,40 @@ CASES = {
         ],
     ),
 }
+
+
+def check_guards(device):
+    """A failed guard stops its row, or its kernel, with no item left waiting at a barrier."""
+    for rows, columns in _ROWS:
+        where = numbers(rows, columns, dtype=np.int32, low=0, high=9)
+        expected = numbers(9)[where].sum(1)
+        where[1, -1], expected[1] = 9, 77
+        _, (x, where, y) = place(device, [numbers(9), where, blank(rows)])
+        gather_rows(x, where, y)
+        with pytest.raises(IndexError, match="gather_rows"):
+            device.synchronize()
+        np.testing.assert_array_equal(y.numpy(), expected)
+
+
+@kernel
+def mark_the_end(y, count):
+    for i in parallel(count):
+        if i >= count - 3:
+            y[count - 1 - i] = i
+
+
+def check_long_loop(device):
+    y, count = device.zeros(3, np.int64), 2**31 + 5
+    mark_the_end(y, count)
+    assert y.numpy().tolist() == [count - 1, count - 2, count - 3]
+
+
+def limited(device, **limits):
+    """`device` as it would be with other limits."""
+
+    def opened():
+        driver = copy.copy(device.driver)
+        driver.schedule = attrs.evolve(driver.schedule, **limits)
+        return driver
+
+    return accel.Device(f"{device.spec} with {limits}", device.backend, device.info, opened)

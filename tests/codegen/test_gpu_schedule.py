@@ -1,0 +1,137 @@
+"""What the gpu schedule writes, and which of its entry points a size gets. Nothing runs here."""
+
+import re
+from types import SimpleNamespace
+
+import attrs
+import numpy as np
+import pytest
+
+import accel_sdk as accel
+from accel_opencl.dialect import OPENCL, OPENCL_WITH_LONG_ATOMICS
+from accel_sdk.codegen import GpuSchedule, Warp
+from codegen import gpu_cases as cases
+
+LARGE = GpuSchedule(
+    dialect=OPENCL_WITH_LONG_ATOMICS, cores=100, max_group_size=1024, local_bytes=48 << 10
+)
+WARP = Warp(shift="$a", broadcast="$a", barrier="wait()")
+
+
+def ghost(*shape, dtype=np.float32):
+    """An array whose memory is never touched."""
+    return accel.device("numpy").empty(shape, dtype)
+
+
+def step_of(name, call=-1):
+    function, calls = cases.CASES[name]
+    return function.bind(*cases.place(accel.device("numpy"), calls[call])[1])
+
+
+def launches(step, schedule=LARGE):
+    """The kind of entry point, the number of groups and their size, for each launch."""
+    found = []
+
+    def launcher(entry, arguments, groups, size):
+        found.append((re.sub(r"_\d+$", "", entry).rsplit("_", 1)[1], groups, size))
+
+    (kernel,) = schedule.generate([step.program]).programs
+    views = [layout.view() for layout in step.layouts.values()]
+    views += views[:1] * (len(step.program.arrays) - len(views))  # where guards report
+    uniforms = {u.name: np.int32(0) for u in step.program.uniforms} | step.uniforms
+    kernel.bind(SimpleNamespace(allocate=bytes), launcher, views, uniforms)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "kind"),
+    [
+        (5000, 10, "each"),
+        (5000, 32, "warp"),
+        (5000, 1024, "warp"),
+        (5000, 1025, "group"),
+        (8, 256, "warp"),
+        (8, 257, "group"),
+    ],
+)
+def test_a_row_gets_a_team_that_suits_its_length(rows, columns, kind):
+    arrays = ghost(rows, columns), ghost(rows, columns), ghost(rows, dtype=np.int32)
+    assert [found[0] for found in launches(cases.centre_rows.bind(*arrays))] == [kind]
+
+
+@pytest.mark.parametrize(("columns", "kind"), [(5000, "each"), (8, "group")])
+def test_many_columns_are_summed_side_by_side(columns, kind):
+    step = cases.sum_columns.bind(ghost(2000, columns), ghost(columns))
+    assert [found[0] for found in launches(step)] == [kind]
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "expected"),
+    [
+        (2048, 2048, 64, [("tile128", 256, 256)]),
+        (640, 640, 64, [("tile64", 100, 256)]),
+        (10, 10, 100_000, [("tile64", 200, 256), ("sum", 1, 256)]),
+        (0, 10, 10, []),
+    ],
+)
+def test_a_product_is_cut_to_fill_the_device(m, n, k, expected):
+    assert launches(accel.matmul.bind(ghost(m, k), ghost(k, n), ghost(m, n))) == expected
+
+
+def test_a_whole_array_is_reduced_in_two_stages():
+    step = cases.summarise.bind(ghost(1 << 22), ghost(), ghost(dtype=np.int64))
+    assert launches(step)[:2] == [("reduce", 800, 256), ("merge", 1, 32)]
+
+
+def test_loops_share_a_launch_until_one_reads_what_another_wrote():
+    assert [found[0] for found in launches(step_of("loops in a row"))] == ["each", "each"]
+
+
+def test_one_item_does_the_atomics_that_the_device_lacks():
+    assert launches(step_of("scatter", 0)) == [("each", 2, 256)]
+    assert launches(step_of("scatter", 0), attrs.evolve(LARGE, dialect=OPENCL)) == [("each", 1, 1)]
+
+
+def test_the_cases_reach_every_kind_of_entry_point():
+    for cores in (1, 2):  # Oclgrind's, and the CUDA emulator's
+        schedule = attrs.evolve(LARGE, cores=cores)
+        steps = [step_of(n, k) for n, (_, calls) in cases.CASES.items() for k in range(len(calls))]
+        kinds = {found[0] for step in steps for found in launches(step, schedule)}
+        assert kinds == set("each warp group reduce merge serial tile64 tile128 sum".split())
+
+
+@pytest.mark.parametrize(
+    ("items", "local_bytes"), [(1, 32 << 10), (7, 32 << 10), (192, 16 << 10), (1024, 1 << 10)]
+)
+def test_every_launch_keeps_within_the_limits_of_the_device(items, local_bytes):
+    schedule = attrs.evolve(LARGE, max_group_size=items, local_bytes=local_bytes)
+    sizes = {"float": 4, "double": 8, "long": 8, "int": 4, "short": 2}
+    for name in cases.CASES:
+        step = step_of(name)
+        assert all(size <= items for _, _, size in launches(step, schedule))
+        for entry in schedule.generate([step.program]).source.split("__kernel")[1:]:
+            arrays = re.findall(r"__local (\w+) \w+\[(\d+)\](?:\[(\d+)\])?", entry)
+            assert sum(sizes[t] * int(a) * int(b or 1) for t, a, b in arrays) <= local_bytes
+
+
+def test_float32_source_has_no_double():
+    source = LARGE.generate([step_of(name).program for name in cases.CASES]).source
+    assert not re.search(r"double|fp64", source)
+    assert not re.findall(r"(?<![\w.])(?:\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]?\d+)(?![\w.])", source)
+
+
+def test_a_dialect_without_groups_is_refused():
+    with pytest.raises(accel.UsageError, match="needs a dialect with item, barrier"):
+        attrs.evolve(LARGE, dialect=attrs.evolve(OPENCL, item="", barrier=""))
+
+
+def test_every_knob_changes_the_launches():
+    arrays = ghost(1 << 15, 512), ghost(1 << 15, 512), ghost(1 << 15, dtype=np.int32)
+    step = cases.centre_rows.bind(*arrays)
+    for name, values in LARGE.knobs.items():
+        assert getattr(LARGE, name) in values
+        tried = (
+            attrs.evolve(LARGE, dialect=attrs.evolve(OPENCL, warp=WARP), **{name: v})
+            for v in values
+        )
+        assert len({tuple(launches(step, schedule)) for schedule in tried}) > 1

@@ -1,0 +1,90 @@
+"""How a process that uses CUDA starts and ends, and what it is told when it cannot start."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+BUSY = """
+import os, sys, threading
+import numpy as np
+import accel_sdk as accel
+
+def work():
+    global device, x, step
+    device = accel.device("cuda")
+    x, y = device.zeros((200, 200)), device.zeros((200, 200))
+    step = accel.repeat(4, accel.matmul.bind(x, x, y), accel.copy.bind(y, x))
+    step()
+    device.zeros(5)
+"""
+
+
+def python(script, **environment):
+    result = subprocess.run(
+        [sys.executable, "-c", script],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "work()",
+        "work(); device.close(); device.close()",
+        "work(); sys.kept = x; accel.cycle = [step, accel]",
+        "thread = threading.Thread(target=work); thread.start(); thread.join(); del x, step",
+        "work(); threading.Thread(target=lambda: globals().update(x=0, step=0)).start()",
+    ],
+)
+def test_exit_is_silent(ending):
+    assert python(BUSY + ending) == ""
+
+
+def test_a_forked_child_is_told_to_spawn_and_leaves_silently():
+    child = """
+import warnings
+work()
+warnings.simplefilter("ignore", DeprecationWarning)
+if not os.fork():
+    try:
+        x.numpy()
+    except accel.DeviceError as error:
+        print(error)
+    del x, step
+    sys.exit()
+assert os.wait()[1] == 0 and not x.numpy().any()
+"""
+    assert "spawn" in python(BUSY + child)
+
+
+def test_importing_the_plugin_loads_no_cuda_library():
+    script = "import sys, accel_cuda; print({'pycuda', 'cuda.bindings'} & set(sys.modules))"
+    assert python(script) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("setup", "reason", "remedy"),
+    [
+        ("import accel_cuda.backend as b; b._DRIVER = 'absent.so'", "no NVIDIA driver", "--gpus"),
+        ("sys.modules['pycuda'] = None", "pycuda cannot be imported", "pip install pycuda"),
+        ("os.environ['CUDA_VISIBLE_DEVICES'] = ''", "sees no GPU", "nvidia-smi"),
+        ("sys.modules['cuda.bindings'] = None", "NVRTC cannot be loaded", "nvidia-cuda-nvrtc"),
+        (
+            "import pycuda.driver as d; d.get_driver_version = lambda: 12040",
+            "driver has CUDA 12.4",
+            "update the driver",
+        ),
+    ],
+)
+def test_each_missing_part_has_its_own_reason_and_remedy(setup, reason, remedy):
+    listing = "sys.argv[1:] = ['devices']; from accel_sdk.cli import main; main()"
+    output = " ".join(python(f"import os, sys\n{setup}\n{listing}").split())
+    assert reason in output
+    assert remedy in output
