@@ -110,7 +110,7 @@ def fusing(_):
 def scaling(_):
     small, large = (apart(time_chain, "fast_run", n) for n in (1 << 25, 10 << 25))
     few, many = (apart(time_epoch, n) for n in (6000, 60_000))
-    return f"ten times the data: {large / small:.1f} times as long in a chain, {many / few:.1f} in an epoch"
+    return f"ten times the data: a chain {large / small:.1f}x as long, an epoch {many / few:.1f}x"
 
 
 def time_epoch(samples):

@@ -31,6 +31,7 @@ from accel_sdk.unit.runner import Controlled, Runner
 from accel_sdk.unit.shapes import Dimensions
 
 U = TypeVar("U", bound="Unit")
+_BETWEEN_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])")
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(attrs.field,))
@@ -263,7 +264,7 @@ class Unit:
             value = self._validated(declared.all[name], value)
         if name == "name":
             self._named = bool(value)
-            value = value or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+            value = value or _BETWEEN_WORDS.sub("_", type(self).__name__).lower()
         super().__setattr__(name, value)
         if self._built:
             self._version += 1
