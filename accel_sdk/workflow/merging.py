@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import hashlib
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,16 @@ from numpy.typing import NDArray
 
 from accel_sdk import ir
 from accel_sdk.errors import UsageError
+from accel_sdk.protocols import View
 from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.layout import Layout
+from accel_sdk.runtime.pickling import whole
 from accel_sdk.runtime.storage import Storage
 from accel_sdk.unit.ports import input
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.ranks import ranks
 
+_ALIGN = 64
 _KINDS = "sum", "max", "min", "scaled max"  # the last is of values that a loss's `mean` divides
 
 
@@ -45,6 +50,31 @@ class _Exchange(Unit):
     arrays: Sequence[Array] = input(lambda _: None, ir.DTYPES, optional=True, many=True)
 
 
+def _metrics(unit: Any) -> dict[str, tuple[Array, str]]:
+    found = {name: tally for name, tally in tallies(unit).items() if tally[0].placement}
+    return found | {"loss": (unit.loss, "loss")} if is_loss(unit) else found
+
+
+@contextlib.contextmanager
+def _on_host(unit: Unit) -> Iterator[dict[str, tuple[NDArray[Any], str]]]:
+    """Maps a unit's metrics. They move into one buffer, since each mapping waits for the device."""
+    metrics = _metrics(unit)
+    storages = list(dict.fromkeys(array.layout.storage for array, _ in metrics.values()))
+    if len(storages) > 1 and all(storage.movable for storage in storages):
+        starts = [0, *itertools.accumulate(-(-s.nbytes // _ALIGN) * _ALIGN for s in storages)]
+        (home := Storage(unit.device)).reserve(starts.pop())
+        for storage, start in zip(storages, starts, strict=True):
+            storage.place(home, start)
+    with contextlib.ExitStack() as stack:
+        roots = dict.fromkeys(storage.root()[0] for storage in storages)
+        memory = {root: stack.enter_context(whole(root).map("rw")) for root in roots}
+        found = {}
+        for name, (array, how) in metrics.items():
+            root, start = array.layout.storage.root()
+            found[name] = View(None, *array.layout[1:]).over(memory[root][start:], 0), how
+        yield found
+
+
 @define
 class Recall(Unit):
     """Notes a unit's tallies before it runs, which tells this rank's part from what all had."""
@@ -52,12 +82,11 @@ class Recall(Unit):
     unit: Unit
 
     def on_run(self) -> None:
-        self._had = {}
-        for name, (array, how) in tallies(self.unit).items():
-            if how in ("sum", "scaled max") and array.placement:
-                self._had[name] = array.numpy()
+        with _on_host(self.unit) as metrics:
+            self._had = {name: values.copy() for name, (values, _) in metrics.items()}
+            for values, how in metrics.values():
                 if how == "scaled max":
-                    array[...] = 0
+                    values[...] = 0
 
 
 @define
@@ -69,39 +98,46 @@ class Merge(_Exchange):
 
     recall: Recall
 
+    @np.errstate(all="ignore")  # a loss that has diverged is a value, as it is on the device
     def on_run(self) -> None:
         unit: Any = self.recall.unit
-        job, had, scores = ranks(), self.recall._had, is_loss(unit)
-        used = {name: tally for name, tally in tallies(unit).items() if tally[0].placement}
-        parts: dict[str, NDArray[Any]] = {}
-        for name, (array, how) in used.items():
-            if how == "sum":
-                parts[name] = np.subtract(array.numpy(), had[name], dtype=np.float64)
-            else:  # each rank fills its own row, so that the sum gathers them
-                parts[name] = np.zeros((job.size, *array.shape))
-                parts[name][job.rank] = array.numpy()
-        averages = scores and unit.mean
-        own = float(parts.get("seen", len(unit.gradient))) if averages else 1.0
-        if scores:
-            parts["loss"] = unit.loss.numpy().astype(np.float64)
-        for name in parts:
-            if name == "loss" or used[name][1] == "scaled max":
-                parts[name] *= own
-        totals = _summed(f"merge the metrics of {unit.name}", parts | {"": np.array(own)})
-        everyones = max(float(totals[""]), 1) if averages else 1.0
-        for name, (array, how) in used.items():
-            array[...] = _merged(how, had.get(name), totals[name], everyones)
-        if scores:
-            unit.loss[...] = totals["loss"] / everyones
+        had, averages = self.recall._had, is_loss(unit) and unit.mean
+        with _on_host(unit) as metrics:
+            own = len(unit.gradient) if averages else 1
+            if averages and "seen" in metrics:
+                own = int(metrics["seen"][0] - had["seen"])
+            parts = {n: _part(how, had[n], values, own) for n, (values, how) in metrics.items()}
+            totals = _summed(
+                f"merge the metrics of {unit.name}", parts | {"": np.array(own, float)}
+            )
+            everyones = max(float(totals[""]), 1) if averages else 1
+            for name, (values, how) in metrics.items():
+                values[...] = _merged(how, had[name], totals[name], everyones)
         if averages:
             with unit.gradient.map("rw") as gradient:
                 gradient *= own / everyones
 
 
-def _merged(how: str, had: Any, total: NDArray[Any], divisor: float) -> Any:
+def _part(how: str, had: NDArray[Any], values: NDArray[Any], factor: int) -> Any:
+    """This rank's term of the sum over the ranks."""
+    wide = values.astype(np.float64)
+    match how:
+        case "sum":
+            return wide - had
+        case "loss":
+            return wide * factor
+        case _:  # each rank fills its own row, so that the sum gathers them
+            rows = np.zeros((ranks().size, *values.shape))
+            rows[ranks().rank] = wide * factor if how == "scaled max" else wide
+            return rows
+
+
+def _merged(how: str, had: NDArray[Any], total: NDArray[Any], divisor: float) -> Any:
     match how:
         case "sum":
             return had + total.astype(had.dtype)
+        case "loss":
+            return total / divisor
         case "scaled max":
             return np.maximum(had, total.max(0) / divisor)
         case _:

@@ -27,6 +27,16 @@ def regression():
     return [loader, *layers, *losses, a, b, update_a, update_b, *histograms]
 
 
+def mixed():
+    """No one array can hold float32 and float64 gradients."""
+    single, x = parts(), np.random.default_rng(2).standard_normal((9, 2))
+    loader = units.BatchLoader(data=x, targets=x[:, ::-1], batch_size=4)
+    layer = units.Dense(x=loader.y, features=2)
+    loss = units.MeanSquaredError(x=layer.y, targets=loader.labels)
+    backward, update = units.backpropagate([layer], loss)
+    return [loader, layer, loss, backward, *single, update]
+
+
 def nested():
     everything = parts()
     halves = accel.Workflow(everything[:7], name="a"), accel.Workflow(everything[7:], name="b")
@@ -39,6 +49,7 @@ CASES = {
     "sum": lambda: parts(mean=False),
     "evaluation": lambda: parts()[:6],
     "regression": regression,
+    "mixed": mixed,
     "nested": nested,
 }
 
@@ -50,6 +61,9 @@ def outcome(kind, case, device):
     for run in range(7):
         if run == 3:
             scorers[0].reset()
+        if run == 5 and case == "adam":
+            flow = pickle.loads(pickle.dumps(flow.clone()))
+            scorers = [flow["loss"]]
         flow.run()
         losses.append([scorer.loss.numpy() for scorer in scorers])
     return flow.state_dict() | {"losses": np.array(losses)}
