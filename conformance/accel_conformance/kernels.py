@@ -47,7 +47,7 @@ class Example:
         return Example(self.kernel, {n: new.get(id(v), v) for n, v in self.arguments.items()})
 
     def bind(self, device: accel.Device) -> tuple[Any, dict[str, Placed]]:
-        placed = {name: Placed(device, host) for name, host in self.hosts.items()}
+        placed = {name: Placed(device, x, n) for n, (name, x) in enumerate(self.hosts.items())}
         arguments = self.replaced({name: each.array for name, each in placed.items()}).arguments
         return self.kernel.apply(self.kernel.bind, arguments), placed
 

@@ -25,12 +25,15 @@ def _view(whole: Any, shape: tuple[int, ...], layout: Layout) -> Any:
 
 
 class Placed:
-    """`array` is the view that holds `values`."""
+    """`array` is the view that holds `values`.
 
-    def __init__(self, device: accel.Device, values: Host) -> None:
+    Arrays of one launch need different `number`s, or a copy from margin to margin would not show.
+    """
+
+    def __init__(self, device: accel.Device, values: Host, number: int = 0) -> None:
         self.layout = layout_of(values)
         size = values.size * (2 if self.layout == "strided" else 1)
-        self.image = poison((size + 2 * MARGIN,), values.dtype, 1)
+        self.image = poison((size + 2 * MARGIN,), values.dtype, 1 + number)
         _view(self.image, values.shape, self.layout)[...] = values
         self.whole = device.array(self.image)
         self.array: accel.Array = _view(self.whole, values.shape, self.layout)

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 import accel_sdk as accel
-from accel_conformance.values import Host, layout_of
+from accel_conformance.values import Host, arranged, layout_of
 
 _LISTED = 200  # elements; a longer array is compressed
 _GENERATED = "<conformance "
@@ -102,12 +102,12 @@ class Script:
         return name
 
     def value(self, value: Any, device: str | None = None) -> str:
-        """An expression. With `device`, an Array that is not dense is made there as a view."""
+        """An expression. With `device`, an array that is not dense is made there as a view."""
         match value:
             case accel.Array():
-                return self._device_array(value, device)
+                return self.value(arranged(value.numpy(), layout_of(value)), device)
             case np.ndarray():
-                return _LAYOUTS[layout_of(value)].format(self._dense(value))
+                return self._array(value, device)
             case np.dtype():
                 return f"np.dtype({value.name!r})"
             case np.generic():
@@ -123,8 +123,8 @@ class Script:
                 return f"{{{', '.join(pairs)}}}"
         return self.name(value) if callable(value) and hasattr(value, "__name__") else repr(value)
 
-    def _device_array(self, array: accel.Array, device: str | None) -> str:
-        dense, layout = self._dense(array.numpy()), layout_of(array)
+    def _array(self, array: Host, device: str | None) -> str:
+        dense, layout = self._dense(array), layout_of(array)
         if device is None or layout == "dense":
             return _LAYOUTS[layout].format(dense)
         self.imports.append("import accel_sdk as accel")

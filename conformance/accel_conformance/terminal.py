@@ -103,9 +103,11 @@ def show(report: Report) -> None:
         for result in mine:
             if result.status == "fixed":
                 say(f"Fixed: {result.check} passes, but is listed as a known failure.", "yellow")
-    failed = len(report.having("failed"))
-    verdict = f"{failed} failed" if failed else "Nothing failed"
-    say(
-        f"\n{verdict} at the {report.level} level, with seed {report.seed}.",
-        "red" if failed else "green",
+    failed, run = (
+        len(report.having("failed")),
+        f"at the {report.level} level, with seed {report.seed}",
     )
+    if failed:
+        say(f"\n{failed} failed {run}.", "red")
+    elif not report.unchecked:
+        say(f"\nNothing failed {run}.", "green")

@@ -48,7 +48,7 @@ def _keywords(unit: accel.Unit) -> dict[str, Any]:
     keywords = {n: getattr(unit, n) for n, f in fields if getattr(unit, n) is not f.default}
     for label, array in arrays_at(unit, *_HELD):
         name, listed, _ = label.partition("[")
-        host = array if unit.ports()[name].role == "input" else array.numpy()
+        host = values.arranged(array.numpy(), values.layout_of(array))
         keywords[name] = [*keywords.get(name, []), host] if listed else host
     return keywords
 
@@ -81,11 +81,8 @@ def _check_run(trial: Trial, unit: accel.Unit, python: bool) -> None:
     results, stepwise = _contents(unit, *_RESULTS), _contents(twin, *_RESULTS)
     for label, got in results.items():
         expect(got.shape == allowed[label].shape, f"{name}.{label} differs in shape from a clone's")
-        left = [
-            iv.same(x[label], values.poison((), got.dtype, n))
-            for n, x in enumerate((stepwise, results))
-        ]
-        if label in dict(arrays_at(unit, "output")) and (unwritten := left[0] & left[1]).any():
+        unwritten = iv.same(stepwise[label], values.poison((), got.dtype))
+        if (unwritten := unwritten & ~iv.same(stepwise[label], got)).any():
             raise ConformanceError(f"{name} never writes {element(label, first(unwritten))}")
         Score().compare(f"{name}, run whole", label, got, allowed[label])
     if reference is not None:

@@ -101,8 +101,8 @@ def _within(
 def poison(shape: tuple[int, ...], dtype: ir.DType, which: int = 0) -> Host:
     """What an output holds beforehand: values that no kernel is likely to write."""
     if dtype.kind == "b":
-        return np.full(shape, not which)
-    return np.full(shape, np.frombuffer((b"\x5a", b"\x6b")[which] * dtype.itemsize, dtype)[0])
+        return np.full(shape, which % 2 == 0)
+    return np.full(shape, np.frombuffer(bytes([0x5A + which % 32]) * dtype.itemsize, dtype)[0])
 
 
 def arranged(values: Host, layout: Layout) -> Host:

@@ -12,11 +12,12 @@ from hypothesis.extra.numpy import from_dtype
 
 import accel_sdk as accel
 from accel_conformance import intervals as iv
-from accel_conformance import rules, values
+from accel_conformance import rules, textures, values
 from accel_conformance.kernels import Example, compile_together
 from accel_conformance.scripts import define
 from accel_conformance.trial import SEEDS, Check, Level, Trial
 from accel_conformance.values import Host
+from accel_conformance.verdict import ConformanceError
 from accel_sdk import ir
 
 _QUICK = tuple(map(np.dtype, ["f4", "f8", "i4", "i1", "u8", "?"]))
@@ -30,20 +31,31 @@ def _operations(dtype: ir.DType) -> list[str]:
     return [row.name for row in rows if row.spelling(dtype) and row.operand is None]
 
 
-def _example(op: str, *operands: Host) -> Example:
-    names, called = "ab"[: len(operands)], f"np.{op}" if hasattr(np, op) else op
-    kernel = define(
-        f"@kernel\ndef {op}_of({', '.join(names)}, y):\n    for i in parallel(len(y)):\n"
-        f"        y[i] = {called}({', '.join(f'{name}[i]' for name in names)})\n"
-    )
-    result = ir.PRIMITIVES[op].result or operands[0].dtype
-    return Example.of(kernel, *operands, values.poison(operands[0].shape, result))
+def _call(op: str) -> str:
+    operands = ", ".join(f"{name}[i]" for name in "ab"[: ir.PRIMITIVES[op].arity])
+    return f"y[i] = {f'np.{op}' if hasattr(np, op) else op}({operands})"
+
+
+def _alone(op: str, *operands: Host) -> Example:
+    names = ", ".join("ab"[: len(operands)])
+    head = f"@kernel\ndef {op}_of({names}, y):\n    for i in parallel(len(y)):\n"
+    y = values.poison(operands[0].shape, ir.PRIMITIVES[op].result or operands[0].dtype)
+    return Example.of(define(f"{head}        {_call(op)}\n"), *operands, y)
+
+
+def _among_all(op: str, *operands: Host) -> Example:
+    """One kernel for a whole dtype, in which a scalar picks the primitive, saves many builds."""
+    ops, y = _operations(operands[0].dtype), values.poison(operands[0].shape, operands[0].dtype)
+    head = "@kernel\ndef any_of(which, a, b, y):\n    for i in parallel(len(y)):\n"
+    arms = (f"        if which == {n}:\n            {_call(each)}\n" for n, each in enumerate(ops))
+    which = float(ops.index(op))  # an integer would have the indices proved again
+    return Example.of(define(head + "".join(arms)), which, operands[0], operands[-1].copy(), y)
 
 
 @functools.cache
 def _build(device: accel.Device, dtype: ir.DType) -> None:
     operands = {op: np.ones((ir.PRIMITIVES[op].arity, 2), dtype) for op in _operations(dtype)}
-    compile_together(device, (_example(op, *rows) for op, rows in operands.items()))
+    compile_together(device, (_alone(op, *rows) for op, rows in operands.items()))
 
 
 def _spread(dtype: ir.DType, count: int, rng: np.random.Generator) -> Host:
@@ -70,21 +82,31 @@ def _explore(trial: Trial, dtype: ir.DType, arity: int, test: Any) -> None:
         test(*(np.concatenate([g.ravel(), s]) for g, s in zip(grids, spreads, strict=True)))
 
     trial.device.require(dtype)
+    test(*np.ones((arity, 1), dtype))  # the example that a crash on any input should leave
     trial.explore(
         st.tuples(SEEDS, st.lists(from_dtype(dtype), max_size=8)), operands, trial.by_level(2, 4)
     )
 
 
 def _primitive(op: str, dtype: ir.DType, trial: Trial) -> None:
-    def test(*operands: Host) -> None:
-        _build(trial.device, dtype)
-        example = _example(op, *operands)
+    def check(example: Example, operands: tuple[Host, ...]) -> None:
         if trial.limit:
-            step, placed = example.bind(trial.device)
             with trial.example(lambda: example.script(trial.device)):
+                step, placed = example.bind(trial.device)
                 step()
                 _measure(trial, op, operands, placed["y"].array.numpy())
         example.check_each(trial)
+
+    def test(*operands: Host) -> None:
+        if trial.level == "full" or dtype == np.float32:
+            _build(trial.device, dtype)
+            return check(_alone(op, *operands), operands)
+        try:
+            check(_among_all(op, *operands), operands)
+        except ConformanceError as failure:
+            check(_alone(op, *operands), operands)
+            if not isinstance(failure.__cause__, accel.CompileError):  # of another primitive
+                raise
 
     trial.limit = rules.limit(op, dtype, trial.device.info)
     _explore(trial, dtype, ir.PRIMITIVES[op].arity, test)
@@ -104,6 +126,25 @@ def _measure(trial: Trial, op: str, operands: tuple[Host, ...], got: Host) -> No
     for band in np.unique(bands).tolist():
         worst = float(errors[counted][bands == band].max())
         trial.ulps[band] = max(trial.ulps.get(band, 0), worst)
+
+
+_MULTIPLY_ADD = """\
+@kernel
+def multiply_add(a, b, c, y):
+    for i in parallel(len(y)):
+        y[i] = a[i] * b[i] + c[i]
+"""
+
+
+def _multiply_add(dtype: ir.DType, trial: Trial) -> None:
+    """Outside a reduction, the product is rounded before it is added."""
+
+    def test(seed: int) -> None:
+        operands = values.filled("normal", (3, 99), dtype, trial.rng(seed))
+        Example.of(define(_MULTIPLY_ADD), *operands, values.poison((99,), dtype)).check_each(trial)
+
+    trial.device.require(dtype)
+    trial.explore(SEEDS, test, 2)
 
 
 def _casting(a: Host, device: accel.Device) -> Example:
@@ -157,11 +198,19 @@ def _sample(sampler: tuple[str, str], trial: Trial) -> None:
     )
 
 
+def _textures(trial: Trial) -> None:
+    for case in trial.by_level(textures.CASES[1:3], textures.CASES):
+        trial.score.decided += textures.check_texture(trial.device, *case, seed=trial.seed)
+
+
 def checks(level: Level) -> Iterator[Check]:
     for dtype in _QUICK if level == "quick" else ir.DTYPES:
         for op in _operations(dtype) if dtype != np.float16 else ():  # which is only storage
             yield Check(f"{op}/{dtype}", functools.partial(_primitive, op, dtype), dtype.name)
     for dtype in (*_QUICK, np.dtype(np.float16)) if level == "quick" else ir.DTYPES:
         yield Check(f"cast/{dtype}", functools.partial(_cast, dtype))
+    for dtype in map(np.dtype, ("f4", "f8")):
+        yield Check(f"multiply-add/{dtype}", functools.partial(_multiply_add, dtype))
     for sampler in _SAMPLERS:
         yield Check(f"sample/{'-'.join(sampler)}", functools.partial(_sample, sampler), "sample")
+    yield Check("sample/hardware", _textures)

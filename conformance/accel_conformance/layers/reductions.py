@@ -77,12 +77,8 @@ def _rows(op: str, size: int, dtype: ir.DType, rng: np.random.Generator) -> Host
         return np.stack([np.where(ties == 0, 1, ties), sparse, odd if size % 2 else normal])
     if size:
         sign = 1 if op.endswith("max") else -1  # a wrong identity shows where zero would win
-        with np.errstate(all="ignore"):
-            normal = (
-                (-sign * (np.abs(normal.astype(np.float64)) + 2))
-                .astype(np.int64 if dtype.kind in "iu" else dtype)
-                .astype(dtype)
-            )
+        normal = np.abs(normal) + 2
+        normal = -normal if sign > 0 else normal
         normal[-1 if size % 3 else 0] = np.array(-sign).astype(dtype)
         if dtype.kind == "f":
             odd[rng.choice([0, size - 1, rng.integers(size)])] = np.nan
@@ -114,7 +110,9 @@ def _reduction(op: str, dtype: ir.DType, trial: Trial) -> None:
 
 
 def _ops(dtype: ir.DType, level: Level) -> Sequence[str]:
-    return _REDUCTIONS if level == "full" or dtype.itemsize == 4 else _REDUCTIONS[:1]
+    if level == "full" or dtype == np.float32:
+        return _REDUCTIONS
+    return ("sum", "max", "argmin") if dtype == np.int32 else ("sum",)
 
 
 def _scattering(op: str, dtype: ir.DType, size: int, rng: np.random.Generator) -> Example:
@@ -219,7 +217,7 @@ def checks(level: Level) -> Iterator[Check]:
     def dtypes(quick: str, more: str) -> Iterator[ir.DType]:
         return map(np.dtype, (quick if level == "quick" else f"{quick} {more}").split())
 
-    for dtype in dtypes("f4 i4 f8 f2 u1", "i1 i8 u8"):
+    for dtype in dtypes("f4 i4 f8 u1", "f2 i1 i8 u8"):
         for op in _ops(dtype, level):
             yield Check(
                 f"{op}/{dtype}", functools.partial(_reduction, op, dtype), f"reduce {dtype}"

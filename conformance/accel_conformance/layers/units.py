@@ -9,7 +9,6 @@ from typing import Any
 import accel_sdk as accel
 from accel_conformance.trial import Check, Level, Trial
 from accel_conformance.units import check_class
-from accel_sdk.runtime import plugins
 
 
 def _unit(cls: type[accel.Unit], trial: Trial) -> None:
@@ -18,7 +17,7 @@ def _unit(cls: type[accel.Unit], trial: Trial) -> None:
 
 def checks(level: Level) -> Iterator[Check]:
     named: dict[str, Any] = {}
-    for plugin, cls in plugins.collect("accel_units"):
+    for plugin, cls in accel.registered_units():
         taken = named.get(cls.__name__, cls) is not cls
         named[f"{plugin}.{cls.__name__}" if taken else cls.__name__] = cls
     for name, cls in sorted(named.items()):
