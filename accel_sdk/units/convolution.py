@@ -57,9 +57,9 @@ class Conv2D(Layer):
     OH = (H + top + bottom - ky) // sy + 1, and OW likewise. `weights` are (filters, ky, kx, C), or
     (ky, kx, C, filters) if `transposed`. Patches are never stored, at any batch size.
 
-    Fillings are those of `Dense`, and "gabor" gives waves at evenly spread angles. The default
-    `scale` is min(0.05, 1 / (`input_max` sqrt(ky kx C))), with the second term divided by 3 for a
-    gaussian filling.
+    The other settings are those of `Dense`, and a "gabor" `filling` gives waves at evenly spread
+    angles. The default `scale` is min(0.05, 1 / (`input_max` sqrt(ky kx C))), with the second term
+    divided by 3 for a gaussian filling.
     """
 
     filters: int = attrs.field(validator=attrs.validators.gt(0))

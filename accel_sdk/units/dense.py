@@ -45,12 +45,14 @@ class Dense(Layer):
 
     The first `batch_axes` axes of `x` count samples, so 2 suits a sequence (T, B, D). `features` is
     the number of neurons, or the shape of one sample of `y`. `weights` are (features, D), or
-    (D, features) if `transposed`. Without `use_bias` there is no `bias`.
+    (D, features) if `transposed`. Without `use_bias` there is no `bias`. `activation` is None or
+    any `function` of `Activation`.
 
     Weights that are not given start as `filling` says: "uniform" within ±`scale`, "gaussian" with
     that deviation and clipped at five of them, or "constant". The default `scale` is
     min(0.5, sqrt(C / (D + features))), where C is 10, or 9 for either tanh and 1 for sigmoid; the
-    root is divided by 3 for a gaussian filling. `bias_scale` defaults to `scale`.
+    root is divided by 3 for a gaussian filling. The bias has its own `bias_filling`, and a
+    `bias_scale` that defaults to `scale`. Without a `seed`, the draws follow the unit's name.
     """
 
     features: int | tuple[int, ...] = attrs.field(validator=extents)

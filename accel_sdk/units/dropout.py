@@ -32,6 +32,11 @@ def apply_mask(x, mask, y, gain):
         y[i] = x[i] * gain if mask[i] else 0
 
 
+def _shard(unit: object, field: object, value: Any) -> None:
+    if len(value) != 2 or value[0] not in range(value[1]):
+        raise ValueError(f"`shard` takes (rank, ranks) with 0 <= rank < ranks, not {value!r}")
+
+
 @accel.define
 class Dropping(accel.Unit):
     rate: float = attrs.field(
@@ -48,13 +53,13 @@ class Dropout(Dropping):
     """Zeroes each value of `x` with probability `rate`, and divides the others by 1 - `rate`.
 
     For evaluation, set `training` to False: then `y = x`, and nothing is drawn. `mask` is True
-    where a value was kept. Masks depend only on the seed and on the count of training `runs`, so
+    where a value was kept. Masks depend only on `seed` and on the count of training `runs`, so
     they are the same on every device, and a clone or a restored unit carries on. With a `shard` of
     (rank, ranks), row i gets the mask of row `i * ranks + rank` of a batch that is not split.
     """
 
     seed: int | None = None
-    shard: tuple[int, int] = (0, 1)
+    shard: tuple[int, int] = attrs.field(default=(0, 1), validator=_shard)
     x: accel.Array = accel.input("...")
     y: accel.Array = accel.output("...")
     mask: accel.Array = accel.output("...", bool)
@@ -87,7 +92,7 @@ class Dropout(Dropping):
 
 @accel.define
 class DropoutGradient(Dropping):
-    """`dx = dy / (1 - rate)` where `mask` is True, and 0 elsewhere."""
+    """`dx = dy / (1 - rate)` where `mask` is True, else 0. Unless `training`, the rate is 0."""
 
     dy: accel.Array = accel.input("...")
     mask: accel.Array = accel.input("...", bool)

@@ -14,7 +14,7 @@ def fill(filling: Filling, scale: float, shape: Shape, rng: np.random.Generator)
     if filling == "uniform":
         return scale * rng.uniform(-1, 1, shape)
     if filling == "gaussian":
-        return np.multiply(scale, rng.standard_normal(shape).clip(-5, 5))
+        return np.asarray(scale * rng.standard_normal(shape).clip(-5, 5))
     return np.full(shape, scale)
 
 

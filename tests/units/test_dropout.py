@@ -52,6 +52,11 @@ def test_shards_draw_the_rows_of_the_whole_batch():
         )
 
 
+def test_a_rank_is_below_the_number_of_ranks():
+    with pytest.raises(accel.UsageError, match=r"`shard` takes \(rank, ranks\)"):
+        Dropout(shard=(2, 2))
+
+
 def test_a_rate_of_one_drops_even_infinity():
     assert values(ran(Dropout(x=np.float32([np.inf, np.nan]), rate=1)).y) == [0, 0]
 
