@@ -1,28 +1,28 @@
 """The schedule for a few fat cores with vector units.
 
 Each work-item, alone in its group, takes one contiguous chunk as plain loops that the compiler
-vectorises. Float reductions get explicit lanes, since a compiler may not reorder them. Atomics go
-to private copies that are merged in order, so results repeat bit for bit.
+vectorises. Atomics go to private copies that are merged in order, so results repeat bit for bit.
 """
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import attrs
-
 import numpy as np
+
 from accel_sdk import ir
-from accel_sdk.codegen import elementary, stages
+from accel_sdk.codegen import cpu_lanes, cpu_loops, elementary, stages
 from accel_sdk.codegen.cpu_product import Blocking, ProductWriter
+from accel_sdk.codegen.cpu_rows import RowRenderer
 from accel_sdk.codegen.dialect import Dialect
 from accel_sdk.codegen.expressions import Library
 from accel_sdk.codegen.module import Launcher, Module
 from accel_sdk.codegen.names import Names
-from accel_sdk.codegen.render import Accumulator, Renderer, Signature
+from accel_sdk.codegen.render import Signature
 from accel_sdk.codegen.stages import Stage
 from accel_sdk.protocols import Driver, Launch, View
 
@@ -31,12 +31,24 @@ _CALL_COST = 8  # of a library function, where a load or an addition is 1
 
 @attrs.frozen(kw_only=True)
 class CpuSchedule:
-    """`chunk` is the least work, in simple operations, that pays for waking another core."""
-
     dialect: Dialect
     cores: int
     vector_bytes: int = 32
     chunk: int = 1 << 17
+    """The least work, in simple operations, that pays for waking another core."""
+    lanes: int = 256
+    """How many iterations with loops of their own run in step."""
+    tile: int = 32
+    """The side of a transpose's tiles."""
+
+    @property
+    def knobs(self) -> Mapping[str, Sequence[int]]:
+        """The values of its fields that are worth timing on a device."""
+        return {
+            "chunk": (1 << 15, 1 << 17, 1 << 19),
+            "lanes": (64, 256, 1024),
+            "tile": (16, 32, 64),
+        }
 
     @property
     def attribute(self) -> str:
@@ -115,24 +127,7 @@ def _cost(tree: Any) -> Callable[[Mapping[str, Any]], int]:
     )
 
 
-def _flat_arrays(loop: ir.Parallel | ir.Reduce) -> list[ir.Array] | None:
-    """The arrays that must be dense for the loop's axes to run as one, or None if they cannot."""
-    indices = tuple(axis.index for axis in loop.axes)
-    flat: ir.Expr = indices[0]
-    for axis in loop.axes[1:]:
-        scaled = ir.Apply("multiply", (flat, axis.stop), ir.INDEX)
-        flat = ir.Apply("add", (scaled, axis.index), ir.INDEX)
-    whole = [
-        a for a in ir.accesses(loop.body) if a.index == indices and a.array.space == "argument"
-    ]
-    nodes = list(ir.walk(loop.body))
-    accounted = len(whole) + nodes.count(flat)
-    if len(indices) == 1 or any(nodes.count(index) != accounted for index in indices):
-        return None
-    return list(dict.fromkeys(access.array for access in whole))
-
-
-class _CpuRenderer(Renderer):
+class _CpuRenderer(RowRenderer):
     """Writes all stages into one entry point, which runs those from `first` to `last`.
 
     Stages too small to share then take one launch between them. A stage with scatters has two
@@ -140,7 +135,7 @@ class _CpuRenderer(Renderer):
     """
 
     def __init__(self, library: Library, program: ir.Program, schedule: CpuSchedule) -> None:
-        super().__init__(library, program)
+        super().__init__(library, program, schedule.vector_bytes, schedule.lanes)
         self.schedule = schedule
         self.item, self.first, self.last, self.scratch = map(
             self.names.fresh, ("item", "first", "last", "scratch")
@@ -154,12 +149,8 @@ class _CpuRenderer(Renderer):
             self.line(f"{pointer}{self.name(array)} = ({pointer})({self.scratch} + {offset});")
         plans = {}
         for n, stage in enumerate(staged.stages):
-            product = ir.contraction(stage.work) if isinstance(stage.work, ir.Parallel) else None
-            blocking = product and Blocking(product, self.schedule.vector_bytes, str(n))
-            plans[stage] = plan = _StagePlan(2 * n, _scatters(stage), _cost(stage.work), blocking)
-            with self.numbered(
-                stage, plan.number, alone=len(staged.stages) == 1 and not plan.scatters
-            ):
+            plans[stage] = plan = self.plan(stage, n)
+            with self.numbered(stage, plan.number, len(staged.stages) == 1 and not plan.scatters):
                 self.stage(stage, plan)
             if plan.scatters:
                 with self.numbered(stage, plan.number + 1, alone=False):
@@ -171,29 +162,37 @@ class _CpuRenderer(Renderer):
             self.schedule, name, signature, staged, plans
         )
 
-    @contextlib.contextmanager
-    def numbered(self, stage: Stage, number: int, alone: bool) -> Iterator[None]:
+    def plan(self, stage: Stage, n: int) -> _StagePlan:
+        work, blocking, width = stage.work, None, 1
+        if isinstance(work, ir.Parallel):
+            if product := ir.contraction(work):
+                blocking = Blocking(product, self.vector_bytes, str(n))
+            else:
+                loop = cpu_loops.along_memory(work, self.schedule.tile)
+                lanes = cpu_lanes.across(loop.axes[-1], cpu_loops.unrolled(loop.body), self.lanes)
+                width = lanes.width if lanes else 1
+        return _StagePlan(2 * n, _scatters(stage), _cost(work), blocking, width)
+
+    def numbered(self, stage: Stage, number: int, alone: bool) -> AbstractContextManager[None]:
         tests = [] if alone else [f"{self.first} <= {number} && {number} <= {self.last}"]
         if not isinstance(stage.condition, ir.Const):
             tests.append(f"({self.expr(stage.condition)})")
-        with self.braces(f"if ({' && '.join(tests)})") if tests else contextlib.nullcontext():
-            yield
+        return self.only_if(" && ".join(tests))
 
     def stage(self, stage: Stage, plan: _StagePlan) -> None:
-        work = stage.work
+        work, groups = stage.work, self.name(stage.groups)
         self.block(stage.setup)
         for scatter in plan.scatters or ():
             self.privatise(scatter)
         if plan.blocking:
-            ProductWriter(self, plan.blocking).write(
-                self.item, self.name(stage.groups), self.scratch
-            )
+            ProductWriter(self, plan.blocking).write(self.item, groups, self.scratch)
         elif isinstance(work, ir.Parallel):
-            self.chunk(stage, work, lambda *ends: self.row(work.axes[-1], work.body, *ends))
+            loop = cpu_loops.along_memory(work, self.schedule.tile)
+            self.chunk(loop, self.item, groups, lambda *ends: self.parallel_row(loop, *ends))
         elif isinstance(work, ir.Reduce):
             with self.labelled(stage.end, work.body):
                 into = self.accumulator(work)
-                self.chunk(stage, work, lambda *ends: self.reduce_row(into, *ends))
+                self.chunk(work, self.item, groups, lambda *ends: self.reduce_row(into, *ends))
                 for partial, result in zip(
                     stage.partials, (into.value, into.position), strict=False
                 ):
@@ -201,92 +200,6 @@ class _CpuRenderer(Renderer):
         else:
             self.block(work)
         self.pointers.clear()
-
-    def vectorise(self, body: ir.Body) -> None:
-        """Asks for full-width vectors in the loop that follows. Left alone, clang stops at 256 bits."""
-        if self.schedule.vector_bytes > 32 and not ir.find(
-            body, ir.For, ir.Loop, ir.Reduce, ir.Parallel, ir.Exit, ir.Atomic
-        ):
-            self.line(f"#pragma clang loop vectorize_width({self.schedule.vector_bytes // 4})")
-
-    def row(self, axis: ir.Range, body: ir.Body, start: str, stop: str) -> None:
-        if not ir.find(body, ir.Yield, ir.Assign):
-            self.vectorise(body)
-        super().row(axis, body, start, stop)
-
-    def least(self, a: str, b: str) -> str:
-        return self.library.apply("minimum", ir.INDEX, a, b)
-
-    def share(self, total: str, groups: ir.Uniform) -> tuple[str, str]:
-        """This item's part of `total` iterations."""
-        each = self.declare("each", f"({total} + {self.name(groups)} - 1) / {self.name(groups)}")
-        begin = self.declare("begin", f"{self.item} * {each}")
-        return begin, self.declare("end", self.least(f"{begin} + {each}", total))
-
-    def chunk(
-        self, stage: Stage, loop: ir.Parallel | ir.Reduce, row: Callable[[str, str], None]
-    ) -> None:
-        """Like `nest`, over this item's part of the iterations."""
-        extents = []
-        for axis in loop.axes:
-            start, stop = self.once(axis.start, "start"), self.once(axis.stop, "stop")
-            extent = f"{stop} > {start} ? {stop}{f' - {start}' * (start != '0')} : 0"
-            extents.append(self.declare(f"{axis.index.name}_count", extent))
-        begin, end = self.share(self.declare("count", " * ".join(extents)), stage.groups)
-        if len(extents) == 1:
-            return row(*(f"{start} + " * (start != "0") + at for at in (begin, end)))
-        if (arrays := _flat_arrays(loop)) is not None:
-            dense = [
-                f"{self.stride(array, axis)} == {' * '.join(extents[axis + 1 :]) or 1}"
-                for array in arrays
-                for axis in range(len(extents))
-            ]
-            with self.braces(f"if ({' && '.join(t for t in dense if t != '1 == 1') or 'true'})"):
-                self.line(f"{extents[-1]} = {end};  // all dense, so one long row")
-        with self.braces(f"while ({begin} < {end})"):
-            rest = self.declare("row", f"{begin} / {extents[-1]}")
-            start = self.declare("start", f"{begin} - {rest} * {extents[-1]}")
-            stop = self.declare("stop", self.least(f"{start} + {end} - {begin}", extents[-1]))
-            for axis, extent in reversed(list(zip(loop.axes, extents, strict=True))[1:-1]):
-                self.line(f"{self.long} {self.name(axis.index)} = {rest} % {extent};")
-                self.line(f"{rest} /= {extent};")
-            self.line(f"{self.long} {self.name(loop.axes[0].index)} = {rest};")
-            row(start, stop)
-            self.line(f"{begin} += {stop} - {start};")
-
-    def reduce_row(self, into: Accumulator, start: str, stop: str) -> None:
-        reduce, axis = into.reduce, into.reduce.axes[-1]
-        straight = not ir.find(reduce.body, ir.For, ir.Loop, ir.Reduce, ir.Exit)
-        if into.position or reduce.dtype.kind != "f" or not straight:
-            return super().reduce_row(into, start, stop)
-        count = (
-            4 * self.schedule.vector_bytes // reduce.dtype.itemsize
-        )  # hides an addition's latency
-        lanes, lane, done = (
-            self.names.fresh("lanes"),
-            self.names.fresh("lane"),
-            self.declare("done", start),
-        )
-        each_lane = f"for (int {lane} = 0; {lane} < {{}}; {lane}++)".format
-        with self.braces(f"if ({stop} >= {done} + {count})"):
-            self.line(f"{self.library.type(reduce.dtype)} {lanes}[{count}];")
-            empty = self.library.constant(ir.identity(reduce.op, reduce.dtype))
-            self.line(f"{each_lane(count)} {lanes}[{lane}] = {empty};")
-            with self.braces(f"for (; {done} + {count} <= {stop}; {done} += {count})"):
-                self.vectorise(reduce.body)
-                with (
-                    self.braces(each_lane(count)),
-                    self.yielding(Accumulator(reduce, f"{lanes}[{lane}]")),
-                ):
-                    self.line(f"{self.long} {self.name(axis.index)} = {done} + {lane};")
-                    self.block(reduce.body)
-            while (count := count // 2) >= 1:
-                folded = self.library.apply(
-                    reduce.op, reduce.dtype, f"{lanes}[{lane}]", f"{lanes}[{lane} + {count}]"
-                )
-                self.line(f"{each_lane(count)} {lanes}[{lane}] = {folded};")
-            self.accumulate(into, f"{lanes}[0]")
-        super().reduce_row(into, done, stop)
 
     def copies(self, scatter: _Scatter) -> str:
         pointer = self.pointer(scatter.array.dtype)
@@ -306,7 +219,7 @@ class _CpuRenderer(Renderer):
 
     def merge(self, stage: Stage, scatter: _Scatter) -> None:
         size, copy, at = self.name(scatter.size), self.names.fresh("copy"), self.names.fresh("at")
-        ends = self.share(size, stage.groups)
+        ends = self.share(size, self.item, self.name(stage.groups))
         with self.count(copy, "0", f"{self.name(stage.groups)} - 1"), self.count(at, *ends):
             value = f"{self.copies(scatter)}[{copy} * {size} + {at}]"
             self.combine(
@@ -320,6 +233,7 @@ class _StagePlan:
     scatters: list[_Scatter] | None
     cost: Callable[[Mapping[str, Any]], int]
     blocking: Blocking | None
+    width: int  # iterations that run in step
 
 
 @attrs.frozen
@@ -340,6 +254,8 @@ class _CpuKernel:
         if any(ir.trips(axis, uniforms) is None for axis in stage.work.axes):
             cost = trips = max(cost, cores * self.schedule.chunk)
         groups = min(cost // self.schedule.chunk, trips, stages.MAX_GROUPS)
+        if trips >= cpu_lanes.FEWEST:  # rather a few items with full lanes than many without
+            groups = min(groups, max(trips // plan.width, min(trips // cpu_lanes.FEWEST, cores)))
         for scatter in plan.scatters:
             view = views[scatter.array]
             worthwhile = cost // max(4 * math.prod(view.shape), 1)

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
-
 import numpy as np
+
 from accel_sdk import ir
+from accel_sdk.codegen.cpu_loops import following, variables
 from accel_sdk.codegen.dialect import tag
+from accel_sdk.codegen.expressions import grouped
 from accel_sdk.codegen.render import Renderer
 
 _DEPTH = 256  # of a packed block
@@ -23,6 +25,7 @@ _BAND = 48  # rows of the left factor that are packed at once
 _TILE_ROWS = 6
 _MAX_ROWS, _MAX_COLUMNS = 1024, 512  # of the block of the result that an item sums at once
 _ALIGNMENT = 64
+_SHORT = 8  # elements of a row that is not worth a loop
 
 
 def _ceil(a: int, b: int) -> int:
@@ -61,7 +64,7 @@ class Blocking:
     def choose(
         self, uniforms: Mapping[str, Any], cores: int, chunk: int, at: int
     ) -> tuple[int, dict[str, Any], int]:
-        """The number of items, the uniforms, and the bytes of scratch that they need from `at` on."""
+        """The number of items, the uniforms, and the bytes of scratch needed from `at` on."""
         product, width = self.product, self.width
         m, n, k = (
             ir.estimate_trips(a, uniforms) for a in (product.rows, product.columns, product.depth)
@@ -101,13 +104,9 @@ class Blocking:
 
 def _runs_along(factor: ir.Factor, axis: ir.Range) -> bool:
     """Whether the factor's memory is contiguous along `axis`, as far as its indices show."""
-    moving = {axis.index}
-    for let in ir.find(factor.setup, ir.Let):
-        if moving & set(ir.find(let.value, ir.Var)):
-            moving.add(let.var)
+    moving = following(factor.setup, [axis.index])
     return any(
-        load.array.unit_axis is not None
-        and moving & set(ir.find(load.index[load.array.unit_axis], ir.Var))
+        load.array.unit_axis is not None and moving & variables(load.index[load.array.unit_axis])
         for load in ir.find((factor.setup, factor.value), ir.Load)
     )
 
@@ -120,11 +119,9 @@ class ProductWriter:
         self.dtype = self.product.total.dtype
         self.pointer = out.pointer(self.dtype)
         self.vector = f"vector_{tag(self.dtype)}"
-        out.library.verbatim(
-            self.vector,
-            f"typedef {out.library.type(self.dtype)} {self.vector} "
-            f"__attribute__((vector_size({blocking.vector_bytes}), aligned({self.dtype.itemsize})));",
-        )
+        shape = f"vector_size({blocking.vector_bytes}), aligned({self.dtype.itemsize})"
+        typedef = f"typedef {out.library.type(self.dtype)} {self.vector} __attribute__(({shape}));"
+        out.library.verbatim(self.vector, typedef)
         along_rows = _runs_along(self.product.left, self.product.rows[-1])
         self.by_column = along_rows and not _runs_along(self.product.left, self.product.depth[-1])
 
@@ -184,13 +181,11 @@ class ProductWriter:
                 with self.blocks("band", top, bottom, _BAND) as band:
                     self.pack_left(band, slab)
                     mine = out.names.fresh("band_sums")
-                    out.line(
-                        f"{self.pointer}{mine} = {sums} + ({k} > {depth} ? {band[0]} - {top} : 0) * {pitch};"
-                    )
+                    down = f"({k} > {depth} ? {band[0]} - {top} : 0)"
+                    out.line(f"{self.pointer}{mine} = {sums} + {down} * {pitch};")
                     sizes = ", ".join(f"{stop} - {start}" for start, stop in (band, span, slab))
-                    out.line(
-                        f"{self.multiply()}({self.left}, {self.right}, {mine}, {pitch}, {sizes}, {deep} > 0);"
-                    )
+                    operands = f"{self.left}, {self.right}, {mine}, {pitch}"
+                    out.line(f"{self.multiply()}({operands}, {sizes}, {deep} > 0);")
                     with (
                         out.braces(f"if ({slab[1]} == {k})"),
                         out.flat_range(product.rows, *band) as i,
@@ -204,44 +199,60 @@ class ProductWriter:
         self.out.block(factor.setup)
         self.out.line(f"{target} = {self.out.expr(factor.value)};")
 
+    def longest_inside(
+        self, inner: Sequence[ir.Range], outer: Sequence[ir.Range], write: Callable[[bool], None]
+    ) -> None:
+        """Has `write` swap its loops if the inner one's rows are very short, like 3 channels."""
+        if len(inner) == 1:
+            return write(False)
+        short, other = (grouped(self.out.expr(axes[-1].stop)) for axes in (inner, outer))
+        with self.out.braces(f"if ({short} < {_SHORT} && {short} < {other})"):
+            write(True)
+        with self.out.braces("else"):
+            write(False)
+
     def pack_left(self, band: tuple[str, str], slab: tuple[str, str]) -> None:
         out, product = self.out, self.product
+
+        def write(swapped: bool) -> None:
+            spans = {"i": (product.rows, *band), "k": (product.depth, *slab)}
+            place = f"{{k}} * {_BAND} + {{i}}" if self.by_column else f"{{i}} * {pitch} + {{k}}"
+            with contextlib.ExitStack() as loops:
+                order = "ki" if self.by_column != swapped else "ik"
+                at = {name: loops.enter_context(out.flat_range(*spans[name])) for name in order}
+                self.element(product.left, f"{self.left}[{place.format_map(at)}]")
+
+        pitch = self.blocking.pitch
         if self.by_column:
-            with (
-                out.flat_range(product.depth, *slab) as k,
-                out.flat_range(product.rows, *band) as i,
-            ):
-                self.element(product.left, f"{self.left}[{k} * {_BAND} + {i}]")
-        else:
-            with (
-                out.flat_range(product.rows, *band) as i,
-                out.flat_range(product.depth, *slab) as k,
-            ):
-                self.element(product.left, f"{self.left}[{i} * {self.blocking.pitch} + {k}]")
+            return write(False)
+        self.longest_inside(product.depth, product.rows, write)
 
     def pack_right(self, slab: tuple[str, str], span: tuple[str, str]) -> None:
         """Into panels of one tile's width, each with its rows side by side."""
-        out, product, lanes, width = (
-            self.out,
-            self.product,
-            self.blocking.lanes,
-            self.blocking.width,
+        product = self.product
+        if _runs_along(product.right, product.depth[-1]):
+            if not _runs_along(product.right, product.columns[-1]):
+                return self.pack_turned(slab, span)
+        self.longest_inside(
+            product.columns,
+            product.depth,
+            lambda swapped: (self.pack_turned if swapped else self.pack_straight)(slab, span),
         )
-        if not _runs_along(product.right, product.depth[-1]) or _runs_along(
-            product.right, product.columns[-1]
+
+    def pack_straight(self, slab: tuple[str, str], span: tuple[str, str]) -> None:
+        out, product, width = self.out, self.product, self.blocking.width
+        with (
+            out.flat_range(product.depth, *slab) as k,
+            self.blocks("panel", *span, width) as panel,
+            out.flat_range(product.columns, *panel) as j,
         ):
-            with (
-                out.flat_range(product.depth, *slab) as k,
-                self.blocks("panel", *span, width) as panel,
-            ):
-                with out.flat_range(product.columns, *panel) as j:
-                    self.element(
-                        product.right,
-                        f"{self.right}[({panel[0]} - {span[0]}) * {_DEPTH} + {k} * {width} + {j}]",
-                    )
-            return
-        # Read along memory into the left factor's space, which is free now, and turn that over.
-        with self.blocks("strip", *span, lanes) as strip:
+            place = f"({panel[0]} - {span[0]}) * {_DEPTH} + {k} * {width} + {j}"
+            self.element(product.right, f"{self.right}[{place}]")
+
+    def pack_turned(self, slab: tuple[str, str], span: tuple[str, str]) -> None:
+        """Reads along the depth into the left factor's space, which is free, and turns it over."""
+        out, product, width = self.out, self.product, self.blocking.width
+        with self.blocks("strip", *span, self.blocking.lanes) as strip:
             with (
                 out.flat_range(product.columns, *strip) as j,
                 out.flat_range(product.depth, *slab) as k,
@@ -256,10 +267,9 @@ class ProductWriter:
 
     def function(self, name: str, parameters: str, body: list[str]) -> str:
         text = "\n".join(f"    {line}" for line in body)
-        self.out.library.verbatim(
-            name,
-            f"__attribute__((min_vector_width({8 * self.blocking.vector_bytes})))\n{self.out.dialect.routine} void {name}({parameters}) {{\n{text}\n}}",
-        )
+        width = f"__attribute__((min_vector_width({8 * self.blocking.vector_bytes})))"
+        head = f"{self.out.dialect.routine} void {name}({parameters})"
+        self.out.library.verbatim(name, f"{width}\n{head} {{\n{text}\n}}")
         return name
 
     def transpose(self) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from string import Template
 
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.codegen.dialect import Dialect, tag
 
@@ -116,8 +117,9 @@ class Library:
         if source.kind != "f" or to.kind == "f":
             return f"({self.type(to)}){grouped(value)}"
         low, high = np.iinfo(to).min, np.iinfo(to).max
+        above = self.constant(source.type(high + 1))
         body = (
-            f"if (a >= {self.constant(source.type(high + 1))}) return {self.constant(to.type(high))};\n"
+            f"if (a >= {above}) return {self.constant(to.type(high))};\n"
             f"if (a <= {self.constant(source.type(low))}) return {self.constant(to.type(low))};\n"
             f"return a == a ? ({self.type(to)})a : 0;"
         )

@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
-
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.protocols import Driver, Launch
 

@@ -76,6 +76,12 @@ class _Prover:
     def __init__(self, program: ir.Program, uniforms: Mapping[str, Any]) -> None:
         self.name, self.uniforms = program.name, uniforms
         self.unproved: set[Check] = set()
+        changing = ir.assigned(program.body)
+        self.conditions = {  # named ones that still hold wherever their name is used
+            let.var: let.value
+            for let in ir.find(program.body, ir.Let)
+            if let.var.dtype == ir.BOOL and changing.isdisjoint(ir.find(let, ir.Var))
+        }
 
     def interval(self, expr: ir.Expr, facts: Facts) -> Interval:
         if expr.dtype.kind not in "iu":
@@ -103,6 +109,8 @@ class _Prover:
     def assume(self, condition: ir.Expr, holds: bool, facts: Facts) -> Facts:
         """`facts`, and what follows from the outcome of `condition`."""
         match condition:
+            case ir.Var() if condition in self.conditions:
+                return self.assume(self.conditions[condition], holds, facts)
             case ir.Apply("invert", (inner,)):
                 return self.assume(inner, not holds, facts)
             case ir.Select(first, second, ir.Const(np.False_)) if holds:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import Any, TypeAlias
 
@@ -12,13 +13,12 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError
-from accel_sdk.frontend import formulas, numbers
+from accel_sdk.frontend import formulas, limits, numbers
 from accel_sdk.frontend.formulas import Formula
+from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import DOUBLE, INT, TRUTH, Type
 
-
-class Refusal(Exception):
-    """Something that the language lacks. The translator adds where it stands."""
+_REPEATABLE = 12  # nodes
 
 
 @attrs.frozen
@@ -76,11 +76,14 @@ class Builder:
         self.uniforms: dict[tuple[Formula, ir.DType], ir.Uniform] = {}
         self.hints: dict[Formula, str] = {}
         self.mutable: set[ir.Expr] = set()
+        self.sampling: dict[str, dict[str, Any]] = {}  # each argument's defaults for `sample`
         self._names: set[str] = set()
+        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
 
     def name(self, hint: str) -> str:
-        numbered = (f"{hint}_{n}" for n in itertools.count(2))
-        name = next(n for n in itertools.chain([hint], numbered) if n not in self._names)
+        name = hint
+        while name in self._names:
+            name = f"{hint}_{next(self._numbers[hint])}"
         self._names.add(name)
         return name
 
@@ -106,6 +109,7 @@ class Builder:
             case Host(formulas.Literal(literal)):
                 return ir.Const(numbers.convert(literal, dtype))
             case Host(formula):
+                limits.check_formula(formula)
                 if (formula, dtype) not in self.uniforms:
                     hint = self.hints.get(formula) or "of_" + "_".join(formulas.mentions(formula))
                     self.uniforms[formula, dtype] = ir.Uniform(self.name(hint), dtype)
@@ -120,8 +124,10 @@ class Builder:
         """`value` as it is now, safe from later assignments and stores."""
         match value:
             case tuple():
+                limits.check_tuple(value)
                 return tuple(self.hold(item, hint) for item in value)
             case Host(formula):
+                limits.check_formula(formula)
                 self.hints.setdefault(formula, hint)
             case Computed(expr, type_):
                 if expr in self.mutable or not isinstance(expr, ir.Var | ir.Const | ir.Uniform):
@@ -130,20 +136,28 @@ class Builder:
                     return Computed(var, type_)
         return value
 
+    def shared(self, value: Any) -> Any:
+        """`value`, in a form that is small enough to use twice."""
+        if isinstance(value, Computed) and len(list(ir.walk(value.expr))) > _REPEATABLE:
+            return self.hold(value, "shared")
+        return value
+
     def apply(self, op: str, *values: Any) -> Any:
+        if op == "power":
+            values = values[0], numbers.exponent(number(values[0]).type, values[1])
         args = [number(value) for value in values]
         if is_literal(values):
             return numbers.compute(op, *values)
-        types = [arg.type for arg in args]
+        types = tuple(arg.type for arg in args)
         if host := _formulas(args):
             return Host(formulas.Compute(op, host), numbers.resolve(op, types, DOUBLE)[1])
         dtype, result = numbers.resolve(op, types, self.real)
         if op in numbers.COMPARISONS and {t.dtype for t in types} >= {np.dtype(np.uint64)}:
             if any(t.dtype.kind == "i" for t in types):
-                return self._compare_mixed(op, values)
-        lowered = tuple(self.lower(arg, dtype) for arg in args)
+                return self._compare_mixed(op, tuple(map(self.shared, values)))
         if op == "power" and is_literal(values[1]) and values[1] == 2:
-            op, lowered = "multiply", (lowered[0], lowered[0])
+            op, args = "multiply", [self.shared(args[0])] * 2
+        lowered = tuple(self.lower(arg, dtype) for arg in args)
         return Computed(ir.Apply(op, lowered, result.dtype), result)
 
     def _compare_mixed(self, op: str, values: tuple[Any, ...]) -> Any:

@@ -12,8 +12,8 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import attrs
-
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.errors import Error, KernelError
 from accel_sdk.frontend import forms, numbers
@@ -22,12 +22,12 @@ from accel_sdk.frontend.builder import (
     Computed,
     Host,
     Merge,
-    Refusal,
     describe,
     is_literal,
     number,
 )
 from accel_sdk.frontend.formulas import Formula
+from accel_sdk.frontend.limits import MAX_TERMS, Refusal
 from accel_sdk.frontend.source import MISSING, Source
 from accel_sdk.frontend.vocabulary import Function, Intrinsic, meaning
 
@@ -82,6 +82,7 @@ class Context:
     watched: list[tuple[Callable[[], Any], Any]] = attrs.Factory(list)
     requirements: list[Requirement] = attrs.Factory(list)
     sites: int = 0
+    terms: int = 0
     located: BaseException | None = None
 
 
@@ -93,10 +94,7 @@ class Expressions(abc.ABC):
     ) -> None:
         self.context, self.b = context, context.builder
         self.source, self.names, self.path = source, names, path
-        self.root: tuple[ast.AST | None, str] = (
-            None,
-            "",
-        )  # a statement's whole value, and its name
+        self.root: tuple[ast.AST | None, str] = None, ""  # a statement's value, and its name
 
     @abc.abstractmethod
     def inline(self, node: ast.Call, helper: Function, arguments: dict[str, Any]) -> Any: ...
@@ -135,13 +133,16 @@ class Expressions(abc.ABC):
         """Reads something from outside the kernel. If it changes, the kernel is translated anew."""
         try:
             value = read()
-        except (AttributeError, LookupError, TypeError) as error:
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise Refusal(f"this cannot be read: {error}") from None
         self.context.watched.append((read, value))
         return numbers.cast(value, numbers.type_of(value)) if numbers.is_number(value) else value
 
     def value(self, node: ast.expr) -> Any:
         with self.at(node):
+            self.context.terms += 1
+            if self.context.terms > MAX_TERMS:
+                raise Refusal(f"with its helpers inlined, a kernel has at most {MAX_TERMS} terms")
             return self._value(node)
 
     def _value(self, node: ast.expr) -> Any:
@@ -246,6 +247,7 @@ class Expressions(abc.ABC):
             case ast.Is():
                 return left is right
             case ast.In() if isinstance(right, tuple):
+                left = self.b.shared(left)
                 hits = (self._compare(ast.Eq(), left, item) for item in right)
                 return functools.reduce(functools.partial(self.b.apply, "bitwise_or"), hits, False)
             case ast.In():
@@ -263,11 +265,12 @@ class Expressions(abc.ABC):
             pairs = (self._compare(ast.Eq(), *pair) for pair in zip(left, right, strict=True))
             equal = functools.reduce(functools.partial(self.b.apply, "bitwise_and"), pairs, True)
         else:
-            equal = (left == right) is True
+            equal = not any(map(numbers.is_number, (left, right))) and (left == right) is True
         return equal if isinstance(op, ast.Eq) else self._not(equal)
 
     def _chain(self, node: ast.Compare, left: Any, n: int) -> Any:
         right = self.value(node.comparators[n])
+        right = right if n + 1 == len(node.ops) else self.b.shared(right)
         holds = self._compare(node.ops[n], left, right)
         if n + 1 == len(node.ops):
             return holds
@@ -278,6 +281,7 @@ class Expressions(abc.ABC):
         first = read(node.values[n])
         if n + 1 == len(node.values):
             return first
+        first = first if self.b.truth(first) is first else self.b.shared(first)
         truth, either = self.b.truth(first), isinstance(node.op, ast.Or)
         settled = either if truth is first else first
         arms = [functools.partial(self._logic, node, n + 1, read), lambda: settled]

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 import attrs
-
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, ShapeError
 from accel_sdk.frontend import formulas, numbers, sampling
@@ -17,13 +17,12 @@ from accel_sdk.frontend.builder import (
     Builder,
     Computed,
     Host,
-    Refusal,
     describe,
     is_literal,
     number,
 )
+from accel_sdk.frontend.limits import MAX_VALUE, Refusal
 
-MAX_LOCAL = 4096
 REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"} | {
     name: name for name in ("argmax", "argmin")
 }
@@ -127,9 +126,9 @@ def _local(b: Builder, shape: Any, dtype: Any, *, hint: str) -> ir.Array:
     if not is_literal(shape):
         raise Refusal("a local array's shape must be constant: annotate the parameter with `Const`")
     extents = [b.index(extent, "an extent") for extent in flatten(shape)]
-    if min(extents, default=1) < 1 or _prod(b, tuple(extents)) > MAX_LOCAL:
+    if min(extents, default=1) < 1 or _prod(b, tuple(extents)) > MAX_VALUE:
         raise Refusal(
-            f"a local array holds 1 to {MAX_LOCAL} elements: pass a scratch array instead"
+            f"a local array holds 1 to {MAX_VALUE} elements: pass a scratch array instead"
         )
     if dtype is None or dtype not in ir.DTYPES:
         raise DTypeError(f"{dtype!r} is not a supported dtype")
@@ -161,6 +160,7 @@ def _fold(op: str, empty: int | None = None) -> Callable[..., Any]:
 
 
 def _divmod(b: Builder, dividend: Any, divisor: Any, /) -> tuple[Any, Any]:
+    dividend, divisor = b.shared(dividend), b.shared(divisor)
     return b.apply("floor_divide", dividend, divisor), b.apply("remainder", dividend, divisor)
 
 
@@ -177,16 +177,14 @@ def _atomic(op: str) -> Callable[..., None]:
 def _sample(b: Builder, image: Any, *args: Any, site: ir.Site, **options: Any) -> Any:
     if not isinstance(image, ir.Array) or image.space != "argument":
         raise Refusal("`sample` reads an array that is an argument of the kernel")
-    bound = bind(inspect.signature(sampling.request), (image, *args), options)
-    request = sampling.request(*bound.args, **bound.kwargs)
+    request = sampling.request(image, args, options, b.sampling[image.name])
     dtype = request.coordinate_dtype(lambda value: number(value).type, b.real)
     at = tuple(b.lower(b.hold(value, "at"), dtype) for value in request.at)
+    fill = b.lower(request.fill, request.dtype)
 
     def read(origin: tuple[Any, ...]) -> Computed:
         load = ir.Load(image, subscript(b, image, origin), site)
-        node = ir.Sample(
-            load, at, b.lower(request.fill, request.dtype), request.sampler, request.dtype
-        )
+        node = ir.Sample(load, at, fill, request.sampler, request.dtype)
         return Computed(node, numbers.Type(request.dtype))
 
     return request.result(read)

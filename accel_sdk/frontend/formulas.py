@@ -64,17 +64,20 @@ def evaluate(formula: Formula, arguments: Mapping[str, Any]) -> Any:
             return evaluate(then if evaluate(condition, arguments) else otherwise, arguments)
 
 
+def parts(formula: Formula) -> tuple[Formula, ...]:
+    match formula:
+        case Compute(_, args):
+            return args
+        case Convert(value):
+            return (value,)
+        case Choose(condition, then, otherwise):
+            return condition, then, otherwise
+    return ()
+
+
 def mentions(formula: Formula) -> list[str]:
     """The arguments that a formula depends on, in order of appearance."""
     match formula:
         case Extent(name) | Argument(name):
             return [name]
-        case Literal():
-            return []
-        case Compute(_, parts):
-            pass
-        case Convert(value):
-            parts = (value,)
-        case Choose(condition, then, otherwise):
-            parts = (condition, then, otherwise)
-    return list(dict.fromkeys(name for part in parts for name in mentions(part)))
+    return list(dict.fromkeys(name for part in parts(formula) for name in mentions(part)))

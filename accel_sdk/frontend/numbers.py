@@ -3,6 +3,7 @@
 Python numbers are *weak*: they take the dtype of what they meet. NumPy scalars are strong.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,7 +21,7 @@ _PYTHON: dict[str, type] = {"b": bool, "i": int, "f": float}
 _MAX_BITS = 4096
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class Type:
     dtype: ir.DType
     weak: bool = False
@@ -31,11 +32,13 @@ class Type:
 
 INT = Type(ir.INDEX, weak=True)
 TRUTH = Type(ir.BOOL, weak=True)
+FLOAT = Type(DOUBLE, weak=True)
+_STRONG = {dtype: Type(dtype) for dtype in ir.DTYPES} | {HALF: Type(SINGLE)}
 
 
 def is_number(value: object) -> bool:
     if isinstance(value, np.generic):
-        return value.dtype in ir.DTYPES
+        return value.dtype in _STRONG
     return isinstance(value, int | float)
 
 
@@ -51,10 +54,8 @@ def real_of(dtypes: Sequence[ir.DType]) -> ir.DType:
 
 def type_of(value: Any) -> Type:
     if isinstance(value, np.generic):
-        return Type(widened(value.dtype))
-    return (
-        TRUTH if isinstance(value, bool) else INT if isinstance(value, int) else Type(DOUBLE, True)
-    )
+        return _STRONG[value.dtype]
+    return TRUTH if isinstance(value, bool) else INT if isinstance(value, int) else FLOAT
 
 
 def promote(types: Sequence[Type], real: ir.DType) -> Type:
@@ -65,7 +66,8 @@ def promote(types: Sequence[Type], real: ir.DType) -> Type:
     return Type(common)
 
 
-def resolve(op: str, types: Sequence[Type], real: ir.DType) -> tuple[ir.DType, Type]:
+@functools.cache
+def resolve(op: str, types: tuple[Type, ...], real: ir.DType) -> tuple[ir.DType, Type]:
     """The dtype that a primitive's operands are cast to, and the type of its result."""
     row, common = ir.PRIMITIVES[op], promote(types, real)
     dtype = common.dtype
@@ -101,7 +103,9 @@ def convert(value: Any, dtype: ir.DType) -> Any:
                     return dtype.type(value)
             except OverflowError:
                 raise RangeError(f"the integer {value} is out of range for {dtype}") from None
-        value = np.float64(value)
+        value = np.bool_(value) if dtype == ir.BOOL else np.float64(value)
+    if value.dtype == dtype:
+        return value
     with np.errstate(all="ignore"):
         return ir.convert(value, dtype)
 
@@ -119,9 +123,21 @@ def _bounded(bits: int) -> None:
 
 
 def _power(a: int, b: int) -> int:
+    if b < 0 and abs(a) != 1:
+        raise RangeError(f"{a} ** {b} is not an integer: make the base a float")
     if abs(a) > 1:
         _bounded(a.bit_length() * b)
-    return int(a ** abs(b)) if b >= 0 or abs(a) == 1 else 0
+    return int(a ** abs(b))
+
+
+def exponent(base: Type, literal: Any) -> Any:
+    """`n ** -2` is a float, as it is in Python, where the sign of the exponent is written out."""
+    return float(literal) if base == INT and type(literal) is int and literal < 0 else literal
+
+
+def _multiply(a: int, b: int) -> int:
+    _bounded(a.bit_length() + b.bit_length())
+    return a * b
 
 
 def _left_shift(a: int, b: int) -> int:
@@ -133,7 +149,7 @@ def _left_shift(a: int, b: int) -> int:
 _UNBOUNDED: dict[str, Callable[..., int]] = {
     "add": operator.add,
     "subtract": operator.sub,
-    "multiply": operator.mul,
+    "multiply": _multiply,
     "floor_divide": lambda a, b: a // b if b else 0,
     "remainder": lambda a, b: a % b if b else 0,
     "power": _power,
@@ -148,20 +164,17 @@ _UNBOUNDED: dict[str, Callable[..., int]] = {
     "left_shift": _left_shift,
     "right_shift": lambda a, b: a >> b if b >= 0 else -(a < 0),
 }
-_COMPARE = dict(
-    zip(
-        COMPARISONS,
-        (getattr(operator, op) for op in ["eq", "ne", "lt", "le", "gt", "ge"]),
-        strict=True,
-    )
-)
+_COMPARE = {
+    name: getattr(operator, short)
+    for name, short in zip(COMPARISONS, "eq ne lt le gt ge".split(), strict=True)
+}
 
 
 def compute(op: str, *values: Any) -> Any:
     """Applies a primitive to host scalars."""
     if op in _UNBOUNDED and all(type(value) is int for value in values):
         return _UNBOUNDED[op](*values)
-    dtype, result = resolve(op, [type_of(value) for value in values], DOUBLE)
+    dtype, result = resolve(op, tuple(map(type_of, values)), DOUBLE)
     return evaluate(op, values, dtype, result, convert)
 
 

@@ -16,9 +16,9 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, BoundsError, ShapeError
 from accel_sdk.frontend import numbers, sampling
@@ -63,6 +63,10 @@ class Value:
         return format(self.raw, spec)
 
 
+class _Literal(Value):
+    """A constant on the right of an operator, which then has the language's meaning: `1 // 0`."""
+
+
 def _raw(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_raw, value))
@@ -74,24 +78,31 @@ def _varies(value: Any) -> bool:
 
 
 def _type(value: Any) -> Type:
-    type_ = numbers.type_of(_raw(value))
-    return numbers.promote([type_], _real.get()) if type_.weak else type_
+    raw = _raw(value)
+    return Type(_real.get(), weak=True) if type(raw) is float else numbers.type_of(raw)
 
 
 def _convert(value: Any, dtype: ir.DType) -> Any:
     """A varying Python number is cast as the device holds it; one from the host must fit."""
     raw = _raw(value)
-    return numbers.convert(_type(value).dtype.type(raw) if _varies(value) else raw, dtype)
+    if not numbers.is_number(raw):
+        raise ArgumentError(f"expected a number, not {raw!r}")
+    if _varies(value) and not isinstance(raw, np.generic):
+        raw = _type(value).dtype.type(raw)
+    return numbers.convert(raw, dtype)
 
 
 def _apply(op: str, *values: Any) -> Any:
-    raws = _raw(values)
-    if not all(map(numbers.is_number, raws)):
+    values = tuple(value.raw if type(value) is _Literal else value for value in values)
+    if not all(map(numbers.is_number, _raw(values))):
         return NotImplemented
+    if op == "power":
+        values = values[0], numbers.exponent(_type(values[0]), values[1])
+    raws = _raw(values)
     if not any(map(_varies, values)):
         result = numbers.compute(op, *raws)
         return Value(result, False) if any(isinstance(v, Value) for v in values) else result
-    dtype, type_ = numbers.resolve(op, list(map(_type, values)), _real.get())
+    dtype, type_ = numbers.resolve(op, tuple(map(_type, values)), _real.get())
     if op == "power" and numbers.is_number(values[1]) and values[1] == 2:
         op, values = "multiply", (values[0], values[0])
     exact = op in numbers.COMPARISONS and all(isinstance(raw, int | np.integer) for raw in raws)
@@ -136,6 +147,7 @@ class Elements:
 
     def __init__(self, name: str, array: NDArray[Any]) -> None:
         self.name, self.array = name, array
+        self.sampling: Mapping[str, Any] = {}
         self.dtype, self.ndim = array.dtype, array.ndim
         self.shape = tuple(Value(extent, False) for extent in array.shape)
         self.size = Value(array.size, False)
@@ -207,7 +219,7 @@ def _atomic(op: str, array: Any, index: Any, value: Any) -> None:
 
 
 def _sample(image: Elements, *args: Any, **options: Any) -> Any:
-    request = sampling.request(image, *args, **options)
+    request = sampling.request(image, args, options, image.sampling)
     dtype = request.coordinate_dtype(_type, _real.get())
     at, fill = (
         [_convert(value, dtype) for value in request.at],
@@ -248,7 +260,12 @@ def _callee(callee: Any) -> Any:
     return callee
 
 
-def _choose(condition: Any, value: Any) -> Any:
+def _operand(value: Any) -> Any:
+    return _Literal(value, False) if numbers.is_number(value) else value
+
+
+def _choose(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    value = then() if condition else otherwise()
     return _vary(value) if _varies(condition) else value
 
 
@@ -260,6 +277,7 @@ _HOOKS = {
     "_accel_callee": _callee,
     "_accel_vary": _vary,
     "_accel_choose": _choose,
+    "_accel_operand": _operand,
     "_accel_not": _not,
 }
 
@@ -273,7 +291,6 @@ class _Instrument(ast.NodeTransformer):
 
     def __init__(self, varying: set[str]) -> None:
         self.varying = varying
-        self.conditions = itertools.count()
 
     def settle(self, names: Iterable[str]) -> list[ast.stmt]:
         return [
@@ -284,15 +301,18 @@ class _Instrument(ast.NodeTransformer):
 
     def visit(self, node: ast.AST) -> Any:
         self.generic_visit(node)
+        if isinstance(node, ast.BinOp):
+            node.right = _hook("operand", node.right)
+        elif isinstance(node, ast.AugAssign):
+            node.value = _hook("operand", node.value)
         match node:
             case ast.Call(callee):
                 node.func = _hook("callee", callee)
             case ast.UnaryOp(ast.Not(), operand):
                 return _hook("not", operand)
-            case ast.IfExp(test):
-                name = f"_accel_condition{next(self.conditions)}"
-                node.test = ast.Name(name, ast.Load())
-                return _hook("choose", ast.NamedExpr(ast.Name(name, ast.Store()), test), node)
+            case ast.IfExp(test, then, otherwise):
+                nothing = ast.arguments([], [], None, [], [], None, [])
+                return _hook("choose", test, *(ast.Lambda(nothing, e) for e in (then, otherwise)))
             case ast.Return(ast.expr() as value) if RESULT in self.varying:
                 node.value = _hook("vary", value)
             case ast.Assign() | ast.AugAssign() | ast.AnnAssign(value=ast.expr()):
@@ -313,7 +333,7 @@ def _code(source: Source) -> types.CodeType:
     module = ast.parse(f"def _({', '.join([*_HOOKS, *source.function.__code__.co_freevars])}): 0")
     module.body[0].body = [tree]  # type: ignore[attr-defined]
     code = compile(ast.fix_missing_locations(module), source.file, "exec")
-    for name in ("_", source.name):
+    for name in ("_", tree.name):
         code = next(c for c in code.co_consts if getattr(c, "co_name", None) == name)
     return code
 
@@ -338,12 +358,19 @@ def _wrap(name: str, value: Any) -> Any:
     return value
 
 
-def run(source: Source, arguments: Mapping[str, Any], constants: set[str]) -> None:
-    """Runs a kernel on ndarrays."""
+def run(
+    source: Source,
+    arguments: Mapping[str, Any],
+    constants: set[str],
+    sampling: Mapping[str, Iterable[tuple[str, Any]]] | None = None,
+) -> None:
+    """Runs a kernel on ndarrays, of which some may have defaults for the keywords of `sample`."""
     dtypes = [value.dtype for value in arguments.values() if isinstance(value, np.ndarray)]
     bound = source.signature.bind_partial()
     for name, value in arguments.items():
         bound.arguments[name] = value if name in constants else _wrap(name, value)
+    for name, defaults in (sampling or {}).items():
+        bound.arguments[name].sampling = dict(defaults)
     token = _real.set(numbers.real_of(dtypes))
     try:
         _function(source)(*bound.args, **bound.kwargs)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
-
 import numpy as np
+
 from accel_sdk import ir
-from accel_sdk.errors import DTypeError, ShapeError, UsageError
+from accel_sdk.errors import ArgumentError, DTypeError, ShapeError, UsageError
 from accel_sdk.frontend import numbers
 
 _FILTERS = ("point", "linear")
@@ -37,6 +38,17 @@ class Request:
 
 
 def request(
+    image: Any, args: tuple[Any, ...], options: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> Request:
+    """From the arguments of a call. `defaults` are the image's own, for those left out."""
+    try:
+        given = inspect.signature(_request).bind(image, *args, **options).arguments
+    except TypeError as error:
+        raise ArgumentError(f"sample: {error}") from None
+    return _request(**{**defaults, **given})
+
+
+def _request(
     image: Any,
     at: Any,
     filter: Any = "linear",

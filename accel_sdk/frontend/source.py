@@ -6,6 +6,7 @@ import ast
 import functools
 import inspect
 import linecache
+import tokenize
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
@@ -32,16 +33,21 @@ class Source:
     @functools.cached_property
     def tree(self) -> ast.FunctionDef:
         first = self.function.__code__.co_firstlineno
-        if first > len(self._lines):
+        try:
+            text = "".join(inspect.getblock(self._lines[first - 1 :]))
+            indented = text[:1].isspace()  # wrapped, as dedenting it would move the columns
+            module = ast.parse("if 1:\n" + text if indented else text)
+        except (SyntaxError, tokenize.TokenError):  # the file has changed since it was imported
+            module = ast.parse("")
+        except (RecursionError, MemoryError):
+            raise KernelError(f"{self.name} is nested too deeply: split it up") from None
+        tree = next((node for node in ast.walk(module) if hasattr(node, "decorator_list")), None)
+        if tree is None or getattr(tree, "name", None) != self.function.__code__.co_name:
             raise KernelError(
                 f"cannot read the source of {self.name}, which was defined in {self.file}: "
                 "define kernels in a file or a notebook"
             )
-        text = "".join(inspect.getblock(self._lines[first - 1 :]))
-        indented = text[0].isspace()  # wrapped rather than dedented, which would move the columns
-        module = ast.parse("if 1:\n" + text if indented else text)
         ast.increment_lineno(module, first - 1 - indented)
-        tree = next(node for node in ast.walk(module) if hasattr(node, "decorator_list"))
         if not isinstance(tree, ast.FunctionDef):
             raise self.error(tree, "kernels and helpers are plain functions: remove `async`")
         if extra := tree.args.vararg or tree.args.kwarg:
@@ -77,10 +83,13 @@ class Source:
                         blocks[name].add(id(block))
         return {name for name, places in blocks.items() if len(places) > 1}
 
-    def read_after(self, node: ast.stmt) -> set[str]:
-        """The names that appear further down than `node`."""
-        names = (n for n in ast.walk(self.tree) if isinstance(n, ast.Name))
-        return {name.id for name in names if name.lineno > (node.end_lineno or node.lineno)}
+    @functools.cached_property
+    def _last_lines(self) -> dict[str, int]:
+        names = (node for node in ast.walk(self.tree) if isinstance(node, ast.Name))
+        return dict(sorted((name.id, name.lineno) for name in names))
+
+    def appears_after(self, name: str, node: ast.stmt) -> bool:
+        return self._last_lines[name] > (node.end_lineno or node.lineno)
 
     def locate(self, node: Any, message: str) -> str:
         """`message`, under the file and line, and over the text with carets below `node`."""

@@ -10,12 +10,11 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, Error, ShapeError, UsageError
 from accel_sdk.frontend import forms, formulas, numbers
-from accel_sdk.frontend.builder import Computed, Host, Merge, Refusal, describe, number
+from accel_sdk.frontend.builder import Computed, Host, Merge, describe, number
 from accel_sdk.frontend.expressions import Context, Expressions, Requirement, Unusable
+from accel_sdk.frontend.limits import MAX_CALL_DEPTH, Refusal
 from accel_sdk.frontend.source import RESULT, Source, assigned_names
 from accel_sdk.frontend.vocabulary import Function
-
-MAX_CALL_DEPTH = 16
 
 
 @attrs.frozen
@@ -135,7 +134,7 @@ class Statements(Expressions):
         if isinstance(value, tuple):
             return tuple(self._settle(name, item) for item in value)
         if isinstance(value, Host) or numbers.is_number(value):
-            if number(value).type == numbers.Type(numbers.DOUBLE, weak=True):
+            if number(value).type == numbers.FLOAT:
                 return self.b.computed(value)
         return value
 
@@ -198,7 +197,7 @@ class Statements(Expressions):
         values = [names.get(name, partial) for _, names in live]
         if all(value is before.get(name) for value in values):
             return before.get(name, partial)
-        if name not in self.source.read_after(node):
+        if not self.source.appears_after(name, node):
             return partial
         for value in values:
             if isinstance(value, Unusable):
@@ -220,7 +219,7 @@ class Statements(Expressions):
         return {name for name, value in self.names.items() if not isinstance(value, Unusable)}
 
     def _carry(self, node: ast.For | ast.While) -> dict[str, Merge]:
-        """Gives a variable to each name that a loop updates, and returns those carried outside it."""
+        """Gives a variable to each name that a loop updates, and returns the outer loops' own."""
         outer = dict(self.carried)
         for name in sorted(assigned_names([node]) & self._usable() - set(outer) - self.sealed):
             self.carried[name] = self.merge(node, name)

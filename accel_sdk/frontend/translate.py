@@ -9,7 +9,7 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.errors import RangeError
-from accel_sdk.frontend import formulas, numbers
+from accel_sdk.frontend import formulas, limits, numbers
 from accel_sdk.frontend.builder import Builder, Host, Retry
 from accel_sdk.frontend.expressions import Context, Requirement
 from accel_sdk.frontend.source import Source
@@ -24,6 +24,7 @@ class ArrayKind:
     dtype: ir.DType
     rank: int
     unit_axis: int | None
+    sampling: tuple[tuple[str, Any], ...] = ()  # defaults for the keywords of `sample`
 
 
 @attrs.frozen
@@ -103,7 +104,10 @@ def translate(source: Source, kinds: Mapping[str, Kind], fastmath: bool = False)
         except Retry:
             continue
         except RecursionError:
-            raise source.error(source.tree, "this is nested too deeply: split it up") from None
+            reason = f"this kernel is nested more than {limits.MAX_DEPTH} deep: split it up"
+            raise source.error(source.tree, reason) from None
+        except limits.Refusal as refusal:
+            raise source.error(source.tree, str(refusal)) from None
     raise source.error(source.tree, "the types of its variables never settle: add casts")
 
 
@@ -114,7 +118,8 @@ def _attempt(source: Source, kinds: Mapping[str, Kind], b: Builder, fastmath: bo
             b.name(name)  # before anything that is derived could take the name
     for name, kind in kinds.items():
         match kind:
-            case ArrayKind(dtype, rank, unit_axis):
+            case ArrayKind(dtype, rank, unit_axis, sampling):
+                b.sampling[name] = dict(sampling)
                 extents = [Host(formulas.Extent(name, axis), numbers.INT) for axis in range(rank)]
                 shape = (
                     b.lower(b.hold(n, f"{name}_n{i}"), ir.INDEX) for i, n in enumerate(extents)
@@ -128,6 +133,7 @@ def _attempt(source: Source, kinds: Mapping[str, Kind], b: Builder, fastmath: bo
                 names[name] = Host(formulas.Argument(name), kind)
     context = Context(b, b.block)
     Statements(context, source, names).run()
+    limits.check_body(tuple(b.block))
     arrays = tuple(names[name] for name, kind in kinds.items() if isinstance(kind, ArrayKind))
     program = ir.Program(source.name, arrays, tuple(b.uniforms.values()), tuple(b.block), fastmath)
     return Translation(

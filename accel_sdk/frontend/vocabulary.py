@@ -6,16 +6,21 @@ import builtins
 import functools
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
 import attrs
-
 import numpy as np
+
 from accel_sdk import ir
-from accel_sdk.frontend.numbers import DOUBLE, INT, TRUTH, Type
+from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH, Type
 from accel_sdk.frontend.source import Source
 
-T = TypeVar("T")
+if TYPE_CHECKING:  # so that a bare `Const` type-checks
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", default=Any)
+else:
+    T = TypeVar("T")
 
 Const: TypeAlias = Annotated[T, "fixed when the kernel is compiled"]
 
@@ -62,7 +67,7 @@ _MATH_NAMES = {"absolute": "fabs", "power": "pow"}
 def _spellings() -> dict[Any, Meaning]:
     from accel_sdk.frontend import library
 
-    table: dict[Any, Meaning] = {int: INT, bool: TRUTH, float: Type(DOUBLE, weak=True)}
+    table: dict[Any, Meaning] = {int: INT, bool: TRUTH, float: FLOAT}
     table |= {dtype.type: Type(dtype) for dtype in ir.DTYPES}
     table |= {np.longlong: table[np.int64], np.ulonglong: table[np.uint64]}
     for name in (*ir.PRIMITIVES, *FORMS):

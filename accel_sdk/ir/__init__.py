@@ -4,6 +4,7 @@ from accel_sdk.ir._numeric import convert, identity, philox
 from accel_sdk.ir.analysis import (
     accesses,
     assigned,
+    children,
     estimate_trips,
     find,
     known,
@@ -98,6 +99,7 @@ __all__ = [
     "Yield",
     "accesses",
     "assigned",
+    "children",
     "contraction",
     "convert",
     "estimate_trips",

@@ -22,6 +22,12 @@ def _parts(node: ir.Node) -> dict[str, Tree]:
     return {name: value for name, value in values if type(value) in _BRANCHES}
 
 
+def children(tree: Tree) -> list[ir.Node]:
+    """The nodes directly inside `tree`, in order."""
+    parts = tree if isinstance(tree, tuple) else _parts(tree).values()
+    return [node for part in parts for node in (part if isinstance(part, tuple) else (part,))]  # type: ignore[misc]
+
+
 def walk(tree: Tree) -> Iterator[ir.Node]:
     """Every node, operands before the nodes that use them."""
     backwards, pending = [], [tree]

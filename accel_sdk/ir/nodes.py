@@ -10,7 +10,6 @@ from __future__ import annotations
 from typing import Any, Literal, TypeAlias
 
 import attrs
-
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
@@ -37,7 +36,7 @@ class Array:
     dtype: DType
     shape: tuple[Expr, ...]
     unit_axis: int | None = None
-    space: Literal["argument", "private", "scratch"] = "argument"
+    space: Literal["argument", "private", "scratch", "texture"] = "argument"
 
 
 @attrs.frozen

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import attrs
 
 from accel_sdk.ir import nodes as ir
@@ -46,7 +48,7 @@ def _share(first: ir.Stmt, second: ir.Stmt, outer: ir.Parallel) -> tuple[ir.Stmt
         return None
     if sum(access.array == store.array for access in accesses(outer.body)) > 1:
         return None
-    term, changing = rewrite(term, lambda e: b.index if e == a.index else e), written(outer.body)
+    term, changing = _replace(term, a.index, b.index), written(outer.body)
     for shared in reversed(find(term, ir.Apply)):  # the largest first
         if (
             shared.dtype == store.array.dtype
@@ -56,10 +58,11 @@ def _share(first: ir.Stmt, second: ir.Stmt, outer: ir.Parallel) -> tuple[ir.Stmt
             and assigned(outer.body).isdisjoint(find((shared, b), ir.Var))
         ):
             stored = ir.Load(store.array, store.index)
-            term, last = rewrite(
-                (term, store), lambda e, shared=shared: stored if e == shared else e
-            )  # type: ignore[misc]
-            body = (attrs.evolve(store, value=shared), ir.Yield(term))
-            body = rewrite(body, lambda e: a.index if e == b.index else e)
+            term, last = _replace((term, store), shared, stored)
+            body = _replace((attrs.evolve(store, value=shared), ir.Yield(term)), b.index, a.index)
             return attrs.evolve(first, body=body), ir.Parallel((b,), (last,))
     return None
+
+
+def _replace(tree: Any, old: ir.Expr, new: ir.Expr) -> Any:
+    return rewrite(tree, lambda node: new if node == old else node)

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 from numpy.typing import NDArray
 
-import numpy as np
 from accel_sdk.ir import nodes as ir
 from accel_sdk.ir._numeric import convert
 from accel_sdk.ir.analysis import find, operands, rewrite

@@ -1,6 +1,7 @@
 """Runs a kernel in plain Python and on a device, on arrays laid out in any way."""
 
 import numpy as np
+
 from accel_sdk.runtime.step import link
 
 LAYOUTS = ("dense", "strided", "reversed", "transposed")

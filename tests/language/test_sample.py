@@ -1,10 +1,10 @@
 import itertools
 
+import numpy as np
 import pytest
 from scipy.ndimage import map_coordinates
 
 import accel_sdk as accel
-import numpy as np
 from accel_sdk.lang import Const, kernel, parallel, sample
 from language.agreement import LAYOUTS, agree, assert_same, on_device, together
 
@@ -111,7 +111,7 @@ def test_samples_nest_and_steer_control_flow(device):
                     out[i] += sum(sample(table, k + 0.25) for k in range(i))
 
     ((_, out),) = agree(device, (warp, np.array([1.0, 3, 2, 4]), np.zeros(4)))
-    assert out.tolist() == [0, 1, 7, 17.25]
+    assert out.tolist() == [0, 2, 7, 17.25]
 
 
 def test_an_empty_image_or_a_missing_channel_is_refused(device):

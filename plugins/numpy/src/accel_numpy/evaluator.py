@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+
 from accel_numpy.arithmetic import Arithmetic
 from accel_numpy.lanes import Affine, Lanes, Mask, affine, tiles
 from accel_numpy.memory import Memory, active, write
@@ -70,6 +71,10 @@ def _width(body: ir.Body, uniforms: Mapping[str, Any]) -> int:
                 continue
         widest = max(widest, width)
     return widest
+
+
+def _into(ufunc: np.ufunc, out: Any, *operands: Any) -> None:
+    ufunc(*operands, out=out)
 
 
 class _Run:
@@ -252,7 +257,7 @@ class _Run:
     def inside(
         self, axes: Sequence[ir.Range], tile: Sequence[range], starts: Sequence[Any] = ()
     ) -> Iterator[None]:
-        """Adds a lane axis for each of `axes`. Lanes that leave from there take their parents along."""
+        """Adds a lane axis for each of `axes`. Lanes that leave them take their parents along."""
         outer, mask, left = self.lanes, self.mask, self.left
         self.lanes, self.left = (*outer, *map(len, tile)), {}
         self.mask = None if mask is None else self.lift(mask)
@@ -363,7 +368,7 @@ class _Run:
             return self.scatter(node, operator.setitem)
         if self.mask is None and type(node.value) is ir.Apply:
             if isinstance(operation := self.math.operation(node.value), np.ufunc):
-                self.do(operation, *map(self.number, node.value.args), window)
+                self.do(_into, operation, window, *map(self.number, node.value.args))
                 return
         self.do(write, window, self.number(node.value), self.mask)
 

@@ -6,9 +6,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from numpy.typing import NDArray
-
 import numpy as np
+from numpy.typing import NDArray
 
 Lanes: TypeAlias = tuple[int, ...]
 Mask: TypeAlias = NDArray[np.bool_] | None  # None stands for every lane

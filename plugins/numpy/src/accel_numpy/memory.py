@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import attrs
+import numpy as np
 from numpy.typing import NDArray
 
-import numpy as np
 from accel_numpy.lanes import Affine, Lanes, Mask
 from accel_numpy.tape import Direct
 from accel_sdk.protocols import View
