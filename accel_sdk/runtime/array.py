@@ -122,7 +122,7 @@ class Array:
         return Array(layout, self if self.base is None else self.base, self.label)
 
     def __getitem__(self, key: Any) -> Array:
-        return self._viewed(self.layout.index(key))
+        return self._viewed(self.layout.select(key))
 
     @property
     def T(self) -> Array:
@@ -140,7 +140,7 @@ class Array:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Writes a scalar, a host array or another Array, broadcast and cast to fit."""
-        target = self.layout.index(key)
+        target = self.layout.select(key)
         if isinstance(value, Array):
             value = value.layout
         elif target.storage.device is not None:

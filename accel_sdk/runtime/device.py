@@ -18,6 +18,7 @@ from accel_sdk.errors import AllocationError, BoundsError, DeviceError, Error, U
 from accel_sdk.protocols import Buildable, DeviceInfo, Driver, View
 from accel_sdk.runtime import exchange, transfer
 from accel_sdk.runtime.array import Array
+from accel_sdk.runtime.foreign import SharingError
 from accel_sdk.runtime.layout import Layout, as_dtype, as_shape
 from accel_sdk.runtime.storage import Storage
 
@@ -108,11 +109,17 @@ class Device:
         return array
 
     def array(
-        self, data: ArrayLike | Array, dtype: DTypeLike | None = None, *, copy: bool = True
+        self, data: ArrayLike | Array, dtype: DTypeLike | None = None, *, copy: bool | None = True
     ) -> Array:
-        """A copy of `data`, or with `copy=False` an array that shares its memory."""
+        """A copy of `data`, or with `copy=False` an array that shares its memory.
+
+        `copy=None` shares if it can.
+        """
         wanted = None if dtype is None else as_dtype(dtype)
-        if not copy:
+        if copy is None:
+            with contextlib.suppress(SharingError):
+                return self.array(data, dtype, copy=False)
+        elif not copy:
             ours = isinstance(data, Array) and data.device is self
             if isinstance(data, Array) and ours and (wanted is None or wanted == data.dtype):
                 return data[...]

@@ -79,7 +79,7 @@ class _Offered:
     def __init__(self, capsule: object) -> None:
         self.capsule = capsule
 
-    def __dlpack__(self, **_: Any) -> object:
+    def __dlpack__(self, **_: Any) -> Any:
         return self.capsule
 
 

@@ -106,7 +106,7 @@ class Layout(NamedTuple):
         }
         return np.asarray(types.SimpleNamespace(__array_interface__=interface))
 
-    def index(self, key: Any) -> Layout:
+    def select(self, key: Any) -> Layout:
         parts = list(key) if isinstance(key, tuple) else [key]
         used = sum(part is not None and part is not ... for part in parts)
         dots = [n for n, part in enumerate(parts) if part is ...] or [len(parts)]

@@ -178,7 +178,8 @@ class NativeCall(Step):
         self.device.open()  # says so if it has been closed
         if not all(self.grid.groups):
             return chain([])
-        before, arguments, constants = [], [], {}
+        before: list[Launch] = []
+        arguments, constants = [], {}
         for key, value in self.arguments.items():
             if key in self.textures:
                 texture = self.textures[key].over(value)

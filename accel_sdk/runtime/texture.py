@@ -18,6 +18,10 @@ from accel_sdk.runtime.array import Array
 _FILTERS, _ADDRESSES = ("linear", "point"), ("clamp", "border", "wrap", "mirror")
 
 
+def _hashable(address: str | Sequence[str]) -> Any:
+    return tuple(address) if isinstance(address, list) else address
+
+
 class Image(NamedTuple):
     """An array's copy in texture memory, and what a launch must run first to keep it current."""
 
@@ -40,9 +44,7 @@ class Texture:
 
     array: Array | NDArray[Any]
     filter: str = attrs.field(default="linear", kw_only=True)
-    address: str | tuple[str, ...] = attrs.field(
-        default="clamp", kw_only=True, converter=lambda a: tuple(a) if isinstance(a, list) else a
-    )
+    address: str | tuple[str, ...] = attrs.field(default="clamp", kw_only=True, converter=_hashable)
     normalized: bool = attrs.field(default=False, kw_only=True)
     fill: float = attrs.field(default=0, kw_only=True)
     scaled: bool = attrs.field(default=False, kw_only=True)

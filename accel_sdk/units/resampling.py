@@ -1,6 +1,7 @@
 """Images that are read between their pixels."""
 
 import math
+from typing import Any
 
 import attrs
 import numpy as np
@@ -17,7 +18,7 @@ def pixel(value, image):
     return value if image.dtype.kind == "f" else rint(value)
 
 
-def _pixels(values, dtype):
+def _pixels(values: Any, dtype: np.dtype[Any]) -> Any:
     return values if dtype.kind == "f" else np.rint(values).clip(0, np.iinfo(dtype).max)
 
 

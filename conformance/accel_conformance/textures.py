@@ -83,7 +83,7 @@ def check_texture(
     at = (np.floor(rng.uniform(-2, 3, (_POINTS, len(extents))) * extents * 1024) + 0.5) / 1024
     at[0] = np.nan  # which counts as 0
     at = (at / extents if settings.get("normalized") else at).astype(np.float32)
-    wild = np.repeat(np.float32([np.inf, -np.inf, 3e38, -1e20]), len(extents))
+    wild = np.repeat(np.array([np.inf, -np.inf, 3e38, -1e20], np.float32), len(extents))
     both = np.concatenate([at, wild.reshape(4, -1)])
     got = _read(device, image, both, address=address, hardware=True, **settings)
     exact = _read(accel.device("numpy"), image, at.astype(np.float64), address=address, **settings)

@@ -149,7 +149,8 @@ def test_what_cannot_be_shared_raises_and_can_still_be_copied(device, data, dtyp
     with pytest.raises(BufferError, match=reason) as caught:
         device.array(data, dtype, copy=False)
     assert isinstance(caught.value, accel.UsageError)
-    assert np.array_equal(device.array(data, dtype).numpy(), data)
+    for copy in (True, None):
+        assert np.array_equal(device.array(data, dtype, copy=copy).numpy(), data)
 
 
 def test_a_mask_is_never_dropped(device):
@@ -166,7 +167,7 @@ def test_copies_are_independent(device):
 
 def test_the_standard_library_s_buffers_are_shared(device):
     numbers = array.array("i", [1, 2, 3])
-    device.array(numbers, copy=False)[1] = 7
+    device.array(numbers, copy=None)[1] = 7
     device.synchronize()
     assert list(numbers) == [1, 7, 3]
 

@@ -66,7 +66,7 @@ def source_name(symbol: str) -> str | None:
     """How the source names a symbol, unless it is a template's instance or has no plain name."""
     if not symbol.startswith("_Z"):
         return symbol
-    nested, parts = symbol[2] == "N", []
+    nested, parts = symbol[2] == "N", list[str]()
     rest = symbol[2 + nested :].removeprefix("L")
     while (length := re.match(r"\d+", rest)) and (nested or not parts):
         parts.append(rest[length.end() :][: int(length[0])])

@@ -43,7 +43,8 @@ def _devices() -> list[Any]:
         platforms = cl.get_platforms()
     except cl.Error:
         raise accel.DeviceError(f"no OpenCL driver is installed: {_GET_A_DRIVER}") from None
-    found, failures = [], []
+    found: list[Any] = []
+    failures = []
     for platform in platforms:
         try:
             found += filter(usable, platform.get_devices())

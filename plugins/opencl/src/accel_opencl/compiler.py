@@ -6,11 +6,14 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import pyopencl as cl
 
 import accel_sdk as accel
 from accel_opencl.capabilities import divides_exactly
+
+_NO_CACHE: Any = False  # pyopencl's own cache takes locks that outlive a killed process
 
 
 class Built:
@@ -50,7 +53,7 @@ def build(
             except cl.Error:
                 pass  # the driver refuses it, so build it afresh
         try:
-            program = cl.Program(context, source).build(options, [device], cache_dir=False)
+            program = cl.Program(context, source).build(options, [device], _NO_CACHE)
         except cl.Error as error:
             log = re.search(r"Build on [^\n]*\n+(.*\S)\s*\(options: ", str(error), re.DOTALL)
             raise accel.CompileError(

@@ -26,7 +26,7 @@ from accel_sdk.codegen import Schedule, Scheduled
 from accel_sdk.protocols import Bytes, Launch, MapMode, View
 
 _QUEUE_DEPTH = 1024  # launches; the host waits rather than run more than twice this far ahead
-_MAP_FLAGS = {
+_MAP_FLAGS: dict[str, Any] = {
     "r": cl.map_flags.READ,
     "rw": cl.map_flags.READ | cl.map_flags.WRITE,
     "w": cl.map_flags.WRITE_INVALIDATE_REGION,
@@ -132,9 +132,10 @@ class OpenCLDriver:
     @contextlib.contextmanager
     def map(self, buffer: cl.Buffer, offset: int, nbytes: int, mode: MapMode) -> Iterator[Bytes]:
         with reporting:
-            memory, _ = cl.enqueue_map_buffer(
-                self.queue, buffer, _MAP_FLAGS[mode], offset, (nbytes,), np.uint8
+            mapping: Any = cl.enqueue_map_buffer(
+                self.queue, buffer, _MAP_FLAGS[mode], offset, (nbytes,), np.dtype(np.uint8)
             )
+        memory = mapping[0]
         try:
             yield memory
         finally:
@@ -148,7 +149,7 @@ class OpenCLDriver:
     def build(self, source: str, options: Sequence[str]) -> OpenCLModule:
         return OpenCLModule(self, source, options)
 
-    def address(self, buffer: cl.Buffer) -> int:
+    def address(self, buffer: Any) -> int:
         """OpenCL shows no addresses, so each buffer gets a range far above the host's."""
         parent = buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
         handle, start = (parent or buffer).int_ptr, buffer.get_info(cl.mem_info.OFFSET)
@@ -171,7 +172,7 @@ class OpenCLDriver:
         data.finish()
         if data.queue is not None and data.queue != self.queue:
             data.queue.finish()
-        buffer = cl.Buffer.from_int_ptr(memory.int_ptr, retain=True)
+        buffer: Any = cl.Buffer.from_int_ptr(memory.int_ptr, retain=True)
         strides = tuple(stride // size for stride in data.strides)
         view = View(self._lent(buffer, data), data.dtype, data.shape, strides, data.offset // size)
         return view, self.address(buffer)

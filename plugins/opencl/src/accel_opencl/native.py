@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import attrs
 import numpy as np
 import pyopencl as cl
 
@@ -28,7 +29,7 @@ SCALARS = dict(
     )
 )
 _WIDTHS = ("", "2", "3", "4", "8", "16")
-_SPACES = {
+_SPACES: dict[int, str] = {
     cl.kernel_arg_address_qualifier.GLOBAL: "pointer",
     cl.kernel_arg_address_qualifier.CONSTANT: "constant",
     cl.kernel_arg_address_qualifier.LOCAL: "shared",
@@ -58,7 +59,7 @@ class OpenCLModule:
             cl.kernel_work_group_info,
         )
         parameters = tuple(
-            Parameter(**row | {"dtype": SCALARS.get(row["dtype"])})
+            attrs.evolve(Parameter(**row), dtype=SCALARS.get(row["dtype"]))
             for n, row in enumerate(self._rows[name])
             if not self._is_sampler(name, n)
         )
@@ -81,7 +82,7 @@ class OpenCLModule:
         values, shared, given = list[Any](), iter(grid.shared), iter(arguments)
         pointers = _Pointers(self._driver)
         for parameter in self.entries[entry].parameters:
-            value = cl.LocalMemory(next(shared)) if parameter.kind == "shared" else next(given)
+            value: Any = cl.LocalMemory(next(shared)) if parameter.kind == "shared" else next(given)
             if parameter.kind == "texture":
                 values += value[: 1 + self._is_sampler(entry, len(values) + 1)]
             elif isinstance(value, View):
@@ -151,7 +152,7 @@ def _survey(driver: OpenCLDriver, source: str, options: Sequence[str], program: 
     """Each kernel's parameters, as JSON."""
     info = cl.kernel_arg_info
     asked = info.NAME, info.TYPE_NAME, info.ADDRESS_QUALIFIER, info.TYPE_QUALIFIER
-    found = {
+    found: dict[str, list[Any]] = {
         kernel.function_name: [
             [kernel.get_arg_info(n, what) for what in (*asked, info.ACCESS_QUALIFIER)]
             for n in range(kernel.num_args)
