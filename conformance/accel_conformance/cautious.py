@@ -39,7 +39,8 @@ def _either(a: ir.Expr, b: ir.Expr) -> ir.Expr:
 
 
 def _unsure(values: Iterable[ir.Expr]) -> ir.Expr:
-    return functools.reduce(_either, (_test("unsure", value) for value in values), _FALSE)
+    tests = [_test("unsure", value) for value in values]
+    return functools.reduce(_either, tests) if tests else _FALSE
 
 
 def _spoiled(value: ir.Expr, where: ir.Expr) -> ir.Expr:
@@ -50,7 +51,7 @@ def _doubt_loads(node: Any) -> Any:
     match node:
         case ir.Load(index=index):
             return _spoiled(node, _unsure(index))
-        case ir.Sample(origin=ir.Apply(args=(origin, unsure))):  # as the case above left it
+        case ir.Sample(origin=ir.Apply(args=(ir.Load() as origin, unsure))):  # as left above
             return _spoiled(attrs.evolve(node, origin=origin), unsure)
     return node
 
@@ -60,7 +61,7 @@ class _Rewriter:
         self.names = (ir.Var(f"doubt {n}", ir.BOOL) for n in itertools.count())
 
     def block(self, body: ir.Body, doubt: ir.Expr, left: dict[str, ir.Var]) -> ir.Body:
-        """`doubt` is whether the lane may not be here. `left` is whether it may have left a block."""
+        """`doubt` says if a lane may not be here, and `left` if it may have left each block."""
         return tuple(new for statement in body for new in self.statement(statement, doubt, left))
 
     def statement(self, node: ir.Stmt, doubt: ir.Expr, left: dict[str, ir.Var]) -> ir.Body:

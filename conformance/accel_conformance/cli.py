@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 import accel_sdk as accel
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _writable(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
@@ -20,7 +23,7 @@ def _writable(context: click.Context, option: click.Parameter, path: Path | None
     return path
 
 
-def _report_option(name: str, what: str) -> Any:
+def _report_option(name: str, what: str) -> Callable[[F], F]:
     kind = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
     return click.option(f"--{name}", type=kind, callback=_writable, help=f"Write {what}.")
 

@@ -78,7 +78,7 @@ class Draw:
         return self.folders[-1]
 
 
-def settings_of(cls: type[accel.Unit]) -> dict[str, attrs.Attribute[Any]]:
+def settings_of(cls: Any) -> dict[str, attrs.Attribute[Any]]:
     """The fields that are neither ports nor the name. Counters are among them."""
     fields = attrs.fields_dict(cls).items()
     return {n: f for n, f in fields if f.init and n != "name" and n not in cls.ports()}
@@ -117,7 +117,7 @@ def _valid(field: attrs.Attribute[Any], value: Any) -> bool:
 
 
 class _Builder:
-    def __init__(self, cls: type[accel.Unit], draw: Draw) -> None:
+    def __init__(self, cls: Any, draw: Draw) -> None:
         self.cls, self.draw, self.ports = cls, draw, cls.ports()
         self.given = dict(cls.example(draw)) if hasattr(cls, "example") else {}
         self.fields = attrs.fields_dict(cls)
@@ -227,7 +227,9 @@ class _Builder:
                     self.keywords[name] = value
         for name in self.ports.keys() & self.given.keys():
             if isinstance(given := self.given[name], tuple | np.ndarray):
-                self.learn(self.ports[name].shape, getattr(given, "shape", given))
+                self.learn(
+                    self.ports[name].shape, given if isinstance(given, tuple) else given.shape
+                )
         wanted = [n for n, port in self.ports.items() if port.role == "input" or n in self.given]
         late = {n for n in wanted if callable(self.ports[n].shape) and n not in self.given}
         late |= {n for n in wanted if any(self.ports[n].dtype is m for m in late)}

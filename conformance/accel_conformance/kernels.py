@@ -69,10 +69,8 @@ class Example:
         """Runs it, and returns the arrays as the device left them."""
         with trial.example(lambda: self.script(trial.device)):
             step, placed = self.bind(trial.device)
-            try:
+            with contextlib.suppress(accel.BoundsError):  # raised only if the body says so too
                 check_step(step, score=trial.score, python=python)
-            except accel.BoundsError:
-                pass  # as the body says that it must
             for name, each in placed.items():
                 each.check_margins(self.kernel.name, name)
         return {name: each.array for name, each in placed.items()}

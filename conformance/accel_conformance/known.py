@@ -34,7 +34,7 @@ class Known:
 
 
 def read(path: str | PathLike[str], checks: Collection[str]) -> Sequence[Known]:
-    """A line that names none of `checks` is refused, as it would otherwise do nothing in silence."""
+    """A line that names none of `checks` is refused, rather than do nothing in silence."""
     try:
         text = Path(path).read_text("utf-8-sig")
     except OSError as error:

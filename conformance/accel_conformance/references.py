@@ -34,7 +34,7 @@ def _opinion(unit: Any, precision: type) -> dict[str, Host]:
     ):
         results = unit.reference(**ports)
     expect(isinstance(results, Mapping), "`reference` must return a dict of outputs and new state")
-    found = {}
+    found: dict[str, Host] = {}
     for name, value in results.items():
         if name in unit.ports() and unit.ports()[name].many:
             found |= {f"{name}[{n}]": np.array(item) for n, item in enumerate(value)}
@@ -63,7 +63,7 @@ class Reference:
                 with np.errstate(all="ignore"):
                     self._compare(name, value, self.single[name], allowed[name])
             elif name not in unit.ports():
-                held = getattr(unit, name, None)
+                held: Any = getattr(unit, name, None)
                 expect(np.array_equal(held, value), f"{self.name}.{name} is {held}, not {value}")
 
     def _compare(self, name: str, double: Host, single: Host, allowed: Numbers) -> None:

@@ -81,7 +81,7 @@ class Script:
 
     def name(self, thing: Any) -> str:
         """Imports a class, a kernel or a function, or quotes its source if nothing can."""
-        function = getattr(thing, "function", thing) if isinstance(thing, accel.Kernel) else thing
+        function: Any = thing.function if isinstance(thing, accel.Kernel) else thing
         name, home = str(function.__name__), sys.modules.get(function.__module__)
         if function.__module__.startswith(_GENERATED):
             self.imports.append("from accel_sdk.lang import *")

@@ -52,8 +52,8 @@ class Suite:
             raise accel.UsageError(f"a seed is an integer from 0 up, unlike {self.seed!r}")
         if not self.names:
             raise accel.UsageError(
-                f"no check at the {self.level} level matches {' or '.join(map(repr, self.select))}: "
-                "see `accel conform --list`"
+                f"no check at the {self.level} level matches "
+                f"{' or '.join(map(repr, self.select))}: see `accel conform --list`"
             )
 
     @functools.cached_property
@@ -127,7 +127,7 @@ class _Run:
     def open(self) -> str:
         self.workers[0].start()
         self.spec, self.info = (self.workers[0].greeting[key] for key in ("spec", "info"))
-        return self.spec
+        return str(self.spec)
 
     def close(self) -> None:
         for worker in self.workers:

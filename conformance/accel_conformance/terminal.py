@@ -97,9 +97,8 @@ def show(report: Report) -> None:
         idle.sort(key=lambda result: (result.status, result.message))
         for (status, why), alike in itertools.groupby(idle, lambda r: (r.status, r.message)):
             first, *rest = alike
-            say(
-                f"{status.capitalize()}: {first.check}{f' and {len(rest)} more' * bool(rest)}: {why}"
-            )
+            more = f" and {len(rest)} more" * bool(rest)
+            say(f"{status.capitalize()}: {first.check}{more}: {why}")
         for result in mine:
             if result.status == "fixed":
                 say(f"Fixed: {result.check} passes, but is listed as a known failure.", "yellow")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import traceback
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Literal, TypeAlias, TypeVar
@@ -58,7 +57,7 @@ class Trial:
             failure.script = failure.script or script()
             raise
         except Exception as error:
-            reason = "".join(traceback.format_exception_only(error)).strip()
+            reason = f"{type(error).__name__}: {str(error).strip()}"
             raise ConformanceError(reason, script()) from error
 
     def explore(

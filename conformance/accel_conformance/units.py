@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import shutil
 from typing import Any
 
@@ -148,7 +149,7 @@ def check_class(trial: Trial, cls: type[accel.Unit], examples: int, forms: int) 
     refusals: list[Exception] = []
     checked = 0
 
-    def test(data: st.DataObject) -> None:
+    def test(form: int, data: st.DataObject) -> None:
         nonlocal checked
         draw = Draw(trial, data, form)
         keywords: dict[str, Any] = {}
@@ -169,7 +170,7 @@ def check_class(trial: Trial, cls: type[accel.Unit], examples: int, forms: int) 
 
     for form in range(forms):
         try:
-            trial.explore(st.data(), test, max(examples // forms, 2))
+            trial.explore(st.data(), functools.partial(test, form), max(examples // forms, 2))
         except hypothesis.errors.Unsatisfiable:
             continue  # the unit refuses this combination of settings
     if not checked:

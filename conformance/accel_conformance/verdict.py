@@ -58,7 +58,7 @@ def spelled(number: Any) -> str:
 
 @attrs.define
 class Score:
-    """How many elements were decided and undecided, and the worst error as a share of its radius."""
+    """How many elements were decided or not, and the worst error as a share of its radius."""
 
     decided: int = 0
     undecided: int = 0

@@ -144,7 +144,7 @@ class Worker:
         said = self._output.read().decode(errors="replace")
         self.stop()
         before, fatal, stack = said.partition("Fatal Python error")
-        words = before[-_LAST_WORDS:] + fatal + stack[:_LAST_WORDS]
+        words = before[-_LAST_WORDS:] + fatal + stack[:_LAST_WORDS].rpartition("\n")[0]
         raise Lost(f"the process that ran {self.arguments[0]} {fate}\n{words}".strip())
 
     def kill(self) -> None:

@@ -33,13 +33,14 @@ class Statement:
 
     def simpler(self) -> Iterator[Statement]:
         """This with one statement less, the largest cuts first."""
-        for part in ("body", "otherwise"):
-            block = getattr(self, part)
-            for n in range(len(block)):
-                yield attrs.evolve(self, **{part: block[:n] + block[n + 1 :]})
-            for n, inner in enumerate(block):
-                for less in inner.simpler():
-                    yield attrs.evolve(self, **{part: (*block[:n], less, *block[n + 1 :])})
+        yield from (attrs.evolve(self, body=block) for block in _shorter(self.body))
+        yield from (attrs.evolve(self, otherwise=block) for block in _shorter(self.otherwise))
+
+
+def _shorter(block: tuple[Statement, ...]) -> Iterator[tuple[Statement, ...]]:
+    yield from (block[:n] + block[n + 1 :] for n in range(len(block)))
+    for n, inner in enumerate(block):
+        yield from ((*block[:n], less, *block[n + 1 :]) for less in inner.simpler())
 
 
 def source(loop: Statement) -> str:

@@ -192,7 +192,8 @@ y, n = device.zeros((), np.float32), device.zeros(2, np.int64)
 for real, whole, small in {scalars!r}:
     keep(real, whole, np.int8(small), y, n)
     got, given = (y.numpy().item(), *n.numpy().tolist()), (real, whole, small)
-    np.testing.assert_equal(got, given, f"a launch was given the scalars {{given}}, but saw {{got}}")
+    if got != given:
+        raise AssertionError(f"a launch was given the scalars {{given}}, but saw {{got}}")
 """
 
 

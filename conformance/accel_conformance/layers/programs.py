@@ -47,7 +47,7 @@ def _check(trial: Trial, loop: Statement, dtypes: str) -> None:
         _example(trial, loop, dtypes, inputs).check(trial)
         failed.pop()
 
-    kinds = st.sampled_from(("normal", "small", "special"))
+    kinds: st.SearchStrategy[values.Kind] = st.sampled_from(("normal", "small", "special"))
     try:
         trial.explore(
             st.tuples(kinds, st.integers(1, 70), st.integers(1, 20), SEEDS),

@@ -81,7 +81,7 @@ def _rows(op: str, size: int, dtype: ir.DType, rng: np.random.Generator) -> Host
         normal = -normal if sign > 0 else normal
         normal[-1 if size % 3 else 0] = np.array(-sign).astype(dtype)
         if dtype.kind == "f":
-            odd[rng.choice([0, size - 1, rng.integers(size)])] = np.nan
+            odd[rng.choice([0, size - 1, int(rng.integers(size))])] = np.nan
     return np.stack([ties, normal, odd])
 
 

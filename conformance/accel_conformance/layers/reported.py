@@ -78,7 +78,7 @@ def offsets_past_32_bits(device):
     except accel.AllocationError as error:
         raise accel.UnsupportedError(str(error)) from None
     far = huge[:: (size - 1) // 2]
-    accel.copy(device.array(np.uint8([1, 2, 3])), far)
+    accel.copy(device.array([1, 2, 3], np.uint8), far)
     assert_equal([int(element.numpy()) for element in far], [1, 2, 3])
 
 
@@ -116,7 +116,7 @@ def divide(a, b, quotient, rest):
 
 
 def floor_division(device):
-    a, b = np.int32([[-7, 7, -7, -5, 5, -(2**31)], [2, -2, -2, 3, 0, -1]])
+    a, b = np.array([[-7, 7, -7, -5, 5, -(2**31)], [2, -2, -2, 3, 0, -1]], np.int32)
     quotient, rest = device.zeros(6, np.int32), device.zeros(6, np.int32)
     divide(device.array(a), device.array(b), quotient, rest)
     assert_array_equal(quotient.numpy(), [-4, -4, 3, -2, 0, -(2**31)])
@@ -159,7 +159,7 @@ def no_hidden_float64(device):
 
 def wrong_dtype(device):
     with refused(TypeError, ".b"):
-        Combine(a=counting(4), b=np.arange(4)).init(device)
+        Combine(a=counting(4), b=device.zeros(4, np.int32)).init(device)
 
 
 def aliasing(device):
@@ -182,7 +182,7 @@ def index_out_of_range(device):
     for index in (4, -1, 2**32):
         whole = device.zeros(12)
         with refused(IndexError, "`y`"):
-            scatter(device.array(np.int64([index])), whole[4:8])
+            scatter(device.array([index], np.int64), whole[4:8])
             device.synchronize()
         assert_array_equal(whole.numpy(), 0, "a failed guard wrote something")
 
