@@ -17,7 +17,9 @@ GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
 
 @pytest.fixture(scope="module")
 def queue(opencl):
-    return cl.CommandQueue(cl.Context([opencl.driver.device]))
+    context = cl.Context([opencl.driver.device])
+    yield cl.CommandQueue(context)
+    del context  # not before, as some drivers' queues do not keep it alive
 
 
 @pytest.fixture(params=["host memory", "own memory"])

@@ -223,6 +223,7 @@ def open_driver(
     parts = (Images,) * bool(device.image_support) + (
         HostMemory if is_cpu(device) else OpenCLDriver,
     )
-    queue = queue or cl.CommandQueue(cl.Context([device]), device)
+    context = queue.context if queue else cl.Context([device])  # Intel's queues do not keep theirs
+    queue = queue or cl.CommandQueue(context, device)
     driver: OpenCLDriver = type("OpenCLDriver", parts, {})(queue, schedule)  # only what it can do
     return driver
