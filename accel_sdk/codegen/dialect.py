@@ -58,6 +58,8 @@ class Dialect:
     terms of `$name`, `$x`, `$y` and `$z`."""
 
     # Only the gpu schedule reads the rest.
+    overrides: Mapping[str, str] = attrs.Factory(dict)
+    """Other bodies for primitives that a driver gets wrong, under names such as "tanh_f32"."""
     item: str = ""
     """The index of this work-item in its group."""
     shared: str = ""

@@ -70,7 +70,7 @@ class GpuSchedule:
         return {"items": (64, 128, 256), "waves": (8, 32, 128), "long_row": (8, 32, 128)}
 
     def generate(self, programs: Sequence[ir.Program]) -> Module:
-        library, names = Library(self.dialect, {}), Names()
+        library, names = Library(self.dialect, self.dialect.overrides), Names()
         texts: list[str] = []
         kernels = [_Writer(self, library, names, texts, program).kernel() for program in programs]
         return Module(library.module(texts), kernels)
@@ -120,7 +120,8 @@ class _Writer:
     ) -> Entry:
         out = TeamRenderer(self.library, self.program, Team(team, size, self.schedule.warp_size))
         mentions = (stage.work, stage.setup, stage.condition)
-        used = {node.array for node in ir.find(mentions, ir.Load, ir.Store, ir.Atomic, ir.Local)}
+        used = {access.array for access in ir.accesses(mentions)}
+        used |= {local.array for local in ir.find(mentions, ir.Local)}
         for array, offset in self.staged.scratch.items():
             if array in used or array in stage.partials:
                 out.carve(out.name(array), array.dtype, offset)

@@ -64,6 +64,23 @@ assert os.wait()[1] == 0 and not x.numpy().any()
     assert "spawn" in python(BUSY + child)
 
 
+def test_a_kernel_that_faults_is_reported_at_the_wait_and_exit_stays_silent():
+    fault = """
+work()
+from accel_cuda.launches import kernel_launch
+context, one = device.driver.context, (1, 1, 1)
+module = context.load('extern "C" __global__ void fail(int) { __trap(); }')
+kernel_launch(context, module, "fail", [np.int32(0)], one, one)()
+try:
+    x.numpy()
+except accel.DeviceError as error:
+    print(error)
+del x, step
+device.close()
+"""
+    assert python(BUSY + fault).startswith("CUDA: ")
+
+
 def test_importing_the_plugin_loads_no_cuda_library():
     script = "import sys, accel_cuda; print({'pycuda', 'cuda.bindings'} & set(sys.modules))"
     assert python(script) == "set()\n"

@@ -62,8 +62,8 @@ def test_a_device_without_64_bit_atomics_is_clean(simulator, silence):
 
 @pytest.mark.parametrize("unit", accel_units(), ids=lambda unit: unit.__name__)
 def test_every_library_unit_is_clean(simulator, silence, unit, monkeypatch):
-    # Oclgrind 21.10 cannot run some of what its optimiser makes, such as llvm.abs.
-    monkeypatch.setenv("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable")
+    # Oclgrind 21.10 cannot run some of what its optimiser and inliner make, such as llvm.abs.
+    monkeypatch.setenv("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable -Dalways_inline=")
     # Small groups take the simulator less time, and give short rows a team.
     small = cases.limited(simulator, max_group_size=16, warp_size=4, blocks=(4,))
     check_unit(unit, small, examples=3, forms=1)

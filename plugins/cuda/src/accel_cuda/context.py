@@ -50,7 +50,7 @@ class _Lease:
     """A block of the pool, which aborts the process if it is freed with no context current."""
 
     # An array may outlive this module's globals as the interpreter exits.
-    _exiting, _process = sys.is_finalizing, os.getpid
+    _exiting, _process = staticmethod(sys.is_finalizing), staticmethod(os.getpid)
     _keep, _object = ctypes.pythonapi.Py_IncRef, ctypes.py_object
 
     def __init__(self, context: Context, block: Any) -> None:
@@ -59,9 +59,12 @@ class _Lease:
     def __del__(self) -> None:
         if self._exiting() or self._process() != self._context.process:
             self._keep(self._object(self._block))
-        else:
+            return
+        try:
             with self._context:
                 self._block.free()
+        except accel.DeviceError:  # a fault has spoilt the context
+            self._keep(self._object(self._block))
 
 
 class Context:
@@ -83,7 +86,10 @@ class Context:
         self.recording = threading.RLock()
 
     def __enter__(self) -> None:
-        self._primary.push()
+        try:
+            self._primary.push()
+        except cuda.Error as error:
+            raise accel.DeviceError(f"CUDA: {error}") from error
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         cuda.Context.pop()

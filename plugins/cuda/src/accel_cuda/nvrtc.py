@@ -36,7 +36,7 @@ def _call(name: str, *arguments: Any) -> list[Any]:
     status, *results = getattr(_bindings(), f"nvrtc{name}")(*arguments)
     if status:
         raise accel.CompileError(f"nvrtc{name} failed: {status.name}")
-    return results
+    return list(results)
 
 
 def _output(program: Any, kind: str) -> bytes:

@@ -37,9 +37,11 @@ def _gpu_dialect(device: cl.Device) -> Dialect:
     dialect = OPENCL_WITH_LONG_ATOMICS if LONG_ATOMICS in device.extensions else OPENCL
     if not (is_cpu(device) and device.platform.name == "Portable Computing Language"):
         return dialect
-    # PoCL 3.1 can lose an `if (item == 0)` that directly follows a lone barrier inside a loop.
     return attrs.evolve(
         dialect,
+        # PoCL 3.1 gives 0.99999994 for infinity.
+        overrides={"tanh_f32": "return isinf(a) ? copysign(1.0f, a) : tanh(a);"},
+        # It can also lose an `if (item == 0)` that directly follows a lone barrier in a loop.
         barrier=f"{dialect.barrier}, {dialect.barrier}",
         memory_barrier=f"{dialect.memory_barrier}, {dialect.memory_barrier}",
     )

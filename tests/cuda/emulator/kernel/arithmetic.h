@@ -15,7 +15,7 @@ EMULATOR_UNARY(acos)  EMULATOR_UNARY(atan)  EMULATOR_UNARY(sinh)   EMULATOR_UNAR
 EMULATOR_UNARY(tanh)  EMULATOR_UNARY(asinh) EMULATOR_UNARY(acosh)  EMULATOR_UNARY(atanh)
 EMULATOR_UNARY(exp)   EMULATOR_UNARY(exp2)  EMULATOR_UNARY(exp10)  EMULATOR_UNARY(expm1)
 EMULATOR_UNARY(log)   EMULATOR_UNARY(log2)  EMULATOR_UNARY(log10)  EMULATOR_UNARY(log1p)
-EMULATOR_UNARY(sqrt)  EMULATOR_UNARY(cbrt)  EMULATOR_UNARY(erf)    EMULATOR_UNARY(erfc)
+EMULATOR_UNARY(sqrt)  EMULATOR_UNARY(erf)    EMULATOR_UNARY(erfc)
 EMULATOR_UNARY(floor) EMULATOR_UNARY(ceil)  EMULATOR_UNARY(trunc)  EMULATOR_UNARY(round)
 EMULATOR_UNARY(rint)  EMULATOR_UNARY(fabs)  EMULATOR_UNARY(tgamma) EMULATOR_UNARY(lgamma)
 EMULATOR_UNARY(logb)  EMULATOR_UNARY(nearbyint)
@@ -32,6 +32,10 @@ EMULATOR_BINARY(fmod) EMULATOR_BINARY(remainder)
 extern "C" double nan(const char*);
 extern "C" float nanf(const char*);
 
+// glibc's is several times less accurate than CUDA's.
+inline double cbrt(double x) { return __builtin_cbrtl(x); }
+inline float cbrtf(float x) { return cbrt(double(x)); }
+inline float cbrt(float x) { return cbrtf(x); }
 inline double rsqrt(double x) { return 1 / __builtin_sqrtl(x); }
 inline float rsqrtf(float x) { return 1 / sqrt(double(x)); }
 inline float rsqrt(float x) { return rsqrtf(x); }
