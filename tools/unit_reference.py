@@ -58,7 +58,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def settings(cls: type[accel.Unit]) -> Iterator[tuple[str, str, str]]:
+def settings(cls: Any) -> Iterator[tuple[str, str, str]]:
     for field in attrs.fields(cls):
         if field.init and field.name != "name" and field.name not in cls.ports():
             yield f"`{field.name}`", f"`{annotation(cls, field.name)}`", default(field.default)
@@ -136,7 +136,7 @@ def section(cls: type[accel.Unit]) -> str:
 def page() -> str:
     classes = sorted(plugin.accel_units(), key=lambda cls: cls.__name__)
     helpers = [item for name in units.__all__ if inspect.isfunction(item := getattr(units, name))]
-    names = [item.__name__ for item in (*classes, *helpers)]
+    names = [cls.__name__ for cls in classes] + [helper.__name__ for helper in helpers]
     contents = ",\n".join(f"[{name}](#{name.lower()})" for name in names)
     return (
         "\n\n".join([INTRODUCTION.rstrip(), contents, *map(section, classes), *map(usage, helpers)])

@@ -138,7 +138,7 @@ def attract(pull, pulled, weights, step, rate, decay):
     step[()] += 1
 
 
-def _check_grid(_: object, __: object, shape: Shape) -> None:
+def _check_grid(_: object, __: object, shape: tuple[int, int]) -> None:
     if len(shape) != 2 or not all(isinstance(n, int | np.integer) and n > 0 for n in shape):
         raise ValueError(f"`shape` is the grid's (rows, columns), not {shape}")
 
@@ -180,13 +180,13 @@ class KohonenTrainer(accel.Unit):
     distances: accel.Array = accel.output("B")
     weights: accel.Array = accel.parameter("neurons ...", init=_first_weights)
     hits: accel.Array = accel.state("neurons", np.int64)
-    step: accel.Array = accel.state("", np.int64, within=(0, 2**24))
+    step: accel.Array = accel.state("", np.int64)
 
     tallies: ClassVar = {"hits": "sum"}
 
     @classmethod
     def example(cls, draw: Any) -> dict[str, Any]:
-        return {"shape": (draw.size(1, 3), draw.size(1, 4))}
+        return {"shape": (draw.size(1, 3), draw.size(1, 4)), "step": np.array(draw.size(0, 99))}
 
     @property
     def neurons(self) -> int:
@@ -197,7 +197,8 @@ class KohonenTrainer(accel.Unit):
     def positions(self) -> Host:
         """Each neuron's (y, x) on the grid."""
         row, column = np.divmod(np.arange(self.neurons), self.shape[1])
-        return np.stack([row, column + row % 2 / 2], 1) * np.array(self._spacing(), float) - 1
+        dy, dx = self._spacing()
+        return np.column_stack([row * dy - 1, (column + row % 2 / 2) * dx - 1])
 
     def reset(self) -> None:
         """Sets `hits` to zero."""

@@ -27,7 +27,7 @@ def example(draw: Any) -> dict[str, Any]:
         "crop": crop,
         "crops": draw.size(1, 2) if crop else 1,
         "boxes": {"a/1.png": (0, 0, 2, 3)},
-        "rotations": (0.0, draw.real(-3, 3)),
+        "rotations": (0.0, draw.real(0.1, 6)) if draw.choice(True, False) else (0.0,),
         "sobel": draw.choice(True, False),
         "normalization": draw.choice(*kinds),
         "color_space": draw.choice(*get_args(Space)),

@@ -77,8 +77,7 @@ class Feed:
         self.overlaps[:count] = [patch.overlap for patch in patches]
         self.identities[:count] = [(sample.number, sample.label) for sample in samples]
 
-    def arrange(self, pictures: accel.Array, scratch: Callable[..., accel.Array]) -> Steps:
-        """The steps that turn what was uploaded into `pictures`."""
-        arrays = (array[: len(pictures)] for array in (self.pixels, self.spans, self.turns))
-        pixels, spans, turns = arrays
-        return arrange(pixels, spans, turns, self.background, pictures, scratch)
+    def arrange(self, y: accel.Array, rotate: bool, scratch: Callable[..., accel.Array]) -> Steps:
+        """The steps that turn what was uploaded into the pictures `y`."""
+        pixels, spans, turns = (array[: len(y)] for array in (self.pixels, self.spans, self.turns))
+        return arrange(pixels, spans, turns if rotate else None, self.background, y, scratch)

@@ -1,5 +1,6 @@
 """The kernels that scale, crop, mirror and rotate a batch of patches."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -41,31 +42,42 @@ def cubic_taps(spans, firsts, taps):
 def resample(x, firsts, taps, y):
     """Along axis 1."""
     last = x.shape[1] - 1
-    for n, i, j, c in parallel(y.shape):
-        total = 0.0
-        for t in range(TAPS):
-            total += taps[n, i, t] * x[n, clip(firsts[n, i] + t, 0, last), j, c]
-        y[n, i, j, c] = total
+    for n, i in parallel(y.shape[:2]):
+        first = firsts[n, i]
+        for j in parallel(y.shape[2:]):
+            total = 0.0
+            for t in range(TAPS):
+                total += taps[n, i, t] * x[n, clip(first + t, 0, last), j]
+            y[n, i, j] = total
+
+
+@function
+def turned(canvas, turns, n, i, j, c):
+    """A value of canvas `n`, rotated about its centre by the cosine and sine in `turns`."""
+    if turns is None:
+        return canvas[n, i, j, c]
+    height, width = canvas.shape[1:3]
+    cosine, sine = turns[n, 0], turns[n, 1]
+    down, right = i + 0.5 - height / 2, j + 0.5 - width / 2
+    at = sine * right + cosine * down + height / 2, cosine * right - sine * down + width / 2
+    return sample(canvas, at, address="border", layer=n, channel=c)
 
 
 @kernel
 def turn_onto(canvas, turns, background, y):
-    """Rotates each canvas about its centre, and lets the background show where it is uncovered."""
+    """Rotates each canvas, and lets the background show where it is uncovered."""
     batch, height, width, channels = y.shape
     for n, i, j in parallel(batch, height, width):
-        cosine, sine = turns[n, 0], turns[n, 1]
-        down, right = i + 0.5 - height / 2, j + 0.5 - width / 2
-        at = sine * right + cosine * down + height / 2, cosine * right - sine * down + width / 2
-        cover = sample(canvas, at, address="border", layer=n, channel=channels) / 255
+        showing = 1 - clip(turned(canvas, turns, n, i, j, channels) / 255, 0, 1)
         for c in range(channels):
-            colour = sample(canvas, at, address="border", layer=n, channel=c)
-            y[n, i, j, c] = clip(colour + (1 - clip(cover, 0, 1)) * background[i, j, c], 0, 255)
+            colour = turned(canvas, turns, n, i, j, c) + showing * background[i, j, c]
+            y[n, i, j, c] = clip(colour, 0, 255)
 
 
 def arrange(
     pixels: accel.Array,
     spans: accel.Array,
-    turns: accel.Array,
+    turns: accel.Array | None,
     background: accel.Array,
     y: accel.Array,
     scratch: Callable[..., accel.Array],
@@ -74,7 +86,11 @@ def arrange(
     batch, height, width, _ = y.shape
     rows = scratch((batch, height, *pixels.shape[2:]), np.float32)
     canvas = scratch((batch, height, width, pixels.shape[3]), np.float32)
-    passes = (pixels, rows), (rows.transpose(0, 2, 1, 3), canvas.transpose(0, 2, 1, 3))
+    run = math.prod(pixels.shape[2:])  # going down, a whole row is one run of values
+    passes = (
+        (pixels.reshape(*pixels.shape[:2], run), rows.reshape(batch, height, run)),
+        (rows.transpose(0, 2, 1, 3), canvas.transpose(0, 2, 1, 3)),
+    )
     for axis, (source, target) in enumerate(passes):
         firsts = scratch(target.shape[:2], np.int32)
         taps = scratch((*target.shape[:2], TAPS), np.float32)

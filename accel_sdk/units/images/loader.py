@@ -115,7 +115,7 @@ class ImageLoader(ImageSettings):
         """All but normalising."""
         feed = self._feed()
         pictures = scratch((len(y), *feed.background.shape), np.float32)
-        yield from feed.arrange(pictures, scratch)
+        yield from feed.arrange(pictures, any(self.rotations), scratch)
         yield from self._colour(pictures, y)
 
     def steps(self) -> Steps:
