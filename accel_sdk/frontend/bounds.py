@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Mapping
@@ -233,19 +234,28 @@ def guard(program: ir.Program, checks: frozenset[Check]) -> tuple[ir.Program, tu
         return program, ()
     messages: list[str] = []
 
-    def guards(access: ir.Access, label: str) -> list[ir.Stmt]:
-        found: list[ir.Stmt] = []
-        for axis, pair in enumerate(zip(access.index, access.array.shape, strict=True)):
+    def guarded_access(found: list[ir.Stmt], label: str, access: ir.Node) -> ir.Node:
+        """Adds its guards to `found`."""
+        if not isinstance(access, ir.Access):
+            return access
+        index = list(access.index)
+        for axis, extent in enumerate(access.array.shape):
             if (site := access.site) and (site, access.array.name, axis) in checks:
+                if ir.find(index[axis], ir.Load):  # a second read could give another value
+                    held = ir.Var(f"checked {len(messages)}", ir.INDEX)
+                    found.append(ir.Let(held, index[axis]))
+                    index[axis] = held
                 code = ir.Apply("add", (FIRST_CODE, ir.Const(np.int32(len(messages)))), FAULT.dtype)
-                unsigned = tuple(ir.Cast(side, np.dtype(np.uint64)) for side in pair)
+                unsigned = tuple(
+                    ir.Cast(side, np.dtype(np.uint64)) for side in (index[axis], extent)
+                )
                 outside = ir.Apply("greater_equal", unsigned, ir.BOOL)
                 found.append(ir.If(outside, (ir.Store(FAULT, (), code), ir.Exit(label))))
                 messages.append(
                     f"{site.file}:{site.line}: in {program.name}: an index was out of range for "
                     f"axis {axis} of `{access.array.name}`"
                 )
-        return found
+        return attrs.evolve(access, index=tuple(index))
 
     def iteration(body: ir.Body, label: str) -> ir.Body:
         guarded = block(body, label)
@@ -256,15 +266,22 @@ def guard(program: ir.Program, checks: frozenset[Check]) -> tuple[ir.Program, tu
     def block(body: ir.Body, label: str) -> ir.Body:
         result: list[ir.Stmt] = []
         for statement in body:
-            for access in _own_accesses(statement):
-                result += guards(access, label)
+            own = functools.partial(
+                ir.rewrite, rule=functools.partial(guarded_access, result, label)
+            )
             match statement:
                 case ir.Parallel(axes, inner):
-                    statement = ir.Parallel(axes, iteration(inner, f"abandon {next(labels)}"))
+                    statement = ir.Parallel(own(axes), iteration(inner, f"abandon {next(labels)}"))
                 case ir.If(condition, then, otherwise):
-                    statement = ir.If(condition, block(then, label), block(otherwise, label))
-                case ir.For() | ir.Loop() | ir.Block() | ir.Reduce():
-                    statement = attrs.evolve(statement, body=block(statement.body, label))
+                    statement = ir.If(own(condition), block(then, label), block(otherwise, label))
+                case ir.For(axis, inner):
+                    statement = ir.For(own(axis), block(inner, label))
+                case ir.Reduce(axes=axes, body=inner):
+                    statement = attrs.evolve(statement, axes=own(axes), body=block(inner, label))
+                case ir.Loop(inner) | ir.Block(body=inner):
+                    statement = attrs.evolve(statement, body=block(inner, label))
+                case _:
+                    statement = own(statement)
             result.append(statement)
         return tuple(result)
 

@@ -41,6 +41,13 @@ def extremum(ufunc: np.ufunc, beats: np.ufunc) -> Any:
     return lambda a, b: np.where(beats(a, b) | (a != a), a, b)[()]
 
 
+def in_double(ufunc: np.ufunc) -> Any:
+    """For the functions that NumPy computes in float32 with more error than OpenCL allows."""
+    return lambda a: ufunc(a, dtype=np.promote_types(a.dtype, np.float64)).astype(
+        a.dtype, copy=False
+    )
+
+
 def power(a: Any, b: Any) -> Any:
     """Negative integer powers truncate, where NumPy would raise."""
     if a.dtype.kind == "f":

@@ -1,0 +1,142 @@
+"""What is refused says where it stands and what to write instead."""
+
+import numpy as np
+import pytest
+
+import accel_sdk as accel
+from accel_sdk.lang import kernel, parallel
+from language.agreement import on_device
+from language.authors import define
+
+HELPERS = """
+def plain(v): return v
+@function
+def again(v): return again(v)
+@function
+def poke(y): y[0] = 1; return 0
+"""
+
+
+def bind(body, helpers=HELPERS):
+    lines = body.replace("\n", "\n        ")
+    k = define(
+        f"{helpers}@kernel\ndef k(x, y, n):\n    for i in parallel(len(x)):\n        {lines}"
+    )
+    return k.bind(np.ones(3, np.float32), np.ones(3, np.int8), 2)
+
+
+def test_a_refusal_has_file_line_caret_and_remedy():
+    @kernel
+    def listed(größe):
+        for i in parallel(3):
+            größe[i] = sum([1, 2])
+
+    with pytest.raises(accel.KernelError) as refusal:
+        listed(np.ones(3))
+    assert str(refusal.value).splitlines() == [
+        f"{__file__}:{listed.function.__code__.co_firstlineno + 3}: in listed: "
+        "lists are not supported: use a tuple, or `local(shape, dtype)`",
+        "    größe[i] = sum([1, 2])",
+        "                   ^^^^^^",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("body", "marked", "remedy"),
+    [
+        ("x[i] = plain(1)", "plain(1)", "mark it `@function`"),
+        ("print(i)", "print(i)", "kernel.python"),
+        ("x[i] = np.sort(x)", "np.sort(x)", "opaque=True"),
+        ("x[i] = x + 1", "x + 1", "index it"),
+        ("x[i] = x[1:]", "x[1:]", "in place of a slice"),
+        ("x[i] = x @ x", "x @ x", "accel.matmul"),
+        ("x[i] = x.sum()", "x.sum", "only shape"),
+        ("x[i] = sum(x)", "sum(x)", "over a generator"),
+        ("x[i] = x[i / 2]", "x[i / 2]", "use int"),
+        ("x[i, 0] = 1", "x[i, 0]", "has 1 axes"),
+        ("x[i] = x[i] << 1", "x[i] << 1", "cast first"),
+        ("x[i] = (1, 2)[i]", "(1, 2)[i]", "computed index"),
+        ("x[i] = missing", "missing", "not defined"),
+        ("x[i] = x[i] if i else y[i]", "x[i] if i else y[i]", "cast one to the other"),
+        ("if i: t = x[i]\nelse: t = y[i]\nx[i] = t", "t", "cast one to the other"),
+        ("if i: t = 1\nx[i] = t", "t", "before the `if`"),
+        ("for k in range(n): t = 1\nx[i] = t", "t", "may not run"),
+        ("t = 0\nfor k in parallel(n): t += 1", "t", "use `sum(...)`"),
+        (
+            "p = local(2, int)\nfor k in parallel(2): p[k] = 1",
+            "for k in parallel(2): p[k] = 1",
+            "outside",
+        ),
+        ("for v in x: pass", "x", "loop over `range"),
+        ("break", "break", "use `continue`"),
+        ("return", "return", "use `continue`"),
+        ("raise ValueError", "raise ValueError", "set a flag"),
+        ("assert x[i] > 0", "assert x[i] > 0", "outside any loop"),
+        ("p = local(n, int)", "local(n, int)", "`Const`"),
+        ("p = local(5000, int)", "local(5000, int)", "scratch array"),
+        ("atomic_add(y, i, 1)", "atomic_add(y, i, 1)", "32 or 64 bits"),
+        ("x[i] = 1 + poke(y)", "poke(y)", "statement of its own"),
+        ("x[i] = again(1)", "again(v)", "use a loop"),
+        ("x[i] = len(x.shape[::0])", "x.shape[::0]", "cannot be read"),
+    ],
+)
+def test_unsupported_constructs(body, marked, remedy):
+    with pytest.raises(accel.Error) as refusal:
+        bind(body)
+    message, line, carets = str(refusal.value).splitlines()
+    assert remedy in message
+    assert line[carets.index("^") : len(carets)] == marked
+
+
+def doubling_helpers(depth):
+    calls = (f"@function\ndef f{n + 1}(v): return f{n}(v) + f{n}(v)\n" for n in range(depth))
+    return "@function\ndef f0(v): return v\n" + "".join(calls)
+
+
+@pytest.mark.parametrize(
+    ("body", "limit"),
+    [
+        ("x[i] = f15(x[i])", "at most 20000 terms"),
+        ("x[i] = x[i]" + " + x[i]" * 200, "nested more than 128 deep"),
+        ("x[i] = x[i]" + " + x[i]" * 900, "nested more than 128 deep"),
+        ("t = n\n" + "t = t * t\n" * 50, "more than 4096 parts"),
+        ("t = 3\n" + "t = t * t\n" * 50, "more than 4096 bits"),
+        ("t = (1, 2)\n" + "t = t, t\n" * 50, "more than 4096 parts"),
+        ("for k in parallel(" + "1, " * 30 + "): pass", "more than 24 parallel"),
+    ],
+    ids=lambda text: text[-24:],
+)
+def test_oversized_kernels(body, limit):
+    with pytest.raises(accel.Error, match=limit):
+        bind(body, doubling_helpers(15))
+
+
+def test_kernels_just_within_the_limits_run(device):
+    long = "x[i]" + " + x[i]" * 120
+    squares, choices = "(" * 40 + "x[i]" + " ** 2)" * 40, "(" * 40 + "x[i]" + " or 2)" * 40
+    k = define(
+        f"@kernel\ndef k(x):\n  for i in parallel(3): x[i] = {long} + ({squares} + {choices})"
+    )
+    assert on_device(device, k, np.ones(3, np.float32))[0].tolist() == [123] * 3
+
+
+def test_an_assertion_is_checked_on_the_host_before_anything_is_written():
+    @kernel
+    def fill(x, y, value):
+        assert x.shape == y.shape, "the shapes differ"
+        assert value > 0
+        x[0] = value
+
+    x = np.zeros(2)
+    with pytest.raises(accel.ShapeError, match="the shapes differ"):
+        fill(x, np.zeros(3), 1)
+    with pytest.raises(accel.UsageError, match="value > 0"):
+        fill(x, x, 0)
+    assert not x.any()
+
+
+def test_a_kernel_with_no_source_says_where_to_define_it():
+    scope = {}
+    exec("def k(x): pass", scope)
+    with pytest.raises(accel.KernelError, match="in a file or a notebook"):
+        kernel(scope["k"])(np.ones(1))
