@@ -101,7 +101,8 @@ def _scatters(stage: Stage) -> list[_Scatter] | None:
 
 def _cost(tree: Any) -> Callable[[Mapping[str, Any]], int]:
     """Roughly how many operations `tree` takes, given the uniforms."""
-    fixed, loops = 0, []
+    fixed = 0
+    loops: list[tuple[tuple[ir.Range, ...], Callable[[Mapping[str, Any]], int]]] = []
     pending = list(tree) if isinstance(tree, tuple) else [tree]
     while pending:
         statement = pending.pop()

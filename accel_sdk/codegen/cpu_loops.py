@@ -101,11 +101,9 @@ def unrolled(body: ir.Body) -> ir.Body:
             return node
         if isinstance(node, ir.Reduce):
             return unrolled(serial(node))
-        index = node.axis.index
-        return tuple(
-            ir.Block(f"turn {index.name}", (ir.Let(index, ir.index(turn)), *node.body))
-            for turn in _turns(node.axis) or ()
-        )
+        index, turns = node.axis.index, _turns(node.axis) or range(0)
+        copies = (ir.replace(node.body, index, ir.index(turn)) for turn in turns)
+        return tuple(ir.Block(f"turn {index.name}", copy) for copy in copies)
 
     result: ir.Body = ir.rewrite(body, rule)
     return result

@@ -91,7 +91,7 @@ class Library:
             name = "NAN" if np.isnan(plain) else "INFINITY" if plain > 0 else "-INFINITY"
             return name if dtype == _F32 else f"({self.type(dtype)}){name}"
         suffix = "u" * (dtype.kind == "u") + self.dialect.int64_suffix * (dtype.itemsize == 8)
-        if plain == np.iinfo(dtype).min < 0:  # its magnitude has no literal
+        if plain == -(2 ** (8 * dtype.itemsize - 1)):  # its magnitude has no literal
             return f"{plain + 1}{suffix} - 1"
         return f"{plain}{suffix * (abs(plain) >= 2**31)}"
 
@@ -144,6 +144,7 @@ class Library:
                 )
             case ir.Load() if expr.dtype == ir.BOOL:
                 return f"{leaf(expr)} != 0"
+        assert not isinstance(expr, ir.Sample), "`stages.split` lowers these"
         return leaf(expr)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.errors import Error, KernelError
-from accel_sdk.frontend import forms, numbers
+from accel_sdk.frontend import advice, forms, numbers
 from accel_sdk.frontend.builder import (
     Builder,
     Computed,
@@ -40,21 +40,6 @@ OPERATORS: dict[type, str] = {
     ast.Gt: "greater", ast.GtE: "greater_equal",
 }  # fmt: skip
 _CONSTANT_CALLS = (np.dtype, np.finfo, np.iinfo)
-_INSTEAD: dict[type, str] = {
-    ast.List: "lists are not supported: use a tuple, or `local(shape, dtype)`",
-    ast.ListComp: "lists are not supported: drop the brackets to reduce over a generator",
-    ast.GeneratorExp: "a generator is the only argument of sum, max, min, argmax or argmin",
-    ast.Lambda: "lambdas are not supported: write a helper marked `@function`",
-    ast.NamedExpr: "`:=` is not supported: assign in a statement of its own",
-    ast.FunctionDef: "define helpers outside the kernel, marked `@function`",
-    ast.Import: "import outside the kernel",
-    ast.ImportFrom: "import outside the kernel",
-    ast.Raise: "kernels cannot raise: `assert` a fact about shapes, or set a flag in an array",
-    ast.Global: "kernels cannot assign globals: write to an array",
-    ast.Nonlocal: "kernels cannot assign outer variables: write to an array",
-    ast.Match: "`match` is not supported: use `if` and `elif`",
-}
-_OPAQUE = "or run ordinary NumPy with `@kernel(opaque=True, writes=...)`"
 
 
 @attrs.frozen
@@ -115,12 +100,6 @@ class Expressions(abc.ABC):
             self.context.located = kind(self.source.locate(node, str(error)))
             raise self.context.located from None
 
-    def unsupported(self, node: ast.AST) -> Refusal:
-        general = (
-            f"this is not in the kernel language: use loops, branches and arithmetic, {_OPAQUE}"
-        )
-        return Refusal(_INSTEAD.get(type(node), general))
-
     def site(self, node: ast.expr) -> ir.Site:
         self.context.sites += 1
         return ir.Site(self.context.sites, self.source.file, node.lineno)
@@ -172,11 +151,11 @@ class Expressions(abc.ABC):
             case ast.BoolOp():
                 return self._logic(node, 0, self.value)
             case ast.IfExp(test, then, otherwise):
-                arms = (functools.partial(self.value, arm) for arm in (then, otherwise))
-                return self._choose(node, self.test(test), *arms)
+                yes, no = (functools.partial(self.value, arm) for arm in (then, otherwise))
+                return self._choose(node, self.test(test), yes, no)
             case ast.Call():
                 return self._call(node)
-        raise self.unsupported(node)
+        raise advice.unsupported(node)
 
     def test(self, node: ast.expr) -> Any:
         with self.at(node):
@@ -284,8 +263,10 @@ class Expressions(abc.ABC):
         first = first if self.b.truth(first) is first else self.b.shared(first)
         truth, either = self.b.truth(first), isinstance(node.op, ast.Or)
         settled = either if truth is first else first
-        arms = [functools.partial(self._logic, node, n + 1, read), lambda: settled]
-        return self._choose(node.values[n], truth, *arms[:: -1 if either else 1], hint="holds")  # type: ignore[misc]
+        rest = functools.partial(self._logic, node, n + 1, read)
+        if either:
+            return self._choose(node.values[n], truth, lambda: settled, rest, "holds")
+        return self._choose(node.values[n], truth, rest, lambda: settled, "holds")
 
     def _choose(
         self,
@@ -318,7 +299,7 @@ class Expressions(abc.ABC):
         callee = self.value(node.func)
         called, hint = meaning(callee), self.root[1] if self.root[0] is node else ""
         if called is None and not any(callee is constant for constant in _CONSTANT_CALLS):
-            raise Refusal(_unknown_call(ast.unparse(node.func), callee))
+            raise Refusal(advice.unknown_call(ast.unparse(node.func), callee))
         match called, node.args, node.keywords:
             case Intrinsic(name), [ast.GeneratorExp() as generator], [] if name in forms.REDUCTIONS:
                 return self._reduce(forms.REDUCTIONS[name], generator, 0, hint or name)
@@ -345,6 +326,8 @@ class Expressions(abc.ABC):
                 return self.b.apply(name, *args)
             case numbers.Type():
                 return self.b.cast(args[0], called)
+        if not isinstance(args[0], np.dtype | type | str):
+            raise Refusal(f"expected a dtype, not {describe(args[0])}")
         try:
             return callee(*args)
         except (TypeError, ValueError) as error:
@@ -389,11 +372,3 @@ class Expressions(abc.ABC):
 def _loads(*values: Any) -> set[ir.Load]:
     exprs = tuple(value.expr for value in values if isinstance(value, Computed))
     return set(ir.find(exprs, ir.Load))
-
-
-def _unknown_call(name: str, callee: Any) -> str:
-    if callee is print or name.endswith(("breakpoint", "set_trace")):
-        return f"`{name}` does not run on a device: debug with `kernel.python(...)`, then remove it"
-    if inspect.isfunction(callee):
-        return f"`{name}` is plain Python: mark it `@function`, {_OPAQUE}"
-    return f"`{name}` is not in the kernel language: see `accel_sdk.lang`, {_OPAQUE}"

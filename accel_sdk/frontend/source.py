@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 import inspect
 import linecache
@@ -62,7 +63,7 @@ class Source:
                 return function.__closure__[free.index(name)].cell_contents
             except ValueError:
                 return MISSING
-        return function.__globals__.get(name, function.__builtins__.get(name, MISSING))
+        return function.__globals__.get(name, getattr(builtins, name, MISSING))
 
     @functools.cached_property
     def locals(self) -> set[str]:

@@ -9,7 +9,7 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, Error, ShapeError, UsageError
-from accel_sdk.frontend import forms, formulas, numbers
+from accel_sdk.frontend import advice, forms, formulas, numbers
 from accel_sdk.frontend.builder import Computed, Host, Merge, describe, number
 from accel_sdk.frontend.expressions import Context, Expressions, Requirement, Unusable
 from accel_sdk.frontend.limits import MAX_CALL_DEPTH, Refusal
@@ -98,7 +98,7 @@ class Statements(Expressions):
             case ast.Assert():
                 self._assert(node)
             case _:
-                raise self.unsupported(node)
+                raise advice.unsupported(node)
         return True
 
     def _assignment(self, targets: list[ast.expr], node: ast.expr) -> None:

@@ -90,7 +90,7 @@ def constant_parameters(source: Source) -> set[str]:
             annotation = source.lookup(first)
             for attribute in rest:
                 annotation = getattr(annotation, attribute, None)
-        if getattr(annotation, "__metadata__", 0) == Const.__metadata__:  # type: ignore[attr-defined]
+        if getattr(annotation, "__metadata__", 0) == Const.__metadata__:
             names.add(name)
     return names
 

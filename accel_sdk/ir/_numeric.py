@@ -38,14 +38,17 @@ def extremum(ufunc: np.ufunc, beats: np.ufunc) -> Any:
     zeros = np.zeros(67)
     if np.signbit(ufunc(zeros, -zeros)).all() and not np.signbit(ufunc(-zeros, zeros)).any():
         return ufunc
-    return lambda a, b: np.where(beats(a, b) | (a != a), a, b)[()]
+
+    def by_comparison(a: Any, b: Any) -> Any:
+        chosen: Any = np.where(beats(a, b) | (a != a), a, b)
+        return chosen[()]
+
+    return by_comparison
 
 
 def in_double(ufunc: np.ufunc) -> Any:
     """For the functions that NumPy computes in float32 with more error than OpenCL allows."""
-    return lambda a: ufunc(a, dtype=np.promote_types(a.dtype, np.float64)).astype(
-        a.dtype, copy=False
-    )
+    return lambda a: ufunc(a, dtype=np.float64).astype(a.dtype) if a.itemsize < 8 else ufunc(a)
 
 
 def power(a: Any, b: Any) -> Any:

@@ -66,6 +66,10 @@ def rewrite(tree: Any, rule: Callable[[Any], Any]) -> Any:
     return rule(attrs.evolve(tree, **parts))
 
 
+def replace(tree: Any, old: ir.Expr, new: ir.Expr) -> Any:
+    return rewrite(tree, lambda node: new if node == old else node)
+
+
 def operands(statement: ir.Stmt) -> tuple[ir.Expr, ...]:
     """The expressions that a statement evaluates itself, its nested bodies aside."""
     match statement:

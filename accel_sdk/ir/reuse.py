@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import attrs
 
 from accel_sdk.ir import nodes as ir
-from accel_sdk.ir.analysis import accesses, assigned, find, rewrite, walk, written
+from accel_sdk.ir.analysis import accesses, assigned, find, replace, rewrite, walk, written
 from accel_sdk.ir.primitives import PRIMITIVES
 
 
@@ -48,7 +46,7 @@ def _share(first: ir.Stmt, second: ir.Stmt, outer: ir.Parallel) -> tuple[ir.Stmt
         return None
     if sum(access.array == store.array for access in accesses(outer.body)) > 1:
         return None
-    term, changing = _replace(term, a.index, b.index), written(outer.body)
+    term, changing = replace(term, a.index, b.index), written(outer.body)
     for shared in reversed(find(term, ir.Apply)):  # the largest first
         if (
             shared.dtype == store.array.dtype
@@ -58,11 +56,7 @@ def _share(first: ir.Stmt, second: ir.Stmt, outer: ir.Parallel) -> tuple[ir.Stmt
             and assigned(outer.body).isdisjoint(find((shared, b), ir.Var))
         ):
             stored = ir.Load(store.array, store.index)
-            term, last = _replace((term, store), shared, stored)
-            body = _replace((attrs.evolve(store, value=shared), ir.Yield(term)), b.index, a.index)
+            term, last = replace((term, store), shared, stored)
+            body = replace((attrs.evolve(store, value=shared), ir.Yield(term)), b.index, a.index)
             return attrs.evolve(first, body=body), ir.Parallel((b,), (last,))
     return None
-
-
-def _replace(tree: Any, old: ir.Expr, new: ir.Expr) -> Any:
-    return rewrite(tree, lambda node: new if node == old else node)

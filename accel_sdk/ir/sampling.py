@@ -65,7 +65,7 @@ class _Recipe(abc.ABC):
             period = do("multiply", size, 2) if address == "mirror" else size
             folded = do("subtract", whole, do("multiply", period, self.turns(whole, period)))
         first = let("tap", self.cast(folded, ir.INDEX))
-        taps = []
+        taps: list[tuple[Any, Any]] = []
         for tap in (first, do("add", first, 1))[: 1 + linear]:
             if address == "mirror":
                 tap = do("minimum", tap, do("subtract", do("add", count, last), tap))

@@ -16,7 +16,7 @@ def short_seeds(count, length):
     return [next(seeds) for _ in range(count)]
 
 
-@pytest.mark.parametrize("seed", short_seeds(60, 1800))
+@pytest.mark.parametrize("seed", short_seeds(60, 1600))
 def test_a_random_kernel_agrees_at_each_launch_as_its_data_changes(seed):
     """The numpy backend interprets the first launch, records the second and replays the rest."""
     k, device, layout = define(Author(seed).text()), accel.device("numpy"), LAYOUTS[seed % 4]

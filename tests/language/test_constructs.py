@@ -222,8 +222,9 @@ NAMES = """kernel float größe int long half constant global_ private exp expf 
 def test_names_never_alter_the_generated_code(device):
     lets = "".join(f"\n        {name} = x[i, 0] + {n}" for n, name in enumerate(NAMES))
     k = define(
-        f"@kernel\ndef größe(x, double):\n    for i in parallel(len(x)):{lets}\n        double[i] = "
-        f"{' + '.join(NAMES)} + np.exp(0 * sum(abs(x[i, k]) for k in range(x.shape[1])))",
+        f"@kernel\ndef größe(x, double):\n    for i in parallel(len(x)):{lets}\n"
+        f"        double[i] = {' + '.join(NAMES)} "
+        "+ np.exp(0 * sum(abs(x[i, k]) for k in range(x.shape[1])))",
         name="größe",
     )
     ((_, y),) = agree(device, (k, np.ones((3, 2), np.float32), np.zeros(3, np.float32)))

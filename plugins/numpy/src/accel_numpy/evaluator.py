@@ -50,7 +50,7 @@ class Evaluator:
             if isinstance(tape, Tape) and not tape.abandoned:
                 run = tape.replay()
 
-        run = interpret
+        run: Callable[[], None] = interpret
         return np.errstate(all="ignore")(lambda: run())
 
 
