@@ -37,7 +37,7 @@ def _devices() -> list[Any]:
         raise accel.DeviceError(
             f"pyopencl cannot be imported ({error}): pip install pyopencl"
         ) from None
-    from accel_opencl.capabilities import usable
+    from accel_opencl.capabilities import obstacle
 
     try:
         platforms = cl.get_platforms()
@@ -47,13 +47,16 @@ def _devices() -> list[Any]:
     failures = []
     for platform in platforms:
         try:
-            found += filter(usable, platform.get_devices())
+            for device in platform.get_devices():
+                if reason := obstacle(device):
+                    failures.append(f" ({device.name.strip()}: {reason})")
+                else:
+                    found.append(device)
         except cl.Error as error:
             failures.append(f" ({platform.name}: {error})")
     if not found:
         raise accel.DeviceError(
-            f"no driver has a device with OpenCL 1.2 and a compiler{''.join(failures)}: "
-            f"{_GET_A_DRIVER}"
+            f"no driver has a usable device{''.join(failures)}: {_GET_A_DRIVER}"
         )
     return sorted(found, key=lambda device: not device.type & cl.device_type.GPU)
 

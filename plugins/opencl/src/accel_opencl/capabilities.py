@@ -9,10 +9,16 @@ import pyopencl as cl
 from accel_sdk.protocols import DeviceInfo
 
 
-def usable(device: cl.Device) -> bool:
+def obstacle(device: cl.Device) -> str:
+    """Why the device cannot be used, if it cannot."""
     version = re.match(r"OpenCL (\d+)\.(\d+)", device.version)
-    recent = version is not None and (int(version[1]), int(version[2])) >= (1, 2)
-    return recent and bool(device.available and device.compiler_available)
+    if version is None or (int(version[1]), int(version[2])) < (1, 2):
+        return "it is older than OpenCL 1.2"
+    if not (device.available and device.compiler_available):
+        return "it is not available, or has no compiler"
+    if re.search(r"PoCL .*x86_64.*-generic$", device.version):  # then every build fails
+        return "this PoCL is too old to know the CPU, so get Debian's or conda-forge's"
+    return ""
 
 
 def is_cpu(device: cl.Device) -> bool:
