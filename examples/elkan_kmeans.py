@@ -129,4 +129,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (accel.Error, OSError) as error:
+        raise SystemExit(f"error: {error}") from None

@@ -29,11 +29,8 @@ def main():
     parser.add_argument("--device")
     parser.add_argument("--output", default="rotated.png")
     options = parser.parse_args()
-    try:
-        with Image.open(options.image) as file:
-            photo = np.asarray(ImageOps.exif_transpose(file).convert("RGB"))
-    except OSError as error:
-        parser.error(f"cannot read {options.image}: {error}")
+    with Image.open(options.image) as file:
+        photo = np.asarray(ImageOps.exif_transpose(file).convert("RGB"))
 
     first, *halves = pyramid(photo, options.angle, options.levels, options.device)
     height, width, _ = first.shape
@@ -47,4 +44,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (accel.Error, OSError) as error:
+        raise SystemExit(f"error: {error}") from None
