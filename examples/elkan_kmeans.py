@@ -5,6 +5,7 @@ other. A centre that the bounds rule out is never measured.
 """
 
 import argparse
+import sys
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
@@ -132,4 +133,5 @@ if __name__ == "__main__":
     try:
         main()
     except (accel.Error, OSError) as error:
-        raise SystemExit(f"error: {error}") from None
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

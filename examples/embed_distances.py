@@ -5,6 +5,7 @@ a town with one fast railway, so the picture is a map of time rather than of spa
 """
 
 import argparse
+import sys
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -103,4 +104,5 @@ if __name__ == "__main__":
     try:
         main()
     except (accel.Error, OSError) as error:
-        raise SystemExit(f"error: {error}") from None
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -6,6 +6,7 @@ instead, with the target in constant memory. Every backend evolves the very same
 """
 
 import argparse
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -150,4 +151,5 @@ if __name__ == "__main__":
     try:
         main()
     except (accel.Error, OSError) as error:
-        raise SystemExit(f"error: {error}") from None
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

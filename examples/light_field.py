@@ -6,6 +6,7 @@ capture is uploaded once, and only the angles change from run to run.
 
 import argparse
 import math
+import sys
 
 import numpy as np
 from PIL import Image
@@ -100,4 +101,5 @@ if __name__ == "__main__":
     try:
         main()
     except (accel.Error, OSError) as error:
-        raise SystemExit(f"error: {error}") from None
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -4,6 +4,7 @@ python examples/rotate_photo.py photo.jpg --angle 30 --device opencl
 """
 
 import argparse
+import sys
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -47,4 +48,5 @@ if __name__ == "__main__":
     try:
         main()
     except (accel.Error, OSError) as error:
-        raise SystemExit(f"error: {error}") from None
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
