@@ -11,7 +11,7 @@ import attrs
 import hypothesis
 import numpy as np
 from hypothesis import strategies as st
-from hypothesis.errors import FlakyFailure, HypothesisException
+from hypothesis.errors import Flaky, HypothesisException
 
 import accel_sdk as accel
 from accel_conformance.verdict import ConformanceError, Score
@@ -83,7 +83,7 @@ class Trial:
 
         try:
             search()
-        except (ConformanceError, FlakyFailure, _Enough):  # a race that came and went failed too
+        except (ConformanceError, Flaky, _Enough):  # a race that came and went failed too
             if not failures:
                 raise
         if failures:

@@ -88,8 +88,8 @@ def _check_run(trial: Trial, unit: accel.Unit, python: bool) -> None:
         Score().compare(f"{name}, run whole", label, got, allowed[label])
     if reference is not None:
         reference.check(unit, allowed)
-        if not steps:  # all its work is on the host, so this was the only comparison
-            trial.score.decided += sum(got.size for got in results.values())
+        for numbers in allowed.values():
+            trial.score.count(numbers)
 
 
 def _check_clones(unit: accel.Unit) -> None:

@@ -64,13 +64,17 @@ class Score:
     undecided: int = 0
     share: float = 0.0
 
+    def count(self, allowed: Numbers) -> None:
+        undecided = int(iv.is_undecided(allowed).sum())
+        self.decided += allowed.size - undecided
+        self.undecided += undecided
+
     def compare(self, what: str, name: str, got: NDArray[Any], allowed: Numbers) -> None:
         with np.errstate(all="ignore"):
-            wrong, undecided = ~iv.admits(allowed, got), int(iv.is_undecided(allowed).sum())
+            wrong = ~iv.admits(allowed, got)
             if got.dtype.kind == "f":
                 self.share = max(self.share, _share(got, allowed, wrong))
-        self.decided += got.size - undecided
-        self.undecided += undecided
+        self.count(allowed)
         if wrong.any():
             at = first(wrong)
             raise ConformanceError(
