@@ -12,10 +12,10 @@ def images(example):
     return data.load(data.FOLDER, "t10k")[0][:500]
 
 
-def test_the_rbms_reconstruction_error_falls(example, images):
+def test_the_rbms_reconstruction_error_falls(example, images, opencl):
     script = example("train_rbm")
     flow, loader, machine = script.rbm(images)
-    flow.init("numpy")
+    flow.init(opencl)
     errors = [np.mean(script.epoch(flow, loader, machine)) for _ in range(40)]
     assert errors[0] > 0.2
     assert errors[-1] < 0.135  # the mean image, which ignores the input, scores 0.17
