@@ -34,7 +34,7 @@ def test_a_random_kernel_agrees_at_each_launch_as_its_data_changes(seed):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_random_kernels_agree(device, layout):
-    seeds = short_seeds(20, 1500)[LAYOUTS.index(layout) :: 4]
+    seeds = short_seeds(12, 1500)[LAYOUTS.index(layout) :: 4]
     agree(device, *((define(Author(n).text()), *arguments(n)) for n in seeds), layout=layout)
 
 

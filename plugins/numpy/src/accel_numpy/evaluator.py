@@ -42,6 +42,7 @@ class Evaluator:
         numbers = {name: self.arithmetic.number(value) for name, value in uniforms.items()}
         widths = {id(loop): _width(loop.body, uniforms) for loop in self.loops}
         launches = itertools.count(1)
+        run: Callable[[], None]
 
         def interpret() -> None:
             nonlocal run
@@ -50,7 +51,7 @@ class Evaluator:
             if isinstance(tape, Tape) and not tape.abandoned:
                 run = tape.replay()
 
-        run: Callable[[], None] = interpret
+        run = interpret
         return np.errstate(all="ignore")(lambda: run())
 
 
