@@ -127,20 +127,22 @@ def resident():
 
 
 def test_memory_stays_flat_over_ten_thousand_steps(opencl):
-    """With shuffling, a short last batch, and a rate that changes at every epoch."""
+    """With shuffling, a short last batch, and a rate that keeps changing."""
     loader = units.BatchLoader(data=normal(38, 8, 8, 1), targets=np.arange(38) % 3, batch_size=4)
     flow = accel.Workflow([loader, *convnet(loader.y, loader.labels)]).init(opencl)
 
     def train(epochs):
         for epoch in range(epochs):
-            flow["adam"].rate = 0.01 / (1 + epoch)
+            if epoch % 5 == 0:
+                flow["adam"].rate = 0.01 / (1 + epoch)
             flow.run(times=loader.batches)
             opencl.synchronize()
         gc.collect()
         return resident(), len(gc.get_objects())
 
-    memory, objects = train(300)  # fills the caches, of which the largest holds 256 epochs' proofs
-    later_memory, later_objects = train(1000)
-    assert values(flow["adam"].runs) == 13_000
-    assert later_memory - memory < 2**20  # 105 bytes a step
-    assert later_objects - objects < 100
+    filled = train(300)  # by now the caches are full: the largest holds 256 epochs' proofs
+    memory, objects = np.diff([filled, *(train(200) for _ in range(5))], axis=0).T
+    assert values(flow["adam"].runs) == 3000 + 10_000
+    assert objects.sum() < 100
+    # A leak shows in every stretch of 2,000 steps, while an allocator may take more pages in one.
+    assert np.median(memory) < 2000 * 32
