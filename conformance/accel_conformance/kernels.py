@@ -86,10 +86,11 @@ class Example:
             raise
 
 
-def compile_together(device: accel.Device, examples: Iterable[Example]) -> None:
+def compile_together(trial: Trial, examples: Iterable[Example]) -> None:
     """One build for many kernels. If it fails, each will be built, and fail, alone."""
-    with contextlib.suppress(accel.Error):
-        device.compile([example.bind(device)[0].program for example in examples])
+    if not trial.traced:
+        with contextlib.suppress(accel.Error):
+            trial.device.compile([example.bind(trial.device)[0].program for example in examples])
 
 
 def _redrawn(example: Example, step: Any, kind: values.Kind, rng: np.random.Generator) -> Example:

@@ -73,7 +73,7 @@ def serve(spec: str, level: Level, seed: int) -> None:
     checks = {name: check for layer in LAYERS for name, check in layer.named(level).items()}
     say(spec=device.spec, info=attrs.asdict(device.info))
     for name, traced in map(json.loads, sys.stdin):
-        trial = Trial(device, name, level, seed)
+        trial = Trial(device, name, level, seed, traced=traced)
         trial.watch = (lambda script: say(script=script())) if traced else (lambda script: say())
         say(result=attrs.asdict(run_check(checks[name], trial)))
 

@@ -165,7 +165,7 @@ def _extents(trial: Trial) -> None:
 def _strides(trial: Trial) -> None:
     pairs = [(a, b) for a in values.LAYOUTS for b in values.LAYOUTS]
     pairs = trial.by_level([pair for pair in pairs if pair.count("dense") == 1], pairs)
-    compile_together(trial.device, (_moving((2, 2), *pair) for pair in pairs))
+    compile_together(trial, (_moving((2, 2), *pair) for pair in pairs))
     trial.explore(
         st.tuples(st.integers(2, 70), st.integers(2, 70)),
         lambda shape: [_moving(shape, *pair).check(trial) for pair in pairs],

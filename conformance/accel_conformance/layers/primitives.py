@@ -26,6 +26,8 @@ _BANDS = 32  # of exponents, in a function's plot
 _STRETCHES = ((0, 1), (1, 2**-8), (1, 1), (0, 4), (0, 20), (0, 105), (0, 750), (0, 2**17))
 _HARD = (0.783278, 0.7499424)  # where NumPy's own float32 log and log10 exceed the limit
 
+_built: set[tuple[accel.Device, ir.DType]] = set()
+
 
 def _operations(dtype: ir.DType) -> list[str]:
     rows = ir.PRIMITIVES.values()
@@ -53,10 +55,11 @@ def _among_all(op: str, *operands: Host) -> Example:
     return Example.of(define(head + "".join(arms)), which, operands[0], operands[-1].copy(), y)
 
 
-@functools.cache
-def _build(device: accel.Device, dtype: ir.DType) -> None:
-    operands = {op: np.ones((ir.PRIMITIVES[op].arity, 2), dtype) for op in _operations(dtype)}
-    compile_together(device, (_alone(op, *rows) for op, rows in operands.items()))
+def _build(trial: Trial, dtype: ir.DType) -> None:
+    if (trial.device, dtype) not in _built:
+        _built.add((trial.device, dtype))
+        operands = {op: np.ones((ir.PRIMITIVES[op].arity, 2), dtype) for op in _operations(dtype)}
+        compile_together(trial, (_alone(op, *rows) for op, rows in operands.items()))
 
 
 def _spread(dtype: ir.DType, count: int, rng: np.random.Generator) -> Host:
@@ -100,8 +103,8 @@ def _primitive(op: str, dtype: ir.DType, trial: Trial) -> None:
         example.check_each(trial)
 
     def test(*operands: Host) -> None:
-        if trial.level == "full" or dtype == np.float32:
-            _build(trial.device, dtype)
+        if trial.level == "full" or trial.traced or dtype == np.float32:
+            _build(trial, dtype)
             return check(_alone(op, *operands), operands)
         try:
             check(_among_all(op, *operands), operands)
@@ -192,7 +195,7 @@ def _sampling(
 
 
 def _sample(sampler: tuple[str, str], trial: Trial) -> None:
-    compile_together(trial.device, (_sampling(each, (2, 2), trial.rng()) for each in _SAMPLERS))
+    compile_together(trial, (_sampling(each, (2, 2), trial.rng()) for each in _SAMPLERS))
     trial.explore(
         st.tuples(st.tuples(st.integers(2, 9), st.integers(1, 9)), SEEDS),
         lambda drawn: _sampling(sampler, drawn[0], trial.rng(drawn[1])).check(trial),

@@ -77,7 +77,7 @@ def _programs(features: tuple[str, ...], dtypes: str, trial: Trial) -> None:
     trial.device.require(np.dtype(dtypes.split()[0]))
     writer = Writer(random.Random(int(trial.rng().integers(2**63))), features)
     loops = [writer.loop() for _ in range(trial.by_level(2, 8))]
-    compile_together(trial.device, (_example(trial, x, dtypes, ("small", 2, 2, 0)) for x in loops))
+    compile_together(trial, (_example(trial, x, dtypes, ("small", 2, 2, 0)) for x in loops))
     for loop in loops:
         _check(trial, loop, dtypes)
 

@@ -98,7 +98,7 @@ def _reducing(op: str, dtype: ir.DType, size: int, rng: np.random.Generator) -> 
 def _reduction(op: str, dtype: ir.DType, trial: Trial) -> None:
     trial.device.require(dtype)
     compile_together(
-        trial.device, (_reducing(each, dtype, 2, trial.rng()) for each in _ops(dtype, trial.level))
+        trial, (_reducing(each, dtype, 2, trial.rng()) for each in _ops(dtype, trial.level))
     )
     columns = [-size for size in trial.by_level(EDGES[3::4], EDGES[1:])]
     longest = trial.by_level(CHUNKS[1:2] if dtype == np.float32 else CHUNKS[:1], CHUNKS)
@@ -125,7 +125,7 @@ def _scattering(op: str, dtype: ir.DType, size: int, rng: np.random.Generator) -
 
 def _atomic(op: str, dtype: ir.DType, trial: Trial) -> None:
     trial.device.require(dtype)
-    compile_together(trial.device, (_scattering(each, dtype, 2, trial.rng()) for each in _ATOMICS))
+    compile_together(trial, (_scattering(each, dtype, 2, trial.rng()) for each in _ATOMICS))
     sizes = trial.by_level((*EDGES[::3], CHUNKS[0]), (*EDGES, *CHUNKS[:3]))
     _sweep(trial, sizes, functools.partial(_scattering, op, dtype))
 
@@ -150,7 +150,7 @@ def _product(form: str, dtype: ir.DType, trial: Trial) -> None:
             )
         if form == "scaled":
             return Example.of(
-                accel.matmul, a, b, values.filled("small", y.shape, dtype, rng), 2.0, 0.5
+                accel.matmul, a, b, values.filled("small", y.shape, dtype, rng), 2, -3
             )
         a = values.arranged(a, "transposed" if form == "transposed-a" else "dense")
         b = values.arranged(b, "transposed" if form == "transposed-b" else "dense")
