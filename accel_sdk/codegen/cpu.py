@@ -6,6 +6,8 @@ vectorises. Atomics go to private copies that are merged in order, so results re
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -131,8 +133,8 @@ def _cost(tree: Any) -> Callable[[Mapping[str, Any]], int]:
 class _CpuRenderer(RowRenderer):
     """Writes all stages into one entry point, which runs those from `first` to `last`.
 
-    Stages too small to share then take one launch between them. A stage with scatters has two
-    numbers: the second merges its copies.
+    Stages that are too small to share, or independent, then take one launch between them. A stage
+    with scatters has two numbers: the second merges its copies.
     """
 
     def __init__(self, library: Library, program: ir.Program, schedule: CpuSchedule) -> None:
@@ -150,7 +152,9 @@ class _CpuRenderer(RowRenderer):
             self.line(f"{pointer}{self.name(array)} = ({pointer})({self.scratch} + {offset});")
         plans = {}
         for n, stage in enumerate(staged.stages):
-            plans[stage] = plan = self.plan(stage, n)
+            earlier = reversed(staged.stages[:n])
+            free = itertools.takewhile(functools.partial(stages.independent, stage), earlier)
+            plans[stage] = plan = self.plan(stage, n, n - len(list(free)))
             with self.numbered(stage, plan.number, len(staged.stages) == 1 and not plan.scatters):
                 self.stage(stage, plan)
             if plan.scatters:
@@ -163,7 +167,7 @@ class _CpuRenderer(RowRenderer):
             self.schedule, name, signature, staged, plans
         )
 
-    def plan(self, stage: Stage, n: int) -> _StagePlan:
+    def plan(self, stage: Stage, n: int, joins: int) -> _StagePlan:
         work, blocking, width = stage.work, None, 1
         if isinstance(work, ir.Parallel):
             if product := ir.contraction(work):
@@ -172,7 +176,7 @@ class _CpuRenderer(RowRenderer):
                 loop = cpu_loops.along_memory(work, self.schedule.tile)
                 lanes = cpu_lanes.across(loop.axes[-1], cpu_loops.unrolled(loop.body), self.lanes)
                 width = lanes.width if lanes else 1
-        return _StagePlan(2 * n, _scatters(stage), _cost(work), blocking, width)
+        return _StagePlan(2 * n, _scatters(stage), _cost(work), blocking, width, 2 * joins)
 
     def numbered(self, stage: Stage, number: int, alone: bool) -> AbstractContextManager[None]:
         tests = [] if alone else [f"{self.first} <= {number} && {number} <= {self.last}"]
@@ -235,6 +239,7 @@ class _StagePlan:
     cost: Callable[[Mapping[str, Any]], int]
     blocking: Blocking | None
     width: int  # iterations that run in step
+    joins: int  # the number of the first stage from which on it need wait for none
 
 
 @attrs.frozen
@@ -288,13 +293,13 @@ class _CpuKernel:
         def launches(run: Sequence[Stage]) -> list[Launch]:
             spans: list[list[int]] = []  # first, last, groups
             for stage in run:
-                number, groups = self.plans[stage].number, int(values[stage.groups.name])
-                if groups == 1 and spans and spans[-1][2] == 1:
-                    spans[-1][1] = number
+                plan, groups = self.plans[stage], int(values[stage.groups.name])
+                if spans and (groups == spans[-1][2] == 1 or plan.joins <= spans[-1][0]):
+                    spans[-1][1:] = plan.number, max(groups, spans[-1][2])
                 else:
-                    spans.append([number, number, groups])
-                if groups > 1 and self.plans[stage].scatters:
-                    spans.append([number + 1, number + 1, groups])
+                    spans.append([plan.number, plan.number, groups])
+                if groups > 1 and plan.scatters:
+                    spans.append([plan.number + 1, plan.number + 1, groups])
             return [
                 launcher(self.name, [*arguments, np.int32(first), np.int32(last)], groups, 1)
                 for first, last, groups in spans

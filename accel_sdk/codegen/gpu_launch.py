@@ -41,7 +41,9 @@ def batches(order: stages.Order) -> Iterator[list[Stage]]:
     """The stages, with flat loops together where they follow one another and need not wait."""
     batch: list[Stage] = []
     for node in order:
-        if batch and not (isinstance(node, Stage) and all(_independent(node, s) for s in batch)):
+        if batch and not (
+            isinstance(node, Stage) and all(stages.independent(node, s) for s in batch)
+        ):
             yield batch
             batch = []
         if isinstance(node, Stage):
@@ -50,19 +52,6 @@ def batches(order: stages.Order) -> Iterator[list[Stage]]:
             yield from batches(node.order)
     if batch:
         yield batch
-
-
-def _independent(first: Stage, second: Stage) -> bool:
-    for one, other in ((first, second), (second, first)):
-        if not isinstance(one.work, ir.Parallel) or one.condition != other.condition:
-            return False
-        if ir.find(one.work.body, ir.Parallel, ir.Reduce, ir.Atomic):
-            return False
-        if ir.written(one.work) & {
-            access.array for access in ir.accesses((other.work, other.setup))
-        }:
-            return False
-    return True
 
 
 @attrs.frozen

@@ -102,6 +102,20 @@ class Staged:
         return chain(self.order)
 
 
+def independent(first: Stage, second: Stage) -> bool:
+    """Whether two flat loops may run in one launch, with no wait between them."""
+    for one, other in ((first, second), (second, first)):
+        if not isinstance(one.work, ir.Parallel) or one.condition != other.condition:
+            return False
+        if ir.find(one.work.body, ir.Parallel, ir.Reduce, ir.Atomic):
+            return False
+        if ir.written(one.work) & {
+            access.array for access in ir.accesses((other.work, other.setup))
+        }:
+            return False
+    return True
+
+
 def _is_wide(statement: ir.Stmt) -> bool:
     match statement:
         case ir.Reduce():

@@ -26,6 +26,7 @@ from accel_sdk.codegen import Schedule, Scheduled
 from accel_sdk.protocols import Bytes, Launch, MapMode, View
 
 _QUEUE_DEPTH = 1024  # launches; the host waits rather than run more than twice this far ahead
+_PAGE, _HUGE = 1 << 12, 1 << 22
 _MAP_FLAGS: dict[str, Any] = {
     "r": cl.map_flags.READ,
     "rw": cl.map_flags.READ | cl.map_flags.WRITE,
@@ -193,6 +194,13 @@ class OpenCLDriver:
 
 class HostMemory(OpenCLDriver):
     """A CPU device, whose memory is the host's."""
+
+    def allocate(self, nbytes: int) -> cl.Buffer:
+        """Large buffers come from NumPy, which asks for huge pages where drivers do not."""
+        if nbytes < _HUGE:
+            return super().allocate(nbytes)
+        block = np.empty(nbytes + _PAGE, np.uint8)
+        return self.share(block[-block.ctypes.data % _PAGE :][:nbytes])
 
     @reporting
     def share(self, memory: Bytes) -> cl.Buffer:
