@@ -9,8 +9,8 @@ from string import Template
 from typing import Any
 
 import attrs
-
 import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.codegen.expressions import Library, grouped
 from accel_sdk.codegen.names import Names

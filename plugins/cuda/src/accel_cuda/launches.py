@@ -8,11 +8,11 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pycuda.driver as cuda
 from cuda.bindings import driver as api
 
 import accel_sdk as accel
-import numpy as np
 from accel_cuda.context import Buffer, Context, checked
 from accel_sdk.protocols import Launch
 
