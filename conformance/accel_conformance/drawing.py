@@ -200,7 +200,7 @@ class _Builder:
         within = port.within and tuple(
             self.dimension(end)[0] if isinstance(end, str) else end for end in port.within
         )
-        return self.draw.array(shape, dtype, within)  # type: ignore[arg-type]
+        return self.draw.array(shape, dtype, within)
 
     def shapes(self, name: str) -> Any:
         port = self.ports[name]
