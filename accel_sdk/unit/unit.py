@@ -6,7 +6,6 @@ import difflib
 import functools
 import hashlib
 import os
-import re
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
@@ -22,7 +21,7 @@ from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.layout import Layout, as_dtype, as_shape
 from accel_sdk.runtime.step import Step, as_count
 from accel_sdk.runtime.storage import Storage
-from accel_sdk.unit import lifecycle, settings, states
+from accel_sdk.unit import lifecycle, naming, settings, states
 from accel_sdk.unit.cloning import Cloner
 from accel_sdk.unit.lifecycle import Clock
 from accel_sdk.unit.plan import Planner
@@ -31,7 +30,6 @@ from accel_sdk.unit.runner import Controlled, Runner
 from accel_sdk.unit.shapes import Dimensions
 
 U = TypeVar("U", bound="Unit")
-_BETWEEN_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])")
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(attrs.field,))
@@ -80,6 +78,11 @@ class Unit:
 
     name: str = ""
     _is_workflow: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not cls.__module__.startswith("accel_sdk.workflow."):
+            naming.check_private(cls, Unit)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if "__attrs_attrs__" not in vars(cls) and vars(cls).get("__annotations__"):
@@ -244,8 +247,6 @@ class Unit:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):
-            if callable(vars(Unit).get(name)):
-                raise UsageError(f"{type(self).__name__}.{name} would hide a method of Unit")
             return super().__setattr__(name, value)
         declared = fields(type(self))
         if name not in declared.all:
@@ -264,7 +265,7 @@ class Unit:
             value = self._validated(declared.all[name], value)
         if name == "name":
             self._named = bool(value)
-            value = value or _BETWEEN_WORDS.sub("_", type(self).__name__).lower()
+            value = value or naming.default(type(self))
         super().__setattr__(name, value)
         if self._built:
             self._version += 1

@@ -16,7 +16,7 @@ def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path):
     (tmp_path / "page.py").write_text("\n\n".join(blocks(page)), "utf-8")
     environment = {name: value for name, value in os.environ.items() if name != "ACCEL_MODE"}

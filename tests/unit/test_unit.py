@@ -128,6 +128,14 @@ def test_bad_input_gets_an_error_that_names_the_cause(act, builtin, message):
     assert isinstance(caught.value, accel.Error)
 
 
+def test_a_private_name_that_unit_has_taken_is_refused():
+    with pytest.raises(accel.UsageError, match="Reader uses `_path`, which Unit keeps for itself"):
+
+        class Reader(accel.Unit):
+            def on_init(self):
+                self._path = "data"
+
+
 def test_an_input_on_another_device_is_refused(opencl):
     with pytest.raises(
         accel.DeviceError, match=r"scale\.x is on opencl:0, but the unit is on numpy"
