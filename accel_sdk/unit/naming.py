@@ -35,5 +35,5 @@ def check_private(cls: type, base: type) -> None:
     """A clash would break the unit much later, with an error about something else."""
     if clashes := _private(cls, taken := _taken(base)) & taken:
         raise UsageError(
-            f"{cls.__name__} uses `{min(clashes)}`, which Unit keeps for itself: choose another name"
+            f"{cls.__name__} uses `{min(clashes)}`, which Unit keeps for itself: rename it"
         )

@@ -20,7 +20,7 @@ def choose(device: cl.Device, options: Mapping[str, str]) -> Schedule:
         )
     if name == "cpu":
         return CpuSchedule(
-            dialect=OPENCL,
+            dialect=_cpu_dialect(device),
             cores=device.max_compute_units,
             vector_bytes=4 * min(max(device.native_vector_width_float, 4), 16),
         )
@@ -31,6 +31,13 @@ def choose(device: cl.Device, options: Mapping[str, str]) -> Schedule:
         local_bytes=device.local_mem_size,
         blocks=(4,) if is_cpu(device) else (4, 8),  # the larger takes a CPU driver long to build
     )
+
+
+def _cpu_dialect(device: cl.Device) -> Dialect:
+    if not device.platform.name.startswith("Intel"):
+        return OPENCL
+    # Intel's work-item vectoriser can crash or hang in a build, and groups of 1 have no use for it.
+    return attrs.evolve(OPENCL, kernel=f"__attribute__((vec_type_hint(float4))) {OPENCL.kernel}")
 
 
 def _gpu_dialect(device: cl.Device) -> Dialect:
