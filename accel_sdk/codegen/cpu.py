@@ -17,9 +17,9 @@ import attrs
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.codegen import cpu_lanes, cpu_loops, elementary, stages
+from accel_sdk.codegen import cpu_lanes, cpu_loops, cpu_turning, elementary, stages
 from accel_sdk.codegen.cpu_product import Blocking, ProductWriter
-from accel_sdk.codegen.cpu_rows import RowRenderer
+from accel_sdk.codegen.cpu_staging import StagingRenderer, Streams
 from accel_sdk.codegen.dialect import Dialect
 from accel_sdk.codegen.expressions import Library
 from accel_sdk.codegen.module import Launcher, Module
@@ -38,18 +38,20 @@ class CpuSchedule:
     vector_bytes: int = 32
     chunk: int = 1 << 17
     """The least work, in simple operations, that pays for waking another core."""
-    lanes: int = 256
-    """How many iterations with loops of their own run in step."""
-    tile: int = 32
+    lanes: int = 4096
+    """The most iterations that run in step as their own loops go through memory."""
+    tile: int = 128
     """The side of a transpose's tiles."""
+    cache_bytes: int = 1 << 25
+    """Results that are larger than this are stored past the caches."""
 
     @property
     def knobs(self) -> Mapping[str, Sequence[int]]:
         """The values of its fields that are worth timing on a device."""
         return {
             "chunk": (1 << 15, 1 << 17, 1 << 19),
-            "lanes": (64, 256, 1024),
-            "tile": (16, 32, 64),
+            "lanes": (512, 2048, 4096),
+            "tile": (64, 128, 256),
         }
 
     @property
@@ -109,10 +111,7 @@ def _cost(tree: Any) -> Callable[[Mapping[str, Any]], int]:
     while pending:
         statement = pending.pop()
         for node in ir.find(ir.operands(statement), ir.Apply, ir.Load):
-            slow = isinstance(node, ir.Apply) and (
-                ir.PRIMITIVES[node.op].ulp or node.op == "random_bits"
-            )
-            fixed += _CALL_COST if slow else 1
+            fixed += _CALL_COST if cpu_loops.costly(node) else 1
         match statement:
             case ir.If(_, then, otherwise):
                 pending += then + otherwise
@@ -130,7 +129,7 @@ def _cost(tree: Any) -> Callable[[Mapping[str, Any]], int]:
     )
 
 
-class _CpuRenderer(RowRenderer):
+class _CpuRenderer(StagingRenderer):
     """Writes all stages into one entry point, which runs those from `first` to `last`.
 
     Stages that are too small to share, or independent, then take one launch between them. A stage
@@ -140,9 +139,7 @@ class _CpuRenderer(RowRenderer):
     def __init__(self, library: Library, program: ir.Program, schedule: CpuSchedule) -> None:
         super().__init__(library, program, schedule.vector_bytes, schedule.lanes)
         self.schedule = schedule
-        self.item, self.first, self.last, self.scratch = map(
-            self.names.fresh, ("item", "first", "last", "scratch")
-        )
+        self.first, self.last = map(self.names.fresh, ("first", "last"))
 
     def render(self, name: str) -> tuple[str, _CpuKernel]:
         staged = stages.split(self.program)
@@ -168,15 +165,17 @@ class _CpuRenderer(RowRenderer):
         )
 
     def plan(self, stage: Stage, n: int, joins: int) -> _StagePlan:
-        work, blocking, width = stage.work, None, 1
+        work, blocking, width, streams = stage.work, None, 1, None
         if isinstance(work, ir.Parallel):
             if product := ir.contraction(work):
                 blocking = Blocking(product, self.vector_bytes, str(n))
             else:
-                loop = cpu_loops.along_memory(work, self.schedule.tile)
+                loop = cpu_turning.along_memory(work, self.schedule.tile)
                 lanes = cpu_lanes.across(loop.axes[-1], cpu_loops.unrolled(loop.body), self.lanes)
                 width = lanes.width if lanes else 1
-        return _StagePlan(2 * n, _scatters(stage), _cost(work), blocking, width, 2 * joins)
+                if self.dialect.stream:
+                    streams = Streams(ir.Uniform(f"streams {n}", ir.INDEX), ir.accesses(work))
+        return _StagePlan(2 * n, _scatters(stage), _cost(work), blocking, width, 2 * joins, streams)
 
     def numbered(self, stage: Stage, number: int, alone: bool) -> AbstractContextManager[None]:
         tests = [] if alone else [f"{self.first} <= {number} && {number} <= {self.last}"]
@@ -192,8 +191,10 @@ class _CpuRenderer(RowRenderer):
         if plan.blocking:
             ProductWriter(self, plan.blocking).write(self.item, groups, self.scratch)
         elif isinstance(work, ir.Parallel):
-            loop = cpu_loops.along_memory(work, self.schedule.tile)
+            loop = cpu_turning.along_memory(work, self.schedule.tile)
+            self.streams = plan.streams
             self.chunk(loop, self.item, groups, lambda *ends: self.parallel_row(loop, *ends))
+            self.streams = None
         elif isinstance(work, ir.Reduce):
             with self.labelled(stage.end, work.body):
                 into = self.accumulator(work)
@@ -240,6 +241,7 @@ class _StagePlan:
     blocking: Blocking | None
     width: int  # iterations that run in step
     joins: int  # the number of the first stage from which on it need wait for none
+    streams: Streams | None
 
 
 @attrs.frozen
@@ -282,6 +284,12 @@ class _CpuKernel:
                 values, nbytes = values | sizes, nbytes + more
             else:
                 groups = self.groups(stage, by_array, uniforms)
+            if plan.streams:
+                held = {a: math.prod(v.shape) * v.dtype.itemsize for a, v in by_array.items()}
+                groups, at, nbytes = plan.streams.choose(
+                    held, self.schedule.cache_bytes, self.schedule.cores, groups, nbytes
+                )
+                values[plan.streams.offset.name] = np.int64(at)
             values[stage.groups.name] = np.int64(groups)
             for scatter in plan.scatters or ():
                 size = math.prod(by_array[scatter.array].shape)

@@ -19,10 +19,11 @@ from accel_sdk.codegen import cpu_loops
 from accel_sdk.codegen.cpu_loops import LOOPS, declared, integer, variables
 
 FEWEST = 8  # iterations that are worth running in step
-_NARROW = 32  # lanes, which waste less than many when some finish early
+NARROW = 64  # lanes, which fit the registers, and waste less than many when some finish early
 _STACK = 1 << 15  # bytes
 _MAX_LOCAL = 64  # elements of an iteration's own array
 _STATE = np.dtype(np.int32)
+_ABSENT = 2**31 - 1  # the state of a lane past the last iteration
 
 
 @attrs.frozen
@@ -40,15 +41,41 @@ class _Unsuited(Exception):
     """The iterations are better run one by one."""
 
 
-def across(axis: ir.Range, body: ir.Body, widest: int) -> Lanes | None:
-    """The iterations of a parallel axis in step, if they loop and would not have to gather."""
+def first_of(index: ir.Var) -> ir.Var:
+    return ir.Var(f"{index.name} first", ir.INDEX)
+
+
+def across(axis: ir.Range, body: ir.Body, widest: int, whole: bool = False) -> Lanes | None:
+    """The iterations of a parallel axis in step, if they loop and would not have to gather.
+
+    With `whole`, there will always be as many of them as there are lanes.
+    """
     if ir.find(body, ir.Parallel) or not ir.find(body, *LOOPS):
         return None
     body = ir.rewrite(body, lambda n: cpu_loops.serial(n) if isinstance(n, ir.Reduce) else n)
+    if not whole:
+        body = ir.rewrite(body, lambda n: cpu_loops.jammed(n) if isinstance(n, ir.For) else n)
     try:
-        return _Widener(axis.index, body).lanes(widest)
+        return _Widener(axis.index, _loaded_once(body)).lanes(widest, whole)
     except _Unsuited:
         return None
+
+
+def _loaded_once(body: ir.Body) -> ir.Body:
+    """With what its first statements load kept for the rest, where a mask would make it a gather."""
+    opening = tuple(itertools.takewhile(lambda s: isinstance(s, ir.Let), body))
+    own, written = declared(body), ir.written(body)
+    loads = dict.fromkeys(cpu_loops.unconditional_loads(opening))
+    for n, load in enumerate(loads):
+        if (
+            load.array not in written
+            and not variables(load) & own
+            and not ir.find(load.index, ir.Load)
+        ):
+            if load.dtype != np.float16 and ir.find(body, ir.Load).count(load) > 1:
+                var = ir.Var(f"{load.array.name} once {n}", load.dtype)
+                body = (ir.Let(var, load), *ir.replace(body, load, var))
+    return body
 
 
 def _parts_ways(body: ir.Body) -> bool:
@@ -68,9 +95,8 @@ def _code(value: int) -> ir.Const:
 class _Widener:
     def __init__(self, index: ir.Var, body: ir.Body) -> None:
         self.body, self.name = body, index.name
-        self.first, self.count, self.lane = (
-            ir.Var(f"{index.name} {part}", ir.INDEX) for part in ("first", "count", "lane")
-        )
+        self.first = first_of(index)
+        self.count, self.lane = (ir.Var(f"{index.name} {p}", ir.INDEX) for p in ("count", "lane"))
         self.state = ir.Var(f"{index.name} state", _STATE)
         self.changing, self.written = ir.assigned(body), ir.written(body)
         self.private = {local.array for local in ir.find(body, ir.Local)}
@@ -81,20 +107,24 @@ class _Widener:
         self.kept: dict[ir.Var, None] = {}  # the variables that are declared between loops
         self.codes: dict[str, int] = {}
         self.leaves = _parts_ways(body)
+        self.sweeps = False  # whether the lanes go through memory as their loops turn
         self.numbers = itertools.count(1)
 
-    def lanes(self, widest: int) -> Lanes:
-        body = self.spread(self.body, self.leaves, None)
+    def lanes(self, widest: int, whole: bool) -> Lanes:
+        body = self.spread(self.body, False, None)
         uses = [variables(stretch) for stretch in self.stretches]
         slots = [var for var in self.kept if sum(var in used for used in uses) > 1]
         if self.state in variables(body):
-            body = (self.each((ir.Assign(self.state, _code(0)),)), *body)
+            absent = ir.Select(integer("less", self.lane, self.count), _code(0), _code(_ABSENT))
+            body = (self.each((ir.Assign(self.state, absent),)), *body)
             slots.append(self.state)
         shapes: dict[Any, tuple[ir.Expr, ...]] = dict.fromkeys(slots, ())
         shapes |= {local.array: local.array.shape for local in ir.find(self.body, ir.Local)}
         sizes = {named: math.prod(_extents(shape)) for named, shape in shapes.items()}
         each = sum(named.dtype.itemsize * size for named, size in sizes.items())
-        width = _NARROW if self.leaves or each * widest > _STACK else widest
+        width = widest if self.sweeps and not self.leaves else min(widest, NARROW)
+        while each * width > _STACK and width > NARROW:
+            width //= 2
         if each * width > _STACK or max(sizes.values(), default=0) > _MAX_LOCAL:
             raise _Unsuited
         last = ir.index(width)
@@ -103,14 +133,42 @@ class _Widener:
             for named, shape in shapes.items()
         }
         body = ir.rewrite(body, lambda node: self.in_lanes(node, arrays))
+        if whole or width <= NARROW:
+            body = ir.rewrite(body, lambda node: self.unmasked(node, last, whole))
         return Lanes(self.first, self.count, width, tuple(arrays.values()), body)
 
+    def unmasked(self, node: ir.Node, width: ir.Const, whole: bool) -> ir.Node:
+        """Loops that reach no memory but the lanes' own take in the absent lanes, which is faster."""
+        if not isinstance(node, ir.Parallel | ir.Reduce):
+            return node
+        moving = cpu_loops.following(node.body, [self.lane]) | ir.assigned(node.body)
+        outside = (a for a in ir.accesses(node.body) if not a.array.name.endswith(" lanes"))
+        harmless = (
+            isinstance(a, ir.Load) and not variables(a) & moving and not ir.find(a.index, ir.Load)
+            for a in outside
+        )
+        branches = any(ir.accesses(branch) for branch in ir.find(node.body, ir.If))
+        if whole or (all(harmless) and not branches):
+            return attrs.evolve(node, axes=(ir.Range(self.lane, ir.index(0), width),))
+        return node
+
     def in_lanes(self, node: ir.Node, arrays: dict[Any, ir.Array]) -> Any:
+        """A stretch fetches its variables at its start and stores them at its end, with no mask."""
         match node:
-            case ir.Var() if node in arrays:
-                return ir.Load(arrays[node], (self.lane,))
-            case ir.Let(ir.Load(array, index), value) | ir.Assign(ir.Load(array, index), value):
-                return ir.Store(array, index, value)
+            case ir.Parallel(axes, body) | ir.Reduce(axes=axes, body=body):
+                used = [var for var in dict.fromkeys(ir.find(body, ir.Var)) if var in arrays]
+                own = {var: ir.Var(f"{var.name} now", var.dtype) for var in used}
+                changed = ir.assigned(body) | declared(body)
+
+                def rule(part: ir.Node) -> ir.Node:
+                    if isinstance(part, ir.Let) and part.var in own.values():
+                        return ir.Assign(part.var, part.value)
+                    return own.get(part, part) if isinstance(part, ir.Var) else part
+
+                at = (axes[0].index,)
+                fetches = (ir.Let(own[var], ir.Load(arrays[var], at)) for var in used)
+                stores = (ir.Store(arrays[var], at, own[var]) for var in used if var in changed)
+                return attrs.evolve(node, body=(*fetches, *ir.rewrite(body, rule), *stores))
             case ir.Load() | ir.Store() | ir.Atomic() if node.array in arrays:
                 return attrs.evolve(node, array=arrays[node.array], index=(*node.index, self.lane))
             case ir.Local(array):
@@ -183,9 +241,10 @@ class _Widener:
             self.learn(let, False)
         moving = declared(loop) | ir.assigned(loop)
         for access in ir.accesses(body):
-            wanders = self.gathers(access) and variables(access.index) & moving
-            if wanders or isinstance(access, ir.Atomic):
+            moves = bool(variables(access.index) & moving)
+            if (moves and self.gathers(access)) or isinstance(access, ir.Atomic):
                 raise _Unsuited
+            self.sweeps |= moves and not self.uniform(access.index, False)
         self.recipes, self.varying = known
 
     def learn(self, let: ir.Let, masked: bool) -> None:
@@ -230,7 +289,7 @@ class _Widener:
             case ir.Block(label, body):
                 code = self.codes[label] = next(self.numbers)
                 resume = (self.each((self.switch(code, 0),)),) if self.leaves else ()
-                return *self.spread(body, masked, loop), *resume
+                return *self.spread(body, masked or self.leaves, loop), *resume
             case ir.If(condition, then, otherwise) if self.uniform(condition, masked):
                 return (
                     ir.If(condition, *(self.spread(b, masked, loop) for b in (then, otherwise))),
@@ -257,24 +316,13 @@ class _Widener:
         return (ir.Block(label, (attrs.evolve(loop, body=test + body),)),)
 
     def hoist(self, loop: ir.For) -> tuple[ir.Body, ir.Body]:
-        """Takes out the gathers that every turn would repeat, as in `x[i, 0] - x[k, 0]`."""
+        """Takes out the loads that every turn would repeat, as in `x[i, 0] - x[k, 0]`."""
         inner, held = declared(loop) | self.changing, {}
-        for load in _unconditional_loads(loop.body):
+        for load in cpu_loops.unconditional_loads(loop.body):
             steady = not variables(load) & inner and load.array not in self.written | self.private
-            if steady and self.gathers(load) and not ir.find(load.index, ir.Load):
+            if steady and variables(load) & self.varying and not ir.find(load.index, ir.Load):
                 if load.dtype != np.float16 and load not in held:
                     held[load] = ir.Var(f"{load.array.name} held {next(self.numbers)}", load.dtype)
         self.varying.update(held.values())
         body = ir.rewrite(loop.body, lambda e: held.get(e, e) if isinstance(e, ir.Load) else e)
         return tuple(ir.Let(var, load) for load, var in held.items()), body
-
-
-def _unconditional_loads(body: ir.Body) -> list[ir.Load]:
-    loads = []
-    for statement in body:
-        if ir.find(statement, ir.Exit):
-            break
-        if isinstance(statement, ir.Block):
-            loads += _unconditional_loads(statement.body)
-        loads += ir.find(ir.operands(statement), ir.Load)
-    return loads

@@ -7,6 +7,7 @@ from typing import Any
 
 from accel_sdk import ir
 
+_JAM, _MAX_JAMMED = 8, 12  # turns at a time, and the nodes of each
 LOOPS = (ir.For, ir.Loop, ir.Reduce, ir.Parallel)
 _MAX_TURNS, _MAX_UNROLLED = 32, 2000  # iterations of a loop that is written out, and its nodes
 
@@ -22,6 +23,17 @@ def variables(tree: Any) -> set[ir.Var]:
 def declared(tree: Any) -> set[ir.Var]:
     indices = {axis.index for axis in ir.find(tree, ir.Range)}
     return indices | {node.var for node in ir.walk(tree) if isinstance(node, ir.Let | ir.Reduce)}
+
+
+def steady(tree: Any, moving: set[ir.Var]) -> bool:
+    """Whether a value depends on neither memory nor any of `moving`."""
+    return not variables(tree) & moving and not ir.find(tree, ir.Load)
+
+
+def costly(node: ir.Node) -> bool:
+    return isinstance(node, ir.Apply) and bool(
+        ir.PRIMITIVES[node.op].ulp or node.op == "random_bits"
+    )
 
 
 def escapes(tree: Any) -> bool:
@@ -109,30 +121,29 @@ def unrolled(body: ir.Body) -> ir.Body:
     return result
 
 
-def along_memory(loop: ir.Parallel, tile_side: int) -> ir.Parallel:
-    """With the axis that its arrays run along last, or in tiles where they disagree."""
-    last = loop.axes[-1]
-    moving = {axis: following(loop.body, [axis.index]) for axis in loop.axes}
-    wanted = set()
-    for access in ir.accesses(loop.body):
-        unit = access.array.unit_axis
-        if unit is not None and variables(access.index) & moving[last]:
-            along = [axis for axis in loop.axes if variables(access.index[unit]) & moving[axis]]
-            wanted.update(along[-1:])
-    if len(others := wanted - {last}) != 1 or ir.find(loop.axes, ir.Load):
-        return loop
-    (other,) = others
-    rest = tuple(axis for axis in loop.axes if axis not in (other, last))
-    if last not in wanted:
-        return ir.Parallel((*rest, last, other), loop.body)
-    if not straight(loop.body):
-        return loop
-    tiles, body, side = [], loop.body, ir.index(tile_side)
-    for axis in (last, other):
-        tile = ir.Var(f"{axis.index.name} tile", ir.INDEX)
-        count = integer("floor_divide", integer("add", axis.stop, ir.index(tile_side - 1)), side)
-        tiles.append(ir.Range(tile, ir.index(0), count))
-        start = integer("multiply", tile, side)
-        stop = integer("minimum", integer("add", start, side), axis.stop)
-        body = (ir.For(ir.Range(axis.index, start, stop), body),)
-    return ir.Parallel((*rest, *reversed(tiles)), body)
+def jammed(loop: ir.For) -> ir.Body:
+    """A small loop that takes several turns at a time, so that their reads overlap."""
+    axis = loop.axis
+    small = straight(loop.body) and len(ir.find(loop.body, object)) <= _MAX_JAMMED
+    if not small or axis.start != ir.index(0) or not isinstance(axis.stop, ir.Uniform):
+        return (loop,)
+    block, times = ir.Var(f"{axis.index.name} block", ir.INDEX), ir.index(_JAM)
+    blocks = integer("floor_divide", integer("maximum", axis.stop, ir.index(0)), times)
+    first = integer("multiply", block, times)
+    turns = (
+        ir.replace(loop.body, axis.index, integer("add", first, ir.index(n))) for n in range(_JAM)
+    )
+    main = tuple(ir.Block(f"turn {axis.index.name}", turn) for turn in turns)
+    rest = ir.Range(axis.index, integer("multiply", blocks, times), axis.stop)
+    return ir.For(ir.Range(block, ir.index(0), blocks), main), ir.For(rest, loop.body)
+
+
+def unconditional_loads(body: ir.Body) -> list[ir.Load]:
+    loads = []
+    for statement in body:
+        if ir.find(statement, ir.Exit):
+            break
+        if isinstance(statement, ir.Block):
+            loads += unconditional_loads(statement.body)
+        loads += ir.find(ir.operands(statement), ir.Load)
+    return loads

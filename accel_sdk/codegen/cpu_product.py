@@ -7,7 +7,6 @@ loop. The vector types and shuffles are those of clang and GCC.
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,10 +14,10 @@ import attrs
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.codegen.cpu_loops import following, variables
-from accel_sdk.codegen.dialect import tag
+from accel_sdk.codegen.cpu_loops import following, straight, variables
+from accel_sdk.codegen.cpu_rows import RowRenderer
+from accel_sdk.codegen.cpu_vectors import Vectors, indented
 from accel_sdk.codegen.expressions import grouped
-from accel_sdk.codegen.render import Renderer
 
 _DEPTH = 256  # of a packed block
 _BAND = 48  # rows of the left factor that are packed at once
@@ -114,14 +113,16 @@ def _runs_along(factor: ir.Factor, axis: ir.Range) -> bool:
 class ProductWriter:
     """Writes one item's share of a product into `out`."""
 
-    def __init__(self, out: Renderer, blocking: Blocking) -> None:
+    def __init__(self, out: RowRenderer, blocking: Blocking) -> None:
         self.out, self.blocking, self.product = out, blocking, blocking.product
         self.dtype = self.product.total.dtype
         self.pointer = out.pointer(self.dtype)
-        self.vector = f"vector_{tag(self.dtype)}"
-        shape = f"vector_size({blocking.vector_bytes}), aligned({self.dtype.itemsize})"
-        typedef = f"typedef {out.library.type(self.dtype)} {self.vector} __attribute__(({shape}));"
-        out.library.verbatim(self.vector, typedef)
+        self.vectors = Vectors(out.library, self.dtype, blocking.vector_bytes)
+        self.vector, self.at, self.function = (
+            self.vectors.type,
+            self.vectors.at,
+            self.vectors.function,
+        )
         along_rows = _runs_along(self.product.left, self.product.rows[-1])
         self.by_column = along_rows and not _runs_along(self.product.left, self.product.depth[-1])
 
@@ -189,11 +190,24 @@ class ProductWriter:
                     with (
                         out.braces(f"if ({slab[1]} == {k})"),
                         out.flat_range(product.rows, *band) as i,
-                        out.flat_range(product.columns, *span) as j,
+                        self.innermost(product.columns, span, product.finish) as j,
                     ):
                         total = f"{out.library.type(self.dtype)} {out.name(product.total)}"
                         out.line(f"{total} = {mine}[{i} * {pitch} + {j}];")
                         out.block(product.finish)
+
+    def innermost(
+        self, axes: Sequence[ir.Range], ends: tuple[str, str], body: ir.Body, across: bool = False
+    ) -> contextlib.AbstractContextManager[str]:
+        """With several axes its rows may be short, like a pixel's channels, and so get a mask."""
+
+        def hint() -> None:
+            if across:  # the grain of memory, where gathers are slower than plain loads
+                self.out.line("#pragma clang loop vectorize(disable)")
+            elif straight(body):
+                self.out.vectorise(short=len(axes) > 1)
+
+        return self.out.flat_range(axes, *ends, hint)
 
     def element(self, factor: ir.Factor, target: str) -> None:
         self.out.block(factor.setup)
@@ -219,7 +233,10 @@ class ProductWriter:
             place = f"{{k}} * {_BAND} + {{i}}" if self.by_column else f"{{i}} * {pitch} + {{k}}"
             with contextlib.ExitStack() as loops:
                 order = "ki" if self.by_column != swapped else "ik"
-                at = {name: loops.enter_context(out.flat_range(*spans[name])) for name in order}
+                outer, inner = (spans[name] for name in order)
+                at = {order[0]: loops.enter_context(out.flat_range(*outer))}
+                row = self.innermost(inner[0], inner[1:], product.left.setup, swapped)
+                at[order[1]] = loops.enter_context(row)
                 self.element(product.left, f"{self.left}[{place.format_map(at)}]")
 
         pitch = self.blocking.pitch
@@ -236,7 +253,9 @@ class ProductWriter:
         self.longest_inside(
             product.columns,
             product.depth,
-            lambda swapped: (self.pack_turned if swapped else self.pack_straight)(slab, span),
+            lambda swapped: (
+                self.pack_turned(slab, span, True) if swapped else self.pack_straight(slab, span)
+            ),
         )
 
     def pack_straight(self, slab: tuple[str, str], span: tuple[str, str]) -> None:
@@ -244,53 +263,34 @@ class ProductWriter:
         with (
             out.flat_range(product.depth, *slab) as k,
             self.blocks("panel", *span, width) as panel,
-            out.flat_range(product.columns, *panel) as j,
+            self.innermost(product.columns, panel, product.right.setup) as j,
         ):
             place = f"({panel[0]} - {span[0]}) * {_DEPTH} + {k} * {width} + {j}"
             self.element(product.right, f"{self.right}[{place}]")
 
-    def pack_turned(self, slab: tuple[str, str], span: tuple[str, str]) -> None:
+    def pack_turned(
+        self, slab: tuple[str, str], span: tuple[str, str], across: bool = False
+    ) -> None:
         """Reads along the depth into the left factor's space, which is free, and turns it over."""
         out, product, width = self.out, self.product, self.blocking.width
         with self.blocks("strip", *span, self.blocking.lanes) as strip:
             with (
                 out.flat_range(product.columns, *strip) as j,
-                out.flat_range(product.depth, *slab) as k,
+                self.innermost(product.depth, slab, product.right.setup, across) as k,
             ):
                 self.element(product.right, f"{self.left}[{j} * {self.blocking.pitch} + {k}]")
             column = out.declare("column", f"{strip[0]} - {span[0]}")
             target = f"{self.right} + {column} / {width} * {width * _DEPTH} + {column} % {width}"
             out.line(f"{self.transpose()}({self.left}, {target}, {slab[1]} - {slab[0]});")
 
-    def at(self, address: str) -> str:
-        return f"*({self.out.dialect.memory}{self.vector} *)({address})"
-
-    def function(self, name: str, parameters: str, body: list[str]) -> str:
-        text = "\n".join(f"    {line}" for line in body)
-        width = f"__attribute__((min_vector_width({8 * self.blocking.vector_bytes})))"
-        head = f"{self.out.dialect.routine} void {name}({parameters})"
-        self.out.library.verbatim(name, f"{width}\n{head} {{\n{text}\n}}")
-        return name
-
     def transpose(self) -> str:
         lanes, pitch, width = self.blocking.lanes, self.blocking.pitch, self.blocking.width
-        rounds, half = int(math.log2(lanes)), lanes // 2
-        body = [
-            f"{self.vector} v0_{n} = {self.at(f'from + {n * pitch} + k')};" for n in range(lanes)
-        ]
-        for r in range(rounds):  # swaps ever smaller blocks across the diagonal
-            bit = half >> r
-            for n in range(lanes):
-                picks = (
-                    (c ^ bit if (c ^ n) & bit else c) + lanes * bool(c & bit) for c in range(lanes)
-                )
-                operands = f"v{r}_{n & ~bit}, v{r}_{n | bit}, {', '.join(map(str, picks))}"
-                body.append(f"{self.vector} v{r + 1}_{n} = __builtin_shufflevector({operands});")
-        body += [f"{self.at(f'to + (k + {n}) * {width}')} = v{rounds}_{n};" for n in range(lanes)]
-        loop = [f"for (int k = 0; k < depth; k += {lanes}) {{", *_indented(body), "}"]
-        return self.function(
-            f"transpose_{tag(self.dtype)}", f"{self.pointer}from, {self.pointer}to, int depth", loop
+        square = self.vectors.turned(
+            lambda n: self.at(f"from + {n * pitch} + k"),
+            lambda n: self.at(f"to + (k + {n}) * {width}"),
         )
+        loop = [f"for (int k = 0; k < depth; k += {lanes}) {{", *indented(square), "}"]
+        return self.function("transpose", f"{self.pointer}from, {self.pointer}to, int depth", loop)
 
     def multiply(self) -> str:
         """A function that adds, or stores, the product of a packed band and a packed block."""
@@ -301,7 +301,7 @@ class ProductWriter:
             head = f"if (columns - j > {(count - 1) * blocking.lanes}) " * (count > 1)
             tiles += [
                 f"{'} else ' * (count < blocking.vectors)}{head}{{",
-                *_indented(self.tile(count, down, deep)),
+                *indented(self.tile(count, down, deep)),
             ]
         body = [
             self.out.dialect.contract,
@@ -311,11 +311,11 @@ class ProductWriter:
             f"    {self.pointer}a = left + i * {down};",
             f"    {self.pointer}b = right + j * {_DEPTH};",
             f"    {self.pointer}c = sums + i * pitch + j;",
-            *_indented([*tiles, "}"]),
+            *indented([*tiles, "}"]),
             "}",
         ]
         pointers = ", ".join(f"{self.pointer}{name}" for name in ("left", "right", "sums"))
-        name = f"multiply_{'columns' if self.by_column else 'rows'}_{tag(self.dtype)}"
+        name = f"multiply_{'columns' if self.by_column else 'rows'}"
         return self.function(
             name, f"{pointers}, {long} pitch, int rows, int columns, int depth, bool adding", body
         )
@@ -335,14 +335,10 @@ class ProductWriter:
                 for r in rows
             ),
             f"for (int k = 0; k < depth; k++, a += {deep}, b += {self.blocking.width}) {{",
-            *_indented(turn),
+            *indented(turn),
             "}",
             "if (adding) {",
             *(f"    c{r}{v} += {cell};" for (r, v), cell in cells.items()),
             "}",
             *(f"{cell} = c{r}{v};" for (r, v), cell in cells.items()),
         ]
-
-
-def _indented(lines: list[str]) -> list[str]:
-    return [f"    {line}" for line in lines]

@@ -10,10 +10,12 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.codegen import cpu_lanes, cpu_loops
+from accel_sdk.codegen.cpu_vectors import LINE
 from accel_sdk.codegen.expressions import Library
 from accel_sdk.codegen.render import Accumulator, Renderer
 
 _VECTORS = 4  # in a reduction's accumulator, which hide the latency of an addition
+_LONGEST_AHEAD = 1 << 18  # bytes of a row that the cache can hold beside the current one
 _MAX_SCATTERS = 4  # with more, the compiler had better judge whether vectors pay
 
 
@@ -52,19 +54,27 @@ class RowRenderer(Renderer):
     ) -> None:
         super().__init__(library, program)
         self.vector_bytes, self.lanes = vector_bytes, lanes
-        self._in_step = False
+        self._in_step = self._narrow = False
+        self._sweeps: dict[ir.Array, dict[ir.Var, None]] = {}  # the reductions along each array
 
     def least(self, a: object, b: object) -> str:
         return self.library.apply("minimum", ir.INDEX, str(a), str(b))
 
-    def vectorise(self, short: bool = False) -> None:
+    def vectorise(self, short: bool = False, whole: int = 0) -> None:
         """Asks for full-width vectors in the next loop. Left alone, clang stops at 256 bits.
 
         That also lets it reorder the loop's float arithmetic, so turns must be independent.
+        A `short` loop gets a mask for its end. One of a `whole` number of vectors is written out.
         """
         if self.vector_bytes > 32:
-            masked = " interleave_count(1) vectorize_predicate(enable)" * short
-            self.line(f"#pragma clang loop vectorize_width({self.vector_bytes // 4}){masked}")
+            width = self.vector_bytes // 4
+            hints = " interleave_count(1) vectorize_predicate(enable)" * short
+            if whole and not whole % width:
+                hints = f" interleave_count({whole // width})"
+            self.line(f"#pragma clang loop vectorize_width({width}){hints}")
+
+    def whole(self, axis: ir.Range) -> int:
+        return int(axis.stop.value) if self._narrow and isinstance(axis.stop, ir.Const) else 0
 
     def row(self, axis: ir.Range, body: ir.Body, start: str, stop: str) -> None:
         stores = ir.find(body, ir.Store)
@@ -73,7 +83,7 @@ class RowRenderer(Renderer):
         )
         if independent and cpu_loops.straight(body):
             if self._in_step or not ir.find(body, ir.Yield):
-                self.vectorise(self._in_step)
+                self.vectorise(self._narrow, self.whole(axis))
         super().row(axis, body, start, stop)
 
     def parallel(self, loop: ir.Parallel) -> None:
@@ -82,21 +92,29 @@ class RowRenderer(Renderer):
     def parallel_row(self, loop: ir.Parallel, start: str, stop: str) -> None:
         axis, body = loop.axes[-1], cpu_loops.unrolled(loop.body)
         if cpu_loops.straight(body) and _scattered(axis, body) <= _MAX_SCATTERS:
-            self.vectorise(self._in_step or bool(ir.find(loop.body, *cpu_loops.LOOPS)))
+            short = self._narrow or bool(ir.find(loop.body, *cpu_loops.LOOPS))
+            self.vectorise(short, self.whole(axis))
         if (lanes := cpu_lanes.across(axis, body, self.lanes)) is None:
             return super().row(axis, body, start, stop)
         first, count = self.name(lanes.first), self.name(lanes.count)
         turns = f"for ({self.long} {first} = {start}; {first} < {stop}; {first} += {lanes.width})"
         with self.braces(f"if ({stop} >= {start} + {cpu_lanes.FEWEST})"), self.braces(turns):
             self.line(f"{self.long} {count} = {self.least(f'{stop} - {first}', lanes.width)};")
-            for array in lanes.arrays:
-                size = math.prod(ir.known(extent, {}) or 0 for extent in array.shape)
-                self.line(f"{self.library.storage(array.dtype)} {self.name(array)}[{size}];")
-            self._in_step = True
-            self.block(lanes.body)
-            self._in_step = False
+            self.in_step(lanes)
         with self.braces("else"):
             super().row(axis, body, start, stop)
+
+    def in_step(self, lanes: cpu_lanes.Lanes) -> None:
+        for array in lanes.arrays:
+            self.buffer(array, zeroed=True)
+        self._in_step, self._narrow = True, lanes.width <= cpu_lanes.NARROW
+        self.block(lanes.body)
+        self._in_step = self._narrow = False
+
+    def buffer(self, array: ir.Array, zeroed: bool = False) -> None:
+        size = math.prod(ir.known(extent, {}) or 0 for extent in array.shape)
+        declaration = f"{self.library.storage(array.dtype)} {self.name(array)}[{size}]"
+        self.line(f"{declaration} __attribute__((aligned({LINE}))){' = {0}' * zeroed};")
 
     def share(self, total: str, item: str, groups: str) -> tuple[str, str]:
         """An item's part of `total` iterations."""
@@ -165,9 +183,12 @@ class RowRenderer(Renderer):
         self.line(f"{each_lane(count)} {own.value} = {empty};")
         if into.position:
             self.line(f"{self.long} {places}[{count}] = {{0}};")
+        ahead = self.swept_again(reduce) if whole else []
         more = f"{done} + {count} <= {stop}" if whole else f"{done} < {stop}"
         with self.braces(f"for (; {more}; {done} += {count})"):
-            self.vectorise()
+            for load in ahead:
+                self.prefetch_next_row(load, index, done, count)
+            self.vectorise(whole=count)
             with self.braces(each_lane(count)), self.yielding(own):
                 self.line(f"{self.long} {index} = {done} + {lane};")
                 with self.only_if("" if whole else f"{index} < {stop}"):
@@ -180,6 +201,30 @@ class RowRenderer(Renderer):
             folded = self.library.apply(reduce.op, reduce.dtype, *pair)
             self.line(f"{each_lane(count)} {own.value} = {folded};")
         self.accumulate(into, f"{lanes}[0]")
+
+    def swept_again(self, reduce: ir.Reduce) -> list[ir.Load]:
+        """The rows that this is the second reduction of. Memory would be idle while it runs."""
+        index, own = reduce.axes[-1].index, cpu_loops.declared(reduce)
+        rows = {
+            load.array: load
+            for load in cpu_loops.unconditional_loads(reduce.body)
+            if load.array.space == "argument" and 0 < len(load.index) - 1 == load.array.unit_axis
+            if load.index[-1] == index and cpu_loops.steady(load.index[:-1], own)
+        }
+        for array in rows:
+            self._sweeps.setdefault(array, {})[reduce.var] = None
+        return [
+            load for array, load in rows.items() if list(self._sweeps[array])[1:2] == [reduce.var]
+        ]
+
+    def prefetch_next_row(self, load: ir.Load, index: str, done: str, count: int) -> None:
+        pitch, size = self.stride(load.array, len(load.index) - 2), load.dtype.itemsize
+        turns = f"for ({self.long} {index} = {done}; {index} < {done} + {count}; {index} += {LINE // size})"
+        with self.braces(f"if ({pitch} <= {_LONGEST_AHEAD // size})"), self.braces(turns):
+            self.prefetch(f"&{self.element(load)} + {pitch}")
+
+    def prefetch(self, address: str) -> None:
+        self.line(f"__builtin_prefetch((const void *)({self.long})({address}), 0, 2);")
 
     def settle(self, into: Accumulator, other: Accumulator) -> None:
         """Keeps the better of two searches' results, or the earlier of two as good."""

@@ -57,6 +57,9 @@ class Dialect:
     """For each number of dimensions, a texture's parameters and a read of its four channels, in
     terms of `$name`, `$x`, `$y` and `$z`."""
 
+    stream: str = ""
+    """For the cpu schedule, a call that stores the vector `$b` at `$a` past the caches."""
+
     # Only the gpu schedule reads the rest.
     overrides: Mapping[str, str] = attrs.Factory(dict)
     """Other bodies for primitives that a driver gets wrong, under names such as "tanh_f32"."""

@@ -135,10 +135,20 @@ class Renderer:
             self.block(body)
 
     @contextlib.contextmanager
-    def flat_range(self, axes: Sequence[ir.Range], begin: str, end: str) -> Iterator[str]:
-        """Loops over iterations `begin` to `end` of `axes`, and gives the distance from `begin`."""
+    def flat_range(
+        self,
+        axes: Sequence[ir.Range],
+        begin: str,
+        end: str,
+        hint: Callable[[], None] = lambda: None,
+    ) -> Iterator[str]:
+        """Loops over iterations `begin` to `end` of `axes`, and gives the distance from `begin`.
+
+        `hint` writes whatever is to precede the innermost loop.
+        """
         last = self.name(axes[-1].index)
         if len(axes) == 1:
+            hint()
             with self.count(last, begin, end):
                 yield f"({last} - {begin})"
             return
@@ -156,6 +166,7 @@ class Renderer:
                 stop = self.declare(
                     "stop", self.library.apply("minimum", ir.INDEX, reach, extents[-1])
                 )
+                hint()
                 with self.count(last, at[-1], stop):
                     yield f"({done} + {last} - {at[-1]})"
                 self.line(f"{done} += {stop} - {at[-1]}, {at[-1]} = 0, {at[-2]}++;")

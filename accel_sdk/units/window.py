@@ -1,5 +1,7 @@
 """A window that slides over images: its geometry, and the products that convolutions are."""
 
+import itertools
+from collections.abc import Iterator
 from typing import Any, Self, TypeAlias
 
 import attrs
@@ -11,6 +13,8 @@ from accel_sdk.units._common import Host, Shape, Steps
 
 Pair: TypeAlias = int | tuple[int, int]
 Padding: TypeAlias = Pair | tuple[tuple[int, int], tuple[int, int]]
+
+_WORTH_BANDS = 0.8  # with a larger share of useful terms, more launches would cost what they save
 
 
 def _both(value: Any) -> tuple[Any, ...]:
@@ -65,6 +69,16 @@ def correlate_batch(images, maps, filters, down, across, top, left):
             for i in range(height)
             for j in range(width)
         )
+
+
+def _bands(height: int, maps: int, taps: int, top: int) -> Iterator[tuple[slice, slice]]:
+    """Rows of an image, and the rows of taps that meet the maps there and not just their padding."""
+    met = [(max(top - row, 0), max(min(maps + top - row, taps), 0)) for row in range(height)]
+    if sum(max(stop - start, 0) for start, stop in met) > _WORTH_BANDS * height * taps:
+        met = [(0, taps)] * height
+    row = 0
+    for ends, band in itertools.groupby(met):
+        yield slice(row, row := row + len(list(band))), slice(*ends)
 
 
 @attrs.frozen
@@ -138,7 +152,9 @@ class Window:
             taps = filters[:, u::down, v::across][:, ::-1, ::-1].transpose(3, 1, 2, 0)
             lattice = images[:, first[0] :: down, first[1] :: across]
             top, left = taps.shape[1] - 1 - int(i), taps.shape[2] - 1 - int(j)
-            yield correlate.bind(maps, taps, lattice, 1, 1, top, left)
+            for rows, met in _bands(lattice.shape[1], maps.shape[1], taps.shape[1], top):
+                above = top - rows.start - met.start
+                yield correlate.bind(maps, taps[:, met], lattice[:, rows], 1, 1, above, left)
 
     def patches(self, images: Host) -> Host:
         """For references: what lies under the window at each stop, as (B, OH, OW, ky, kx, C)."""

@@ -22,6 +22,7 @@ def choose(device: cl.Device, options: Mapping[str, str]) -> Schedule:
         return CpuSchedule(
             dialect=_cpu_dialect(device),
             cores=device.max_compute_units,
+            cache_bytes=max(device.global_mem_cache_size, 1 << 24),  # some report just one level
             vector_bytes=4 * min(max(device.native_vector_width_float, 4), 16),
         )
     return GpuSchedule(
@@ -34,10 +35,13 @@ def choose(device: cl.Device, options: Mapping[str, str]) -> Schedule:
 
 
 def _cpu_dialect(device: cl.Device) -> Dialect:
-    if not device.platform.name.startswith("Intel"):
+    if not is_cpu(device):
         return OPENCL
+    dialect = attrs.evolve(OPENCL, stream="__builtin_nontemporal_store($b, $a)")
+    if not device.platform.name.startswith("Intel"):
+        return dialect
     # Intel's work-item vectoriser can crash or hang in a build, and groups of 1 have no use for it.
-    return attrs.evolve(OPENCL, kernel=f"__attribute__((vec_type_hint(float4))) {OPENCL.kernel}")
+    return attrs.evolve(dialect, kernel=f"__attribute__((vec_type_hint(float4))) {OPENCL.kernel}")
 
 
 def _gpu_dialect(device: cl.Device) -> Dialect:
