@@ -11,7 +11,7 @@ conform: setup
 	$(BIN)/accel conform
 
 test: setup
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 setup: .venv/ready
 
@@ -19,6 +19,7 @@ setup: .venv/ready
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
 	$(PIP) -e '.[dev]' -e plugins/numpy -e plugins/opencl -e plugins/cuda
+	$(BIN)/python -m compileall -q accel_sdk conformance plugins
 	$(BIN)/python tools/find_opencl.py
 	touch $@
 

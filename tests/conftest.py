@@ -19,6 +19,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# What the plugin does for a program that has not imported pyopencl, as some of these tests do.
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+
 NAMED = os.environ.get("ACCEL_TEST_DEVICES", "").split()
 
 

@@ -62,7 +62,7 @@ def across(axis: ir.Range, body: ir.Body, widest: int, whole: bool = False) -> L
 
 
 def _loaded_once(body: ir.Body) -> ir.Body:
-    """With what its first statements load kept for the rest, where a mask would make it a gather."""
+    """With what its first statements load kept for later, where a mask would make it a gather."""
     opening = tuple(itertools.takewhile(lambda s: isinstance(s, ir.Let), body))
     own, written = declared(body), ir.written(body)
     loads = dict.fromkeys(cpu_loops.unconditional_loads(opening))
@@ -138,7 +138,7 @@ class _Widener:
         return Lanes(self.first, self.count, width, tuple(arrays.values()), body)
 
     def unmasked(self, node: ir.Node, width: ir.Const, whole: bool) -> ir.Node:
-        """Loops that reach no memory but the lanes' own take in the absent lanes, which is faster."""
+        """A loop that reaches only the lanes' own memory is faster with the absent lanes in it."""
         if not isinstance(node, ir.Parallel | ir.Reduce):
             return node
         moving = cpu_loops.following(node.body, [self.lane]) | ir.assigned(node.body)

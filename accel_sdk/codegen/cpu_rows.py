@@ -219,7 +219,8 @@ class RowRenderer(Renderer):
 
     def prefetch_next_row(self, load: ir.Load, index: str, done: str, count: int) -> None:
         pitch, size = self.stride(load.array, len(load.index) - 2), load.dtype.itemsize
-        turns = f"for ({self.long} {index} = {done}; {index} < {done} + {count}; {index} += {LINE // size})"
+        step = f"{index} += {LINE // size}"
+        turns = f"for ({self.long} {index} = {done}; {index} < {done} + {count}; {step})"
         with self.braces(f"if ({pitch} <= {_LONGEST_AHEAD // size})"), self.braces(turns):
             self.prefetch(f"&{self.element(load)} + {pitch}")
 

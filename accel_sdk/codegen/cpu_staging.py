@@ -136,7 +136,7 @@ class StagingRenderer(RowRenderer):
         return body, f"if ({past}) {stream}({self.name(way)}, {target}, {count});"
 
     def short_rows(self, short: ShortRows, start: str, stop: str) -> str:
-        """Takes whole blocks of rows if they are short and dense, and gives the first that is left."""
+        """Takes whole blocks of rows if they are short and dense, and gives the first one left."""
         length, first = self.expr(short.length), self.name(short.lanes.first)
         left = self.declare("left", start)
         pitches = (self.stride(row.start.array, len(row.start.index) - 2) for row in short.rows)
@@ -159,39 +159,29 @@ class StagingRenderer(RowRenderer):
 
     def turn_in(self, row: Row, length: str) -> None:
         """In whole vectors, which reach into the following rows."""
-        vectors, start, at = (
-            self.vectors(row.copy.dtype),
-            self.element(row.start),
-            self.names.fresh("at"),
-        )
-        step = LINE // row.copy.dtype.itemsize
+        vectors, start = self.vectors(row.copy.dtype), f"&{self.element(row.start)}"
+        at, step = self.names.fresh("at"), LINE // row.copy.dtype.itemsize
         with self.braces(f"for (int {at} = 0; {at} < {SHORT} * {length}; {at} += {step})"):
-            self.prefetch(f"&{start} + {4 * SHORT} * {length} + {at}")
+            self.prefetch(f"{start} + {4 * SHORT} * {length} + {at}")
+        operands = f"{start}, {length}, {self.name(row.copy)}, {SHORT}"
         sizes = f"{SHORT}, ({length} + {vectors.lanes - 1}) & -{vectors.lanes}"
-        self.line(
-            f"{vectors.transpose(False)}(&{start}, {length}, {self.name(row.copy)}, {SHORT}, {sizes});"
-        )
+        self.line(f"{vectors.transpose(False)}({operands}, {sizes});")
 
     def turn_out(self, row: Row, length: str) -> None:
         """What a vector spills into the next row is overwritten, as the rows' starts come last."""
-        with self.braces():
-            room = ir.index(SHORT * (SHORT + 1))
-            self.buffer(
-                buffer := attrs.evolve(row.copy, name=f"{row.copy.name} dense", shape=(room,))
-            )
-            vectors, dense = self.vectors(row.copy.dtype), self.name(buffer)
-            copy, lanes, part = self.name(row.copy), vectors.lanes, self.names.fresh("part")
-            with self.braces(
-                f"for (int {part} = ({length} - 1) & -{lanes}; {part} >= 0; {part} -= {lanes})"
-            ):
-                turned = f"{copy} + {part} * {SHORT}, {SHORT}, {dense} + {part}, {length}, {lanes}, {SHORT}"
-                self.line(f"{vectors.transpose(True)}({turned});")
-            operands = f"({dense}, &{self.element(row.start)}, {SHORT} * {length});"
-            if self.streams and not row.read:
-                self.streams.arrays.add(row.start.array)
-                self.line(
-                    f"if ({self.name(self.streams.offset)} >= 0) {vectors.stream(True)}{operands}"
-                )
-                self.line(f"else {vectors.copy()}{operands}")
-            else:
-                self.line(f"{vectors.copy()}{operands}")
+        room = (ir.index(SHORT * (SHORT + 1)),)
+        self.buffer(buffer := attrs.evolve(row.copy, name=f"{row.copy.name} dense", shape=room))
+        vectors, dense = self.vectors(row.copy.dtype), self.name(buffer)
+        lanes, part = vectors.lanes, self.names.fresh("part")
+        turns = f"for (int {part} = ({length} - 1) & -{lanes}; {part} >= 0; {part} -= {lanes})"
+        with self.braces(turns):
+            source = f"{self.name(row.copy)} + {part} * {SHORT}, {SHORT}"
+            target = f"{dense} + {part}, {length}"
+            self.line(f"{vectors.transpose(True)}({source}, {target}, {lanes}, {SHORT});")
+        operands = f"({dense}, &{self.element(row.start)}, {SHORT} * {length});"
+        if self.streams and not row.read:
+            self.streams.arrays.add(row.start.array)
+            past = f"{self.name(self.streams.offset)} >= 0"
+            self.line(f"if ({past}) {vectors.stream(True)}{operands}")
+            return self.line(f"else {vectors.copy()}{operands}")
+        self.line(f"{vectors.copy()}{operands}")

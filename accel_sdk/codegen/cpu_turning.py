@@ -16,7 +16,7 @@ SHORT = 32  # elements of a row that vectors serve badly, and the rows that then
 
 @attrs.frozen
 class Turn:
-    """A statement that declares `copy`, and turns the block of an array at `corner` over into it."""
+    """A statement that declares `copy`, and turns the block at `corner` over into it."""
 
     corner: ir.Load
     axis: int  # of the array, along which there are `rows`
@@ -43,7 +43,9 @@ def along_memory(loop: ir.Parallel, side: int) -> ir.Parallel:
     for access in ir.accesses(loop.body):
         unit = access.array.unit_axis
         if unit is not None and variables(access.index) & moving[last]:
-            grain |= {access: a for a in loop.axes if variables(access.index[unit]) & moving[a]}
+            for axis in loop.axes:
+                if variables(access.index[unit]) & moving[axis]:
+                    grain[access] = axis
     if len(others := set(grain.values()) - {last}) != 1 or ir.find(loop.axes, ir.Load):
         return loop
     (other,) = others
@@ -150,7 +152,7 @@ def short_rows(axis: ir.Range, body: ir.Body) -> ShortRows | None:
     lanes = cpu_lanes.across(
         axis, _on_copies(body, rows, integer("subtract", axis.index, first)), SHORT, whole=True
     )
-    return lanes and ShortRows(inner[0].stop, tuple(rows.values()), lanes)
+    return None if lanes is None else ShortRows(inner[0].stop, tuple(rows.values()), lanes)
 
 
 def _swept(body: ir.Body) -> list[ir.Access]:

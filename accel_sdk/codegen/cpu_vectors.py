@@ -1,4 +1,4 @@
-"""Helper functions in explicit vectors, for what no compiler vectorises. They suit clang and GCC."""
+"""Helper functions in clang's and GCC's explicit vectors, for what no compiler vectorises."""
 
 from __future__ import annotations
 

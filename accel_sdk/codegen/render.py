@@ -60,7 +60,8 @@ class Renderer:
         self._uniforms: dict[ir.Uniform, None] = {}
         self._labels: dict[str, str] = {}
         self._accumulators: list[Accumulator] = []
-        for named in (*program.arrays, *ir.find(program.body, ir.Var)):
+        authors: list[ir.Array | ir.Var] = [*program.arrays, *ir.find(program.body, ir.Var)]
+        for named in authors:
             self.name(named)  # authors' names come before ours
 
     def line(self, text: str) -> None:
@@ -80,7 +81,7 @@ class Renderer:
     def name(self, named: ir.Var | ir.Uniform | ir.Array) -> str:
         if isinstance(named, ir.Uniform):
             self._uniforms[named] = None
-        return self.names.of((type(named), named.name), named.name)
+        return self.names.of((type(named).__name__, named.name), named.name)
 
     def declare(self, hint: str, value: str, dtype: ir.DType = ir.INDEX) -> str:
         name = self.names.fresh(hint)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias, TypeVar, get_args
+from typing import Any, TypeAlias, TypeVar, get_args, overload
 
 import attrs
 
@@ -40,7 +40,11 @@ def walk(tree: Tree) -> Iterator[ir.Node]:
     return reversed(backwards)
 
 
-def find(tree: Tree, *kinds: type[T]) -> list[T]:
+@overload
+def find(tree: Tree, kind: type[T], /) -> list[T]: ...
+@overload
+def find(tree: Tree, *kinds: type) -> list[Any]: ...
+def find(tree: Tree, *kinds: type) -> list[Any]:
     return [node for node in walk(tree) if isinstance(node, kinds)]
 
 

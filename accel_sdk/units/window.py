@@ -72,7 +72,7 @@ def correlate_batch(images, maps, filters, down, across, top, left):
 
 
 def _bands(height: int, maps: int, taps: int, top: int) -> Iterator[tuple[slice, slice]]:
-    """Rows of an image, and the rows of taps that meet the maps there and not just their padding."""
+    """Rows of an image, and the rows of taps that meet the maps there and not their padding."""
     met = [(max(top - row, 0), max(min(maps + top - row, taps), 0)) for row in range(height)]
     if sum(max(stop - start, 0) for start, stop in met) > _WORTH_BANDS * height * taps:
         met = [(0, taps)] * height

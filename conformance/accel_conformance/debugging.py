@@ -62,8 +62,8 @@ def _written(tasks: Sequence[Task]) -> list[accel.Array]:
 
 def _check_ranges(unit: accel.Unit) -> None:
     for name, array in _ports(unit, "input", "state"):
-        if unit.ports()[name].within is not None:
-            (low, high), values = unit.valid_range(name) or (), array.numpy()
+        if unit.ports()[name].within and (ends := unit.valid_range(name)):
+            (low, high), values = ends, array.numpy()
             # A float that was computed may round to the end of its range.
             inside = (low <= values) & (
                 values <= high if values.dtype.kind == "f" else values < high

@@ -39,7 +39,8 @@ def _hashed(parts: Sequence[ir.Expr]) -> ir.Expr:
         added = ir.Apply("add", (total, ir.Cast(part, ir.INDEX)), ir.INDEX)
         return ir.Apply("multiply", (added, _MIX), ir.INDEX)
 
-    return functools.reduce(mix, parts, ir.index(1))
+    start: ir.Expr = ir.index(1)
+    return functools.reduce(mix, parts, start)
 
 
 def _suspects(loop: ir.Parallel) -> set[ir.Array]:

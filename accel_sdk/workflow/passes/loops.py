@@ -99,7 +99,7 @@ def in_registers(body: ir.Body, spent: Collection[str]) -> ir.Body:
             if name in spent and len(rest) + 1 == uses[name]
             if set(first) == set(own) and all(index == first for index in rest)
         }
-        nested = (*ir.find(loop.body, ir.Parallel), *ir.find(loop.body, ir.Reduce))
+        nested = tuple(ir.find(loop.body, ir.Parallel, ir.Reduce))
         held -= {array.name for array in ir.written(nested)}  # these may assign no outer variable
         result, undeclared = list[ir.Stmt](), set(held)
         for statement, accesses in zip(loop.body, touched, strict=True):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,6 +33,10 @@ class OpenCLBackend:
 
 def _devices() -> list[Any]:
     """GPUs first, so that "opencl" alone names the fastest device."""
+    # PoCL compiles each kernel for the cache, and once more at its launch to no gain for ours. The
+    # switch is the whole process's, so it is left alone if the program uses pyopencl itself.
+    if "pyopencl" not in sys.modules:
+        os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     try:
         import pyopencl as cl
     except ImportError as error:
