@@ -132,7 +132,7 @@ class Strips:
         opening: list[ir.Stmt] = []
         later: list[ir.Stmt] = []
 
-        def rule(node: ir.Node) -> Any:
+        def rule(node: ir.Node, sure: bool = False) -> Any:
             if not isinstance(node, ir.Atomic):
                 return node
             stores: list[ir.Stmt] = []
@@ -145,7 +145,7 @@ class Strips:
                 return ir.Load(array, (self.lane,))
 
             update = attrs.evolve(node, index=tuple(map(kept, node.index)), value=kept(node.value))
-            if node in body:
+            if sure:
                 later.append(update)
                 return tuple(stores)
             due = self._array("due", ir.BOOL)
@@ -153,6 +153,9 @@ class Strips:
             later.append(ir.If(ir.Load(due, (self.lane,)), (update,)))
             return *stores, ir.Store(due, (self.lane,), ir.Const(np.True_))
 
-        body = ir.rewrite(body, rule)
+        parts = (
+            rule(s, True) if isinstance(s, ir.Atomic) else ir.rewrite((s,), rule) for s in body
+        )
+        body = tuple(itertools.chain.from_iterable(parts))
         self.after.append(ir.For(ir.Range(self.lane, ir.index(0), self.count), tuple(later)))
         return *opening, *body
