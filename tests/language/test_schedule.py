@@ -145,7 +145,9 @@ def test_iterations_that_run_in_step_may_part_ways(device):
 
 def test_lanes_lie_across_the_parallel_axis_unless_they_would_gather():
     assert all("_lanes[" in cpu_source(*call) for call in IN_STEP)
-    assert "_lanes[" not in cpu_source(row_sums, integers(5, 9), integers(5))
+    source = cpu_source(row_sums, integers(5, 9), integers(5))
+    assert "i_first +=" not in source
+    assert "x_turned[" in source  # short rows do run in step, but on a transposed copy
 
 
 @kernel
