@@ -33,6 +33,8 @@ _CALL_COST = 8  # of a library function, where a load or an addition is 1
 
 @attrs.frozen(kw_only=True)
 class CpuSchedule:
+    """Gives each core chunks of a loop, in a form that the compiler can vectorise."""
+
     dialect: Dialect
     cores: int
     vector_bytes: int = 32

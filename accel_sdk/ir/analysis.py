@@ -45,14 +45,17 @@ def find(tree: Tree, kind: type[T], /) -> list[T]: ...
 @overload
 def find(tree: Tree, *kinds: type) -> list[Any]: ...
 def find(tree: Tree, *kinds: type) -> list[Any]:
+    """Every node of these classes, at any depth."""
     return [node for node in walk(tree) if isinstance(node, kinds)]
 
 
 def accesses(tree: Tree) -> list[ir.Access]:
+    """Every load, store and atomic."""
     return [node for node in walk(tree) if isinstance(node, ir.Access)]
 
 
 def written(tree: Tree) -> set[ir.Array]:
+    """The arrays that a store or an atomic changes."""
     return {access.array for access in accesses(tree) if not isinstance(access, ir.Load)}
 
 
@@ -71,6 +74,7 @@ def rewrite(tree: Any, rule: Callable[[Any], Any]) -> Any:
 
 
 def replace(tree: Any, old: ir.Expr, new: ir.Expr) -> Any:
+    """Puts `new` wherever `old` is."""
     return rewrite(tree, lambda node: new if node == old else node)
 
 

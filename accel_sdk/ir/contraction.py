@@ -40,6 +40,7 @@ class Contraction:
 
 
 def contraction(loop: ir.Parallel) -> Contraction | None:
+    """The loop as a matrix product, if it is one."""
     at = next(
         (n for n, statement in enumerate(loop.body) if isinstance(statement, ir.Reduce)), None
     )

@@ -41,6 +41,8 @@ class Array:
 
 @attrs.frozen
 class Const:
+    """A NumPy scalar, known when the kernel is translated."""
+
     # Compared by bits, so that NaN equals itself and the two zeros differ.
     value: Any = attrs.field(eq=lambda value: (value.dtype, value.tobytes()))
 
@@ -60,12 +62,16 @@ class Uniform:
 
 @attrs.frozen
 class Var:
+    """A local or a loop index."""
+
     name: str
     dtype: DType
 
 
 @attrs.frozen
 class Load:
+    """One element, at an index that is in range."""
+
     array: Array
     index: tuple[Expr, ...]
     site: Site | None = attrs.field(default=None, eq=False)
@@ -149,6 +155,8 @@ class Let:
 
 @attrs.frozen
 class Assign:
+    """Changes a variable that a `Let` declared."""
+
     var: Var
     value: Expr
 
@@ -162,6 +170,8 @@ class Local:
 
 @attrs.frozen
 class Store:
+    """Writes one element, at an index that is in range."""
+
     array: Array
     index: tuple[Expr, ...]
     value: Expr
@@ -181,6 +191,8 @@ class Atomic:
 
 @attrs.frozen
 class If:
+    """Runs one of two blocks."""
+
     condition: Expr
     then: Body
     otherwise: Body = ()
@@ -188,6 +200,8 @@ class If:
 
 @attrs.frozen
 class For:
+    """Iterations in order."""
+
     axis: Range
     body: Body
 
@@ -265,4 +279,5 @@ class Program:
 
 
 def index(value: int) -> Const:
+    """A constant of the dtype that indices have."""
     return Const(np.int64(value))

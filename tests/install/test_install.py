@@ -1,4 +1,4 @@
-"""Installs what `make dist` built, and the last commit, in clean environments."""
+"""Installs what `make dist` built, and the source by a git URL, in clean environments."""
 
 import os
 import re
@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-URL = f"git+{ROOT.as_uri()}"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 # The whole suite runs once from the root wheel. Elsewhere, a check from each layer shows the rest.
 SAMPLE = ["-k", "memory", "-k", "primitives/exp/", "-k", "units/Softmax"]
@@ -78,6 +77,17 @@ def tool(request):
     return request.param
 
 
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    """A repository of its own, since this tree may have changes, or have come from an archive."""
+    folder = tmp_path_factory.mktemp("repository")
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-C", folder]
+    subprocess.run([*git, "init", "--quiet"], check=True)
+    for command in (["add", "--all"], ["commit", "--quiet", "--no-gpg-sign", "--message=Source"]):
+        subprocess.run([*git, "--work-tree", ROOT, *command], check=True)
+    return f"git+{folder.as_uri()}"
+
+
 def test_wheels_work_alone_together_and_when_some_are_removed(tmp_path, tool):
     """pip gets the oldest Python and NumPy, and uv the newest."""
     there = Environment(tmp_path, tool, OLDEST if tool == "pip" else NEWEST)
@@ -94,9 +104,9 @@ def test_wheels_work_alone_together_and_when_some_are_removed(tmp_path, tool):
     there.accel("conform", *SAMPLE)
 
 
-def test_a_git_url_works_alone_and_with_a_plugin_from_its_subdirectory(tmp_path, tool):
+def test_a_git_url_works_alone_and_with_a_plugin_from_its_subdirectory(tmp_path, tool, url):
     there = Environment(tmp_path, tool, NEWEST if tool == "pip" else OLDEST)
-    there.pip("install", URL)
+    there.pip("install", url)
     there.accel("conform", *SAMPLE)
     assert "#subdirectory=plugins/opencl" in there.accel("devices")
     there.follow_advice("opencl")

@@ -90,4 +90,5 @@ def _(device: accel.Device, *arguments: Any, **named: Any) -> Any:
 
 @accel.hookimpl
 def accel_backends() -> list[CudaBackend]:
+    """The hook by which the SDK finds this backend."""
     return [CudaBackend()]

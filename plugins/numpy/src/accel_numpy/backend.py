@@ -22,6 +22,8 @@ _ALIGNMENT = 64
 
 
 class NumpyDriver:
+    """Runs programs on the host, with an `Evaluator` each."""
+
     def allocate(self, nbytes: int) -> Bytes:
         block = np.empty(nbytes + _ALIGNMENT, np.uint8)
         return block[-block.ctypes.data % _ALIGNMENT :][:nbytes]
@@ -61,6 +63,8 @@ class NumpyDriver:
 
 
 class NumpyBackend:
+    """Has one device, which is the host."""
+
     name = "numpy"
     contract = 1
 
@@ -87,6 +91,7 @@ class NumpyBackend:
 
 @accel.hookimpl
 def accel_backends() -> list[NumpyBackend]:
+    """The hook by which the SDK finds this backend."""
     return [NumpyBackend()]
 
 

@@ -69,4 +69,5 @@ def _devices() -> list[Any]:
 
 @accel.hookimpl
 def accel_backends() -> list[OpenCLBackend]:
+    """The hook by which the SDK finds this backend."""
     return [OpenCLBackend()]

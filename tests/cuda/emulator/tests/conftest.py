@@ -1,21 +1,9 @@
-import ctypes
-import functools
-import multiprocessing
-import os
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
-
-import numpy as np
 import pycuda.driver as cuda
 import pytest
-from cuda.bindings import driver, nvrtc
-from numpy.testing import assert_allclose, assert_array_equal
-from pycuda.tools import DeviceMemoryPool
+from cuda.bindings import driver
 
-from .harness import SOURCE, checked, compile_cubin, on_device, primary_context, read, run
+from .harness import compile_cubin, on_device
+
 
 @pytest.fixture(autouse=True, scope="module")
 def context():
@@ -31,5 +19,3 @@ def module(context):
 @pytest.fixture
 def stream():
     return cuda.Stream(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
-
-

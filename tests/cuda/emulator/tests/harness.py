@@ -1,21 +1,12 @@
 """Compiles and launches with pycuda alone, so that these tests owe nothing to the plugin."""
 
-import ctypes
 import functools
-import multiprocessing
-import os
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pycuda.driver as cuda
-import pytest
 from cuda.bindings import driver, nvrtc
-from numpy.testing import assert_allclose, assert_array_equal
-from pycuda.tools import DeviceMemoryPool
 
 SOURCE = Path(__file__).with_name("kernels.cu").read_text()
 
@@ -60,5 +51,3 @@ def checked(result):
     status, *values = result
     assert status == driver.CUresult.CUDA_SUCCESS
     return values[0] if values else None
-
-

@@ -1,23 +1,15 @@
 """The emulated driver gives NumPy's results for correct programs, as late as CUDA allows."""
 
-import ctypes
-import functools
-import multiprocessing
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pycuda.driver as cuda
 import pytest
-from cuda.bindings import driver, nvrtc
+from cuda.bindings import driver
 from numpy.testing import assert_allclose, assert_array_equal
 from pycuda.tools import DeviceMemoryPool
 
-from .harness import SOURCE, checked, compile_cubin, on_device, primary_context, read, run
+from .harness import checked, compile_cubin, on_device, read, run
 
 # Correct programs
 
@@ -180,5 +172,3 @@ def test_a_missing_barrier_changes_the_result(module, barrier):
     x = np.arange(64, dtype=np.int32)
     run(module, "reverse", x, np.int32(barrier), block=(64, 1, 1), shared=x.nbytes)
     assert np.array_equal(x, np.arange(64)[::-1]) == barrier
-
-

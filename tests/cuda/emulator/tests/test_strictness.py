@@ -1,23 +1,19 @@
 """The emulated driver rejects faulty programs, and its cuBLAS is as literal as the real one."""
 
 import ctypes
-import functools
 import multiprocessing
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pycuda.driver as cuda
 import pytest
-from cuda.bindings import driver, nvrtc
-from numpy.testing import assert_allclose, assert_array_equal
-from pycuda.tools import DeviceMemoryPool
+from cuda.bindings import driver
+from numpy.testing import assert_array_equal
 
-from .harness import SOURCE, checked, compile_cubin, on_device, primary_context, read, run
+from .harness import compile_cubin, on_device, read, run
 
 # Calls that are refused
 
