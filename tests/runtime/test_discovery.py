@@ -158,3 +158,10 @@ def test_a_name_that_is_taken_twice_is_reported(listing):
     assert "good already has a backend of this name" in listing["unavailable"]["good (rival)"]
     (reason,) = (why for name, why in listing["unavailable"].items() if name.startswith("twin "))
     assert "its name is taken by plugin_twin_" in reason
+
+
+@pytest.mark.parametrize(("first", "setting"), [("sys", "0"), ("pyopencl", "None")])
+def test_pocl_compiles_once_unless_the_program_uses_pyopencl_itself(opencl, first, setting):
+    name = "POCL_WORK_GROUP_SPECIALIZATION"
+    source = f"import os, {first}, accel_sdk; os.environ.pop({name!r}); accel_sdk.device('opencl')"
+    assert python(f"{source}; print(os.environ.get({name!r}))").strip() == setting

@@ -21,14 +21,16 @@ class OpenCLBackend:
     contract = 1
 
     def probe(self) -> list[DeviceInfo]:
+        devices = _devices()  # first, since it is what imports pyopencl with care
         from accel_opencl.capabilities import describe
 
-        return [describe(device) for device in _devices()]
+        return [describe(device) for device in devices]
 
     def open(self, index: int, options: Mapping[str, str]) -> Driver:
+        device = _devices()[index]
         from accel_opencl.driver import open_driver
 
-        return open_driver(_devices()[index], options)
+        return open_driver(device, options)
 
 
 def _devices() -> list[Any]:
