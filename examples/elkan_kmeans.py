@@ -5,9 +5,9 @@ other. A centre that the bounds rule out is never measured.
 """
 
 import argparse
-import sys
 
 import numpy as np
+from command_line import run
 from PIL import Image, ImageColor, ImageDraw
 
 import accel_sdk as accel
@@ -130,8 +130,4 @@ def main():
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (accel.Error, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    run(main)

@@ -5,9 +5,9 @@ a town with one fast railway, so the picture is a map of time rather than of spa
 """
 
 import argparse
-import sys
 
 import numpy as np
+from command_line import run
 from PIL import Image, ImageDraw
 
 import accel_sdk as accel
@@ -101,8 +101,4 @@ def main():
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (accel.Error, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    run(main)

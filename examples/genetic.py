@@ -6,10 +6,10 @@ instead, with the target in constant memory. Every backend evolves the very same
 """
 
 import argparse
-import sys
 from pathlib import Path
 
 import numpy as np
+from command_line import run
 from PIL import Image, ImageDraw
 
 import accel_sdk as accel
@@ -148,8 +148,4 @@ def main():
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (accel.Error, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    run(main)

@@ -6,9 +6,9 @@ capture is uploaded once, and only the angles change from run to run.
 
 import argparse
 import math
-import sys
 
 import numpy as np
+from command_line import run
 from PIL import Image
 
 import accel_sdk as accel
@@ -98,8 +98,4 @@ def main():
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (accel.Error, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    run(main)

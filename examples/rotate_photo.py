@@ -4,9 +4,9 @@ python examples/rotate_photo.py photo.jpg --angle 30 --device opencl
 """
 
 import argparse
-import sys
 
 import numpy as np
+from command_line import run
 from PIL import Image, ImageOps
 
 import accel_sdk as accel
@@ -45,8 +45,4 @@ def main():
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (accel.Error, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    run(main)

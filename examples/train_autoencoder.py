@@ -1,8 +1,7 @@
 """Trains a convolutional autoencoder whose decoder shares the encoder's weights."""
 
-import argparse
-
 import numpy as np
+from command_line import run_training, training_parser
 from fashion_mnist import FOLDER, load
 from matplotlib.figure import Figure
 from rich.progress import track
@@ -64,15 +63,5 @@ def main(device, epochs, data, output):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", metavar="SPEC", help="see `accel devices`")
-    parser.add_argument("--epochs", metavar="N", type=int, default=4)
-    parser.add_argument("--data", metavar="DIR", default=FOLDER, help="a folder of IDX files")
-    parser.add_argument("--output", metavar="FILE", default="autoencoder.png")
-    arguments = parser.parse_args()
-    if arguments.epochs < 1:
-        parser.error("--epochs must be at least 1")
-    try:
-        main(**vars(arguments))
-    except (accel.Error, OSError) as error:
-        parser.exit(2, f"error: {error}\n")
+    parser = training_parser(__doc__, epochs=4, data=FOLDER)
+    run_training(main, parser, output="autoencoder.png")

@@ -1,9 +1,9 @@
 """Trains a convolutional network on Fashion-MNIST, and plots its progress and its mistakes."""
 
-import argparse
 import math
 
 import numpy as np
+from command_line import run_training, training_parser
 from fashion_mnist import FOLDER, load
 from matplotlib.figure import Figure
 from rich.progress import track
@@ -84,15 +84,5 @@ def main(device, epochs, data, output):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", metavar="SPEC", help="see `accel devices`")
-    parser.add_argument("--epochs", metavar="N", type=int, default=12)
-    parser.add_argument("--data", metavar="DIR", default=FOLDER, help="a folder of IDX files")
-    parser.add_argument("--output", metavar="FILE", default="convnet.png")
-    arguments = parser.parse_args()
-    if arguments.epochs < 1:
-        parser.error("--epochs must be at least 1")
-    try:
-        main(**vars(arguments))
-    except (accel.Error, OSError) as error:
-        parser.exit(2, f"error: {error}\n")
+    parser = training_parser(__doc__, epochs=12, data=FOLDER)
+    run_training(main, parser, output="convnet.png")

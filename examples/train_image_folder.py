@@ -1,9 +1,9 @@
 """Trains a small convolutional classifier on images that lie in a folder for each class."""
 
-import argparse
 import tempfile
 
 import numpy as np
+from command_line import run_training, training_parser
 from fashion_mnist import FOLDER, export
 from matplotlib.figure import Figure
 from rich.progress import track
@@ -97,16 +97,6 @@ def main(folder, device, epochs, data, output):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = training_parser(__doc__, epochs=6, data=FOLDER)
     parser.add_argument("folder", nargs="?", help="by default, 5,000 images exported from --data")
-    parser.add_argument("--device", metavar="SPEC", help="see `accel devices`")
-    parser.add_argument("--epochs", metavar="N", type=int, default=6)
-    parser.add_argument("--data", metavar="DIR", default=FOLDER, help="a folder of IDX files")
-    parser.add_argument("--output", metavar="FILE", default="image_folder.png")
-    arguments = parser.parse_args()
-    if arguments.epochs < 1:
-        parser.error("--epochs must be at least 1")
-    try:
-        main(**vars(arguments))
-    except (accel.Error, OSError) as error:
-        parser.exit(2, f"error: {error}\n")
+    run_training(main, parser, output="image_folder.png")

@@ -1,10 +1,10 @@
 """Trains a 784-256-128-100-10 network on Fashion-MNIST, in one process or under `mpiexec`."""
 
-import argparse
 import contextlib
 import math
 
 import numpy as np
+from command_line import run, training_parser
 from fashion_mnist import FOLDER, load
 
 import accel_sdk as accel
@@ -57,12 +57,6 @@ def main(device, epochs, data, snapshot):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", metavar="SPEC", help="see `accel devices`")
-    parser.add_argument("--epochs", metavar="N", type=int, default=10)
-    parser.add_argument("--data", metavar="DIR", default=FOLDER, help="a folder of IDX files")
+    parser = training_parser(__doc__, epochs=10, data=FOLDER)
     parser.add_argument("--snapshot", metavar="PATH", help="save each epoch, and resume from there")
-    try:
-        main(**vars(parser.parse_args()))
-    except (accel.Error, OSError) as error:
-        parser.exit(2, f"error: {error}\n")
+    run(main, **vars(parser.parse_args()))

@@ -1,7 +1,6 @@
 """What the examples claim. tests/examples runs each of them as a script."""
 
-import functools
-import importlib.util
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +10,14 @@ import accel_sdk as accel
 from accel_sdk.units import KMeans
 
 
-@functools.cache
-def example(name):
-    path = Path(__file__).parents[2] / "examples" / f"{name}.py"
-    spec = importlib.util.spec_from_file_location(name, path)
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module
+@pytest.fixture(autouse=True)
+def examples_on_the_path(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
 
 
 def test_elkan_s_labels_equal_lloyd_s_at_every_iteration_for_far_fewer_distances(device):
-    x = example("elkan_kmeans").blobs(1500, 9)
-    elkan = example("elkan_kmeans").Elkan(x=x, centres=x[:9]).init(device)
+    x = import_module("elkan_kmeans").blobs(1500, 9)
+    elkan = import_module("elkan_kmeans").Elkan(x=x, centres=x[:9]).init(device)
     lloyd = KMeans(x=x, centres=x[:9], clusters=9).init("numpy")
     elkan.run()
     for _ in range(11):
@@ -31,7 +27,7 @@ def test_elkan_s_labels_equal_lloyd_s_at_every_iteration_for_far_fewer_distances
 
 
 def test_the_hand_written_fitness_evolves_the_same_genomes_as_its_body(device):
-    genetic = example("genetic")
+    genetic = import_module("genetic")
     target = np.asarray(genetic.panda().resize((12, 12)))
     here, there = (
         genetic.Evolution(target=target, population=9).init(d) for d in (device, "numpy")
@@ -52,7 +48,7 @@ def test_the_hand_written_fitness_evolves_the_same_genomes_as_its_body(device):
 def test_an_embedding_recovers_distances_in_a_plane():
     points = np.random.default_rng(0).normal(size=(20, 2))
     wanted = np.linalg.norm(points[:, None] - points, axis=-1)
-    embedding = example("embed_distances").Embedding(wanted=wanted, moves=300).init("numpy")
+    embedding = import_module("embed_distances").Embedding(wanted=wanted, moves=300).init("numpy")
     embedding.run()
     places = embedding.places.numpy()
     assert np.linalg.norm(places[:, None] - places, axis=-1) == pytest.approx(wanted, abs=1e-3)
@@ -60,7 +56,7 @@ def test_an_embedding_recovers_distances_in_a_plane():
 
 @pytest.mark.parametrize(("spec", "hardware"), [("numpy", False), ("opencl", True)])
 def test_a_light_field_view_takes_one_pixel_from_under_each_lenslet(opencl, spec, hardware):
-    light_field = example("light_field")
+    light_field = import_module("light_field")
     capture = np.random.default_rng(0).integers(256, size=(15, 20, 3), dtype=np.uint8)
     view = light_field.View(capture=capture, spacing=5, origin=7.5, hardware=hardware).init(spec)
     for pixels in (0, 2, -1):
