@@ -94,7 +94,7 @@ class Kernel:
         from accel_sdk.frontend import python
 
         arguments = self._arguments(args, kwargs)
-        sampling = {name: texture.sampling for name, texture in _unwrap(arguments).items()}
+        sampling = {name: texture._sampling for name, texture in _unwrap(arguments).items()}
         for name, value in arguments.items():
             if isinstance(value, Array):
                 raise ArgumentError(f"{self.name}.python takes ndarrays: pass {name}.numpy()")
@@ -180,7 +180,7 @@ class Kernel:
         for name, value in arguments.items():
             if isinstance(value, Array) and name not in self._constants:
                 layout = value.layout
-                sampling = textures[name].sampling if name in textures else ()
+                sampling = textures[name]._sampling if name in textures else ()
                 first = (
                     seen.setdefault(layout, name) if all(layout.shape) and not sampling else name
                 )

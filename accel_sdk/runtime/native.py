@@ -163,12 +163,12 @@ class NativeCall(Step):
 
     @property
     def form(self) -> Hashable:
-        textures = ((key, texture.form) for key, texture in self.textures.items())
+        textures = ((key, texture._form) for key, texture in self.textures.items())
         return self.module, self.name, self.grid, *self.targets, *textures
 
     def given(self, changes: Mapping[str, Any]) -> Step:
         merged = {**self.arguments, **changes}
-        merged |= {key: texture.over(merged[key]) for key, texture in self.textures.items()}
+        merged |= {key: texture._over(merged[key]) for key, texture in self.textures.items()}
         return NativeCall(self.device, self.module, self.name, self.grid, self.targets, merged)
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
@@ -182,8 +182,8 @@ class NativeCall(Step):
         arguments, constants = [], {}
         for key, value in self.arguments.items():
             if key in self.textures:
-                texture = self.textures[key].over(value)
-                value, refresh = texture.for_native(self.targets[key].texture or None)
+                texture = self.textures[key]._over(value)
+                value, refresh = texture._for_native(self.targets[key].texture or None)
                 before += refresh
             else:
                 value = value.view if isinstance(value, Array) else value.tobytes()

@@ -86,22 +86,22 @@ class Texture:
             )
 
     @property
-    def sampling(self) -> tuple[tuple[str, Any], ...]:
+    def _sampling(self) -> tuple[tuple[str, Any], ...]:
         """Its defaults for the keywords of `sample`."""
         names = ("filter", "address", "normalized", "fill", "scaled")
         return tuple((name, getattr(self, name)) for name in names)
 
     @property
-    def form(self) -> Hashable:
+    def _form(self) -> Hashable:
         """All but the array."""
-        return self.sampling, self.hardware, self.frozen, self.dims
+        return self._sampling, self.hardware, self.frozen, self.dims
 
-    def over(self, array: Array) -> Texture:
+    def _over(self, array: Array) -> Texture:
         """The same settings for the array that a step was given, which a plan may have moved."""
         same = isinstance(self.array, Array) and self.array.layout == array.layout
         return self if same else attrs.evolve(self, array=array)
 
-    def image(self, dims: int) -> Image:
+    def _image(self, dims: int) -> Image:
         """Texture memory for the array, with its first `dims` axes sampled."""
         assert isinstance(self.array, Array)
         array = self.array[...]  # a port may be resized
@@ -126,7 +126,7 @@ class Texture:
             refresh = [functools.partial(_use_up, refresh)]
         return self._images.setdefault(key, Image(memory, refresh))
 
-    def for_native(self, dims: int | None) -> tuple[tuple[Any, ...], Sequence[Launch]]:
+    def _for_native(self, dims: int | None) -> tuple[tuple[Any, ...], Sequence[Launch]]:
         """The arguments for a hand-written kernel, and what its launch must run first."""
         array, address = self.array, self.address
         assert isinstance(array, Array)
@@ -140,7 +140,7 @@ class Texture:
             raise UnsupportedError(
                 "in a hand-written kernel, the hardware's wrap and mirror need normalized=True"
             )
-        image = self.image(dims)
+        image = self._image(dims)
         sampling = Sampling(self.filter, modes, self.normalized, float(self.fill))
         return array.device.driver.texture(image.memory, sampling), image.refresh
 

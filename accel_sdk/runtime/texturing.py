@@ -59,13 +59,13 @@ class TexturedCall(Step):
 
     @property
     def form(self) -> Hashable:
-        return self.call.form, *(texture.form for texture in self.textures.values())
+        return self.call.form, *(texture._form for texture in self.textures.values())
 
     def given(self, changes: Mapping[str, Any]) -> Step:
         return TexturedCall(self.call.given(changes), self.textures)
 
     def _texture(self, name: str) -> Texture:
-        return self.textures[name].over(self.arguments[name])
+        return self.textures[name]._over(self.arguments[name])
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
         arguments = {**self.arguments, **{name: self._texture(name) for name in self.textures}}
@@ -78,7 +78,7 @@ class TexturedCall(Step):
         refresh: dict[Launch, None] = {}
         handles, textures = {}, {name: self._texture(name) for name in self.textures}
         for binding in self.bindings:
-            image = textures[binding.argument].image(len(binding.sampling.address))
+            image = textures[binding.argument]._image(len(binding.sampling.address))
             refresh |= dict.fromkeys(image.refresh)
             storage = Storage(self.device)
             storage.buffer = self.device.driver.texture(image.memory, binding.sampling)

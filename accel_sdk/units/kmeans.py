@@ -1,11 +1,14 @@
 """Lloyd's k-means."""
 
+from typing import Any
+
 import attrs
 import numpy as np
 
 import accel_sdk as accel
 from accel_sdk import ir
 from accel_sdk.lang import Const, clip, isnan, kernel, parallel, random_bits, square, where
+from accel_sdk.units._common import Host, Results, Steps, widened
 
 BLOCK = 256  # points that stay in the cache while every centre goes by
 PARTS = 256  # the most partial sums of one centre
@@ -78,10 +81,6 @@ def total(distances, inertia):
     inertia[()] = sum(distances[i] for i in range(len(distances)))
 
 
-def _wide(unit):
-    return np.promote_types(unit.x.dtype, np.float32)
-
-
 @accel.define
 class KMeans(accel.Unit):
     """Each run moves `centres` to the means of their nearest points, `iterations` times.
@@ -97,13 +96,13 @@ class KMeans(accel.Unit):
     x: accel.Array = accel.input("B D")
     centres: accel.Array = accel.state("clusters D", init=np.nan)
     labels: accel.Array = accel.output("B", np.int32)
-    inertia: accel.Array = accel.output("", _wide)
+    inertia: accel.Array = accel.output("", lambda unit: widened(unit.x))
 
     @classmethod
-    def example(cls, draw):
+    def example(cls, draw: Any) -> dict[str, Any]:
         return {"clusters": draw.size(1, 4), "iterations": draw.size(0, 2), "B": draw.size(4)}
 
-    def steps(self):
+    def steps(self) -> Steps:
         x, centres, dtype = self.x, self.centres, self.inertia.dtype
         points, features = x.shape
         few, size = features * (features <= FEW), min(points, BLOCK)
@@ -112,14 +111,10 @@ class KMeans(accel.Unit):
             blocks = self.scratch((count, features, size), x.dtype).transpose(0, 2, 1)
         else:
             blocks = self.scratch((count, size, features), x.dtype)
-        nearest, distances = (
-            self.scratch((count, size), np.int32),
-            self.scratch((count, size), dtype),
-        )
-        labels, label = (
-            nearest.reshape(-1)[:points],
-            assign.bind(blocks, centres, nearest, distances, few),
-        )
+        nearest = self.scratch((count, size), np.int32)
+        distances = self.scratch((count, size), dtype)
+        labels = nearest.reshape(-1)[:points]
+        label = assign.bind(blocks, centres, nearest, distances, few)
         if points:
             yield seed_centres.bind(x, centres, np.uint64(self.random_seed))
             yield deal.bind(x, blocks)
@@ -133,7 +128,7 @@ class KMeans(accel.Unit):
         yield accel.copy.bind(labels, self.labels)
         yield total.bind(distances.reshape(-1)[:points], self.inertia)
 
-    def reference(self, x, centres):
+    def reference(self, x: Host, centres: Host) -> Results:
         stored, centres = self.centres.dtype, centres.copy()
         for c in np.flatnonzero(np.isnan(centres).any(1)) if len(x) else ():
             first, end = np.array([c, c + 1]) * len(x) // self.clusters

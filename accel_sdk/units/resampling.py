@@ -8,7 +8,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import Const, function, kernel, parallel, rint, sample
-from accel_sdk.units._common import FLOATS
+from accel_sdk.units._common import FLOATS, Host, Results, Steps
 
 PIXELS = (*FLOATS, np.dtype(np.uint8), np.dtype(np.uint16))
 
@@ -35,7 +35,7 @@ def rotate(x, y, cos, sin, fill, grey: Const):
             y[n, i, j, c] = pixel(value, y)
 
 
-def _finite(unit, field, value):
+def _finite(unit: object, field: "attrs.Attribute[float]", value: float) -> None:
     if not math.isfinite(value):
         raise ValueError(f"'{field.name}' must be finite: {value}")
 
@@ -56,7 +56,7 @@ class Rotate(accel.Unit):
     y: accel.Array = accel.output(lambda u: (len(u.x), *u._size(*u.x.shape[1:3]), u.x.shape[3]))
 
     @classmethod
-    def example(cls, draw):
+    def example(cls, draw: Any) -> dict[str, Any]:
         angle = draw.choice(lambda: draw.real(-180, 180), lambda: 90.0 * draw.size(0, 4))
         return {"angle": angle(), "zoom": draw.real(0.5, 1.5)}
 
@@ -74,12 +74,12 @@ class Rotate(accel.Unit):
         down, across = height * cos + width * sin, width * cos + height * sin
         return math.ceil(round(down, 6)), math.ceil(round(across, 6))
 
-    def steps(self):
+    def steps(self) -> Steps:
         turn, grey = self._turn() / float(self.zoom), self.x.shape[3] == 1
         if self.y.size:
             yield rotate.bind(self.x, self.y, turn.real, turn.imag, float(self.fill), grey)
 
-    def reference(self, x):
+    def reference(self, x: Host) -> Results:
         """Weighs every pixel with a tent, and gives `fill` the weight that is left."""
         height, width = self._size(*x.shape[1:3])
         down, across = np.mgrid[:height, :width]
@@ -111,14 +111,14 @@ class Downsample(accel.Unit):
     )
 
     @classmethod
-    def example(cls, draw):
+    def example(cls, draw: Any) -> dict[str, Any]:
         return {"H": draw.size(2), "W": draw.size(2)}
 
-    def steps(self):
+    def steps(self) -> Steps:
         if self.y.size:
             yield downsample.bind(self.x, self.y)
 
-    def reference(self, x):
+    def reference(self, x: Host) -> Results:
         batch, height, width, channels = x.shape
         blocks = x[:, : height // 2 * 2, : width // 2 * 2]
         blocks = blocks.reshape(batch, height // 2, 2, width // 2, 2, channels)

@@ -49,7 +49,7 @@ class Query:
     exclude: frozenset[str] = attrs.field(default=frozenset(), converter=_names)
     cutoff: float = math.inf
 
-    def selects(self, candidate: Pass) -> bool:
+    def _selects(self, candidate: Pass) -> bool:
         marks = {candidate.name, *candidate.tags}
         wanted = self.include & marks and self.require <= marks and not self.exclude & marks
         return bool(wanted) and candidate.position < self.cutoff
@@ -104,7 +104,7 @@ class Mode:
         mode.passes()
         return mode
 
-    def linker_class(self) -> type[Linker]:
+    def _linker_class(self) -> type[Linker]:
         if isinstance(self.linker, str):
             return _entry("linker", _registry("linker", type, _LINKERS), self.linker)
         if not (isinstance(self.linker, type) and issubclass(self.linker, Linker)):
@@ -113,7 +113,7 @@ class Mode:
 
     def passes(self) -> list[Pass]:
         """Those that it runs, in order."""
-        every, linker, query = _registry("pass", Pass, _PASSES), self.linker_class(), self.query
+        every, linker, query = _registry("pass", Pass, _PASSES), self._linker_class(), self.query
         tags = dict.fromkeys(tag for each in every.values() for tag in each.tags)
         if taken := every.keys() & tags:
             raise UsageError(f"{min(taken)!r} names both a pass and a tag: {_listed(every | tags)}")
@@ -126,9 +126,9 @@ class Mode:
         ):
             _entry("pass or tag", every | tags, name)
         needed, refused = Query(linker.needs), Query(linker.refuses)
-        chosen = (p for p in every.values() if query.selects(p) or needed.selects(p))
+        chosen = (p for p in every.values() if query._selects(p) or needed._selects(p))
         return sorted(
-            (p for p in chosen if not refused.selects(p)), key=lambda p: (p.position, p.name)
+            (p for p in chosen if not refused._selects(p)), key=lambda p: (p.position, p.name)
         )
 
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class WorkflowPlanner(Planner):
     def __init__(self, flow: Workflow, mode: Mode) -> None:
         self.flow, self.mode, self.units = flow, mode, list(flow._tree())
-        self.passes, self.linker = mode.passes(), mode.linker_class()()
+        self.passes, self.linker = mode.passes(), mode._linker_class()()
         self.pool: list[Storage] = []
         self._wiring: Wiring
         self._users: dict[Storage, set[Unit]] = {}

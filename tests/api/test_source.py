@@ -1,0 +1,51 @@
+"""Rules for the source that neither ruff nor mypy can state."""
+
+import ast
+import importlib
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+OUTSIDERS = ["conformance", "plugins/*/src", "examples"]
+
+
+def nodes(folder):
+    paths = sorted(ROOT.glob(f"{folder}/**/*.py"))
+    assert paths
+    for path in paths:
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            yield f"{path.relative_to(ROOT)}:{getattr(node, 'lineno', 1)}", node
+
+
+def is_public(module, name):
+    parts = module.split(".")
+    if len(parts) == 1 and name in ("codegen", "ir", "lang", "protocols", "units", "workflow"):
+        return True
+    listed = getattr(importlib.import_module(module), "__all__", ())
+    return len(parts) <= 2 and name in listed
+
+
+@pytest.mark.parametrize("folder", OUTSIDERS)
+def test_plugins_the_suite_and_the_examples_import_only_public_names(folder):
+    private = [
+        f"{where} {alias.name}"
+        for where, node in nodes(folder)
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("accel_sdk")
+        for alias in node.names
+        if not is_public(node.module, alias.name)
+    ]
+    assert private == []
+
+
+@pytest.mark.parametrize("folder", ["accel_sdk", "conformance", "plugins/*/src"])
+def test_only_kernel_bodies_go_without_annotations(folder):
+    """mypy excuses whole modules, since it cannot tell a kernel from the code beside it."""
+    bare = [
+        where
+        for where, node in nodes(folder)
+        if isinstance(node, ast.FunctionDef) and node.returns is None
+        if not any(ast.unparse(d).startswith(("kernel", "function")) for d in node.decorator_list)
+        if "frontend/library.py" not in where  # all of it is in the kernel language
+    ]
+    assert bare == []
