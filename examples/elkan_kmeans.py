@@ -5,6 +5,7 @@ other. A centre that the bounds rule out is never measured.
 """
 
 import argparse
+from collections.abc import Iterator
 
 import numpy as np
 from command_line import run
@@ -78,7 +79,7 @@ class Elkan(accel.Unit):
     lower: accel.Array = accel.state("N K")
     measured: accel.Array = accel.state("N", np.int32)
 
-    def steps(self):
+    def steps(self) -> Iterator[accel.Step]:
         x, centres, k = self.x, self.centres, len(self.centres)
         shapes = (k, k), k, k, centres.shape
         halves, safe, shifts, means = (self.scratch(shape, x.dtype) for shape in shapes)
@@ -90,13 +91,13 @@ class Elkan(accel.Unit):
         yield accel.copy.bind(means, centres)
 
 
-def blobs(points, clusters, seed=0):
+def blobs(points: int, clusters: int, seed: int = 0) -> np.ndarray:
     rng = np.random.default_rng(seed)
     homes = rng.uniform(0.12, 0.88, (clusters, 2))
     return rng.normal(homes[rng.integers(clusters, size=points)], 0.035).astype(np.float32)
 
 
-def draw(x, labels, centres, size=640):
+def draw(x: np.ndarray, labels: np.ndarray, centres: np.ndarray, size: int = 640) -> Image.Image:
     picture = Image.new("RGB", (size, size), "white")
     pen = ImageDraw.Draw(picture)
     colours = [ImageColor.getrgb(f"hsl({137 * c % 360},65%,48%)") for c in range(len(centres))]
@@ -107,7 +108,7 @@ def draw(x, labels, centres, size=640):
     return picture
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--points", type=int, default=5000)
     parser.add_argument("--clusters", type=int, default=12)

@@ -5,6 +5,7 @@ a town with one fast railway, so the picture is a map of time rather than of spa
 """
 
 import argparse
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from command_line import run
@@ -49,13 +50,13 @@ class Embedding(accel.Unit):
     places: accel.Array = accel.state("N 2", init=lambda shape, rng: rng.normal(size=shape))
     stress: accel.Array = accel.output("")
 
-    def steps(self):
+    def steps(self) -> Iterator[accel.Step]:
         forces = self.scratch(self.places.shape, self.places.dtype)
         yield accel.repeat(self.moves, relax.bind(self.wanted, self.places, forces))
         yield measure.bind(self.wanted, self.places, self.stress)
 
 
-def town(side=15, speed=5):
+def town(side: int = 15, speed: float = 5) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Travel times between the corners of a grid, its streets, and the railway's tracks."""
     corners = np.argwhere(np.ones((side, side)))
     walk = np.linalg.norm(corners[:, None] - corners, axis=-1)
@@ -69,7 +70,9 @@ def town(side=15, speed=5):
     return times, np.argwhere(np.triu(walk == 1)), tracks
 
 
-def draw(places, streets, tracks, size=640):
+def draw(
+    places: np.ndarray, streets: Iterable[np.ndarray], tracks: Iterable[np.ndarray], size: int = 640
+) -> Image.Image:
     places = places - (places.min(0) + places.max(0)) / 2
     places = size * (0.5 + 0.45 * places / (np.abs(places).max() or 1))
     picture = Image.new("RGB", (size, size), "white")
@@ -82,7 +85,7 @@ def draw(places, streets, tracks, size=640):
     return picture
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--matrix", help="a .npy file with a symmetric matrix of distances")
     parser.add_argument("--epochs", type=int, default=6, help="of 20 moves each")

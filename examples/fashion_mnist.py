@@ -11,7 +11,7 @@ FOLDER = "/usr/share/datasets/fashion-mnist"  # from `apt install dataset-fashio
 CLASSES = "t-shirt trouser pullover dress coat sandal shirt sneaker bag boot".split()
 
 
-def _read(folder, name, rank):
+def _read(folder: str | Path, name: str, rank: int) -> np.ndarray:
     paths = [path for end in (".gz", "") if (path := Path(folder, name + end)).is_file()]
     if not paths:
         raise OSError(
@@ -29,14 +29,14 @@ def _read(folder, name, rank):
     return np.frombuffer(raw, np.uint8, offset=start).reshape(shape)
 
 
-def load(folder, part):
+def load(folder: str | Path, part: str) -> tuple[np.ndarray, np.ndarray]:
     """The images and labels of "train" or "t10k"."""
     return _read(folder, f"{part}-images-idx3-ubyte", 3), _read(
         folder, f"{part}-labels-idx1-ubyte", 1
     )
 
 
-def export(folder, target, count):
+def export(folder: str | Path, target: str | Path, count: int) -> None:
     """Writes the first `count` training images as PNG files, in a folder for each class."""
     from PIL import Image
 
@@ -47,6 +47,6 @@ def export(folder, target, count):
         Image.fromarray(image).save(path)
 
 
-def mosaic(images, columns):
+def mosaic(images: np.ndarray, columns: int) -> np.ndarray:
     """Images side by side, in rows of `columns`."""
     return np.block([list(images[at : at + columns]) for at in range(0, len(images), columns)])

@@ -6,7 +6,9 @@ instead, with the target in constant memory. Every backend evolves the very same
 """
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
+from types import NotImplementedType
 
 import numpy as np
 from command_line import run
@@ -42,7 +44,9 @@ def fitness(genomes, target, errors):
 
 @fitness.implement("cuda")
 @fitness.implement("opencl")
-def _(device, genomes, target, errors):
+def _(
+    device: accel.Device, genomes: accel.Array, target: accel.Array, errors: accel.Array
+) -> accel.Step | NotImplementedType:
     small = target.nbytes <= 64 << 10  # as much constant memory as every GPU has
     if not (small and genomes.contiguous and target.contiguous and errors.contiguous):
         return NotImplemented
@@ -109,14 +113,14 @@ class Evolution(accel.Unit):
     generation: accel.Array = accel.state("", np.uint64)
     errors: accel.Array = accel.output("population", np.int32)
 
-    def steps(self):
+    def steps(self) -> Iterator[accel.Step]:
         children = self.scratch(self.genomes.shape, np.uint8)
         yield fitness.bind(self.genomes, self.target, self.errors)
         yield breed.bind(self.genomes, self.errors, self.generation, children)
         yield accel.copy.bind(children, self.genomes)
 
 
-def panda():
+def panda() -> Image.Image:
     picture = Image.new("L", (256, 256), 255)
     discs = [(58, 58, 42, 20), (198, 58, 42, 20), (128, 145, 98, 185)]
     for x, y, radius, shade in [*discs, (88, 130, 28, 20), (168, 130, 28, 20), (128, 190, 20, 20)]:
@@ -124,7 +128,7 @@ def panda():
     return picture
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--target", help="an image to paint (default: a panda)")
     parser.add_argument("--epochs", type=int, default=4, help="each is twice as long as the last")

@@ -6,6 +6,7 @@ capture is uploaded once, and only the angles change from run to run.
 
 import argparse
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from command_line import run
@@ -38,12 +39,12 @@ class View(accel.Unit):
         lambda u: (*(round(n / u.spacing) for n in u.capture.shape[:2]), u.capture.shape[2])
     )
 
-    def on_init(self):
+    def on_init(self) -> None:
         self._texture = accel.Texture(
             self.capture, address="border", hardware=self.hardware, frozen=True
         )
 
-    def steps(self):
+    def steps(self) -> Iterator[accel.Step]:
         top, left = (
             self.origin % self.spacing + math.tan(angle) * FOCAL_RATIO * self.spacing
             for angle in (self.tilt, self.pan)
@@ -51,7 +52,7 @@ class View(accel.Unit):
         yield pick_rays.bind(self._texture, self.y, top, left, self.spacing)
 
 
-def synthetic_capture(lenslets=120):
+def synthetic_capture(lenslets: int = 120) -> np.ndarray:
     """Three discs at different depths, before a chequered wall."""
     places = (np.mgrid[: round(lenslets * SPACING), : round(lenslets * SPACING)] + 0.5) / SPACING
     where, direction = (np.floor(places) + 0.5) / lenslets, places % 1 - 0.5
@@ -67,7 +68,7 @@ def synthetic_capture(lenslets=120):
     return capture
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--capture", help="an image taken through lenslets (default: synthetic)")
     parser.add_argument("--spacing", type=float, default=SPACING, help="pixels for each lenslet")
@@ -85,7 +86,7 @@ def main():
     view = View(capture=capture, spacing=options.spacing, origin=origin, hardware=options.hardware)
     view.init(options.device)
 
-    def seen(tilt, pan):
+    def seen(tilt: float, pan: float) -> np.ndarray:
         view.tilt, view.pan = tilt, pan
         view.run()
         return np.pad(view.y.numpy(), ((2, 2), (2, 2), (0, 0)), constant_values=255)

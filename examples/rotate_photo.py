@@ -13,7 +13,9 @@ import accel_sdk as accel
 from accel_sdk.units import Downsample, Rotate
 
 
-def pyramid(photo, angle, levels, device=None):
+def pyramid(
+    photo: np.ndarray, angle: float, levels: int, device: str | None = None
+) -> list[np.ndarray]:
     """The rotated photograph and its halves. Only they come back from the device."""
     stages = [Rotate(x=photo[None], angle=angle, expand=True, fill=255)]
     for _ in range(levels):
@@ -22,7 +24,7 @@ def pyramid(photo, angle, levels, device=None):
     return [stage.y.numpy()[0] for stage in stages]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("image")
     parser.add_argument("--angle", type=float, default=30, help="in degrees, anticlockwise")

@@ -13,7 +13,9 @@ WINDOW = {"size": 4, "stride": 2, "padding": 1}  # halves an image's height and 
 SHOWN = 12
 
 
-def autoencoder(images, batch_size=50):
+def autoencoder(
+    images: np.ndarray, batch_size: int = 50
+) -> tuple[accel.Workflow, units.BatchLoader, units.MeanSquaredError]:
     """Squeezes 28 x 28 bytes into 7 x 7 x 4 values and back. Gives workflow, loader and loss."""
     loader = units.BatchLoader(data=images[..., None], batch_size=batch_size)
     ones = np.ones((*images.shape[1:], 1), np.float32)
@@ -30,14 +32,14 @@ def autoencoder(images, batch_size=50):
     return flow, loader, loss
 
 
-def epoch(flow, loader, loss):
+def epoch(flow: accel.Workflow, loader: units.BatchLoader, loss: units.MeanSquaredError) -> float:
     """Trains on every image once, and gives their mean error in grey levels."""
     loss.reset()
     flow.run(times=loader.batches)
     return loss.total_error.numpy() / loss.seen.numpy()
 
 
-def plot(errors, originals, decoded, output):
+def plot(errors: list[float], originals: np.ndarray, decoded: np.ndarray, output: str) -> None:
     figure = Figure(figsize=(10, 5.5), layout="constrained")
     curve, *strips = figure.subplots(3, height_ratios=[2.5, 1, 1])
     curve.plot(range(1, len(errors) + 1), errors, marker="o")
@@ -50,7 +52,7 @@ def plot(errors, originals, decoded, output):
     figure.savefig(output)
 
 
-def main(device, epochs, data, output):
+def main(device: accel.Device | str | None, epochs: int, data: str, output: str) -> None:
     device = accel.device(device)
     flow, loader, loss = autoencoder(load(data, "train")[0])
     flow.init(device)

@@ -1,6 +1,8 @@
 """Trains a convolutional network on Fashion-MNIST, and plots its progress and its mistakes."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from command_line import run_training, training_parser
@@ -25,7 +27,13 @@ LAYERS = [
 ]
 
 
-def network(images, labels, mean, trained=None, **loading):
+def network(
+    images: np.ndarray,
+    labels: np.ndarray,
+    mean: np.ndarray,
+    trained: Sequence[accel.Unit] | None = None,
+    **loading: Any,
+) -> tuple[units.BatchLoader, list[accel.Unit], units.CrossEntropy]:
     """Loader, layers and loss. Given `trained` layers, it evaluates with their parameters."""
     loader = units.BatchLoader(data=images[..., None], targets=labels, **loading)
     layers = [units.Normalize(x=loader.y, mean=mean, scale=np.full_like(mean, 1 / 75))]
@@ -37,14 +45,14 @@ def network(images, labels, mean, trained=None, **loading):
     return loader, layers, units.CrossEntropy(x=layers[-1].y, labels=loader.labels)
 
 
-def accuracy(flow, loader, loss):
+def accuracy(flow: accel.Workflow, loader: units.BatchLoader, loss: units.CrossEntropy) -> float:
     """Runs one epoch."""
     loss.reset()
     flow.run(times=loader.batches)
     return 1 - loss.errors.numpy() / loss.seen.numpy()
 
 
-def plot(history, confusion, output):
+def plot(history: list[tuple[float, float]], confusion: np.ndarray, output: str) -> None:
     figure = Figure(figsize=(11, 5), layout="constrained")
     curves, matrix = figure.subplots(1, 2)
     curves.plot(range(1, len(history) + 1), history, marker="o")
@@ -61,7 +69,7 @@ def plot(history, confusion, output):
     figure.savefig(output)
 
 
-def main(device, epochs, data, output):
+def main(device: accel.Device | str | None, epochs: int, data: str, output: str) -> None:
     device = accel.device(device)
     (images, labels), test_set = load(data, "train"), load(data, "t10k")
     mean = images.mean(0, np.float32)[..., None]

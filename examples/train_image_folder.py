@@ -1,6 +1,7 @@
 """Trains a small convolutional classifier on images that lie in a folder for each class."""
 
 import tempfile
+from collections.abc import Sequence
 
 import numpy as np
 from command_line import run_training, training_parser
@@ -21,7 +22,9 @@ LOADING = {
 }
 
 
-def network(loader, shared=()):
+def network(
+    loader: units.ImageLoader, shared: Sequence[accel.Unit] = ()
+) -> tuple[list[accel.Unit], units.CrossEntropy]:
     """The layers and the loss. `shared` layers lend their parameters."""
     recipe = [
         (units.Conv2D, {"filters": 16, "size": 5, "activation": "relu"}),
@@ -37,13 +40,15 @@ def network(loader, shared=()):
     return layers[1:], units.CrossEntropy(x=layers[-1].y, labels=loader.labels)
 
 
-def accuracy(flow, loader, loss):
+def accuracy(flow: accel.Workflow, loader: units.ImageLoader, loss: units.CrossEntropy) -> float:
     loss.reset()
     flow.run(times=loader.batches)
     return 1 - loss.errors.numpy() / loss.seen.numpy()
 
 
-def plot(history, loader, guesses, output):
+def plot(
+    history: list[tuple[float, float]], loader: units.ImageLoader, guesses: np.ndarray, output: str
+) -> None:
     figure = Figure(figsize=(12, 5.5), layout="constrained")
     left, right = figure.subfigures(1, 2, width_ratios=[1, 1.6])
     curve = left.subplots()
@@ -62,7 +67,7 @@ def plot(history, loader, guesses, output):
     figure.savefig(output)
 
 
-def train(folder, device, epochs, output):
+def train(folder: str, device: accel.Device, epochs: int, output: str) -> None:
     loader = units.ImageLoader(folder=folder, mirror="random", **LOADING)
     print(
         f"{loader.samples} images of {len(loader.classes)} classes, {len(loader.skipped)} skipped"
@@ -89,7 +94,7 @@ def train(folder, device, epochs, output):
     print(f"see {output}")
 
 
-def main(folder, device, epochs, data, output):
+def main(folder: str | None, device: str | None, epochs: int, data: str, output: str) -> None:
     with tempfile.TemporaryDirectory() as spare:
         if folder is None:
             export(data, spare, 5000)

@@ -12,7 +12,12 @@ from accel_sdk import units
 GRID = 12, 12
 
 
-def kohonen(images, device, grid=GRID, radius_decay=0.02):
+def kohonen(
+    images: np.ndarray,
+    device: accel.Device,
+    grid: tuple[int, int] = GRID,
+    radius_decay: float = 0.02,
+) -> tuple[accel.Workflow, units.BatchLoader, units.KohonenTrainer, units.KohonenMap]:
     """Gives the workflow, its loader and its trainer, and a map of some images to test with."""
     loader = units.BatchLoader(data=images)
     ones = np.ones(images.shape[1:], np.float32)
@@ -25,13 +30,13 @@ def kohonen(images, device, grid=GRID, radius_decay=0.02):
     return flow, loader, trainer, probe.init(device)
 
 
-def quantisation_error(probe):
+def quantisation_error(probe: units.KohonenMap) -> float:
     """The mean distance from an image to the nearest neuron."""
     probe.run()
     return probe.distances.numpy().mean()
 
 
-def plot(errors, trainer, output):
+def plot(errors: list[float], trainer: units.KohonenTrainer, output: str) -> None:
     figure = Figure(figsize=(12, 7), layout="constrained")
     axes = figure.subplot_mosaic([["map", "error"], ["map", "hits"]], width_ratios=[1.8, 1])
     axes["map"].imshow(mosaic(trainer.weights.numpy(), GRID[1]), cmap="gray", vmin=0, vmax=1)
@@ -44,7 +49,7 @@ def plot(errors, trainer, output):
     figure.savefig(output)
 
 
-def main(device, epochs, data, output):
+def main(device: accel.Device | str | None, epochs: int, data: str, output: str) -> None:
     device = accel.device(device)
     flow, loader, trainer, probe = kohonen(load(data, "train")[0], device)
     errors = [quantisation_error(probe)]

@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from command_line import run, training_parser
@@ -14,7 +16,13 @@ LAYERS = [(256, "relu"), (128, "relu"), (100, "relu"), (10, None)]
 RATE = 0.05
 
 
-def network(images, labels, mean, shared=(), **loading):
+def network(
+    images: np.ndarray,
+    labels: np.ndarray,
+    mean: np.ndarray,
+    shared: Sequence[accel.Unit] = (),
+    **loading: Any,
+) -> tuple[units.BatchLoader, list[accel.Unit], units.CrossEntropy]:
     """Loader, normaliser, dense layers, softmax and loss. `shared` layers lend their parameters."""
     loader = units.BatchLoader(data=images, targets=labels, **loading)
     layers = [units.Normalize(x=loader.y, mean=mean, scale=np.full_like(mean, 1 / 255))]
@@ -27,7 +35,7 @@ def network(images, labels, mean, shared=(), **loading):
     return loader, layers, units.CrossEntropy(x=layers[-1].y, labels=loader.labels)
 
 
-def main(device, epochs, data, snapshot):
+def main(device: accel.Device | str | None, epochs: int, data: str, snapshot: str | None) -> None:
     say = print if accel.ranks().rank == 0 else lambda *_, **__: None
     device = accel.ranks().device(device)
     (images, labels), test_set = load(data, "train"), load(data, "t10k")

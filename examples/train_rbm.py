@@ -13,7 +13,9 @@ SIDE = 10  # of the square of hidden units
 SHOWN = 8
 
 
-def rbm(images):
+def rbm(
+    images: np.ndarray,
+) -> tuple[accel.Workflow, units.BatchLoader, units.ContrastiveDivergence]:
     """Gives the workflow, its loader and the machine."""
     loader = units.BatchLoader(data=images)
     ones = np.ones(images.shape[1:], np.float32)
@@ -25,7 +27,9 @@ def rbm(images):
     return flow, loader, machine
 
 
-def epoch(flow, loader, machine):
+def epoch(
+    flow: accel.Workflow, loader: units.BatchLoader, machine: units.ContrastiveDivergence
+) -> list[float]:
     """Trains on every image once, and gives each batch's mean squared reconstruction error."""
     errors = []
     for _ in range(loader.batches):
@@ -34,7 +38,7 @@ def epoch(flow, loader, machine):
     return errors
 
 
-def plot(errors, machine, output):
+def plot(errors: list[float], machine: units.ContrastiveDivergence, output: str) -> None:
     figure = Figure(figsize=(12, 7), layout="constrained")
     panels = [["filters", "error"], ["filters", "images"]]
     axes = figure.subplot_mosaic(panels, width_ratios=[1.5, 1], height_ratios=[3, 1])
@@ -50,7 +54,7 @@ def plot(errors, machine, output):
     figure.savefig(output)
 
 
-def main(device, epochs, data, output):
+def main(device: accel.Device | str | None, epochs: int, data: str, output: str) -> None:
     device = accel.device(device)
     flow, loader, machine = rbm(load(data, "train")[0])
     flow.init(device)
