@@ -11,17 +11,25 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 
-MEASURES = {}
+TYPE_CHECKING = False  # not typing's, whose import is part of what is timed
+if TYPE_CHECKING:
+    from workloads import Array
+
+    from accel_sdk import Unit
+
+Measure = Callable[[str], str]  # from the peers' Python to a line of the report
+MEASURES: dict[str, Measure] = {}
 
 
-def measure(function):
+def measure(function: Measure) -> Measure:
     MEASURES[function.__name__] = function
     return function
 
 
-def seconds(work, rounds=1):
+def seconds(work: Callable[[], object], rounds: int = 1) -> float:
     times = []
     for _ in range(rounds):
         start = time.perf_counter()
@@ -30,21 +38,26 @@ def seconds(work, rounds=1):
     return statistics.median(times)
 
 
-def apart(function, *arguments, python=sys.executable, **environment):
+def apart(
+    function: Callable[..., float],
+    *arguments: object,
+    python: str = sys.executable,
+    **environment: str,
+) -> float:
     command = [python, __file__, "--call", function.__name__, *map(str, arguments)]
     return float(subprocess.check_output(command, env=os.environ | environment))
 
 
-def time_import():
+def time_import() -> float:
     return seconds(lambda: __import__("accel_sdk"))
 
 
 @measure
-def importing(_):
+def importing(_: str) -> str:
     return f"{statistics.median(apart(time_import) for _ in range(9)):.3f} s"
 
 
-def time_launch():
+def time_launch() -> float:
     """Microseconds over the driver's own call, which is timed through a twin of the same launch."""
     import pyopencl as cl
     from with_accel import accel, device
@@ -55,7 +68,7 @@ def time_launch():
     (spy := accel.copy.bind(device.zeros(1), device.zeros(1)))()
     cl.enqueue_nd_range_kernel = enqueue
 
-    def each(launch):
+    def each(launch: Callable[[], object]) -> float:
         device.synchronize()
         return seconds(lambda: [launch() for _ in range(500)]) / 500
 
@@ -65,11 +78,11 @@ def time_launch():
 
 
 @measure
-def launching(_):
+def launching(_: str) -> str:
     return f"{apart(time_launch):.2f} µs over pyopencl's own call"
 
 
-def _chain(count, x):
+def _chain(count: int, x: "Array") -> list["Unit"]:
     from with_accel import Affine, units
 
     listed = []
@@ -79,7 +92,7 @@ def _chain(count, x):
     return listed
 
 
-def time_planning(count):
+def time_planning(count: str) -> float:
     """On the numpy backend, which has next to nothing to compile."""
     from with_accel import accel, np
 
@@ -88,12 +101,12 @@ def time_planning(count):
 
 
 @measure
-def planning(_):
+def planning(_: str) -> str:
     few, many = (min(apart(time_planning, n) for _ in range(3)) for n in (1000, 10_000))
     return f"{few:.2f} s for 1,000 units, and {many / few:.1f} times that for 10,000"
 
 
-def time_chain(mode, count):
+def time_chain(mode: str, count: str) -> float:
     from with_accel import accel, device, np
 
     flow = accel.Workflow(_chain(10, np.ones(int(count), np.float32)), mode=mode).init(device)
@@ -101,19 +114,19 @@ def time_chain(mode, count):
 
 
 @measure
-def fusing(_):
+def fusing(_: str) -> str:
     slow, fast = (apart(time_chain, mode, 1 << 24) for mode in ("fast_compile", "fast_run"))
     return f"ten units on 2^24 elements: {slow / fast:.1f} times as fast as fast_compile"
 
 
 @measure
-def scaling(_):
+def scaling(_: str) -> str:
     small, large = (apart(time_chain, "fast_run", n) for n in (1 << 25, 10 << 25))
     few, many = (apart(time_epoch, n) for n in (6000, 60_000))
     return f"ten times the data: a chain {large / small:.1f}x as long, an epoch {many / few:.1f}x"
 
 
-def time_epoch(samples):
+def time_epoch(samples: str) -> float:
     import with_accel
     from workloads import WORKLOADS
 
@@ -121,10 +134,10 @@ def time_epoch(samples):
     return seconds(with_accel.epoch(data[: int(samples)], labels[: int(samples)], *rest)[0], 7)
 
 
-def time_first_step():
+def time_first_step() -> float:
     """From before the import to the end of the first step."""
 
-    def first():
+    def first() -> None:
         import with_accel
 
         with_accel.step(*inputs, 1)[0]()
@@ -136,14 +149,14 @@ def time_first_step():
 
 
 @measure
-def starting(_):
+def starting(_: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
         caches = {"ACCEL_CACHE_DIR": f"{folder}/accel", "POCL_CACHE_DIR": f"{folder}/pocl"}
         cold, *warm = (apart(time_first_step, XDG_CACHE_HOME=folder, **caches) for _ in range(6))
     return f"the first training step: {cold:.2f} s cold, {statistics.median(warm):.2f} s warm"
 
 
-def peak_megabytes(contender, workload):
+def peak_megabytes(contender: str, workload: str) -> float:
     from workloads import WORKLOADS
 
     chosen = next(each for name, each in WORKLOADS.items() if workload in name)
@@ -153,7 +166,7 @@ def peak_megabytes(contender, workload):
 
 
 @measure
-def memory(peers):
+def memory(peers: str) -> str:
     parts = []
     for workload in ("784-1024-10", "convnet"):
         cold, warm = (apart(peak_megabytes, "accel", workload) for _ in range(2))

@@ -2,33 +2,37 @@
 
 import json
 import statistics
+from pathlib import Path
 
 from workloads import ELEMENTS, WORKLOADS
 
 import accel_sdk as accel
 
+Times = dict[str, list[float]]  # each contender's seconds, round by round
+Results = dict[str, Times]  # by workload
 
-def _medians(times):
+
+def _medians(times: Times) -> dict[str, float]:
     return dict(sorted(((w, statistics.median(t)) for w, t in times.items()), key=lambda p: p[1]))
 
 
-def ratio(times):
+def ratio(times: Times) -> float | None:
     """Our speed over the fastest peer's, if there is a peer."""
     medians = _medians(times)
     ours = medians.pop("accel")
     return min(medians.values()) / ours if medians else None
 
 
-def _ms(seconds):
+def _ms(seconds: float) -> str:
     return f"{float(f'{seconds * 1e3:.3g}'):g}"
 
 
-def _spread(times):
+def _spread(times: list[float]) -> str:
     middle = statistics.median(times)
     return f"{_ms(middle)} ±{(max(times) - min(times)) / 2 / middle:.0%}"
 
 
-def line(name, times):
+def line(name: str, times: Times) -> str:
     peers = [who for who in _medians(times) if who != "accel"]
     fastest = f"{peers[0]} {_spread(times[peers[0]])}" if peers else ""
     others = ", ".join(f"{who} {_ms(statistics.median(times[who]))}" for who in peers[1:])
@@ -37,12 +41,12 @@ def line(name, times):
     return f"| {name} | {_spread(times['accel'])} | {fastest} | {verdict} | {others} |"
 
 
-def _ratios(results):
+def _ratios(results: Results) -> dict[str, float]:
     return {n: r for n, times in results.items() if WORKLOADS[n].target and (r := ratio(times))}
 
 
-def summary(results):
-    def best(name):
+def summary(results: Results) -> str:
+    def best(name: str) -> float:
         return min(_medians(results[name]).values())
 
     parts = []
@@ -57,7 +61,7 @@ def summary(results):
     return "\n".join(parts)
 
 
-def _chart(ratios, title, path):
+def _chart(ratios: dict[str, float], title: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 1 + 0.22 * len(ratios)), layout="constrained")
@@ -78,7 +82,7 @@ def _chart(ratios, title, path):
     figure.savefig(path)
 
 
-def write(results, spec, folder):
+def write(results: Results, spec: str, folder: Path) -> None:
     info = accel.device(spec).info
     folder.mkdir(parents=True, exist_ok=True)
     head = [

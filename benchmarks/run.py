@@ -15,22 +15,23 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
-from workloads import WORKLOADS
+from workloads import WORKLOADS, Array, Work, Workload
 
 PEERS = ("numpy", "torch", "jax", "numba", "numexpr", "scipy", "tinygrad")
 ROUND_SECONDS = 0.12
 HOPELESS = 5  # a peer this many times slower than the fastest is timed for one round only
 
 
-def outcome(module, workload):
+def outcome(module: ModuleType, workload: Workload) -> tuple[Work, Array]:
     run, result = getattr(module, workload.kind)(*(workload.checked_with or workload.inputs)())
     run()
     return run, workload.summary(result())
 
 
-def serve(name):
+def serve(name: str) -> None:
     """Takes a workload and its answer's file to prepare it, or nothing to time it once more."""
     module, replies = importlib.import_module(f"with_{name}"), os.fdopen(os.dup(1), "w", 1)
     os.dup2(2, 1)  # whatever a peer prints is no reply
@@ -57,7 +58,7 @@ def serve(name):
 
 
 class Contender:
-    def __init__(self, python, module, **environment):
+    def __init__(self, python: str, module: str, **environment: str) -> None:
         self.process = subprocess.Popen(
             [python, __file__, "--serve", module],
             stdin=subprocess.PIPE,
@@ -66,7 +67,7 @@ class Contender:
             env=os.environ | environment,
         )
 
-    def ask(self, *request):
+    def ask(self, *request: str) -> bool | float:
         self.process.send_signal(signal.SIGCONT)
         print(json.dumps(request), file=self.process.stdin, flush=True)
         if not (answer := self.process.stdout.readline()):
@@ -75,7 +76,9 @@ class Contender:
         return json.loads(answer)
 
 
-def measure(contenders, name, rounds, folder):
+def measure(
+    contenders: dict[str, Contender], name: str, rounds: int, folder: str
+) -> dict[str, list[float]]:
     workload, path = WORKLOADS[name], str(Path(folder, "answer.npy"))
     if callable(workload.answer):
         np.save(path, workload.answer(*workload.inputs()))
@@ -91,7 +94,7 @@ def measure(contenders, name, rounds, folder):
     return times
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", default=sys.executable, help="the Python that has the peers")
     parser.add_argument("--device", default="opencl", metavar="SPEC", help="where ours runs")

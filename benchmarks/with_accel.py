@@ -1,7 +1,9 @@
 """This SDK, as a user would write it, on `$ACCEL_DEVICE`."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
-from workloads import BINS, HIGH, LOW, MOMENTUM, RATE, STEP_RATE, accuracy
+from workloads import BINS, HIGH, LOW, MOMENTUM, RATE, STEP_RATE, Array, Job, Shape, Work, accuracy
 
 import accel_sdk as accel
 from accel_sdk import units
@@ -11,8 +13,8 @@ from accel_sdk.lang import kernel, parallel
 device = accel.device()
 
 
-def _waiting(work, times=1):
-    def run():
+def _waiting(work: Work, times: int = 1) -> Work:
+    def run() -> None:
         for _ in range(times):
             work()
         device.synchronize()
@@ -20,13 +22,18 @@ def _waiting(work, times=1):
     return run
 
 
-def _kernel(body, *inputs, shape=None, dtype=np.float32):
+def _kernel(
+    body: accel.Kernel,
+    *inputs: Array | int,
+    shape: Shape | int | None = None,
+    dtype: type = np.float32,
+) -> Job:
     given = [device.array(x) if isinstance(x, np.ndarray) else x for x in inputs]
     y = device.empty(given[0].shape if shape is None else shape, dtype)
     return _waiting(body.bind(*given, y)), y.numpy
 
 
-def _units(result, *listed):
+def _units(result: accel.Array, *listed: accel.Unit) -> Job:
     return _waiting(accel.Workflow(listed).init(device).run), result.numpy
 
 
@@ -43,19 +50,19 @@ class Affine(accel.Unit):
     x: accel.Array = accel.input("...")
     y: accel.Array = accel.output("...")
 
-    def steps(self):
+    def steps(self) -> Iterator[accel.Step]:
         yield _affine.bind(self.x, self.y, self.gain, self.shift)
 
 
-def copy(x):
+def copy(x: Array) -> Job:
     return _kernel(accel.copy, x)
 
 
-def add(a, b):
+def add(a: Array, b: Array) -> Job:
     return _kernel(probes.add, a, b)
 
 
-def chain(x):
+def chain(x: Array) -> Job:
     scaled = Affine(x=x, gain=1.5)
     raised = Affine(x=scaled.y, shift=0.25)
     product = units.Multiply(a=raised.y, b=scaled.x)
@@ -64,73 +71,73 @@ def chain(x):
     return _units(last.y, scaled, raised, product, lowered, last)
 
 
-def total(x):
+def total(x: Array) -> Job:
     return _kernel(probes.total, x, shape=())
 
 
-def softmax(x):
+def softmax(x: Array) -> Job:
     return _kernel(probes.softmax, x)
 
 
-def layer_norm(x, gain, bias):
+def layer_norm(x: Array, gain: Array, bias: Array) -> Job:
     return _kernel(probes.layer_norm, x, gain, bias)
 
 
-def column_sums(x):
+def column_sums(x: Array) -> Job:
     return _kernel(probes.column_sums, x, shape=x.shape[1])
 
 
-def transpose(x):
+def transpose(x: Array) -> Job:
     return _kernel(probes.transpose, x, shape=x.shape[::-1])
 
 
-def histogram(x):
+def histogram(x: Array) -> Job:
     unit = units.Histogram(x=x, bins=BINS, low=LOW, high=HIGH, accumulate=False)
     return _units(unit.counts, unit)
 
 
-def uniform(count):
+def uniform(count: int) -> Job:
     return _units((unit := units.Uniform(shape=count)).y, unit)
 
 
-def normal(count):
+def normal(count: int) -> Job:
     return _units((unit := units.Normal(shape=count)).y, unit)
 
 
-def rotation(image, angle):
+def rotation(image: Array, angle: float) -> Job:
     unit = units.Rotate(x=image[None, :, :, None], angle=angle)
     return _units(unit.y, unit)[0], lambda: unit.y.numpy().squeeze()
 
 
-def kmeans(points, centres, iterations):
+def kmeans(points: Array, centres: Array, iterations: int) -> Job:
     start = device.array(centres)
     unit = units.KMeans(x=points, centres=centres, clusters=len(centres), iterations=iterations)
     flow, restart = accel.Workflow([unit]).init(device), accel.copy.bind(start, unit.centres)
     return _waiting(lambda: (restart(), flow.run())), unit.inertia.numpy
 
 
-def stencil(grid, steps):
+def stencil(grid: Array, steps: int) -> Job:
     a, b = device.array(grid), device.array(grid)
     there_and_back = probes.stencil.bind(a, b), probes.stencil.bind(b, a)
     return _waiting(accel.repeat(steps // 2, *there_and_back)), a.numpy
 
 
-def mandelbrot(real, imaginary, limit):
+def mandelbrot(real: Array, imaginary: Array, limit: int) -> Job:
     shape = len(imaginary), len(real)
     return _kernel(probes.mandelbrot, real, imaginary, limit, shape=shape, dtype=np.int32)
 
 
-def gravity(at, mass):
+def gravity(at: Array, mass: Array) -> Job:
     return _kernel(probes.gravity, at, mass)
 
 
-def matmul(a, b, times):
+def matmul(a: Array, b: Array, times: int) -> Job:
     a, b = (device.array(m) if m.flags.c_contiguous else device.array(m.T).T for m in (a, b))
     out = device.empty((a.shape[0], b.shape[1]), a.dtype)
     return _waiting(accel.matmul.bind(a, b, out), times), out.numpy
 
 
-def _dense(x, weights):
+def _dense(x: Array | accel.Array, weights: list[Array]) -> list[units.Dense]:
     layers = []
     for w in weights:
         given = {
@@ -142,19 +149,24 @@ def _dense(x, weights):
     return layers
 
 
-def training(layers, labels, rate, loader=None):
+def training(
+    layers: Sequence[accel.Unit],
+    labels: Array | accel.Array,
+    rate: float,
+    loader: units.BatchLoader | None = None,
+) -> accel.Workflow:
     layers = [*layers, units.Softmax(x=layers[-1].y)]
     loss = units.CrossEntropy(x=layers[-1].y, labels=labels, use_confusion=False)
     learn = units.backpropagate(layers, loss, rate=rate, momentum=MOMENTUM, decay=0)
     return accel.Workflow([*[loader] * bool(loader), *layers, loss, *learn]).init(device)
 
 
-def step(x, labels, weights, times):
+def step(x: Array, labels: Array, weights: list[Array], times: int) -> Job:
     flow = training(layers := _dense(x, weights), labels, STEP_RATE)
     return _waiting(lambda: flow.run(times)), layers[0].bias.numpy
 
 
-def convnet(x, labels, weights, dropout):
+def convnet(x: Array, labels: Array, weights: list[Array], dropout: float) -> Job:
     layers = []
     for w in weights[:2]:
         given = {"weights": w, "bias": w[:, 0, 0, 0] * 0, "activation": "relu"}
@@ -169,7 +181,7 @@ def convnet(x, labels, weights, dropout):
     return _waiting(flow.run), layers[0].bias.numpy
 
 
-def epoch(data, labels, weights, batch):
+def epoch(data: Array, labels: Array, weights: list[Array], batch: int) -> Job:
     loader = units.BatchLoader(data=data, targets=labels, batch_size=batch)
     flow = training(layers := _dense(loader.y, weights), loader.labels, RATE, loader)
     return (

@@ -1,17 +1,22 @@
 """JAX, compiled, writing into donated buffers."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-from workloads import MOMENTUM, STEP_RATE
+from workloads import MOMENTUM, STEP_RATE, Array, Job, Work
 
 
-def _carrying(function, state, *inputs, times=1):
+def _carrying(
+    function: Callable, state: Any, *inputs: Array | int, times: int = 1
+) -> tuple[Work, Callable[[], Any]]:
     """Calls `state = function(state, *inputs)`."""
     compiled = jax.jit(function, donate_argnums=0, keep_unused=True)
     held, inputs = [jax.tree.map(jnp.array, state)], [jnp.array(x) for x in inputs]
 
-    def run():
+    def run() -> None:
         for _ in range(times):
             held[0] = compiled(held[0], *inputs)
         jax.block_until_ready(held[0])
@@ -19,51 +24,51 @@ def _carrying(function, state, *inputs, times=1):
     return run, lambda: jax.tree.map(np.array, held[0])
 
 
-def _donating(function, *inputs, times=1):
+def _donating(function: Callable, *inputs: Array | int, times: int = 1) -> Job:
     result = jax.eval_shape(function, *inputs)
     spare = np.zeros(result.shape, result.dtype)
     return _carrying(lambda _, *args: function(*args), spare, *inputs, times=times)
 
 
-def add(a, b):
+def add(a: Array, b: Array) -> Job:
     return _donating(jnp.add, a, b)
 
 
-def chain(x):
+def chain(x: Array) -> Job:
     return _donating(lambda x: jnp.tanh((x * 1.5 + 0.25) * x - 0.5), x)
 
 
-def total(x):
+def total(x: Array) -> Job:
     return _donating(jnp.sum, x)
 
 
-def softmax(x):
+def softmax(x: Array) -> Job:
     return _donating(jax.nn.softmax, x)
 
 
-def layer_norm(*inputs):
+def layer_norm(*inputs: Array) -> Job:
     return _donating(
         lambda x, gain, bias: jax.nn.standardize(x, epsilon=1e-5) * gain + bias, *inputs
     )
 
 
-def column_sums(x):
+def column_sums(x: Array) -> Job:
     return _donating(lambda x: x.sum(0), x)
 
 
-def transpose(x):
+def transpose(x: Array) -> Job:
     return _donating(jnp.transpose, x)
 
 
-def uniform(count):
+def uniform(count: int) -> Job:
     return _donating(lambda seed: jax.random.uniform(jax.random.key(seed), (count,)), 0)
 
 
-def normal(count):
+def normal(count: int) -> Job:
     return _donating(lambda seed: jax.random.normal(jax.random.key(seed), (count,)), 0)
 
 
-def stencil(grid, steps):
+def stencil(grid: Array, steps: int) -> Job:
     def turn(_, a):
         around = a[:-2, 1:-1] + a[2:, 1:-1] + a[1:-1, :-2] + a[1:-1, 2:]
         return a.at[1:-1, 1:-1].set(0.2 * (a[1:-1, 1:-1] + around))
@@ -71,7 +76,7 @@ def stencil(grid, steps):
     return _carrying(lambda a: jax.lax.fori_loop(0, steps, turn, a), grid)
 
 
-def gravity(at, mass):
+def gravity(at: Array, mass: Array) -> Job:
     def pull(at, mass):
         def on(body):
             apart = at - body[:, None]
@@ -83,7 +88,7 @@ def gravity(at, mass):
     return _donating(pull, at, mass)
 
 
-def matmul(a, b, times):
+def matmul(a: Array, b: Array, times: int) -> Job:
     flips = [not m.flags.c_contiguous for m in (a, b)]
 
     def product(*stored):
@@ -92,7 +97,9 @@ def matmul(a, b, times):
     return _donating(product, a.T if flips[0] else a, b.T if flips[1] else b, times=times)
 
 
-def _training(forward, x, labels, weights, times=1):
+def _training(
+    forward: Callable, x: Array, labels: Array, weights: list[Array], times: int = 1
+) -> Job:
     def loss(layers, key, x, labels):
         scores = jax.nn.log_softmax(forward(layers, x, jax.random.key(key)))
         return -jnp.take_along_axis(scores, labels[:, None], 1).mean()
@@ -110,7 +117,7 @@ def _training(forward, x, labels, weights, times=1):
     return run, lambda: state()[0][0][1]
 
 
-def step(x, labels, weights, times):
+def step(x: Array, labels: Array, weights: list[Array], times: int) -> Job:
     def forward(layers, x, _):
         for n, (w, bias) in enumerate(layers):
             x = (jax.nn.relu(x) if n else x) @ w + bias
@@ -119,7 +126,7 @@ def step(x, labels, weights, times):
     return _training(forward, x, labels, weights, times)
 
 
-def convnet(x, labels, weights, dropout):
+def convnet(x: Array, labels: Array, weights: list[Array], dropout: float) -> Job:
     def forward(layers, x, key):
         for w, bias in layers[:2]:
             axes = ("NHWC", "HWIO", "NHWC")

@@ -1,20 +1,23 @@
 """Numba: parallel loops on all cores, with the fast-math that its reductions need to vectorise."""
 
 import math
+from collections.abc import Callable
 
 import numba
 import numpy as np
 from numba import float32, prange
-from workloads import BINS, HIGH, LOW
+from workloads import BINS, HIGH, LOW, Array, Job, Shape
 
 
-def _compiled(shape=lambda x, *_: x.shape, dtype=np.float32):
+def _compiled(
+    shape: Callable[..., Shape | int] = lambda x, *_: x.shape, dtype: type = np.float32
+) -> Callable[[Callable], Callable[..., Job]]:
     """Makes a workload of a function whose last argument is its result."""
 
-    def decorate(function):
+    def decorate(function: Callable) -> Callable[..., Job]:
         jitted = numba.njit(parallel=True, fastmath=True, error_model="numpy", cache=True)(function)
 
-        def workload(*inputs):
+        def workload(*inputs: Array | int) -> Job:
             y = np.empty(shape(*inputs), dtype)
             return lambda: jitted(*inputs, y), lambda: y
 
@@ -119,7 +122,7 @@ def _relax(a, b):
             )
 
 
-def stencil(grid, steps):
+def stencil(grid: Array, steps: int) -> Job:
     a, b = grid.copy(), grid.copy()
     return lambda: [(_relax(a, b), _relax(b, a)) for _ in range(steps // 2)], lambda: a
 

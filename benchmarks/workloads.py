@@ -5,7 +5,7 @@ that fetches the result.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +15,11 @@ RATE, MOMENTUM = 0.05, 0.9
 STEP_RATE = 1e-4  # low, so that no network learns its one batch while it is being timed
 BINS, LOW, HIGH = 200, -4.0, 4.0
 ELEMENTS = 1 << 24
+
+Array = np.ndarray
+Shape = tuple[int, ...]
+Work = Callable[[], object]
+Job = tuple[Work, Callable[[], Array | float]]  # what a contender's function returns
 
 
 @dataclass(frozen=True)
@@ -29,57 +34,57 @@ class Workload:
     repeats: int = 1  # how often one call does the work
 
 
-def normal(*shape, seed=0):
+def normal(*shape: int, seed: int = 0) -> Array:
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-def _arrays(*shapes):
+def _arrays(*shapes: Shape) -> Callable[[], tuple[Array, ...]]:
     return lambda: tuple(normal(*shape, seed=n) for n, shape in enumerate(shapes))
 
 
-def _factors(m, k, n, flips):
+def _factors(m: int, k: int, n: int, flips: str) -> tuple[Array, Array]:
     a = normal(k, m).T if flips[0] == "T" else normal(m, k)
     return a, normal(n, k, seed=1).T if flips[1] == "T" else normal(k, n, seed=1)
 
 
-def _weights(*shapes):
+def _weights(*shapes: Shape) -> list[Array]:
     return [normal(*s, seed=s[0]) * np.float32(np.prod(s[1:]) ** -0.5) for s in shapes]
 
 
-def _samples(sizes, count):
+def _samples(sizes: Shape, count: int) -> tuple[Array, Array, list[Array]]:
     data = normal(count, sizes[0])
     labels = (data @ normal(sizes[0], sizes[-1], seed=1)).argmax(1).astype(np.int32)
     return data, labels, _weights(*((n, d) for d, n in itertools.pairwise(sizes)))
 
 
-def _images(dropout):
+def _images(dropout: float) -> tuple[Array, Array, list[Array], float]:
     data, labels, _ = _samples((784, 10), 100)
     weights = _weights((20, 5, 5, 1), (50, 5, 5, 20), (500, 800), (10, 500))
     return data.reshape(100, 28, 28, 1), labels, weights, dropout
 
 
-def _plane():
+def _plane() -> tuple[Array, Array, int]:
     real, imaginary = (np.linspace(*ends, 1024, dtype="f4") for ends in ((-2, 0.6), (-1.3, 1.3)))
     return real, imaginary, 256
 
 
-def _points():
+def _points() -> tuple[Array, Array, int]:
     points = normal(200_000, 16) + 2 * normal(100, 16, seed=1).repeat(2000, 0)
     return np.random.default_rng(0).permutation(points), points[::3125].copy(), 10
 
 
-def _moments(values):
+def _moments(values: Array) -> Array:
     return np.array([values.mean(dtype="f8"), values.std(dtype="f8")])
 
 
-def accuracy(data, labels, layers):
+def accuracy(data: Array, labels: Array, layers: Iterable[Sequence[Array]]) -> float:
     for weights, bias in layers:
         scores = data @ weights.T + bias
         data = np.maximum(scores, 0)
     return np.mean(scores.argmax(1) == labels)
 
 
-def _step(sizes, batch, repeats):
+def _step(sizes: Shape, batch: int, repeats: int) -> Workload:
     return Workload(
         "step", lambda: (*_samples(sizes, batch), repeats), tolerance=1e-2, repeats=repeats
     )
