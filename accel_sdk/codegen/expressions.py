@@ -26,11 +26,11 @@ _DIALECT_HELPERS = {
 class Library:
     """The helper functions of one module, each defined when it is first called.
 
-    `overrides` gives other bodies to primitives, under names such as "exp_f32".
+    `inline` gives other bodies to primitives, under names such as "exp_f32". The dialect's win.
     """
 
-    def __init__(self, dialect: Dialect, overrides: Mapping[str, str]) -> None:
-        self.dialect, self.overrides = dialect, overrides
+    def __init__(self, dialect: Dialect, inline: Mapping[str, str] | None = None) -> None:
+        self.dialect, self.overrides = dialect, {**(inline or {}), **dialect.overrides}
         self._definitions: dict[str, str] = {}
         self._float64 = False
 

@@ -70,7 +70,7 @@ class GpuSchedule:
         return {"items": (64, 128, 256), "waves": (8, 32, 128), "long_row": (8, 32, 128)}
 
     def generate(self, programs: Sequence[ir.Program]) -> Module:
-        library, names = Library(self.dialect, self.dialect.overrides), Names()
+        library, names = Library(self.dialect), Names()
         texts: list[str] = []
         kernels = [_Writer(self, library, names, texts, program).kernel() for program in programs]
         return Module(library.module(texts), kernels)

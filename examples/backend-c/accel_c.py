@@ -45,6 +45,7 @@ DIALECT = Dialect(
         "f16_from_f32": _reinterpreted("_Float16", "uint16_t"),
         "f16_from_f64": _reinterpreted("_Float16", "uint16_t"),
     },
+    overrides={"cbrt_f64": "return cbrtl(a);"},  # glibc's cbrt is less accurate than the limit
 )
 SCHEDULE = CpuSchedule(dialect=DIALECT, cores=1, vector_bytes=16)
 

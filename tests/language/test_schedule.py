@@ -2,12 +2,14 @@
 
 import itertools
 
+import attrs
 import numpy as np
 import pytest
 
+import accel_sdk as accel
 from accel_opencl.dialect import OPENCL
 from accel_sdk import ir
-from accel_sdk.codegen import CpuSchedule, elementary
+from accel_sdk.codegen import CpuSchedule, GpuSchedule, elementary
 from accel_sdk.lang import argmin, exp, kernel, parallel
 from language.agreement import agree, assert_same, on_device, place, together
 from language.authors import define
@@ -21,6 +23,18 @@ def integers(*shape, dtype=np.float32):
 def cpu_source(k, *args):
     step = k.bind(*args).step
     return CpuSchedule(dialect=OPENCL, cores=2, vector_bytes=64).generate([step.program]).source
+
+
+@pytest.mark.parametrize("name", ["cbrt", "exp"])
+def test_a_dialect_s_override_wins_in_both_schedules(name):
+    k = define(f"@kernel\ndef k(x):\n    for i in parallel(len(x)): x[i] = np.{name}(x[i])")
+    program = k.bind(accel.device("numpy").zeros(3)).program
+    dialect = attrs.evolve(OPENCL, overrides={f"{name}_f32": "return mended(a);"})
+    for schedule in (
+        CpuSchedule(dialect=dialect, cores=1),
+        GpuSchedule(dialect=dialect, cores=1, max_group_size=64, local_bytes=1 << 15),
+    ):
+        assert "return mended(a);" in schedule.generate([program]).source
 
 
 @pytest.mark.parametrize("name", [name.removesuffix("_f32") for name in elementary.INLINE])
