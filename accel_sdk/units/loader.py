@@ -17,15 +17,16 @@ EPOCHS = 1 << 28  # so that a round's number fits the upper half of a signed cou
 
 
 @kernel
-def permute(order, seed, epoch, bits, shuffle):
+def permute(order, noise, seed, epoch, bits, shuffle):
     """A Feistel network on 2 * `bits` bits, applied again until it lands inside the data set."""
+    for turn, half in parallel(noise.shape):
+        noise[turn, half] = random_bits(seed, (epoch * ROUNDS + turn) << 32 | half)
     for i in parallel(len(order)):
         at = i
         while shuffle:
             left, right = at >> bits, at & ((1 << bits) - 1)
             for turn in range(ROUNDS):
-                noise = int(random_bits(seed, (epoch * ROUNDS + turn) << 32 | right))
-                left, right = right, (left + noise) & ((1 << bits) - 1)
+                left, right = right, (left + noise[turn, right]) & ((1 << bits) - 1)
             at = left << bits | right
             if at < len(order):
                 break
@@ -162,9 +163,9 @@ class BatchLoader(Loader):
         if len(self._permutation) != self.samples:
             self.on_init()
         if self._ready != (epoch, position, self.shuffle, seed):
-            permute(
-                self._permutation, np.uint64(seed), epoch, _half_bits(self.samples), self.shuffle
-            )
+            bits = _half_bits(self.samples)
+            noise = self.device.empty((ROUNDS, 1 << bits), np.int64)
+            permute(self._permutation, noise, np.uint64(seed), epoch, bits, self.shuffle)
             self._cursor[...] = position
         size = len(self._rows(position))
         shapes = {"y": (size, *self.data.shape[1:]), "indices": (size,)}

@@ -61,9 +61,10 @@ class Arithmetic:
         self, node: ir.Reduce, terms: NDArray[Any], first: int, earlier: Any
     ) -> tuple[Any, Any]:
         """The position, counted from `first`, and value of the extreme along the last axis."""
-        find, beats = (np.argmax, np.greater) if node.op == "argmax" else (np.argmin, np.less)
-        position = np.asarray(find(terms, -1))
-        best = np.take_along_axis(terms, position[..., None], -1)[..., 0]
+        find, beats = (terms.argmax, np.greater) if node.op == "argmax" else (terms.argmin, np.less)
+        position = np.asarray(find(-1))
+        rows = np.arange(0, terms.size, terms.shape[-1]).reshape(position.shape)
+        best = terms.take(rows + position)
         if earlier is None:
             return position + first, best
         wins = beats(best, earlier[1]) | ((best != best) & (earlier[1] == earlier[1]))

@@ -17,7 +17,7 @@ import numpy as np
 
 from accel_numpy.arithmetic import Arithmetic
 from accel_numpy.lanes import Affine, Lanes, Mask, affine, tiles
-from accel_numpy.memory import Memory, active, write
+from accel_numpy.memory import Memory, Update, scatter, write
 from accel_numpy.tape import Direct, Tape
 from accel_sdk import ir
 
@@ -373,10 +373,8 @@ class _Run:
                 return
         self.do(write, window, self.number(node.value), self.mask)
 
-    def scatter(self, node: ir.Store | ir.Atomic, update: Callable[[Any, Any, Any], None]) -> None:
+    def scatter(self, node: ir.Store | ir.Atomic, update: Update) -> None:
         memory = self.memory[node.array.name]
         at = memory.positions(self.index(node.index), self.lanes, self.tape)
-        at, values = (
-            self.do(active, each, self.lanes, self.mask) for each in (at, self.number(node.value))
-        )
-        self.do(update, self.tape.source(memory.elements), at, values)
+        elements, values = self.tape.source(memory.elements), self.number(node.value)
+        self.do(scatter, update, elements, at, values, self.lanes, self.mask)

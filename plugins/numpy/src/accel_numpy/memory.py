@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 import numpy as np
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from accel_numpy.lanes import Affine, Lanes, Mask
 from accel_numpy.tape import Direct
 from accel_sdk.protocols import View
+
+Update: TypeAlias = Callable[[Any, Any, Any], None]  # of elements, at positions, with values
 
 
 class _Address(NamedTuple):
@@ -122,11 +124,18 @@ def _gather_rows(
     return _gather(elements, starts + np.arange(rows.shape[1]) * step)
 
 
-def active(values: Any, lanes: Lanes, mask: Mask) -> NDArray[Any]:
+def _active(values: Any, lanes: Lanes, mask: Mask) -> NDArray[Any]:
     """Those of the active lanes, in a row."""
     every = np.empty(lanes, values.dtype)
     every[...] = values
     return every.reshape(-1) if mask is None or mask.all() else every[np.broadcast_to(mask, lanes)]
+
+
+def scatter(
+    update: Update, elements: NDArray[Any], at: Any, values: Any, lanes: Lanes, mask: Mask
+) -> None:
+    if mask is None or mask.any():  # a guard's report, for one, nearly never has a lane
+        update(elements, _active(at, lanes, mask), _active(values, lanes, mask))
 
 
 def write(window: NDArray[Any], value: Any, mask: Mask) -> None:
