@@ -26,7 +26,7 @@ from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.discovery import device, devices
 from accel_sdk.runtime.kernel import Kernel
 from accel_sdk.runtime.native import NativeProgram
-from accel_sdk.runtime.plugins import registered_units
+from accel_sdk.runtime.plugins import broken_plugins, registered_units
 from accel_sdk.runtime.step import Step, repeat
 from accel_sdk.runtime.texture import Texture
 from accel_sdk.unit.ports import counter, input, output, parameter, state
@@ -69,6 +69,7 @@ __all__ = [
     "UsageError",
     "When",
     "Workflow",
+    "broken_plugins",
     "copy",
     "counter",
     "define",

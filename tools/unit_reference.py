@@ -28,7 +28,6 @@ a `name`. [veles.md](veles.md) gives the Veles name of each.
 
 ```python
 import numpy as np
-from numpy.typing import DTypeLike
 from accel_sdk import units
 
 unit = units.Histogram(x=np.float32([0.1, 0.4, 0.9, 7]), bins=2).init()
@@ -116,10 +115,14 @@ def members(cls: type) -> Iterator[tuple[str, str]]:
             continue
         if isinstance(member, property) or inspect.isfunction(member):
             if text := inspect.getdoc(member):
-                yield (
-                    f"`{name}{'' if isinstance(member, property) else '()'}`",
-                    " ".join(text.split()),
-                )
+                yield f"`{name}{arguments(member)}`", " ".join(text.split())
+
+
+def arguments(member: Any) -> str:
+    if isinstance(member, property):
+        return ""
+    _, *rest = inspect.signature(member).parameters.values()
+    return str(inspect.Signature([each.replace(annotation=each.empty) for each in rest]))
 
 
 def section(cls: type[accel.Unit]) -> str:

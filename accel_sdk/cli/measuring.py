@@ -171,9 +171,13 @@ def tune(spec: str | None, seconds: float, reset: bool) -> None:
         return click.echo(f"{device.spec} has nothing to tune")
     best: dict[str, int] = {}
     tuning.attempt(device, best)
-    workloads, gain = [] if reset else _checked(device), 1.0
+    if reset:
+        tuning.store(device, best)
+        return click.echo(f"{device.spec} has its defaults again")
+    workloads, gain = _checked(device), 1.0
     for name, value in ((name, value) for name, values in knobs.items() for value in values):
-        if reset or time.monotonic() > deadline:
+        if time.monotonic() > deadline:
+            click.echo(f"time ran out before {name}={value}: raise --seconds to try all")
             break
         tuning.attempt(device, best)
         if getattr(device.driver.schedule, name) == value:

@@ -47,6 +47,11 @@ def number(value: Any) -> Number:
         return Host(formulas.Literal(value), numbers.type_of(value))
     if isinstance(value, ir.Array):
         raise Refusal(f"`{value.name}` is a whole array: index it inside `for i in parallel(...)`")
+    if isinstance(value, tuple):
+        raise Refusal(
+            "expected a number, not a tuple: `parallel` takes an extent for each axis and no "
+            "start, so over several axes it gives a tuple"
+        )
     raise Refusal(f"expected a number, not {describe(value)}")
 
 

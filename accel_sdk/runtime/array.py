@@ -113,6 +113,9 @@ class Array:
     def __int__(self) -> int:
         return int(self._number())
 
+    def __format__(self, spec: str) -> str:
+        return format(self._number(), spec) if spec else repr(self)
+
     def _number(self) -> Any:
         if self.size != 1:
             raise UsageError(f"an array of shape {self.shape} is not one number")

@@ -49,6 +49,12 @@ def registered_units() -> list[tuple[str, type[Any]]]:
     return list(collect("accel_units"))
 
 
+def broken_plugins() -> dict[str, str]:
+    """Why each installed plugin that failed to load, or to offer its units, was left out."""
+    registered_units()
+    return dict(problems)
+
+
 def collect(hook: str) -> Iterator[tuple[str, Any]]:
     """What each plugin offers through `hook`, with that plugin's name."""
     for implementation in getattr(manager().hook, hook).get_hookimpls():

@@ -73,6 +73,8 @@ class Rendering:
             self._name, text = os.fspath(source), _read(Path(source))
             folders.insert(0, Path(source).parent)
         elif isinstance(source, str):
+            if re.fullmatch(r"[^\s;{}]*\.\w+", source):
+                raise ArgumentError(f"a string is source text: for a file, pass Path({source!r})")
             self._name, text = "<source>", source
         else:
             raise ArgumentError(f"source is a string or a Path, not a {type(source).__name__}")
@@ -93,6 +95,8 @@ class Rendering:
     def _spell(self, _: object, value: Any) -> Any:
         if isinstance(value, bool | np.bool_):
             return "true" if value else "false"
+        if isinstance(value, float | np.floating) and not np.isfinite(value):
+            return f"({0 if np.isnan(value) else np.sign(value):.1f}f / 0.0f)"  # NVRTC has no NAN
         is_type = isinstance(value, type) and issubclass(value, np.generic)
         return self._type_name(np.dtype(value)) if is_type or isinstance(value, np.dtype) else value
 

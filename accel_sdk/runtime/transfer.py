@@ -49,7 +49,13 @@ def _fetched(data: Any) -> Any:
     if isinstance(data, np.ndarray | np.generic | list | tuple | int | float):
         return data
     if hasattr(data, "strides") and callable(getattr(data, "get", None)):
-        return data.get()  # as the arrays of pycuda, pyopencl and CuPy have it
+        try:
+            return data.get()  # as the arrays of pycuda, pyopencl and CuPy have it
+        except AssertionError as error:  # pyopencl's answer to an array with gaps
+            raise UsageError(
+                f"this {type(data).__name__}'s own library cannot download it ({error}): "
+                "wrap it on a device that shares its memory, and copy that"
+            ) from None
     place = foreign.dlpack_device(data)
     if place is not None and place != foreign.HOST:
         return np.from_dlpack(data, device="cpu")

@@ -69,7 +69,9 @@ class _Record:
                 array.layout.storage.unreadable = ""
         try:
             given: Any = unit.steps()
-            steps = [given] if isinstance(given, Step) else list(given or ())
+            if given is None:
+                raise ArgumentError("steps() gave None: yield kernel.bind(...)")
+            steps = [given] if isinstance(given, Step) else list(given)
         except Error as error:
             raise type(error)(f"{unit.name}: {error}").with_traceback(error.__traceback__) from None
         _check_steps(unit, steps, device)

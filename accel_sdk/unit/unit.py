@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 import hashlib
+import inspect
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -51,9 +52,12 @@ def define(cls: type[U]) -> type[U]:
         raise UsageError(f"{cls.__name__}.{name} would hide Unit.{name}: choose another name")
     generated = "__attrs_init__" if own_init else "__init__"
     construct = getattr(cls, generated)
+    known = {field.alias for field in fields(cls).all.values() if field.init}
 
     @functools.wraps(construct)
     def checked(self: Unit, *args: Any, **kwargs: Any) -> None:
+        if unknown := kwargs.keys() - known:
+            raise _no_such(cls, min(unknown))
         try:
             construct(self, *args, **kwargs)
         except (TypeError, ValueError) as error:
@@ -63,6 +67,13 @@ def define(cls: type[U]) -> type[U]:
 
     setattr(cls, generated, checked)
     return cls
+
+
+def _no_such(cls: type, name: str) -> ArgumentError:
+    names = [each for each, field in fields(cls).all.items() if field.init]
+    near = difflib.get_close_matches(name, fields(cls).all.keys() - {name}, 1)
+    hint = f"did you mean `{near[0]}`?" if near else f"it takes {', '.join(names)}"
+    return ArgumentError(f"{cls.__name__} has no `{name}`: {hint}")
 
 
 def _as_ours(cls: type, error: Exception) -> Exception:
@@ -83,6 +94,9 @@ class Unit:
         super().__init_subclass__(**options)
         if not cls.__module__.startswith("accel_sdk.workflow."):
             naming.check_private(cls, Unit)
+        inherited = {field.name for field in getattr(cls, "__attrs_attrs__", ())}
+        for name in inherited & set(vars(cls)) - set(inspect.get_annotations(cls)):
+            raise UsageError(f"{cls.__name__}.{name} needs an annotation to replace the field")
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if "__attrs_attrs__" not in vars(cls) and vars(cls).get("__annotations__"):
@@ -193,9 +207,12 @@ class Unit:
     def derive(self, cls: type[U], **others: Any) -> U:
         """A `cls` that takes every field that both have from this unit, now and when reassigned.
 
-        This is how `backward` makes a gradient unit.
+        Its outputs are its own. This is how `backward` makes a gradient unit, and how a trained
+        layer is applied to other data.
         """
-        shared = tuple(set(fields(cls).all) & set(fields(type(self)).all) - {"name", *others})
+        outputs = (name for name, port in cls.ports().items() if port.role == "output")
+        own = {"name", *outputs, *others}
+        shared = tuple(set(fields(cls).all) & set(fields(type(self)).all) - own)
         derived = cls(**{name: getattr(self, name) for name in shared}, **others)
         self._followers[derived] = shared
         return derived
@@ -250,12 +267,8 @@ class Unit:
             return super().__setattr__(name, value)
         declared = fields(type(self))
         if name not in declared.all:
-            if not hasattr(self, name) and (
-                near := difflib.get_close_matches(name, declared.all, 1, 0.75)
-            ):
-                raise ArgumentError(
-                    f"{type(self).__name__} has no `{name}`: did you mean `{near[0]}`?"
-                )
+            if not hasattr(self, name) and difflib.get_close_matches(name, declared.all, 1, 0.75):
+                raise _no_such(type(self), name)
             return super().__setattr__(name, value)
         if name in declared.counters:
             return super().__setattr__(name, value)

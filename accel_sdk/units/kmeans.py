@@ -87,7 +87,8 @@ class KMeans(accel.Unit):
 
     It then gives each point's nearest centre in `labels`, the first of any tie, and the sum of the
     squared distances in `inertia`. So `iterations=0` only labels. A centre with no points stays
-    where it is. Centres that are NaN, as they are unless given, start at random points.
+    where it is. Centres that are NaN, as they are unless given, start at random points. The points
+    must be finite: a NaN spreads to the centre that takes it.
     """
 
     clusters: int = attrs.field(default=8, validator=attrs.validators.gt(0))

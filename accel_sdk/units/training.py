@@ -20,8 +20,8 @@ def backpropagate(
 
     List them after `loss` in a workflow. Several losses count as their sum. The layers come in the
     order in which they run, and may branch and share parameters: the gradients of an array that is
-    used twice are added. A layer learns if it has parameters and leads to a loss through these
-    layers. `settings` go to every optimizer.
+    used twice are added. Every layer with parameters learns, and so must lead to a loss through
+    these layers. `settings` go to every optimizer.
     """
     layers = list(layers)
     learning = _learning(layers)
@@ -55,6 +55,12 @@ def backpropagate(
                         f"reach {layer.name}.{name}"
                     )
                 add(array, result if position is None else result[position])
+    for layer in layers:
+        for name, _, array in _links(layer, "parameter"):
+            if id(array) not in gradients:
+                raise accel.UsageError(
+                    f"{layer.name}.{name} would never learn: list every layer between it and a loss"
+                )
     updates = (_updates(layer, gradients, optimizer, settings) for layer in layers)
     return [*backward, *(update for own in updates for update in own)]
 

@@ -25,7 +25,10 @@ def _one_element(unit: When | Until) -> tuple[int, ...]:
 
 @define
 class When(Workflow):
-    """Runs its units only if `flag`, an array of one element, is not zero."""
+    """Runs its units only if `flag`, an array of one element, is not zero.
+
+    Otherwise their outputs keep what they held, which before their first run is undefined.
+    """
 
     flag: Array = ports.input(_one_element, ir.DTYPES)
 

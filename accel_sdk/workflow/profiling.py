@@ -8,7 +8,6 @@ import json
 import os
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -18,6 +17,7 @@ from accel_sdk.protocols import Launch
 from accel_sdk.runtime.builtin import copy
 from accel_sdk.runtime.device import Device
 from accel_sdk.unit.plan import Plan
+from accel_sdk.unit.snapshot import reporting
 from accel_sdk.workflow.linkers import Linker
 
 _EVENTS = 100_000  # the latest are kept for the trace
@@ -124,5 +124,6 @@ class Profile(Linker):
         ]
         trace = {"traceEvents": events}
         if path is not None:
-            Path(path).write_text(json.dumps(trace), encoding="utf-8")
+            with reporting("write", path) as file:
+                file.write_text(json.dumps(trace), encoding="utf-8")
         return trace

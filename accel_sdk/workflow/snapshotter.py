@@ -11,7 +11,7 @@ from typing import Literal
 import attrs
 
 from accel_sdk import ir
-from accel_sdk.errors import MissingFileError, StateError, UsageError
+from accel_sdk.errors import MissingFileError, SnapshotError, StateError, UsageError
 from accel_sdk.runtime.array import Array
 from accel_sdk.unit import snapshot, states
 from accel_sdk.unit.ports import input
@@ -63,7 +63,12 @@ class Snapshotter(Unit):
 
         flow = self._workflow()
         if found := ranks_of(flow)._from_first("resume", newest):
-            notes = snapshot.restore(flow, *found)
+            try:
+                notes = snapshot.restore(flow, *found)
+            except SnapshotError as error:
+                if len(files := self.files) > 1:
+                    error.add_note(f"To resume from {files[-2]} instead, move that file away.")
+                raise
             self._runs, self._best = notes.get("runs", 0), notes.get("best")
         return found is not None
 

@@ -16,6 +16,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def _writable(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
     """Refuses now what would otherwise be lost after the whole run."""
+    if path == Path("-"):
+        raise click.BadParameter("a report goes to a file, and not to standard output")
     if path is not None:
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if not folder.is_dir() or not (path.exists() or os.access(folder, os.W_OK)):

@@ -81,8 +81,7 @@ def _check_unit(unit: accel.Unit, tasks: Sequence[Task]) -> None:
     for _, array in outputs:
         array[...] = _poison(array)
     for step in (step for task in tasks for step in launches(task.step)):
-        if hasattr(step, "program"):
-            check_races(step)
+        check_races(step)
         if getattr(step, "kernel", None) or hasattr(step, "program"):
             check_step(step)
         else:

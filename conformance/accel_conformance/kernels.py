@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import accel_sdk as accel
 from accel_conformance import values
 from accel_conformance.placing import Placed
+from accel_conformance.races import check_races
 from accel_conformance.scripts import Script
 from accel_conformance.shadow import check_step, written_by
 from accel_conformance.trial import SEEDS, Trial
@@ -145,6 +146,8 @@ def check_kernel(
     if not example.hosts:
         raise accel.ArgumentError(f"{kernel.name} is given no array, so there is nothing to check")
     step, _ = example.bind(trial.device)
+    with trial.example(lambda: example.script(trial.device)):
+        check_races(step)
     if examples:  # first, as a drawn failure is simpler than a given one
         trial.explore(
             st.tuples(st.sampled_from(values.KINDS), SEEDS),

@@ -122,6 +122,9 @@ def _race(records: list[tuple[ir.Access, NDArray[Any], NDArray[Any]]]) -> ir.Acc
 
 
 def check_races(step: Any) -> None:
+    """Says nothing of a step that has no body in the kernel language."""
+    if not hasattr(step, "program"):
+        return
     program, recorder = step.program, _Recorder()
     body = recorder.watched(program.body, (), [])
     if not recorder.marks:

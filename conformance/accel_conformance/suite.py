@@ -36,6 +36,10 @@ def _usual_jobs() -> int:
     return min(cores or 1, _MOST_JOBS)
 
 
+def _matches(name: str, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(name.lower(), f"*{pattern.lower()}*")
+
+
 @attrs.frozen(kw_only=True, slots=False)
 class Suite:
     level: Level = "quick"
@@ -50,11 +54,12 @@ class Suite:
             raise accel.UsageError(f'the level is "quick" or "full", not {self.level!r}')
         if not isinstance(self.seed, int) or self.seed < 0:
             raise accel.UsageError(f"a seed is an integer from 0 up, unlike {self.seed!r}")
-        if not self.names:
-            raise accel.UsageError(
-                f"no check at the {self.level} level matches "
-                f"{' or '.join(map(repr, self.select))}: see `accel conform --list`"
-            )
+        for pattern in self.select:
+            if not any(_matches(name, pattern) for name in self.names):
+                raise accel.UsageError(
+                    f"no check at the {self.level} level matches {pattern!r}: "
+                    "see `accel conform --list`"
+                )
 
     @functools.cached_property
     def groups(self) -> list[tuple[Layer, list[str]]]:
@@ -62,9 +67,7 @@ class Suite:
         groups = collections.defaultdict(list)
         for layer in LAYERS:
             for name, check in layer.named(self.level).items():
-                if any(
-                    fnmatch.fnmatchcase(name.lower(), f"*{p.lower()}*") for p in self.select or [""]
-                ):
+                if any(_matches(name, pattern) for pattern in self.select or [""]):
                     groups[layer, check.group or name].append(name)
         return [(layer, names) for (layer, _), names in groups.items()]
 

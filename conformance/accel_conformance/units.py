@@ -14,6 +14,7 @@ import accel_sdk as accel
 from accel_conformance import drawing, gradients, values
 from accel_conformance import intervals as iv
 from accel_conformance.drawing import Draw, arrays_at
+from accel_conformance.races import check_races
 from accel_conformance.references import Reference
 from accel_conformance.scripts import Script
 from accel_conformance.shadow import Shadow, check_step
@@ -73,6 +74,7 @@ def _check_run(trial: Trial, unit: accel.Unit, python: bool) -> None:
     shadow = Shadow(trial.device, real=True).run(*steps)
     allowed = {label: shadow.read(array) for label, array in arrays_at(twin, *_RESULTS)}
     for step in steps:
+        check_races(step)
         check_step(step, score=trial.score, python=python)
     _expect_contents(f"running a clone of {name} changed the original", unit, held)
 

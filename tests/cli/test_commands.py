@@ -50,7 +50,7 @@ def test_a_stored_tuning_reaches_the_next_driver_unless_it_is_damaged(
         path.write_text(damage)
         assert opened() == default
     tuning.store(opencl, {"chunk": chunk})
-    assert "the defaults stay" in command("tune", "--device", opencl.spec, "--reset").stdout
+    assert "its defaults again" in command("tune", "--device", opencl.spec, "--reset").stdout
     assert opened() == default
 
 

@@ -119,3 +119,14 @@ def test_a_script_gives_back_every_bit_and_the_layout(dtype):
             exec(str(script), names)
             assert (names["x"].tobytes(), names["x"].shape) == (given.tobytes(), given.shape)
             assert values.layout_of(names["x"]) == values.layout_of(given)
+
+
+@kernel
+def tally_unsafely(at, y):
+    for i in parallel(len(at)):
+        y[at[i]] += 1
+
+
+def test_a_race_is_named_and_not_taken_for_a_wrong_result(device):
+    with pytest.raises(AssertionError, match=r"a race: .* `y` .* use atomic_add"):
+        check_kernel(tally_unsafely, np.array([0, 1, 1]), np.zeros(2, np.int32), device=device)

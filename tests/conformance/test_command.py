@@ -87,7 +87,8 @@ def test_a_known_failure_does_not_fail_and_one_that_passes_is_reported(python, t
     ("options", "words"),
     [
         (["--device=nowhere"], "cannot open 'nowhere'"),
-        (["-kno such check"], "no check at the quick level matches"),
+        (["-kmemory", "-kno such check"], "no check at the quick level matches 'no such check'"),
+        (["--json=-"], "goes to a file"),
         (["--device=broken:2", "-kprimitives/exp/float64"], "nothing was checked on broken:2"),
         ([f"--html={__file__}/report.html"], "cannot write in"),
     ],

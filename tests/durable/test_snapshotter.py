@@ -109,3 +109,11 @@ def test_misuse_is_refused_at_init(tmp_path):
         accel.Workflow([accel.Snapshotter(path="a", watch=np.ones(2))]).init("numpy")
     with pytest.raises(accel.UsageError, match="keep"):
         accel.Snapshotter(path="a", keep=0)
+
+
+def test_a_damaged_newest_file_is_refused_and_the_one_before_is_named(tmp_path):
+    flow, saver = training(tmp_path)
+    flow.run(2)
+    saver.files[-1].write_bytes(b"short")
+    with pytest.raises(accel.SnapshotError, match=r"resume from .*mlp-000001"):
+        saver.resume()

@@ -212,3 +212,15 @@ def test_a_unit_can_yield_a_hand_written_step_and_change_its_scalars(opencl, pro
     for first.gain in (2.0, 3.0):
         flow.run()
         assert (second.y.numpy() == 10 * (first.gain + 1) + 1).all()
+
+
+@pytest.mark.parametrize("offset", [np.inf, -np.inf, np.float32("nan")])
+def test_a_template_takes_values_that_are_not_finite(opencl, x, offset):
+    y = opencl.zeros(8)
+    opencl.build(SOURCE, dtype=np.float32, offset=offset).bind("scale", x, y, 1, 8, **ONE)()
+    np.testing.assert_array_equal(y.numpy(), offset)
+
+
+def test_a_file_name_is_not_taken_for_source(opencl):
+    with pytest.raises(accel.ArgumentError, match=r"pass Path\('kernels/a.cl'\)"):
+        opencl.build("kernels/a.cl")

@@ -1,6 +1,7 @@
 """Sharing a context, a queue and arrays with pyopencl."""
 
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -119,3 +120,15 @@ def test_a_gpu_s_memory_reaches_the_host_only_as_a_copy(mine):
         with pytest.raises(BufferError, match="copy"):
             share()
     assert np.array_equal(np.from_dlpack(x, device="cpu"), GRID)
+
+
+def test_an_array_with_gaps_reaches_another_backend_through_its_own_device(queue, mine):
+    theirs, host = cl_array.to_device(queue, GRID)[:, ::2], accel.device("numpy")
+    with pytest.raises(accel.UsageError, match="wrap it on a device"):
+        host.array(theirs)
+    assert (host.array(mine.array(theirs, copy=False)).numpy() == GRID[:, ::2]).all()
+
+
+def test_an_unpickled_array_of_a_queue_says_why_it_has_no_device(mine):
+    with pytest.raises(accel.UsageError, match="from_queue"):
+        pickle.loads(pickle.dumps(mine.zeros(2))).numpy()

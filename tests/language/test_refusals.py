@@ -56,6 +56,7 @@ def test_a_refusal_has_file_line_caret_and_remedy():
         ("x[i, 0] = 1", "x[i, 0]", "has 1 axes"),
         ("x[i] = x[i] << 1", "x[i] << 1", "cast first"),
         ("x[i] = (1, 2)[i]", "(1, 2)[i]", "computed index"),
+        ("for k in parallel(1, n): x[k + 1] = 0", "k + 1", "no start"),
         ("x[i] = missing", "missing", "not defined"),
         ("x[i] = x[i] if i else y[i]", "x[i] if i else y[i]", "cast one to the other"),
         ("if i: t = x[i]\nelse: t = y[i]\nx[i] = t", "t", "cast one to the other"),

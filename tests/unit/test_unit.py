@@ -141,3 +141,32 @@ def test_an_input_on_another_device_is_refused(opencl):
         accel.DeviceError, match=r"scale\.x is on opencl:0, but the unit is on numpy"
     ):
         Scale(x=opencl.zeros(3)).init("numpy")
+
+
+def test_a_derived_unit_has_outputs_of_its_own():
+    first = Scale(x=normal(2, 3), gain=3.0).init("numpy")
+    second = first.derive(Scale, x=np.ones(5, np.float32)).init("numpy")
+    second.run()
+    assert (first.y.shape, second.y.numpy().tolist()) == ((2, 3), [3.0] * 5)
+
+
+def test_a_field_that_is_replaced_without_an_annotation_is_refused():
+    with pytest.raises(accel.UsageError, match=r"Louder\.gain needs an annotation"):
+
+        class Louder(Scale):
+            gain = 9.0
+
+
+def test_steps_that_are_bound_but_not_yielded_are_refused():
+    class Forgetful(Scale):
+        def steps(self):
+            scale.bind(self.x, self.y, self.gain, self.shift)
+
+    with pytest.raises(accel.ArgumentError, match=r"yield kernel\.bind"):
+        Forgetful(x=normal(2)).init("numpy")
+
+
+@pytest.mark.parametrize(("name", "hint"), [("gian", "mean `gain`"), ("lr", "takes name, gain,")])
+def test_an_unknown_keyword_gets_the_known_ones(name, hint):
+    with pytest.raises(accel.ArgumentError, match=f"Scale has no `{name}`: .*{hint}"):
+        Scale(**{name: 1.0})

@@ -79,6 +79,7 @@ def test_a_bias_beside_shared_weights_keeps_the_bias_settings():
 def test_mistakes_that_would_train_wrongly_are_refused():
     first = Dense(x=X, features=2, name="first").init("numpy")
     second = Dense(x=first.y, features=2, name="second")
+    third = Dense(x=second.y, features=2)
     sliced = Dense(x=first.y[:, :1], features=2)
     blend = units.BlendColumns(x=X, y=first.y)
     scaled = units.Normalize(x=X[None], mean=first.y, scale=X)
@@ -91,6 +92,7 @@ def test_mistakes_that_would_train_wrongly_are_refused():
         ([first, sliced], squared(sliced), "a view of first.y"),
         ([first, blend], squared(blend), "overwrites the `y` of first"),
         ([first, scaled], squared(scaled), "no output `dmean`"),
+        ([first, third], squared(third), "first.weights would never learn: list every layer"),
         ([first, opaque], squared(first), "a layer is a unit with an output `y`"),
         ([first], second, "a loss is a unit with `x` and `gradient`"),
     ]:

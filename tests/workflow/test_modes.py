@@ -94,6 +94,8 @@ def test_profile_counts_calls_and_bytes_and_writes_a_trace(tmp_path):
     rows = [(row.name, row.calls, row.nbytes) for row in flow.profile.rows]
     assert rows == [("scale (scale)", 3, 1536), ("roll (roll)", 3, 1536)]
     assert "of copy" in str(flow.profile)
+    with pytest.raises(accel.FileError, match="cannot write"):
+        flow.profile.trace(tmp_path / "missing" / "trace.json")
     flow.profile.trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [event["name"] for event in events] == ["scale (scale)", "roll (roll)"] * 3

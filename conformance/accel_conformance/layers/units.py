@@ -9,10 +9,15 @@ from typing import Any
 import accel_sdk as accel
 from accel_conformance.trial import Check, Level, Trial
 from accel_conformance.units import check_class
+from accel_conformance.verdict import ConformanceError
 
 
 def _unit(cls: type[accel.Unit], trial: Trial) -> None:
     check_class(trial, cls, *trial.by_level((3, 1), (20, 5)))
+
+
+def _broken(plugin: str, reason: str, trial: Trial) -> None:
+    raise ConformanceError(f"no unit of {plugin} can be checked: {reason}")
 
 
 def checks(level: Level) -> Iterator[Check]:
@@ -22,3 +27,5 @@ def checks(level: Level) -> Iterator[Check]:
         named[f"{plugin}.{cls.__name__}" if taken else cls.__name__] = cls
     for name, cls in sorted(named.items()):
         yield Check(name, functools.partial(_unit, cls), cls.__module__)
+    for plugin, reason in accel.broken_plugins().items():
+        yield Check(f"plugin-{plugin}", functools.partial(_broken, plugin, reason))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -46,6 +47,7 @@ def sources(draw: st.DrawFn, family: str) -> str:
     def pick(width: int | None = None) -> str:
         return draw(st.sampled_from([n for n in reversed(widths) if width in (None, widths[n])]))
 
+    makers: dict[str, set[int]] = {"x": set()}  # the units that lead to each array
     for n, kind in enumerate(kinds):
         x = list(widths)[-1] if family == "training" and n >= len(kinds) - 2 else pick()
         width = widths[x]
@@ -63,13 +65,14 @@ def sources(draw: st.DrawFn, family: str) -> str:
             call = f"{kind}(x={x})" if kind.istitle() else f"Activation(x={x}, function={kind!r})"
         lines.append(f"    u{n} = units.{call}\n")
         widths[f"u{n}.y"] = width
+        makers[f"u{n}.y"] = {n}.union(*(makers[y] for y in re.findall(r"u\d+\.y", call)))
     last, kept = list(widths)[-1], draw(st.sets(st.sampled_from(list(widths)[1:]), max_size=2))
     lines.append(f"    listed = [{', '.join(f'u{n}' for n in range(len(kinds)))}]\n")
     if family == "training":
-        decay = draw(st.integers(0, 1))
+        decay, layers = draw(st.integers(0, 1)), ", ".join(f"u{n}" for n in sorted(makers[last]))
         lines.append(
             f"    loss = units.CrossEntropy(x={last}, labels=rng.integers(0, 2, len(x)))\n"
-            f"    listed += [loss, *units.backpropagate(listed, loss, decay={decay})]\n"
+            f"    listed += [loss, *units.backpropagate([{layers}], loss, decay={decay})]\n"
         )
     outputs = ", ".join(sorted({last, *kept}))
     lines.append(

@@ -13,6 +13,8 @@ from accel_sdk.codegen import CpuSchedule, Dialect, GpuSchedule, Schedule
 
 def choose(device: cl.Device, options: Mapping[str, str]) -> Schedule:
     name = options.get("schedule", "cpu" if is_cpu(device) else "gpu")
+    if "queue" in options:
+        raise accel.UsageError("a device made by from_queue has no spec, and cannot be pickled")
     if set(options) - {"schedule"} or name not in ("cpu", "gpu"):
         given = ",".join(f"{key}={value}" for key, value in options.items())
         raise accel.UsageError(
