@@ -9,6 +9,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import re
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -24,7 +26,7 @@ from accel_sdk.codegen.dialect import Dialect
 from accel_sdk.codegen.expressions import Library
 from accel_sdk.codegen.module import Launcher, Module
 from accel_sdk.codegen.names import Names
-from accel_sdk.codegen.render import Signature
+from accel_sdk.codegen.render import Signature, definition
 from accel_sdk.codegen.stages import Stage
 from accel_sdk.protocols import Driver, Launch, View
 
@@ -145,7 +147,6 @@ class _CpuRenderer(StagingRenderer):
 
     def render(self, name: str) -> tuple[str, _CpuKernel]:
         staged = stages.split(self.program)
-        self.line(f"{self.long} {self.item} = {self.dialect.group};")
         for array, offset in staged.scratch.items():
             pointer = self.pointer(array.dtype)
             self.line(f"{pointer}{self.name(array)} = ({pointer})({self.scratch} + {offset});")
@@ -162,9 +163,25 @@ class _CpuRenderer(StagingRenderer):
                         self.merge(stage, scatter)
         scratch = f"{self.pointer(np.dtype(np.uint8))}{self.dialect.restrict} {self.scratch}"
         text, signature = self.entry(name, 1, [f"{scratch}, int {self.first}, int {self.last}"])
-        return f"{self.schedule.attribute}\n{text}", _CpuKernel(
-            self.schedule, name, signature, staged, plans
+        return text, _CpuKernel(self.schedule, name, signature, staged, plans)
+
+    def entry(self, name: str, group_size: int, extra: Sequence[str]) -> tuple[str, Signature]:
+        """It only calls a plain function. A driver's passes for work-groups then leave the loops
+        alone: they would gain nothing in a group of one, and can take unbounded time."""
+        parameters, body, signature = self.finished(extra)
+        work, dialect = self.names.fresh(f"{name}_work"), self.dialect
+        head = f"{self.schedule.attribute}\n{dialect.routine} void {work}"
+        passed = ", ".join([*re.findall(r"(\w+)(?:,|$)", ",".join(parameters)), dialect.group])
+        call = textwrap.wrap(
+            f"{work}({passed});", 100, initial_indent=" " * 4, subsequent_indent=" " * 8
         )
+        texts = (
+            definition(head, [*parameters, f"{self.long} {self.item}"], body),
+            definition(
+                f"{dialect.kernel.replace('$size', str(group_size))} {name}", parameters, call
+            ),
+        )
+        return "\n\n".join(texts), signature
 
     def plan(self, stage: Stage, n: int, joins: int) -> _StagePlan:
         work, blocking, width, streams = stage.work, None, 1, None

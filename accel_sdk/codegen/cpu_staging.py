@@ -105,7 +105,10 @@ class StagingRenderer(RowRenderer):
             if streamed:
                 body, flush = self.diverted(strips, streamed, f"{stop} - {start} >= {2 * LINE}")
             self._in_strip = True
-            self.block((*strips.before, strips.each(body), *strips.after))
+            self.block((*strips.before, strips.each(body)))
+            for loop in strips.after:
+                self.line("#pragma unroll 8")  # its turns are so short that counting them shows
+                self.statement(loop)
             self._in_strip = False
             if flush:
                 self.line(flush)

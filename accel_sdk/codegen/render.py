@@ -279,6 +279,12 @@ class Renderer:
 
     def entry(self, name: str, group_size: int, extra: Sequence[str]) -> tuple[str, Signature]:
         """The finished entry point, with `extra` as its last parameters."""
+        parameters, body, signature = self.finished(extra)
+        head = self.dialect.kernel.replace("$size", str(group_size))
+        return definition(f"{head} {name}", parameters, body), signature
+
+    def finished(self, extra: Sequence[str]) -> tuple[list[str], list[str], Signature]:
+        """The rows of parameters that all that has been written needs, and its lines."""
         written, rows, opening = ir.written(self.program.body), [], []
         if self.program.fastmath and self.dialect.contract:
             opening.append(self.dialect.contract)
@@ -298,11 +304,13 @@ class Renderer:
             opening.append(f"{self.name(array)} += {offset};")
         uniforms = tuple(self._uniforms)
         rows += [f"{self.library.storage(u.dtype)} {self.name(u)}" for u in uniforms]
-        head = self.dialect.kernel.replace("$size", str(group_size))
-        parameters = ",\n".join(f"    {row}" for row in (*rows, *extra))
-        body = "\n".join([*(f"    {line}" for line in opening), *self._lines])
-        text = f"{head} {name}(\n{parameters})\n{{\n{body}\n}}"
-        return text, Signature(self.program.arrays, uniforms)
+        body = [*(f"    {line}" for line in opening), *self._lines]
+        return [*rows, *extra], body, Signature(self.program.arrays, uniforms)
+
+
+def definition(head: str, parameters: Sequence[str], body: Sequence[str]) -> str:
+    rows = ",\n".join(f"    {row}" for row in parameters)
+    return "\n".join([f"{head}(\n{rows})", "{", *body, "}"])
 
 
 def _size(shape: Sequence[ir.Expr]) -> int:
