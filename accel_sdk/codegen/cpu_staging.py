@@ -106,9 +106,10 @@ class StagingRenderer(RowRenderer):
                 body, flush = self.diverted(strips, streamed, f"{stop} - {start} >= {2 * LINE}")
             self._in_strip = True
             self.block((*strips.before, strips.each(body)))
-            for loop in strips.after:
+            if strips.after:
                 self.line("#pragma unroll 8")  # its turns are so short that counting them shows
-                self.statement(loop)
+                with self.count(self.name(strips.lane), "0", count):
+                    self.block(tuple(strips.after))
             self._in_strip = False
             if flush:
                 self.line(flush)

@@ -40,7 +40,7 @@ def _slope(expr: ir.Expr, index: ir.Var) -> int | None:
 
 
 class Strips:
-    """`before`, then `body` for each `lane` of `count` from `first` on, and then `after`."""
+    """`before`, then `body` for each `lane` of `count` from `first` on, and then `after` for each."""
 
     def __init__(self, index: ir.Var, body: ir.Body) -> None:
         self.index, self.numbers = index, itertools.count(1)
@@ -130,7 +130,6 @@ class Strips:
         if not atomics or any(a.array in plain or a.array.space == "private" for a in atomics):
             return body
         opening: list[ir.Stmt] = []
-        later: list[ir.Stmt] = []
 
         def rule(node: ir.Node, sure: bool = False) -> Any:
             if not isinstance(node, ir.Atomic):
@@ -146,16 +145,15 @@ class Strips:
 
             update = attrs.evolve(node, index=tuple(map(kept, node.index)), value=kept(node.value))
             if sure:
-                later.append(update)
+                self.after.append(update)
                 return tuple(stores)
             due = self._array("due", ir.BOOL)
             opening.append(ir.Store(due, (self.lane,), ir.Const(np.False_)))
-            later.append(ir.If(ir.Load(due, (self.lane,)), (update,)))
+            self.after.append(ir.If(ir.Load(due, (self.lane,)), (update,)))
             return *stores, ir.Store(due, (self.lane,), ir.Const(np.True_))
 
         parts = (
             rule(s, True) if isinstance(s, ir.Atomic) else ir.rewrite((s,), rule) for s in body
         )
         body = tuple(itertools.chain.from_iterable(parts))
-        self.after.append(ir.For(ir.Range(self.lane, ir.index(0), self.count), tuple(later)))
         return *opening, *body
