@@ -40,7 +40,7 @@ def _slope(expr: ir.Expr, index: ir.Var) -> int | None:
 
 
 class Strips:
-    """`before`, then `body` for each `lane` of `count` from `first` on, and then `after` for each."""
+    """`before`, then `body` for each `lane` of `count` from `first` on, then `after` for each."""
 
     def __init__(self, index: ir.Var, body: ir.Body) -> None:
         self.index, self.numbers = index, itertools.count(1)

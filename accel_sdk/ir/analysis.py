@@ -34,9 +34,11 @@ def walk(tree: Tree) -> Iterator[ir.Node]:
     while pending:
         if isinstance(node := pending.pop(), tuple):
             pending += node
-        else:
-            backwards.append(node)
-            pending += _parts(node).values()
+            continue
+        backwards.append(node)
+        for name in node.__match_args__:  # not through `_parts`, as every pass spends most here
+            if type(part := getattr(node, name)) in _BRANCHES:
+                pending.append(part)
     return reversed(backwards)
 
 

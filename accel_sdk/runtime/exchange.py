@@ -64,7 +64,7 @@ def _adopted(device: Device, data: Any) -> Layout | None:
 
 def _shared(device: Device, data: Any) -> Layout:
     driver = device.driver
-    if isinstance(data, np.ma.MaskedArray):
+    if foreign.is_masked(data):
         raise SharingError("it has a mask")
     if adopted := _adopted(device, data):
         return adopted

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,6 +124,11 @@ def from_dlpack(data: Any, stream: int | None) -> Region:
     finally:
         place[:] = device  # for its deleter
     return region if flags is not None else region._replace(readonly=False)
+
+
+def is_masked(data: Any) -> bool:
+    """Without importing `numpy.ma`, which is slow to load."""
+    return "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray)
 
 
 def dlpack_device(data: Any) -> tuple[int, int] | None:

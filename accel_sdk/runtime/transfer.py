@@ -27,7 +27,7 @@ def to_host(data: Any, dtype: ir.DType | None) -> NDArray[Any]:
     """`data` as an ndarray of a supported dtype, cast as a kernel would cast it."""
     if dtype is not None and isinstance(data, int | float):
         return np.asarray(numbers.convert(data, dtype))
-    if isinstance(data, np.ma.MaskedArray):
+    if foreign.is_masked(data):
         raise ArgumentError("a masked array would lose its mask: pass its filled(...)")
     try:
         array = np.asarray(_fetched(data))
