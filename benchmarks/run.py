@@ -75,6 +75,11 @@ class Contender:
         self.process.send_signal(signal.SIGSTOP)
         return json.loads(answer)
 
+    def close(self) -> None:
+        """It ends with its input, and so cleans up after itself."""
+        self.process.send_signal(signal.SIGCONT)
+        self.process.communicate()
+
 
 def measure(
     contenders: dict[str, Contender], name: str, rounds: int, folder: str
@@ -100,7 +105,7 @@ def main() -> None:
     parser.add_argument("--device", default="opencl", metavar="SPEC", help="where ours runs")
     parser.add_argument("-k", nargs="+", default=[""], help="only the workloads with such a name")
     parser.add_argument("--only", nargs="*", default=PEERS, choices=PEERS, help="only these peers")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--out", type=Path, help="a folder for the table, the JSON and the chart")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -120,7 +125,7 @@ def main() -> None:
                     print(report.line(name, results[name]), flush=True)
     finally:
         for contender in contenders.values():
-            contender.process.kill()
+            contender.close()
     print(report.summary(results))
     if options.out:
         report.write(results, options.device, options.out)
