@@ -79,3 +79,23 @@ def test_memory_stays_bounded_however_many_iterations_there_are(numpy):
         tracemalloc.stop()
     assert y.numpy()[0] == 3999 * 2000
     assert peak < 4000 * 4000 * 8 / 2
+
+
+@kernel
+def reusing(x, y):
+    for i in parallel(len(x)):
+        old = x[i]
+        twice = old * 2
+        once = twice + 1
+        x[i] = once * 3
+        y[i] = (twice - old) * twice
+
+
+def test_only_values_that_nothing_else_needs_are_overwritten():
+    device = accel.device("numpy")
+    x, y = device.zeros(3), device.zeros(3)
+    step = reusing.bind(x, y)
+    for _ in range(3):  # interpreted, recorded and replayed
+        x[...] = [1, 2, 3]
+        step()
+        assert (x.numpy().tolist(), y.numpy().tolist()) == ([9, 15, 21], [2, 8, 18])

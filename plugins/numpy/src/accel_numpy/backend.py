@@ -15,6 +15,7 @@ import numpy as np
 import accel_sdk as accel
 from accel_numpy.evaluator import Evaluator
 from accel_numpy.memory import Memory
+from accel_numpy.nesting import nested
 from accel_sdk import ir
 from accel_sdk.protocols import Bytes, DeviceInfo, Launch, MapMode, View
 
@@ -40,7 +41,7 @@ class NumpyDriver:
         target[offset : offset + nbytes] = source[source_offset : source_offset + nbytes]
 
     def compile(self, programs: Sequence[ir.Program]) -> list[Evaluator]:
-        return [Evaluator(ir.reuse(program)) for program in programs]
+        return [Evaluator(nested(ir.reuse(program))) for program in programs]
 
     def bind(
         self, executable: Evaluator, views: Sequence[View], uniforms: Mapping[str, Any]

@@ -117,7 +117,7 @@ class _Run:
             operands = [self.lazy(arg) for arg in node.args]
             if node.dtype == ir.INDEX and (result := affine(node.op, operands)):
                 return result
-            return self.do(self.math.operation(node), *map(self.full, operands))
+            return self.apply(node, [*map(self.full, operands)])
         if kind is ir.Cast:
             return self.do(self.math.cast, node, self.number(node.value))
         if kind is ir.Select:
@@ -127,6 +127,21 @@ class _Run:
         if kind is ir.Sample:
             return self.sample(node)
         return self.math.number(node.value)
+
+    def apply(self, node: ir.Apply, operands: list[Any]) -> Any:
+        """Overwrites an operand that was computed just for this, as that is in the cache."""
+        operation = self.math.operation(node)
+        if type(self.tape) is Direct and isinstance(operation, np.ufunc):
+            for arg, operand in zip(node.args, operands, strict=True):
+                if operand.shape == self.lanes != () and self.is_new(arg, node.dtype):
+                    return operation(*operands, out=operand)
+        return self.do(operation, *operands)
+
+    def is_new(self, expr: ir.Expr, dtype: ir.DType) -> bool:
+        """Whether a value is sure to be an array of floats that nothing else refers to."""
+        if type(expr) is not ir.Apply or expr.dtype != dtype or dtype.kind != "f":
+            return False
+        return isinstance(self.math.operation(expr), np.ufunc)
 
     def sample(self, node: ir.Sample) -> Any:
         array, index = node.origin.array, node.origin.index
