@@ -63,11 +63,6 @@ def _radius(texels: Host, address: tuple[str, ...], fill: float) -> float:
     return float(radius)
 
 
-def check_textures(device: accel.Device) -> int:
-    """Checks every case, and returns how many values it compared."""
-    return sum(check_texture(device, *case) for case in CASES)
-
-
 def check_texture(
     device: accel.Device,
     shape: tuple[int, ...],
@@ -93,13 +88,13 @@ def check_texture(
     low, high = min(texels.min(), fill), max(texels.max(), fill)
     for name, values, wanted, radius in zip(("linear", "point"), got, exact, radii, strict=True):
         # Where a wild coordinate lands is open, but it must be in the image.
-        middle = np.concatenate([wanted, np.full((4, shape[-1]), (low + high) / 2)])
-        reach = radius + (np.arange(len(both)) >= len(at))[:, None] * (high - low) / 2
-        if len(wrong := np.argwhere(~(np.abs(values - middle) <= reach))):
+        least = np.concatenate([wanted, np.full((4, shape[-1]), low)]) - radius
+        most = np.concatenate([wanted, np.full((4, shape[-1]), high)]) + radius
+        if len(wrong := np.argwhere(~((least <= values) & (values <= most)))):
             i, c = wrong[0]
             raise ConformanceError(
                 f"on {device.spec}, a hardware texture of {image.dtype}{list(shape)} with "
                 f"address={address} and {settings} gives {values[i, c]} for a {name} read of "
-                f"channel {c} at {both[i]}, and not {middle[i, c]} ± {reach[i, 0]:.3g}"
+                f"channel {c} at {both[i]}, and not from {least[i, c]} to {most[i, c]}"
             )
     return sum(values.size for values in got)

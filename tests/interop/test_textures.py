@@ -159,3 +159,7 @@ def test_what_cannot_be_a_texture_is_explained(opencl):
     }.items():
         with pytest.raises(accel.Error, match=message):
             misuse()
+
+
+def test_a_wild_read_may_give_exactly_the_least_value_whatever_the_image(textured):
+    assert all(check_texture(textured, *CASES[1], seed=seed) > 500 for seed in range(30))
