@@ -38,7 +38,7 @@ class Draw:
     """
 
     def __init__(self, trial: Trial, data: st.DataObject, form: int) -> None:
-        self.form, self._trial, self._data = form, trial, data
+        self.form, self._data = form, data
         self._choices = random.Random(int(trial.rng(form).integers(2**63)))
         self._long = data.draw(st.booleans())  # whether one more size may be long
         self.kind: values.Kind = data.draw(st.sampled_from(("small", "normal", "sparse")))

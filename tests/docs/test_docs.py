@@ -17,8 +17,11 @@ def blocks(page):
 
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
-def test_the_code_runs(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n\n".join(blocks(page)), "utf-8")
+def test_the_code_runs(page, tmp_path, request):
+    code = "\n\n".join(blocks(page))
+    if 'device("opencl' in code:
+        request.getfixturevalue("opencl")
+    (tmp_path / "page.py").write_text(code, "utf-8")
     environment = {name: value for name, value in os.environ.items() if name != "ACCEL_MODE"}
     command = [sys.executable, "page.py"]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
