@@ -52,7 +52,7 @@ gpu-check: setup
 	$(BIN)/python tools/gpu_check.py $(if $(GPU_PEERS),--peers $(GPU_PEERS))
 
 test-peers: setup
-	$(PIP) torch
+	$(PIP) --constraint benchmarks/peers.txt torch jax
 	$(BIN)/python -m pytest tests/peers
 
 dist: setup
