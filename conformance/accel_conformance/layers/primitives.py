@@ -152,6 +152,25 @@ def _multiply_add(dtype: ir.DType, trial: Trial) -> None:
     trial.explore(SEEDS, test, 2)
 
 
+_BRANCH = """\
+@kernel
+def branch(a, y):
+    for i in parallel(len(y)):
+        if a[i] > 0:
+            y[i] = 1
+        elif a[i] < 0:
+            y[i] = 2
+        else:
+            y[i] = 3
+"""
+
+
+def _branch(trial: Trial) -> None:
+    """Later layers' kernels branch, and would otherwise be blamed for a fault in that."""
+    a = trial.rng().integers(-1, 2, 99).astype(np.int32)
+    Example.of(define(_BRANCH), a, values.poison(a.shape, a.dtype)).check_each(trial)
+
+
 def _casting(a: Host, device: accel.Device) -> Example:
     targets = [dtype for dtype in ir.DTYPES if dtype != np.float64 or device.info.float64]
     names = [f"to_{dtype.name}" for dtype in targets]
@@ -216,6 +235,7 @@ def checks(level: Level) -> Iterator[Check]:
         yield Check(f"cast/{dtype}", functools.partial(_cast, dtype))
     for dtype in map(np.dtype, ("f4", "f8")):
         yield Check(f"multiply-add/{dtype}", functools.partial(_multiply_add, dtype))
+    yield Check("branch", _branch)
     for sampler in _SAMPLERS:
         yield Check(f"sample/{'-'.join(sampler)}", functools.partial(_sample, sampler), "sample")
     yield Check("sample/hardware", _textures)

@@ -87,7 +87,7 @@ class ContractedMultiplyAdd(Sound):
         return node
 
 
-@fault("kernels/*", "drawn")
+@fault("primitives/branch", "branch: y[0]")
 class SkippedElse(Sound):
     def rewrite(self, node):
         return attrs.evolve(node, otherwise=()) if isinstance(node, ir.If) else node
