@@ -177,9 +177,7 @@ class _CpuRenderer(StagingRenderer):
         )
         texts = (
             definition(head, [*parameters, f"{self.long} {self.item}"], body),
-            definition(
-                f"{dialect.kernel.replace('$size', str(group_size))} {name}", parameters, call
-            ),
+            definition(self.head(name, group_size), parameters, call),
         )
         return "\n\n".join(texts), signature
 

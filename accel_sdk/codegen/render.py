@@ -280,8 +280,10 @@ class Renderer:
     def entry(self, name: str, group_size: int, extra: Sequence[str]) -> tuple[str, Signature]:
         """The finished entry point, with `extra` as its last parameters."""
         parameters, body, signature = self.finished(extra)
-        head = self.dialect.kernel.replace("$size", str(group_size))
-        return definition(f"{head} {name}", parameters, body), signature
+        return definition(self.head(name, group_size), parameters, body), signature
+
+    def head(self, name: str, group_size: int) -> str:
+        return f"{self.dialect.kernel.replace('$size', str(group_size))} {name}"
 
     def finished(self, extra: Sequence[str]) -> tuple[list[str], list[str], Signature]:
         """The rows of parameters that all that has been written needs, and its lines."""

@@ -91,9 +91,8 @@ def reusing(x, y):
         y[i] = (twice - old) * twice
 
 
-def test_only_values_that_nothing_else_needs_are_overwritten():
-    device = accel.device("numpy")
-    x, y = device.zeros(3), device.zeros(3)
+def test_only_values_that_nothing_else_needs_are_overwritten(numpy):
+    x, y = numpy.zeros(3), numpy.zeros(3)
     step = reusing.bind(x, y)
     for _ in range(3):  # interpreted, recorded and replayed
         x[...] = [1, 2, 3]

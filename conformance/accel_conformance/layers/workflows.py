@@ -47,7 +47,7 @@ def sources(draw: st.DrawFn, family: str) -> str:
     def pick(width: int | None = None) -> str:
         return draw(st.sampled_from([n for n in reversed(widths) if width in (None, widths[n])]))
 
-    makers: dict[str, set[int]] = {"x": set()}  # the units that lead to each array
+    makers: dict[str, set[int]] = {}  # the units that lead to each array
     for n, kind in enumerate(kinds):
         x = list(widths)[-1] if family == "training" and n >= len(kinds) - 2 else pick()
         width = widths[x]
