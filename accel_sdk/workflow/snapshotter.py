@@ -67,7 +67,7 @@ class Snapshotter(Unit):
                 notes = snapshot.restore(flow, *found)
             except SnapshotError as error:
                 if len(files := self.files) > 1:
-                    error.add_note(f"To resume from {files[-2]} instead, move that file away.")
+                    error.add_note(f"To resume from {files[-2]} instead, move {files[-1]} away.")
                 raise
             self._runs, self._best = notes.get("runs", 0), notes.get("best")
         return found is not None
