@@ -51,6 +51,19 @@ def in_double(ufunc: np.ufunc) -> Any:
     return lambda a: ufunc(a, dtype=np.float64).astype(a.dtype) if a.itemsize < 8 else ufunc(a)
 
 
+def cbrt(a: Any) -> Any:
+    """Without AVX-512, NumPy's float64 cube root is the C library's, which can be 3 ULP off."""
+    root = np.cbrt(a)
+    if a.itemsize != 8:
+        return root
+    with np.errstate(invalid="ignore"):
+        split = root * (2**27 + 1)
+        head = split - (split - root)  # 26 bits, so that its square is exact
+        ratio = a / (head * head)
+        refined = head + head * ((ratio - head) / (2 * head + ratio))  # one step of Halley's method
+    return np.where(np.isnan(refined), root, refined)[()]
+
+
 def power(a: Any, b: Any) -> Any:
     """Negative integer powers truncate, where NumPy would raise."""
     if a.dtype.kind == "f":

@@ -140,7 +140,7 @@ _ROWS = (
     _library(np.copysign, "copysign"),
     _library(np.fmod, "fmod"),
     _library(np.sqrt, "sqrt"),
-    _library(np.cbrt, "cbrt", 2),
+    Primitive("cbrt", 1, _numeric.cbrt, {"f": "cbrt$f($a)"}, ulp=2),
     _library(np.hypot, "hypot", 4),
     _library(np.exp, "exp", 3),
     _library(np.exp2, "exp2", 3),

@@ -143,10 +143,12 @@ def cast(numbers: Numbers, dtype: ir.DType) -> Numbers:
 def was_rounded(op: str, operands: Sequence[Numbers]) -> Any:
     """Where a correctly rounded `op` may have lost something."""
     points = [x["low"] for x in operands]
-    if op == "multiply":
-        step = iv.quantum(points[0]) * iv.quantum(points[1])
-        kept = iv.fits(np.abs(truth(op, *points)), step, points[0].dtype) | np.isinf(step)
-    else:
-        value = truth(op, *points)
+    dtype, value = points[0].dtype, truth(op, *points)
+    if op != "multiply" and value.itemsize > dtype.itemsize:
         kept = (value == ir.PRIMITIVES[op].numpy(*points)) | np.isnan(value)
+    elif op in ("divide", "sqrt"):  # with no wider precision to tell by
+        kept = (points[0] == 0) | ~np.isfinite(value)
+    else:
+        step = (np.multiply if op == "multiply" else np.minimum)(*map(iv.quantum, points))
+        kept = iv.fits(np.abs(value), step, dtype) | np.isinf(step)
     return ~functools.reduce(np.logical_and, map(iv.is_exact, operands), kept)
