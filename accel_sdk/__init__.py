@@ -23,7 +23,7 @@ from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.builtin import copy, matmul
 from accel_sdk.runtime.cache import DiskCache
 from accel_sdk.runtime.device import Device
-from accel_sdk.runtime.discovery import device, devices
+from accel_sdk.runtime.discovery import device, devices, unavailable
 from accel_sdk.runtime.kernel import Kernel
 from accel_sdk.runtime.native import NativeProgram
 from accel_sdk.runtime.plugins import broken_plugins, registered_units
@@ -84,4 +84,5 @@ __all__ = [
     "registered_units",
     "repeat",
     "state",
+    "unavailable",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import fnmatch
 import re
@@ -26,15 +27,22 @@ class Known:
         """A check goes by its own name, by those of its folders, or by wildcards."""
         return any(fnmatch.fnmatchcase(check.lower(), self.check + end) for end in ("", "/*"))
 
-    def covers(self, check: str, spec: str) -> bool:
+    def is_on(self, spec: str) -> bool:
         """A device's index and options count only where they are given."""
         (device, *options), (wanted, *needed) = spec.split(","), self.device.split(",")
-        there = wanted in ("", device, device.partition(":")[0]) and set(needed) <= set(options)
-        return there and self.names(check)
+        return wanted in ("", device, device.partition(":")[0]) and set(needed) <= set(options)
+
+    def covers(self, check: str, spec: str) -> bool:
+        return self.is_on(spec) and self.names(check)
 
 
-def read(path: str | PathLike[str], checks: Collection[str]) -> Sequence[Known]:
-    """A line that names none of `checks` is refused, rather than do nothing in silence."""
+def read(
+    path: str | PathLike[str], checks: Collection[str], specs: Sequence[str] = ()
+) -> Sequence[Known]:
+    """A line that could never apply is refused, rather than do nothing in silence.
+
+    `specs` are the devices of the run. Others are looked up only if a line names one.
+    """
     try:
         text = Path(path).read_text("utf-8-sig")
     except OSError as error:
@@ -46,13 +54,33 @@ def read(path: str | PathLike[str], checks: Collection[str]) -> Sequence[Known]:
         fields, _, reason = line.partition("#")
         if words := fields.lower().split():
             entry = Known(words[0], "".join(words[1:2]), reason.strip())
-            if len(words) > 2 or (entry.device and not _DEVICE.fullmatch(entry.device)):
-                raise accel.UsageError(
-                    f"{path}:{number}: {fields.strip()!r} is not `CHECK [DEVICE] [# REASON]`"
-                )
-            if not any(map(entry.names, checks)):
-                near = difflib.get_close_matches(entry.check, checks, 1)
-                hint = f"did you mean {near[0]}?" if near else "see `accel conform --list`"
-                raise accel.UsageError(f"{path}:{number}: no check is called {words[0]!r}: {hint}")
+            try:
+                if len(words) > 2 or (entry.device and not _DEVICE.fullmatch(entry.device)):
+                    raise accel.UsageError(f"{fields.strip()!r} is not `CHECK [DEVICE] [# REASON]`")
+                if not any(map(entry.names, checks)):
+                    hint = _nearest(entry.check, checks) or "see `accel conform --list`"
+                    raise accel.UsageError(f"no check is called {entry.check!r}: {hint}")
+                if entry.device and not any(map(entry.is_on, specs)):
+                    _require_device(entry.device)
+            except accel.UsageError as error:
+                raise accel.UsageError(f"{path}:{number}: {error}") from None
             entries.append(entry)
     return entries
+
+
+def _nearest(word: str, names: Collection[str]) -> str:
+    return "".join(f"did you mean {near}?" for near in difflib.get_close_matches(word, names, 1))
+
+
+def _require_device(spec: str) -> None:
+    """One file serves many machines, so it is enough that some machine could have the device."""
+    backend, options = re.split("[:,]", spec)[0], spec.partition(",")[2]
+    backends = {device.backend for device in accel.devices()} | accel.unavailable().keys()
+    if backend not in backends:
+        hint = _nearest(backend, backends) or "install its plugin, or put `#` before a reason"
+        raise accel.UsageError(
+            f"no backend is called {backend!r} (there are {', '.join(sorted(backends))}): {hint}"
+        )
+    if options:  # only the backend knows its own
+        with contextlib.suppress(accel.DeviceError):
+            accel.device(spec)

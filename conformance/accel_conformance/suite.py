@@ -75,17 +75,20 @@ class Suite:
     def names(self) -> list[str]:
         return [name for _, names in self.groups for name in names]
 
-    @functools.cached_property
-    def known(self) -> Sequence[known.Known]:
+    def expected(self, specs: Sequence[str]) -> Sequence[known.Known]:
         if self.known_failures is None:
             return ()
-        return known.read(self.known_failures, [n for each in LAYERS for n in each.named("full")])
+        checks = {
+            name for each in LAYERS for level in get_args(Level) for name in each.named(level)
+        }
+        return known.read(self.known_failures, checks, specs)
 
     def run(self, specs: Sequence[str], progress: Progress = lambda result: None) -> Report:
         """Every device must open before any is checked."""
         started = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         report = Report(self.level, self.seed, started, _versions(), {}, [])
-        runs = [_Run(self, spec, progress) for spec in specs]
+        expected = self.expected(specs)
+        runs = [_Run(self, spec, expected, progress) for spec in specs]
         try:
             opened = {run.open(): run for run in runs}
             for spec, run in opened.items():
@@ -117,8 +120,10 @@ def _versions() -> dict[str, str]:
 class _Run:
     """The suite on one device."""
 
-    def __init__(self, suite: Suite, spec: str, progress: Progress) -> None:
-        self.suite, self.spec, self.progress, self.known = suite, spec, progress, suite.known
+    def __init__(
+        self, suite: Suite, spec: str, expected: Sequence[known.Known], progress: Progress
+    ) -> None:
+        self.suite, self.spec, self.progress, self.known = suite, spec, progress, expected
         self.info: dict[str, Any] = {}
         count = min(suite.jobs or _usual_jobs(), len(suite.groups))
         self.workers = [Worker(spec, suite.level, suite.seed, suite.timeout) for _ in range(count)]

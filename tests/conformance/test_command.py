@@ -109,6 +109,7 @@ CHECKS = ["primitives/exp/float32", "primitives/expm1/float32", "units/Dense"]
         ("\ufeff# a title\r\n\r\n primitives/exp \t# why\r\n", "numpy:0", CHECKS[:1]),
         ("*/float32 OpenCL\nUnits/Dense cuda", "opencl:1,schedule=gpu", CHECKS[:2]),
         ("units opencl:0\nprimitives opencl:1,schedule=cpu", "opencl:1,schedule=gpu", []),
+        ("units cuda:3,cublas=off\nunits numpy:7", "numpy:0", []),
         ("units opencl,schedule=gpu", "opencl:1,schedule=gpu", CHECKS[2:]),
     ],
 )
@@ -123,6 +124,9 @@ def test_known_failures_name_checks_and_devices(tmp_path, text, spec, covered):
     [
         (b"\nunits/Dence", r"known:2: no check .* did you mean units/Dense"),
         (b"units is broken here", r"known:1: .* `CHECK \[DEVICE\]"),
+        (b"units numpy\nunits opncl:0", r"known:2: no backend .*'opncl'.* did you mean opencl"),
+        (b"units flaky", r"known:1: no backend .* put `#` before a reason"),
+        (b"units numpy,schedule=gpu", r"known:1: the numpy backend has no options"),
         ("units".encode("utf-16"), "not UTF-8"),
     ],
 )
