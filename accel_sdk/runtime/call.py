@@ -18,8 +18,9 @@ from accel_sdk.frontend.translate import Translation
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.faults import Guarded
 from accel_sdk.runtime.layout import Layout
-from accel_sdk.runtime.step import Guarded, Step
+from accel_sdk.runtime.step import Step
 from accel_sdk.runtime.transfer import mapped
 
 if TYPE_CHECKING:
@@ -106,11 +107,12 @@ class Call(Step):
         if not self.messages:
             unguarded: Launch = driver.bind(executable, views, self.uniforms)
             return unguarded
-        word, code = faults.register(self.messages)
-        launch = driver.bind(
-            executable, [*views, word], self.uniforms | {bounds.FIRST_CODE.name: code}
+        uniforms = self.uniforms | {bounds.FIRST_CODE.name: faults.register(self.messages)}
+        return Guarded(
+            self.device,
+            lambda word: driver.bind(executable, [*views, word.view], uniforms),
+            self.writes,
         )
-        return Guarded(launch, self.device)
 
 
 class OpaqueCall(Step):

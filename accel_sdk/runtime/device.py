@@ -14,10 +14,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from accel_sdk import ir
-from accel_sdk.errors import AllocationError, BoundsError, DeviceError, Error, UnsupportedError
-from accel_sdk.protocols import Buildable, DeviceInfo, Driver, View
+from accel_sdk.errors import AllocationError, DeviceError, Error, UnsupportedError
+from accel_sdk.protocols import Buildable, DeviceInfo, Driver
 from accel_sdk.runtime import exchange, transfer
 from accel_sdk.runtime.array import Array
+from accel_sdk.runtime.faults import Faults
 from accel_sdk.runtime.foreign import SharingError
 from accel_sdk.runtime.layout import Layout, as_dtype, as_shape
 from accel_sdk.runtime.storage import Storage
@@ -91,7 +92,7 @@ class Device:
         self.epoch += 1
 
     def synchronize(self) -> None:
-        """Waits for all queued work, and raises if any of it indexed out of range."""
+        """Waits for all queued work, and raises if this thread's indexed out of range."""
         self.driver.synchronize()
         self.faults.check()
 
@@ -193,38 +194,3 @@ class Device:
                 f"{program.name} computes in float64, which {self.spec} ({self.info.name}) lacks: "
                 "cast integers with np.float32(...) before they meet a Python float or `/`"
             )
-
-
-class Faults:
-    """The word in which a device's failed guards leave their code, and what each code means."""
-
-    def __init__(self, device: Device) -> None:
-        self.possible = False  # whether guarded work has been queued since the last look
-        self._device = device
-        self._lock = threading.Lock()
-        self._buffer: Any = None
-        self._messages = [""]
-        self._codes: dict[tuple[str, ...], int] = {}
-
-    def register(self, messages: tuple[str, ...]) -> tuple[View, np.int32]:
-        """Where guards with these messages report, and the code of the first."""
-        with self._lock:
-            if self._buffer is None:
-                self._buffer = self._device.allocate(4)
-                self._clear()
-            if messages not in self._codes:
-                self._codes[messages] = len(self._messages)
-                self._messages += messages
-        return View(self._buffer, np.dtype(np.int32), (), (), 0), np.int32(self._codes[messages])
-
-    def _clear(self) -> None:
-        self._device.driver.upload(self._buffer, 0, np.zeros(4, np.uint8))
-
-    def check(self) -> None:
-        if self.possible:
-            self.possible = False
-            code = np.empty(1, np.int32)
-            self._device.driver.download(self._buffer, 0, code.view(np.uint8))
-            if code[0]:
-                self._clear()
-                raise BoundsError(self._messages[code[0]])

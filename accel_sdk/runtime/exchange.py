@@ -131,7 +131,8 @@ def host_view(layout: Layout) -> np.ndarray[Any, Any]:
     if not hasattr(device.driver, "share"):
         raise SharingError(f"the memory of {device.spec} reaches the host only as a copy")
     shown = region(layout).ndarray()
-    device.synchronize()
+    device.driver.synchronize()
+    device.faults.check(layout)
     return shown
 
 

@@ -12,6 +12,7 @@ from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, PlacementError, UsageError
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.faults import FaultWord, Guarded
 from accel_sdk.runtime.layout import Layout
 
 
@@ -73,25 +74,20 @@ def chain(launches: Sequence[Launch], times: int = 1) -> Launch:
     return launches[0] if len(launches) == 1 == times else run
 
 
-class Guarded:
-    """A launch that may fail a guard, so that the next wait has to look."""
-
-    def __init__(self, launch: Launch, device: Device) -> None:
-        self.launch, self.faults = launch, device.faults
-
-    def __call__(self) -> None:
-        self.faults.possible = True
-        self.launch()
-        self.faults.possible = True  # a wait within the launch may have looked already
-
-
 def replay(device: Device, launches: Sequence[Launch], times: int = 1) -> Launch:
     """Like `chain`, but recorded as one launch where the driver can do that."""
-    bare = [each.launch if isinstance(each, Guarded) else each for each in launches]
-    if len(bare) > 1 and hasattr(device.driver, "capture"):
-        bare = [device.driver.capture(bare)]
-    whole = chain(bare, times)
-    return Guarded(whole, device) if any(isinstance(e, Guarded) for e in launches) else whole
+
+    def record(bare: Sequence[Launch]) -> Launch:
+        if len(bare) > 1 and hasattr(device.driver, "capture"):
+            bare = [device.driver.capture(bare)]
+        return chain(bare, times)
+
+    def bind(word: FaultWord) -> Launch:
+        return record([e.bound_to(word) if isinstance(e, Guarded) else e for e in launches])
+
+    if guarded := [each for each in launches if isinstance(each, Guarded)]:
+        return Guarded(device, bind, [layout for each in guarded for layout in each.writes])
+    return record(launches)
 
 
 def common_device(what: str, devices: Iterable[tuple[str, Device]]) -> Device | None:

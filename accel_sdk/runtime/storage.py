@@ -24,6 +24,7 @@ class Storage:
         self.address: int | None = None  # of memory that another library owns
         self.readonly = False
         self.unreadable = ""  # why it holds nothing that a user could want
+        self.guarded_write: tuple[object, tuple[Any, ...]] | None = None  # the last: whose, where
 
     def __reduce__(self) -> tuple[Any, ...]:
         from accel_sdk.runtime.pickling import reduce_storage

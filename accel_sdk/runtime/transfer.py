@@ -82,7 +82,7 @@ def read(layout: Layout) -> NDArray[Any]:
     if high > low:
         buffer, start = storage.locate()
         device.driver.download(buffer, start + low, memory)
-    device.faults.check()
+    device.faults.check(layout)
     return np.asarray(_over(layout, memory, low), order="C")
 
 
@@ -94,7 +94,7 @@ def mapped(layout: Layout, mode: MapMode) -> Iterator[NDArray[Any]]:
         if storage.host is not None:
             host = _over(layout, storage.host, 0)
         elif high > low and hasattr(driver := storage.on().driver, "map"):
-            storage.on().faults.check()
+            storage.on().faults.check(None if mode == "w" else layout)
             buffer, start = storage.locate()
             kept = "rw" if mode == "w" and not layout.contiguous else mode  # the gaps are not ours
             memory = stack.enter_context(driver.map(buffer, start + low, high - low, kept))
