@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -25,12 +24,13 @@ from accel_sdk.codegen.cpu_staging import StagingRenderer, Streams
 from accel_sdk.codegen.dialect import Dialect
 from accel_sdk.codegen.expressions import Library
 from accel_sdk.codegen.module import Launcher, Module
-from accel_sdk.codegen.names import Names
-from accel_sdk.codegen.render import Signature, definition
+from accel_sdk.codegen.names import Names, routine_of
+from accel_sdk.codegen.render import Parameters, Signature, definition
 from accel_sdk.codegen.stages import Stage
 from accel_sdk.protocols import Driver, Launch, View
 
 _CALL_COST = 8  # of a library function, where a load or an addition is 1
+_CALL = textwrap.TextWrapper(100, " " * 4, " " * 8, break_long_words=False)
 
 
 @attrs.frozen(kw_only=True)
@@ -161,22 +161,21 @@ class _CpuRenderer(StagingRenderer):
                 with self.numbered(stage, plan.number + 1, alone=False):
                     for scatter in plan.scatters:
                         self.merge(stage, scatter)
-        scratch = f"{self.pointer(np.dtype(np.uint8))}{self.dialect.restrict} {self.scratch}"
-        text, signature = self.entry(name, 1, [f"{scratch}, int {self.first}, int {self.last}"])
+        scratch = self.pointer(np.dtype(np.uint8)) + self.dialect.restrict
+        extra = Parameters.of((scratch, self.scratch), ("int", self.first), ("int", self.last))
+        text, signature = self.entry(name, 1, extra)
         return text, _CpuKernel(self.schedule, name, signature, staged, plans)
 
-    def entry(self, name: str, group_size: int, extra: Sequence[str]) -> tuple[str, Signature]:
+    def entry(self, name: str, group_size: int, extra: Parameters) -> tuple[str, Signature]:
         """It only calls a plain function. A driver's passes for work-groups then leave the loops
         alone: they would gain nothing in a group of one, and can take unbounded time."""
         parameters, body, signature = self.finished(extra)
-        work, dialect = self.names.fresh(f"{name}_work"), self.dialect
+        work, dialect = routine_of(name), self.dialect
         head = f"{self.schedule.attribute}\n{dialect.routine} void {work}"
-        passed = ", ".join([*re.findall(r"(\w+)(?:,|$)", ",".join(parameters)), dialect.group])
-        call = textwrap.wrap(
-            f"{work}({passed});", 100, initial_indent=" " * 4, subsequent_indent=" " * 8
-        )
+        passed = ", ".join([*(n for row in parameters for n in row.names), dialect.group])
+        call = _CALL.wrap(f"{work}({passed});")
         texts = (
-            definition(head, [*parameters, f"{self.long} {self.item}"], body),
+            definition(head, [*parameters, Parameters.of((self.long, self.item))], body),
             definition(self.head(name, group_size), parameters, call),
         )
         return "\n\n".join(texts), signature

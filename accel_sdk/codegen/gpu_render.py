@@ -15,7 +15,7 @@ from accel_sdk.codegen import gpu_access
 from accel_sdk.codegen.dialect import tag
 from accel_sdk.codegen.expressions import Library, grouped
 from accel_sdk.codegen.gpu_access import Element, Pack
-from accel_sdk.codegen.render import Renderer
+from accel_sdk.codegen.render import Parameters, Renderer
 
 _QUOTIENT = """\
 // A GPU takes some hundred instructions to divide in 64 bits.
@@ -60,8 +60,8 @@ class GpuRenderer(Renderer):
         self.line(f"{self.long} {self.group} = {self.dialect.group};")
 
     def finish(self, name: str) -> tuple[str, Entry]:
-        scratch = self.pointer(np.dtype(np.uint8)) + self.scratch
-        text, signature = self.entry(name, self.size, [scratch])
+        scratch = Parameters.of((self.pointer(np.dtype(np.uint8)), self.scratch))
+        text, signature = self.entry(name, self.size, scratch)
         return text, Entry(name, self.size, signature.arguments)
 
     def carve(self, name: str, dtype: ir.DType, offset: int) -> None:

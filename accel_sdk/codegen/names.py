@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from accel_sdk import ir
 
@@ -29,8 +29,10 @@ _RESERVED = {*_KEYWORDS.split(), *_CALLED}
 _PLAIN = re.compile(r"[a-z][a-z0-9_]*|[A-Z][0-9]?")
 _TAKEN = re.compile(
     r"(u?(char|short|int|long|longlong)|bool|half|float|double|quad|dim)[0-9x]*"
-    r"|(cl|cles|get|atomic|atom|memory|pocl)_.*|barrier|.*_t|.*(_|^)[biuf](8|16|32|64)(_.*)?"
+    r"|(cl|cles|get|atomic|atom|memory|pocl|enqueue)_.*|barrier|read_image.*|.*_t"
+    r"|.*(_|^)[biuf](8|16|32|64)(_.*)?"
 )
+_LONGEST = 48  # drivers name files after entry points
 
 
 class Names:
@@ -40,19 +42,25 @@ class Names:
         self._given: dict[Hashable, str] = {}
         self._used: set[str] = set()
 
-    def fresh(self, hint: str) -> str:
-        name = re.sub(r"[^A-Za-z0-9]+", "_", hint).strip("_")[:48]
-        if not name[:1].isalpha():
-            name = f"v{name}"
-        if name in _RESERVED or not _PLAIN.fullmatch(name) or _TAKEN.fullmatch(name):
-            name += "_"
-        numbered = (f"{name.rstrip('_')}_{n}{'_' * name.endswith('_')}" for n in itertools.count(2))
-        name = next(n for n in itertools.chain([name], numbered) if n not in self._used)
-        self._used.add(name)
+    def fresh(self, hint: str, suffixes: Sequence[str] = ("",)) -> str:
+        """An identifier that is new with each of `suffixes` after it."""
+        stem = re.sub(r"[^A-Za-z0-9]+", "_", hint).lstrip("_")[:_LONGEST].rstrip("_")
+        if not stem[:1].isalpha():
+            stem = f"v{stem}"
+        unsafe = stem in _RESERVED or not _PLAIN.fullmatch(stem) or _TAKEN.fullmatch(stem)
+        numbers = itertools.chain([""], (f"_{n}" for n in itertools.count(2)))
+        options = (stem + number + "_" * bool(unsafe) for number in numbers)
+        name = next(n for n in options if self._used.isdisjoint(n + end for end in suffixes))
+        self._used.update(name + end for end in suffixes)
         return name
 
-    def of(self, key: Hashable, hint: str) -> str:
+    def of(self, key: Hashable, hint: str, suffixes: Sequence[str] = ("",)) -> str:
         """The same identifier for the same `key`."""
         if key not in self._given:
-            self._given[key] = self.fresh(hint)
+            self._given[key] = self.fresh(hint, suffixes)
         return self._given[key]
+
+
+def routine_of(entry: str) -> str:
+    """For the function behind an entry point. `Names` would end such a capital with a `_`."""
+    return f"{entry}_Work"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from string import Template
 from typing import Any
@@ -24,6 +25,19 @@ class Accumulator:
     reduce: ir.Reduce
     value: str
     position: str = ""
+
+
+@attrs.frozen
+class Parameters:
+    """One row of a function's head, and the names that it declares."""
+
+    text: str
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, *typed: tuple[str, str]) -> Parameters:
+        """From pairs of a type and a name."""
+        return cls(", ".join(map(" ".join, typed)), tuple(name for _, name in typed))
 
 
 @attrs.frozen
@@ -81,7 +95,14 @@ class Renderer:
     def name(self, named: ir.Var | ir.Uniform | ir.Array) -> str:
         if isinstance(named, ir.Uniform):
             self._uniforms[named] = None
-        return self.names.of((type(named).__name__, named.name), named.name)
+        suffixes = self._suffixes(named) if isinstance(named, ir.Array) else [""]
+        return self.names.of((type(named).__name__, named.name), named.name, suffixes)
+
+    def _suffixes(self, array: ir.Array) -> list[str]:
+        """What follows an array's name in each parameter that the dialect names after it."""
+        if array.space != "texture":
+            return [""]
+        return re.findall(r"\$\{?name\}?(\w*)", self.dialect.textures[len(array.shape) - 1][0])
 
     def declare(self, hint: str, value: str, dtype: ir.DType = ir.INDEX) -> str:
         name = self.names.fresh(hint)
@@ -277,7 +298,7 @@ class Renderer:
     def pointer(self, dtype: ir.DType, const: bool = False) -> str:
         return f"{self.dialect.memory}{'const ' * const}{self.library.storage(dtype)} *"
 
-    def entry(self, name: str, group_size: int, extra: Sequence[str]) -> tuple[str, Signature]:
+    def entry(self, name: str, group_size: int, extra: Parameters) -> tuple[str, Signature]:
         """The finished entry point, with `extra` as its last parameters."""
         parameters, body, signature = self.finished(extra)
         return definition(self.head(name, group_size), parameters, body), signature
@@ -285,33 +306,36 @@ class Renderer:
     def head(self, name: str, group_size: int) -> str:
         return f"{self.dialect.kernel.replace('$size', str(group_size))} {name}"
 
-    def finished(self, extra: Sequence[str]) -> tuple[list[str], list[str], Signature]:
+    def finished(self, extra: Parameters) -> tuple[list[Parameters], list[str], Signature]:
         """The rows of parameters that all that has been written needs, and its lines."""
         written, rows, opening = ir.written(self.program.body), [], []
         if self.program.fastmath and self.dialect.contract:
             opening.append(self.dialect.contract)
         opening += self.declarations
         for array in self.program.arrays:
+            name = self.name(array)
             if array.space == "texture":
-                parameter = Template(self.dialect.textures[len(array.shape) - 1][0])
-                rows.append(parameter.substitute(name=self.name(array)))
+                text = Template(self.dialect.textures[len(array.shape) - 1][0]).substitute(
+                    name=name
+                )
+                rows.append(Parameters(text, tuple(name + end for end in self._suffixes(array))))
                 continue
             pointer = self.pointer(array.dtype, array not in written)
             if self.exclusive or array not in written:
                 pointer += self.dialect.restrict
             offset = self.names.fresh(f"{array.name}_offset")
-            strides = (self.stride(array, axis) for axis in range(len(array.shape)))
-            integers = (f"{self.long} {n}" for n in (offset, *strides) if n != "1")
-            rows.append(", ".join([f"{pointer} {self.name(array)}", *integers]))
-            opening.append(f"{self.name(array)} += {offset};")
+            axes = (axis for axis in range(len(array.shape)) if axis != array.unit_axis)
+            integers = (offset, *(self.stride(array, axis) for axis in axes))
+            rows.append(Parameters.of((pointer, name), *((self.long, n) for n in integers)))
+            opening.append(f"{name} += {offset};")
         uniforms = tuple(self._uniforms)
-        rows += [f"{self.library.storage(u.dtype)} {self.name(u)}" for u in uniforms]
+        rows += [Parameters.of((self.library.storage(u.dtype), self.name(u))) for u in uniforms]
         body = [*(f"    {line}" for line in opening), *self._lines]
-        return [*rows, *extra], body, Signature(self.program.arrays, uniforms)
+        return [*rows, extra], body, Signature(self.program.arrays, uniforms)
 
 
-def definition(head: str, parameters: Sequence[str], body: Sequence[str]) -> str:
-    rows = ",\n".join(f"    {row}" for row in parameters)
+def definition(head: str, parameters: Sequence[Parameters], body: Sequence[str]) -> str:
+    rows = ",\n".join(f"    {row.text}" for row in parameters)
     return "\n".join([f"{head}(\n{rows})", "{", *body, "}"])
 
 

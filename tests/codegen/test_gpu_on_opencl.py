@@ -8,11 +8,6 @@ from accel_sdk.codegen import CpuSchedule, GpuSchedule
 from codegen import gpu_cases as cases
 
 
-@pytest.fixture(scope="module")
-def gpu(opencl):
-    return accel.device(f"{opencl.spec},schedule=gpu")
-
-
 @pytest.mark.parametrize("name", cases.CASES)
 def test_results_are_numpys(gpu, name):
     cases.check(gpu, name)
