@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.errors import AllocationError, DeviceError, UnsupportedError, UsageError
+from accel_sdk.errors import AllocationError, DeviceError, StateError, UnsupportedError, UsageError
 from accel_sdk.runtime import foreign, transfer
 from accel_sdk.runtime.foreign import HOST, Region, SharingError
 from accel_sdk.runtime.layout import Layout, as_dtype, as_shape
@@ -96,7 +96,8 @@ def _shared(device: Device, data: Any) -> Layout:
 
 def pin(layout: Layout) -> None:
     """Gives the storage its address, which keeps it from moving and shows what overlaps it."""
-    transfer.check(layout, writing=False)
+    if layout.storage.unreadable:
+        raise StateError(layout.storage.unreadable)
     storage: Storage | None = layout.storage
     while storage is not None and storage.address is None:
         driver, (buffer, start) = storage.on().driver, storage.locate()

@@ -39,12 +39,14 @@ def whole(storage: Storage) -> Array:
 
 
 def filled(storage: Storage) -> bool:
-    return storage.host is not None or (storage.placed and not storage.unreadable)
+    return storage.host is not None or (
+        storage.placed and not (storage.unreadable or storage.stale)
+    )
 
 
 def reduce_storage(storage: Storage) -> tuple[Any, ...]:
     contents = whole(storage).numpy() if filled(storage) else None
-    return _storage, (storage.device, storage.nbytes, contents, storage.unreadable)
+    return _storage, (storage.device, storage.nbytes, contents, storage.unreadable or storage.stale)
 
 
 def _storage(

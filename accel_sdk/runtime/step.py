@@ -27,6 +27,10 @@ class Step(abc.ABC):
 
     def __call__(self) -> None:
         if self._epoch != self.device.epoch:
+            for layout in self.reads:
+                layout.storage.rely_on()
+            for layout in self.writes:
+                layout.storage.stale = layout.storage.unreadable
             (self._launch,), self._epoch = link([self]), self.device.epoch
         self._launch()
 

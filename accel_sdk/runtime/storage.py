@@ -25,6 +25,8 @@ class Storage:
         self.readonly = False
         self.unreadable = ""  # why it holds nothing that a user could want
         self.guarded_write: tuple[object, tuple[Any, ...]] | None = None  # the last: whose, where
+        self.stale = ""  # why it lacks its latest values, until something fills it
+        self._relied_on = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         from accel_sdk.runtime.pickling import reduce_storage
@@ -44,6 +46,18 @@ class Storage:
         if self.device is None:
             raise StateError("this array is on no device yet: call `init` on its unit first")
         return self.device
+
+    def rely_on(self) -> None:
+        """For a launch that will read it: raises if it is stale, and relinks when it becomes so."""
+        if self.stale:
+            raise StateError(self.stale)
+        self._relied_on = True
+
+    def set_stale(self, reason: str) -> None:
+        self.stale = reason
+        if reason and self._relied_on:
+            self._relied_on = False
+            self.on().epoch += 1
 
     def adopt(self, device: Device) -> None:
         """Gives a device to storage that has none."""

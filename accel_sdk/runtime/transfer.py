@@ -67,6 +67,10 @@ def check(layout: Layout, writing: bool) -> None:
         raise StateError(layout.storage.unreadable)
     if writing and layout.storage.readonly:
         raise UsageError("this array shares read-only memory: write to its clone()")
+    if writing:
+        layout.storage.stale = ""
+    elif layout.storage.stale:
+        raise StateError(layout.storage.stale)
 
 
 def _over(layout: Layout, memory: Bytes, start: int) -> NDArray[Any]:

@@ -13,6 +13,7 @@ from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.pickling import filled, whole
 from accel_sdk.runtime.storage import Storage
+from accel_sdk.unit import lifecycle
 
 if TYPE_CHECKING:
     from accel_sdk.unit.unit import Unit
@@ -49,6 +50,7 @@ class Cloner:
     def __init__(self, units: Sequence[Unit], device: Device | None) -> None:
         self.device = device
         self.twins = {id(unit): type(unit).__new__(type(unit)) for unit in units}
+        self._stale: dict[Storage, str] = {}
         self._memo: dict[int, Any] = dict(self.twins)
         self._memo |= {id(unit._device): device for unit in units if unit._device}
         # Arrays go first and straight to the device. `deepcopy` then finds them wherever they are.
@@ -58,6 +60,14 @@ class Cloner:
             for name, value in attributes(unit).items():
                 vars(self.twins[id(unit)])[name] = self._copy(unit, name, value)
         relink([(self.twins[id(a)], self.twins[id(b)], names) for a, b, names in links(units)])
+        self._mark_stale_inputs()
+
+    def _mark_stale_inputs(self) -> None:
+        """An input that was optimised away has no values to copy: its copy must be given some."""
+        for twin in self.twins.values():
+            for _, port, array in lifecycle.linked(twin):
+                if port.role == "input" and array.placement is not None:
+                    array.layout.storage.stale = self._stale.get(array.layout.storage, "")
 
     def _copy(self, unit: Unit, name: str, value: Any) -> Any:
         try:
@@ -91,4 +101,6 @@ class Cloner:
             twin.reserve(storage.nbytes)
             if filled(storage):
                 whole(twin)[...] = whole(storage)
+            else:
+                self._stale[twin] = storage.stale or storage.unreadable
         return self._memo[id(storage)]

@@ -60,14 +60,14 @@ class Plan:
     @contextlib.contextmanager
     def revealed(self) -> Iterator[None]:
         """Lets a linker read the hidden temporaries, so that it can run an earlier plan."""
-        reasons = {storage: storage.unreadable for storage in self.hidden}
+        reasons = {storage: (storage.unreadable, storage.stale) for storage in self.hidden}
         try:
             for storage in reasons:
-                storage.unreadable = ""
+                storage.unreadable = storage.stale = ""
             yield
         finally:
             for storage, reason in reasons.items():
-                storage.unreadable = reason
+                storage.unreadable, storage.stale = reason
 
 
 class Planner:

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from accel_sdk.errors import ArgumentError, Error, PlacementError, UsageError
+from accel_sdk.errors import ArgumentError, Error, PlacementError, StateError, UsageError
 from accel_sdk.frontend import numbers
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.layout import Layout
 from accel_sdk.runtime.step import Step, chain, link
+from accel_sdk.runtime.storage import Storage
 from accel_sdk.unit import lifecycle
 from accel_sdk.unit.lifecycle import Clock
 from accel_sdk.unit.plan import Plan, Planner, Task
@@ -53,6 +54,13 @@ def _made(unit: Unit) -> list[Array]:
     ]
 
 
+def _mark(storage: Storage, unreadable: str) -> None:
+    """Other plans of the same units may need the opposite, and look when the clock ticks."""
+    if storage.unreadable != unreadable:
+        storage.unreadable = unreadable
+        Clock.now += 1
+
+
 @attrs.frozen
 class _Record:
     """What a unit gave for one plan."""
@@ -60,13 +68,15 @@ class _Record:
     fingerprint: Hashable
     layouts: list[tuple[Array, Layout | None]]
     steps: list[Step]
+    reads: frozenset[Storage]
+    fills: frozenset[Storage]
 
     @classmethod
     def of(cls, unit: Unit, device: Device) -> _Record:
         unit._scratch_used = 0
         for array in (*_made(unit), *unit._scratch):
             if array.placement is not None:
-                array.layout.storage.unreadable = ""
+                _mark(array.layout.storage, "")
         try:
             given: Any = unit.steps()
             if given is None:
@@ -75,7 +85,20 @@ class _Record:
         except Error as error:
             raise type(error)(f"{unit.name}: {error}").with_traceback(error.__traceback__) from None
         _check_steps(unit, steps, device)
-        return cls(_fingerprint(unit), [(array, array.placement) for array in _made(unit)], steps)
+        layouts = [(array, array.placement) for array in _made(unit)]
+        reads = frozenset(layout.storage for step in steps for layout in step.reads)
+        return cls(_fingerprint(unit), layouts, steps, reads, _fills(unit))
+
+
+def _fills(unit: Unit) -> frozenset[Storage]:
+    """The storage that a run of the unit leaves no old values in."""
+    whole = (
+        array
+        for name, port, array in lifecycle.linked(unit)
+        if port.role == "output" and array.placement is not None
+        if lifecycle.owns(unit, name) or array.nbytes == array.layout.storage.nbytes
+    )
+    return frozenset(a.layout.storage for a in (*whole, *unit._scratch[: unit._scratch_used]))
 
 
 def _check_steps(unit: Unit, steps: list[Step], device: Device) -> None:
@@ -116,6 +139,8 @@ class _Linked:
 
     def refresh(self) -> bool:
         """Takes in new scalars and inputs. False if more than that has changed."""
+        if not all(storage.movable for storage in self.plan.hidden):
+            return False  # another library has been given it since, and can be told of no error
         changes: dict[int, dict[str, Any]] = {}
         records, position = [], 0
         for unit, record in zip(self.plan.units, self.records, strict=True):
@@ -187,19 +212,26 @@ class _Linked:
 
     def reveal(self) -> None:
         for storage in self.plan.hidden:
-            storage.unreadable = ""
+            _mark(storage, "")
 
     def conceal(self) -> None:
         """Marks what this plan leaves unfilled, though another with the same units may fill it."""
         for storage in self.written:
             name = self.plan.hidden.get(storage)
-            reason = (
-                f"{name} was optimised away: list it in the workflow's outputs=[...]"
-                if name
-                else ""
-            )
-            if storage.unreadable != reason:
-                storage.unreadable = reason
+            advice = f"{name} was optimised away: list it in the workflow's outputs=[...]"
+            _mark(storage, advice if name else "")
+
+    def about_to_run(self) -> None:
+        """Refuses to read what another plan left unfilled, and notes what this one will."""
+        filled: set[Storage] = set()
+        for unit, record in zip(self.plan.units, self.records, strict=True):
+            filled |= record.fills
+            for storage in record.reads:
+                if storage.stale and storage not in filled:
+                    raise StateError(f"{unit.name}: {storage.stale}")
+        for storage in filled:
+            if storage.stale != storage.unreadable:
+                storage.set_stale(storage.unreadable)
                 Clock.now += 1
 
 
@@ -221,21 +253,27 @@ class Segment:
         self.host = units[0].on_run if units[0]._works_on_host() else None
         self.current: _Linked
         self._plans: dict[Hashable, _Linked] = {}
-        self._seen = -1
+        self._planned = self._checked = -1  # by the clock
 
     def __call__(self) -> None:
         if self.host is not None:
             self.host()
-        if self._seen != Clock.now:
-            self.update()
+        if self._checked != Clock.now:
+            self._check()
         current = self.current
         if current.epoch != self.device.epoch:
             current.link()
         current.launch()
 
+    def _check(self) -> None:
+        now = Clock.now
+        self.plan()
+        self.current.about_to_run()
+        self._checked = now
+
     def plan(self) -> Plan:
         """What the next run would launch, host work aside."""
-        if self._seen != Clock.now:
+        if self._planned != Clock.now:
             self.update()
         return self.current.plan
 
@@ -261,7 +299,7 @@ class Segment:
         if len(self._plans) > _REMEMBERED_PLANS:
             del self._plans[next(iter(self._plans))]
         linked.conceal()
-        self._seen = now
+        self._planned = now
 
 
 class Runner:
