@@ -55,14 +55,20 @@ def opened(path: Path, max_pixels: int) -> Iterator[Image]:
         raise accel.FileError(f"{path} cannot be decoded: {error}") from error
 
 
+def _orientation(image: Image) -> int:
+    """EXIF's number for it, wherever in the file Pillow finds one."""
+    if image.format == "PNG":
+        image.load()  # its metadata may follow its pixels
+    orientation: int = image.getexif().get(_ORIENTATION, 1)
+    return orientation
+
+
 def upright_size(image: Image) -> Size:
-    """The size once EXIF's rotation is undone, without decoding."""
-    if image.format == "PNG" and "exif" not in image.info:  # `getexif` would decode to look further
-        return image.height, image.width
-    exif, size = image.getexif(), (image.height, image.width)
+    """The size once the image is turned upright. Only a PNG is decoded for this."""
+    size = image.height, image.width
     if image.format == "TIFF":  # only some versions of Pillow report it upright
-        size = exif[_TIFF_HEIGHT], exif[_TIFF_WIDTH]
-    return (size[1], size[0]) if exif.get(_ORIENTATION) in (5, 6, 7, 8) else size
+        size = image.getexif()[_TIFF_HEIGHT], image.getexif()[_TIFF_WIDTH]
+    return (size[1], size[0]) if _orientation(image) in (5, 6, 7, 8) else size
 
 
 def decoded(image: Image, shrink: float = 1.0) -> Image:
@@ -72,7 +78,7 @@ def decoded(image: Image, shrink: float = 1.0) -> Image:
     if shrink >= 2:
         image.draft(None, (max(int(image.width / shrink), 1), max(int(image.height / shrink), 1)))
     image.load()  # which turns a TIFF upright
-    undo = None if image.format == "TIFF" else _UNDO.get(image.getexif().get(_ORIENTATION, 1))
+    undo = None if image.format == "TIFF" else _UNDO.get(_orientation(image))
     if image.mode == "F" or image.mode.startswith("I"):  # `convert` would clip these at 255
         levels = np.nan_to_num(np.asarray(image, np.float32)) / (1 if image.mode == "F" else 65535)
         image = Image.fromarray(np.rint(levels.clip(0, 1) * 255).astype(np.uint8))

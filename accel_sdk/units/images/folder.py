@@ -21,7 +21,7 @@ _FILES_PER_TASK = 64
 class Entry(NamedTuple):
     name: str  # its path within the folder, with forward slashes
     label: int
-    size: Size
+    size: Size  # upright only if the scan was asked for that
 
 
 @attrs.frozen(eq=False)
@@ -76,21 +76,33 @@ def _images(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
 
 
 def scan(
-    folder: Path, classes: Sequence[str] | None, max_pixels: int, skip_broken: bool, workers: int
+    folder: Path,
+    classes: Sequence[str] | None,
+    max_pixels: int,
+    skip_broken: bool,
+    upright: bool,
+    workers: int,
 ) -> Catalogue:
-    """Reads each image's header. To know what to skip, it must decode each image as well."""
+    """Reads each image's header.
+
+    It must decode each image to know what to skip, and an oblong PNG to know its `upright` size.
+    """
 
     def inspect(path: Path) -> Size | str:
+        size = None
         try:
             with opened(path, max_pixels) as image:
-                size = upright_size(image)
+                size = image.height, image.width
+                if upright and image.height != image.width:
+                    size = upright_size(image)
                 if skip_broken:
                     decoded(image, shrink=8)
-                return size
         except accel.FileError as error:
             if skip_broken:
                 return str(error)
-            raise type(error)(f"{error}. Pass skip_broken=True to go on without it") from None
+            if size is None:  # broken pixels are reported by the run that needs them
+                raise type(error)(f"{error}. Pass skip_broken=True to go on without it") from None
+        return size
 
     above = frozenset([folder.resolve()])
     found = {sub.name: list(_images(sub, above)) for sub in _listed(folder) if sub.is_dir()}

@@ -72,8 +72,6 @@ class Framing:
         A large one is first averaged down by a whole factor, which bounds the memory of a batch.
         """
         with opened(sample.path, self.max_pixels) as image:
-            if image.format == "PNG":
-                image.load()  # its EXIF may follow its pixels
             size = upright_size(image)
             scaled = self._scaled(size)
             picture = decoded(image, min(size[0] / scaled[0], size[1] / scaled[1]) / 2)

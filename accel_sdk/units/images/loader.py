@@ -36,7 +36,7 @@ class ImageLoader(ImageSettings):
     these are. `batch_size`, `seed`, `shard`, `epoch` and `position` are as in `BatchLoader`.
     `workers` threads decode `prefetch` batches ahead, and the device does the rest, in this order:
 
-    - **Files**: PNG, JPEG, BMP, TIFF, WebP and GIF at any depth, turned upright by their EXIF.
+    - **Files**: PNG, JPEG, BMP, TIFF, WebP and GIF at any depth, turned upright by EXIF or XMP.
       Hidden files and other suffixes are ignored. A broken image, or one of more than `max_pixels`,
       is a `FileError`. With `skip_broken`, all are decoded once first, and `skipped` holds those
       that failed. `class_names` fixes the labels, for a test folder that may lack a class.

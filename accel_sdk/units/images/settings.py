@@ -161,7 +161,8 @@ class ImageSettings(Loader):
         return self.workers or min(os.cpu_count() or 1, 8)
 
     def _catalogue(self) -> Catalogue:
-        key = Path(self.folder), self.class_names, self.max_pixels, self.skip_broken
+        upright = not (_is_size(self.scale) or _is_size(self.crop))  # samples take the images' size
+        key = Path(self.folder), self.class_names, self.max_pixels, self.skip_broken, upright
         catalogue: Catalogue = self._remember("scan", key, lambda: scan(*key, self._workers()))
         return catalogue
 

@@ -1,6 +1,7 @@
 """Folders as people really have them."""
 
 import os
+import zlib
 
 import numpy as np
 import pytest
@@ -66,6 +67,33 @@ def test_exif_turns_images_upright(save, load, noise, suffix):
         options = {"jpg": {"quality": 100}, "webp": {"lossless": True}}.get(suffix, {})
         save(f"a/{orientation}.{suffix}", pixels, exif=exif, **options)
     np.testing.assert_array_equal(load(color_space="GRAY").y.numpy()[..., 0], [upright] * 8)
+
+
+def png_chunk(kind, data):
+    return len(data).to_bytes(4) + kind + data + zlib.crc32(kind + data).to_bytes(4)
+
+
+def quarter_turn(place):
+    """A PNG chunk with the orientation 6."""
+    (exif := Image.Exif())[274] = 6
+    raw = f"Raw profile type exif\0\nexif\n{len(exif.tobytes())}\n{exif.tobytes().hex()}"
+    return {
+        "exif": png_chunk(b"eXIf", exif.tobytes()[6:]),
+        "text": png_chunk(b"tEXt", raw.encode()),
+        "xmp": png_chunk(b"iTXt", b'XML:com.adobe.xmp\0\0\0\0\0<a tiff:Orientation="6"/>'),
+    }[place]
+
+
+@pytest.mark.parametrize("settings", [{}, {"scale": (4, 6), "keep_aspect": True}, {"crop": (4, 6)}])
+@pytest.mark.parametrize("at", [33, -12], ids=["before the pixels", "after them"])
+@pytest.mark.parametrize("place", ["exif", "text", "xmp"])
+def test_a_png_is_upright_wherever_its_orientation_is(save, load, noise, place, at, settings):
+    path = save("a/1.png", np.rot90(upright := noise(4, 6)))
+    data = path.read_bytes()
+    path.write_bytes(data[:at] + quarter_turn(place) + data[at:])
+    np.testing.assert_array_equal(
+        load(color_space="GRAY", **settings).y.numpy()[0, ..., 0], upright
+    )
 
 
 @pytest.fixture
