@@ -45,9 +45,13 @@ def _fits(value: object, annotation: Any) -> bool:
     return isinstance(value, _KINDS.get(annotation, object))
 
 
+def takes(cls: type, name: str, value: object) -> bool:
+    return _fits(value, _annotation(cls, name))
+
+
 def check(cls: type, name: str, value: object) -> None:
-    if not _fits(value, annotation := _annotation(cls, name)):
-        wanted = _spelled(annotation)
+    if not takes(cls, name, value):
+        wanted = _spelled(_annotation(cls, name))
         error = UsageError if isinstance(value, str) and "'" in wanted else ArgumentError
         raise error(f"{cls.__name__}: `{name}` takes {wanted}, not {value!r}")
 

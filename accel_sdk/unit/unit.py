@@ -22,7 +22,7 @@ from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.layout import Layout, as_dtype, as_shape
 from accel_sdk.runtime.step import Step, as_count
 from accel_sdk.runtime.storage import Storage
-from accel_sdk.unit import lifecycle, naming, settings, states
+from accel_sdk.unit import lifecycle, misnaming, naming, settings, states
 from accel_sdk.unit.cloning import Cloner
 from accel_sdk.unit.lifecycle import Clock
 from accel_sdk.unit.plan import Planner
@@ -71,7 +71,12 @@ def define(cls: type[U]) -> type[U]:
 
 def _no_such(cls: type, name: str) -> ArgumentError:
     names = [each for each, field in fields(cls).all.items() if field.init]
-    near = difflib.get_close_matches(name, fields(cls).all.keys() - {name}, 1)
+    closeness, meant = misnaming.nearest(cls, name, names)
+    near = (
+        [meant]
+        if closeness
+        else difflib.get_close_matches(name, fields(cls).all.keys() - {name}, 1)
+    )
     hint = f"did you mean `{near[0]}`?" if near else f"it takes {', '.join(names)}"
     return ArgumentError(f"{cls.__name__} has no `{name}`: {hint}")
 
@@ -267,8 +272,11 @@ class Unit:
             return super().__setattr__(name, value)
         declared = fields(type(self))
         if name not in declared.all:
-            if not hasattr(self, name) and difflib.get_close_matches(name, declared.all, 1, 0.75):
-                raise _no_such(type(self), name)
+            if not hasattr(self, name):
+                if difflib.get_close_matches(name, declared.all, 1, 0.75):
+                    raise _no_such(type(self), name)
+                if self._built:
+                    misnaming.warn_if_meant_for_a_setting(self, name, value)
             return super().__setattr__(name, value)
         if name in declared.counters:
             return super().__setattr__(name, value)
