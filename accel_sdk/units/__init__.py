@@ -28,7 +28,7 @@ from accel_sdk.units.images import ImageLoader
 from accel_sdk.units.kmeans import KMeans
 from accel_sdk.units.kohonen import KohonenMap, KohonenTrainer
 from accel_sdk.units.loader import BatchLoader
-from accel_sdk.units.losses import CrossEntropy, MeanSquaredError
+from accel_sdk.units.losses import CrossEntropy, MeanSquaredError, SoftmaxCrossEntropy
 from accel_sdk.units.mirror import Mirror
 from accel_sdk.units.pooling import AvgPool2D, AvgPool2DGradient, MaxPool2D, MaxPool2DGradient
 from accel_sdk.units.random import Normal, Uniform
@@ -80,6 +80,7 @@ __all__ = [
     "Rotate",
     "RowHistograms",
     "Softmax",
+    "SoftmaxCrossEntropy",
     "SoftmaxGradient",
     "Uniform",
     "backpropagate",

@@ -7,7 +7,20 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 import accel_sdk as accel
-from accel_sdk.lang import Const, argmax, argmin, atomic_add, kernel, log, parallel, sqrt, square
+from accel_sdk.lang import (
+    Const,
+    argmax,
+    argmin,
+    atomic_add,
+    exp,
+    expm1,
+    kernel,
+    log,
+    log1p,
+    parallel,
+    sqrt,
+    square,
+)
 from accel_sdk.units._common import (
     INTEGERS,
     Host,
@@ -38,8 +51,125 @@ class Loss(accel.Unit):
                 tally[...] = self.ports()[name].init
 
 
-def _wide(unit: "CrossEntropy | MeanSquaredError") -> np.dtype[np.generic]:
+def _wide(unit: "SoftmaxCrossEntropy | MeanSquaredError") -> np.dtype[np.generic]:
     return widened(unit.x)
+
+
+@accel.define
+class ClassifierLoss(Loss):
+    """The tallies of the losses on logits and on probabilities."""
+
+    tallies: ClassVar = {
+        "errors": "sum",
+        "seen": "sum",
+        "confusion": "sum",
+        "largest_error": "scaled max",
+    }
+
+    use_confusion: bool = True
+
+    def _host_results(
+        self, x: Host, labels: Host, losses: Host, slopes: Host, tallies: dict[str, Host]
+    ) -> Results:
+        """From a loss and a gradient for each sample that has a label."""
+        known = _labelled(labels)
+        labels, weight = labels[known], 1 / max(len(known), 1) if self.mean else 1
+        gradient = np.zeros_like(x)
+        gradient[known] = slopes * weight
+        guesses = x[known].argmax(1) if len(known) else known
+        results = {
+            "loss": (losses * weight).sum(),
+            "gradient": gradient,
+            "errors": tallies["errors"] + np.count_nonzero(guesses != labels),
+            "seen": tallies["seen"] + len(known),
+            "largest_error": np.append(np.abs(gradient).sum(1), tallies["largest_error"]).max(),
+        }
+        if self.use_confusion:
+            results["confusion"] = tallies["confusion"].copy()
+            np.add.at(results["confusion"], (guesses, labels), 1)
+        return results
+
+
+def _labelled(labels: Host) -> Host:
+    return np.flatnonzero(labels.astype(np.int64) != -1)
+
+
+def _one_hot(x: Host, labels: Host) -> Host:
+    return np.arange(x.shape[1]) == labels[:, None]
+
+
+def _confusion_shape(unit: "CrossEntropy | SoftmaxCrossEntropy") -> Shape | None:
+    return unit.x.shape[1:] * 2 if unit.use_confusion else None
+
+
+@kernel
+def softmax_cross_entropy(
+    x, labels, gradient, loss, errors, seen, confusion, largest, sizes, surprises, mean
+):
+    batch, classes = x.shape
+    labelled = sum(labels[i] != -1 for i in range(batch))
+    weight = 1 / float(max(labelled, 1)) if mean else 1.0
+    for i in parallel(batch):
+        label = labels[i]
+        peak = max(x[i, k] for k in range(classes))
+        guess = argmax(x[i, k] for k in range(classes))
+        # The peak's own term is 1. Kept apart, it rounds nothing off a small loss or gradient.
+        rest = sum(exp(x[i, k] - peak) * (k != guess) for k in range(classes))
+        scale = weight / (1 + rest)
+        for k in parallel(classes):
+            share = exp(x[i, k] - peak) * scale
+            gradient[i, k] = share if label != -1 else 0
+        sizes[i] = surprises[i] = 0
+        if label != -1:
+            behind = peak - x[i, label]
+            others = rest - expm1(-behind)  # the terms of every class but the label
+            gradient[i, label] = -others * scale
+            sizes[i] = 2 * others * scale
+            surprises[i] = behind + log1p(rest)
+            atomic_add(errors, (), guess != label)
+            if confusion is not None:
+                atomic_add(confusion, (guess, label), 1)
+    loss[()] = sum(surprises[i] * weight for i in range(batch))
+    seen[()] += labelled
+    largest[()] = max(largest[()], max(sizes[i] for i in range(batch)))
+
+
+@accel.define
+class SoftmaxCrossEntropy(ClassifierLoss):
+    """Scores the logits `x`, such as a `Dense` layer's output, against `labels`.
+
+    A sample's loss is `log(sum(exp(x))) - x[label]`, with no clamp and no overflow: the logits
+    `[0, 200]` cost 200 at label 0. A logit of `-inf` rules its class out. A label of -1 is ignored.
+
+    `loss` is this batch's, and `gradient` is that of the loss with respect to `x`. With `mean` both
+    are divided by the number of labelled samples. Until `reset()`, `errors` counts wrong guesses,
+    `seen` labelled samples, `confusion[guess, label]` both if `use_confusion`, and `largest_error`
+    is the largest sum of a gradient row's magnitudes.
+    """
+
+    x: accel.Array = accel.input("B C")
+    labels: accel.Array = accel.input("B", INTEGERS, within=(-1, "C"))
+    loss: accel.Array = accel.output("", _wide)
+    gradient: accel.Array = accel.output("B C")
+    errors: accel.Array = accel.state("", np.int64)
+    seen: accel.Array = accel.state("", np.int64)
+    confusion: accel.Array = accel.state(_confusion_shape, np.int64)
+    largest_error: accel.Array = accel.state("")
+
+    def steps(self) -> Steps:
+        confusion = self.confusion if self.use_confusion else None
+        tallies = self.errors, self.seen, confusion, self.largest_error
+        by_sample = [self.scratch(len(self.x), self.loss.dtype) for _ in range(2)]
+        yield softmax_cross_entropy.bind(
+            self.x, self.labels, self.gradient, self.loss, *tallies, *by_sample, self.mean
+        )
+
+    def reference(self, x: Host, labels: Host, **tallies: Host) -> Results:
+        known = _labelled(labels)
+        logits, wanted = x[known], _one_hot(x, labels[known])
+        logits = logits - logits.max(1, keepdims=True, initial=-np.inf)
+        logs = logits - np.logaddexp.reduce(logits, 1, keepdims=True)
+        return self._host_results(x, labels, -logs[wanted], np.exp(logs) - wanted, tallies)
 
 
 @kernel
@@ -64,32 +194,25 @@ def cross_entropy(x, labels, gradient, loss, errors, seen, confusion, largest, s
 
 
 @accel.define
-class CrossEntropy(Loss):
+class CrossEntropy(ClassifierLoss):
     """Scores the probabilities `x` from a `Softmax` against `labels`. A label of -1 is ignored.
 
-    `loss` is this batch's, and `gradient` is that of the loss with respect to the softmax's input.
-    With `mean` both are divided by the number of labelled samples. Until `reset()`, `errors` counts
-    wrong guesses, `seen` labelled samples, `confusion[guess, label]` both if `use_confusion`, and
-    `largest_error` is the largest sum of a gradient row's magnitudes.
+    A probability below 1.2e-38, float32's smallest normal number, counts as that, so a sample's
+    loss is at most 87.3. Logits in place of probabilities give a meaningless loss and gradient, and
+    only `backpropagate` and the mode `debug` refuse them. `SoftmaxCrossEntropy` takes logits, and
+    has no such clamp.
+
+    `gradient` is that of the loss with respect to the softmax's input. The other ports and the
+    settings are those of `SoftmaxCrossEntropy`.
     """
 
-    tallies: ClassVar = {
-        "errors": "sum",
-        "seen": "sum",
-        "confusion": "sum",
-        "largest_error": "scaled max",
-    }
-
-    use_confusion: bool = True
     x: accel.Array = accel.input("B C", within=(0, 1))
     labels: accel.Array = accel.input("B", INTEGERS, within=(-1, "C"))
     loss: accel.Array = accel.output("")
     gradient: accel.Array = accel.output("B C")
     errors: accel.Array = accel.state("", np.int64)
     seen: accel.Array = accel.state("", np.int64)
-    confusion: accel.Array = accel.state(
-        lambda unit: unit.x.shape[1:] * 2 if unit.use_confusion else None, np.int64
-    )
+    confusion: accel.Array = accel.state(_confusion_shape, np.int64)
     largest_error: accel.Array = accel.state("")
 
     def steps(self) -> Steps:
@@ -101,22 +224,10 @@ class CrossEntropy(Loss):
         )
 
     def reference(self, x: Host, labels: Host, **tallies: Host) -> Results:
-        known = np.flatnonzero(labels.astype(np.int64) != -1)
-        labels, weight = labels[known], 1 / max(len(known), 1) if self.mean else 1
-        gradient = np.zeros_like(x)
-        gradient[known] = (x[known] - np.eye(x.shape[1], dtype=x.dtype)[labels]) * weight
-        guesses = x[known].argmax(1) if len(known) else known
-        results = {
-            "loss": -np.log(np.maximum(x[known, labels], TINY)).sum() * weight,
-            "gradient": gradient,
-            "errors": tallies["errors"] + np.count_nonzero(guesses != labels),
-            "seen": tallies["seen"] + len(known),
-            "largest_error": np.append(np.abs(gradient).sum(1), tallies["largest_error"]).max(),
-        }
-        if self.use_confusion:
-            results["confusion"] = tallies["confusion"].copy()
-            np.add.at(results["confusion"], (guesses, labels), 1)
-        return results
+        known = _labelled(labels)
+        chances, wanted = x[known], _one_hot(x, labels[known])
+        losses = -np.log(np.maximum(chances[wanted], TINY))
+        return self._host_results(x, labels, losses, chances - wanted, tallies)
 
 
 @kernel

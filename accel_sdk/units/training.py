@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import accel_sdk as accel
 from accel_sdk.units.arithmetic import Add
 from accel_sdk.units.descent import GradientDescent
-from accel_sdk.units.losses import CrossEntropy
+from accel_sdk.units.losses import CrossEntropy, SoftmaxCrossEntropy
 from accel_sdk.units.softmax import Softmax
 
 
@@ -91,12 +91,17 @@ def _start(loss: accel.Unit, layers: Sequence[accel.Unit]) -> tuple[accel.Array,
     x, gradient = getattr(loss, "x", None), getattr(loss, "gradient", None)
     if not (isinstance(x, accel.Array) and isinstance(gradient, accel.Array)):
         raise accel.ArgumentError(f"a loss is a unit with `x` and `gradient`, unlike {loss!r}")
+    maker = next((layer for layer in layers if _output(layer) is x), None)
+    if isinstance(loss, SoftmaxCrossEntropy) and isinstance(maker, Softmax):
+        raise accel.UsageError(f"{loss.name} takes logits: give it the input of {maker.name}")
     if not isinstance(loss, CrossEntropy) or not layers:
         return x, gradient
     # Its gradient has already passed through the softmax, which need not be listed.
-    maker = next((layer for layer in layers if _output(layer) is x), None)
     if maker is not None and not isinstance(maker, Softmax):
-        raise accel.UsageError(f"{loss.name} takes probabilities: put a Softmax after {maker.name}")
+        raise accel.UsageError(
+            f"{loss.name} takes probabilities: put a Softmax after {maker.name}, "
+            "or use SoftmaxCrossEntropy"
+        )
     return (maker.x if maker else _output(layers[-1])), gradient
 
 

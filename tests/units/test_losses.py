@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import accel_sdk as accel
-from accel_sdk.units import CrossEntropy, MeanSquaredError
-from units.layers import ran, values
+from accel_sdk.units import CrossEntropy, MeanSquaredError, Softmax, SoftmaxCrossEntropy
+from units.layers import normal, ran, values
 
 CHANCES = np.float32([[0.75, 0.25], [0.875, 0.125], [0.25, 0.75]])
 X, TARGETS = np.float32([[1, 7], [2, 2]]), np.float32([[0, 0], [1, 1]])
@@ -40,6 +40,43 @@ def test_a_probability_of_zero_gives_a_finite_loss():
 def test_a_label_that_is_no_class_is_an_error(label):
     with pytest.raises(IndexError, match="cross_entropy"):
         ran(CrossEntropy(x=CHANCES, labels=[0, 1, label])).loss.numpy()
+
+
+@pytest.mark.parametrize("label", [2, -2])
+def test_a_label_that_is_no_class_of_the_logits_is_an_error(label):
+    with pytest.raises(IndexError, match="softmax_cross_entropy"):
+        ran(SoftmaxCrossEntropy(x=CHANCES, labels=[0, 1, label])).loss.numpy()
+
+
+@pytest.mark.parametrize(
+    ("logits", "label", "loss", "gradient"),
+    [
+        ([0, 200], 0, 200, [-1, 1]),
+        ([0, 200], 1, 0, [0, 0]),
+        ([0, 40], 1, math.exp(-40), [math.exp(-40), -math.exp(-40)]),
+        ([3e38, 3e38], 1, math.log(2), [0.5, -0.5]),
+        ([0, 2.0**127], 0, 2.0**127, [-1, 1]),
+        ([-math.inf, 3], 1, 0, [0, 0]),
+        ([-math.inf, 3], 0, math.inf, [-1, 1]),
+    ],
+)
+def test_extreme_logits(device, logits, label, loss, gradient):
+    x = np.float32([logits, logits, [math.nan, -math.inf]])
+    unit = ran(SoftmaxCrossEntropy(x=x, labels=[label, label, -1]), device)
+    near = {"rel": 0 if loss in (200, 0) else 1e-6, "abs": 0}
+    assert values(unit.loss) == pytest.approx(loss, **near)
+    assert values(unit.gradient)[0] == pytest.approx(np.divide(gradient, 2), **near)
+    assert values(unit.gradient)[2] == [0, 0]
+
+
+@pytest.mark.parametrize("mean", [False, True])
+def test_the_loss_on_logits_is_softmax_and_then_the_loss_on_probabilities(mean):
+    x, given = normal(5, 3), {"labels": [0, 2, -1, 1, 1], "mean": mean}
+    one = ran(SoftmaxCrossEntropy(x=x, **given), times=2)
+    other = ran(CrossEntropy(x=ran(Softmax(x=x)).y, **given), times=2)
+    assert list(one.ports()) == list(other.ports())
+    for name in ("loss", "gradient", *other.tallies):
+        np.testing.assert_allclose(getattr(one, name), getattr(other, name), 1e-5)
 
 
 def test_squared_errors_by_hand(device):

@@ -45,6 +45,7 @@ def test_gradients_add_up_over_branches_shared_weights_and_losses():
     softmax = units.Softmax(x=head.y)
     losses = [
         units.CrossEntropy(x=softmax.y, labels=[2, -1, 0]),
+        units.SoftmaxCrossEntropy(x=head.y, labels=[-1, 1, 1]),
         MeanSquaredError(x=softmax.y, targets=np.eye(3)),
         MeanSquaredError(x=again.y, targets=x),
     ]
@@ -83,12 +84,13 @@ def test_mistakes_that_would_train_wrongly_are_refused():
     sliced = Dense(x=first.y[:, :1], features=2)
     blend = units.BlendColumns(x=X, y=first.y)
     scaled = units.Normalize(x=X[None], mean=first.y, scale=X)
-    opaque = units.AddGradient(dy=first.y)
+    opaque, softmax = units.AddGradient(dy=first.y), units.Softmax(x=first.y)
     for layers, loss, message in [
         ([second, first], squared(second), "list first before second"),
         ([first, first], squared(first), "first is listed twice"),
         ([first], squared(second), "no parameter of these layers has any effect"),
         ([first], units.CrossEntropy(x=first.y), "put a Softmax after first"),
+        ([first, softmax], units.SoftmaxCrossEntropy(x=softmax.y), "takes logits"),
         ([first, sliced], squared(sliced), "a view of first.y"),
         ([first, blend], squared(blend), "overwrites the `y` of first"),
         ([first, scaled], squared(scaled), "no output `dmean`"),
