@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from string import Template
+from typing import Any
 
 import numpy as np
 
@@ -78,7 +79,7 @@ class Library:
         result, operand = _DIALECT_HELPERS[name]
         return self.define(name, result, [operand], self.dialect.helpers[name])
 
-    def constant(self, value: np.generic) -> str:
+    def constant(self, value: Any) -> str:
         dtype, plain = value.dtype, value.item()
         if dtype == ir.BOOL:
             return "true" if plain else "false"
@@ -87,7 +88,8 @@ class Library:
         if dtype.kind == "f":
             if np.isfinite(plain):
                 self.type(dtype)
-                return str(value) + "f" * (dtype == _F32)
+                shortest = np.format_float_scientific(value)  # `str` obeys the print options
+                return repr(float(shortest)) + "f" * (dtype == _F32)
             name = "NAN" if np.isnan(plain) else "INFINITY" if plain > 0 else "-INFINITY"
             return name if dtype == _F32 else f"({self.type(dtype)}){name}"
         suffix = "u" * (dtype.kind == "u") + self.dialect.int64_suffix * (dtype.itemsize == 8)
