@@ -164,9 +164,16 @@ def _swept(body: ir.Body) -> list[ir.Access]:
 
 
 def _filled(body: ir.Body, array: ir.Array) -> bool:
-    """Whether the first thing done to the row is to overwrite all of it."""
-    first = next(access for access in ir.accesses(body) if access.array == array)
-    return isinstance(first, ir.Store) and any(first is access for access in _swept(body))
+    """Whether all of the row is overwritten, and no element is read before it has been."""
+
+    def touches(tree: Any) -> list[ir.Access]:
+        return [access for access in ir.accesses(tree) if access.array == array]
+
+    loop = next(statement for statement in body if touches(statement))
+    first, *others = touches(loop)
+    if not isinstance(first, ir.Store) or not any(first is access for access in _swept((loop,))):
+        return False
+    return all(access.index == first.index for access in others)
 
 
 def _on_copies(body: ir.Body, rows: Mapping[ir.Array, Row], lane: ir.Expr) -> ir.Body:
