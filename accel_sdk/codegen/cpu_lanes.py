@@ -105,6 +105,7 @@ class _Widener:
         self.recipes: dict[ir.Var, ir.Expr] = {index: integer("add", self.first, self.lane)}
         self.stretches: list[ir.Parallel] = []
         self.kept: dict[ir.Var, None] = {}  # the variables that are declared between loops
+        self.arrays: tuple[ir.Array, ...] = ()  # with an element for each lane on their last axis
         self.codes: dict[str, int] = {}
         self.leaves = _parts_ways(body)
         self.sweeps = False  # whether the lanes go through memory as their loops turn
@@ -132,25 +133,29 @@ class _Widener:
             named: ir.Array(f"{named.name} lanes", named.dtype, (*shape, last), space="private")
             for named, shape in shapes.items()
         }
+        self.arrays = tuple(arrays.values())
         body = ir.rewrite(body, lambda node: self.in_lanes(node, arrays))
         if whole or width <= NARROW:
             body = ir.rewrite(body, lambda node: self.unmasked(node, last, whole))
-        return Lanes(self.first, self.count, width, tuple(arrays.values()), body)
+        return Lanes(self.first, self.count, width, self.arrays, body)
 
     def unmasked(self, node: ir.Node, width: ir.Const, whole: bool) -> ir.Node:
-        """A loop that reaches only the lanes' own memory is faster with the absent lanes in it."""
-        if not isinstance(node, ir.Parallel | ir.Reduce):
-            return node
-        moving = cpu_loops.following(node.body, [self.lane]) | ir.assigned(node.body)
-        outside = (a for a in ir.accesses(node.body) if not a.array.name.endswith(" lanes"))
-        harmless = (
-            isinstance(a, ir.Load) and not variables(a) & moving and not ir.find(a.index, ir.Load)
-            for a in outside
-        )
-        branches = any(ir.accesses(branch) for branch in ir.find(node.body, ir.If))
-        if whole or (all(harmless) and not branches):
+        """A loop is faster with the absent lanes in it, if they can do no harm."""
+        if isinstance(node, ir.Parallel | ir.Reduce) and (whole or self.is_harmless(node.body)):
             return attrs.evolve(node, axes=(ir.Range(self.lane, ir.index(0), width),))
         return node
+
+    def is_harmless(self, body: ir.Body) -> bool:
+        """Whether an absent lane would reach only what the first does, or its own copy of that."""
+        if ir.find(body, ir.Exit) or any(map(ir.accesses, ir.find(body, ir.If))):
+            return False
+        moving = cpu_loops.following(body, [self.lane, *ir.assigned(body)])
+        return all(
+            cpu_loops.steady(access.index[:-1], moving)
+            if access.array in self.arrays
+            else isinstance(access, ir.Load) and cpu_loops.steady(access.index, moving)
+            for access in ir.accesses(body)
+        )
 
     def in_lanes(self, node: ir.Node, arrays: dict[Any, ir.Array]) -> Any:
         """A stretch fetches its variables at its start and stores them at its end, with no mask."""

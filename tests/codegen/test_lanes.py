@@ -1,0 +1,57 @@
+"""Lanes past the last iteration may compute, but reach no memory by an index of their own."""
+
+import numpy as np
+import pytest
+
+from accel_sdk import ir
+from accel_sdk.codegen import cpu_lanes
+from accel_sdk.lang import kernel, local, parallel
+from language.agreement import agree
+
+
+@kernel
+def stores_in_a_local(x, y):
+    for i in parallel(len(x)):
+        own = local(16, np.float32)
+        own[i] = 1
+        y[i] = sum(x[k] * own[k] for k in range(len(x)))
+
+
+@kernel
+def loads_from_a_local(x, y):
+    for i in parallel(len(x)):
+        own = local(16, np.float32)
+        for k in range(len(x)):
+            own[k] = x[k]
+        mine = own[i]
+        y[i] = sum(x[k] * mine for k in range(len(x)))
+
+
+@kernel
+def loads_by_a_changed_variable(x, y):
+    for i in parallel(len(x)):
+        at = 0
+        if i > 2:
+            at = i
+        before = max(at - 1, 0)
+        mine = x[before]
+        y[i] = sum(x[k] * mine for k in range(len(x)))
+
+
+KERNELS = [stores_in_a_local, loads_from_a_local, loads_by_a_changed_variable]
+
+
+@pytest.mark.parametrize("k", KERNELS, ids=lambda k: k.name)
+def test_only_lanes_that_are_present_use_their_index(k):
+    x = np.zeros(9, np.float32)
+    (loop,) = k.bind(x, x.copy()).step.program.body
+    lanes = cpu_lanes.across(loop.axes[0], loop.body, 64)
+    stretches = ir.find(lanes.body, ir.Parallel)
+    indexed = [s for s in stretches if loop.axes[0].index in ir.find(s.body, ir.Var)]
+    assert {s.axes[0].stop for s in indexed} == {lanes.count}
+    assert ir.index(64) in {s.axes[0].stop for s in stretches}
+
+
+@pytest.mark.parametrize("n", [7, 8, 16])
+def test_a_block_of_lanes_need_not_be_full(opencl, n):
+    agree(opencl, *((k, np.arange(n, dtype="f4"), np.zeros(n, "f4")) for k in KERNELS))
