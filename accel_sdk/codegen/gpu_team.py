@@ -19,6 +19,7 @@ from accel_sdk import ir
 from accel_sdk.codegen import gpu_access
 from accel_sdk.codegen.dialect import tag
 from accel_sdk.codegen.expressions import Library
+from accel_sdk.codegen.gpu_predication import predicated
 from accel_sdk.codegen.gpu_scatter import ScatterRenderer, scattered
 from accel_sdk.codegen.render import Accumulator
 
@@ -86,6 +87,8 @@ class TeamRenderer(ScatterRenderer):
             self.row_together(loop.body)
 
     def row_together(self, body: ir.Body) -> None:
+        if not self.dialect.conditional_barriers:
+            body = predicated(body, _may_wait)
         # Atomics need no order among themselves, and nor do the reports of failed guards.
         self._uses = collections.Counter(
             access.array
@@ -264,6 +267,16 @@ class TeamRenderer(ScatterRenderer):
         ]
         name = f"{op}_across_warp_{tag(dtype)}"
         return self.function(type_, name, f"{type_} value", "\n".join(body))
+
+
+def _may_wait(node: ir.Node) -> bool:
+    """Whether a team that comes to `node` may have to meet at a barrier."""
+    match node:
+        case ir.Store(array) | ir.Atomic(_, array):
+            return array.space != "private" and not _is_report(node)
+        case ir.Local(array):
+            return array.space != "private"
+    return isinstance(node, ir.Parallel | ir.Reduce)
 
 
 def _is_report(access: ir.Access) -> bool:

@@ -57,4 +57,6 @@ def _gpu_dialect(device: cl.Device) -> Dialect:
         # It can also lose an `if (item == 0)` that directly follows a lone barrier in a loop.
         barrier=f"{dialect.barrier}, {dialect.barrier}",
         memory_barrier=f"{dialect.memory_barrier}, {dialect.memory_barrier}",
+        # With a barrier in a branch, it can run that `if` for other items too.
+        conditional_barriers=False,
     )

@@ -1,0 +1,139 @@
+"""Takes a team's barriers out of branches, for drivers that miscompile them there.
+
+Whatever the team does together is always reached, but has no iterations unless `state` is 0. Any
+other state names the place at which the row resumes. Loops are left only at the end of a turn.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from accel_sdk import ir
+from accel_sdk.codegen.gpu_access import escapes
+
+_STATE = ir.Var("row state", np.dtype(np.int32))
+
+
+def _code(value: int) -> ir.Const:
+    return ir.Const(np.int32(value))
+
+
+def _is(code: int) -> ir.Expr:
+    return ir.Apply("equal", (_STATE, _code(code)), ir.BOOL)
+
+
+def _switch(old: int, new: int) -> ir.Assign:
+    return ir.Assign(_STATE, ir.Select(_is(old), _code(new), _STATE))
+
+
+def _zero(dtype: ir.DType) -> ir.Const:
+    return ir.Const(dtype.type(0))
+
+
+def predicated(body: ir.Body, may_wait: Callable[[ir.Node], bool]) -> ir.Body:
+    """A row with no branch around any statement at which its team `may_wait`."""
+    control = ir.If, ir.For, ir.Loop, ir.Block
+    if not any(may_wait(node) for s in body if isinstance(s, control) for node in ir.walk(s)):
+        return body
+    return ir.Let(_STATE, _code(0)), *_Predicator(may_wait).block(body, last=True)
+
+
+class _Predicator:
+    def __init__(self, may_wait: Callable[[ir.Node], bool]) -> None:
+        self.may_wait, self.numbers = may_wait, itertools.count(1)
+        self.codes: dict[str, int] = {}
+
+    def fresh(self, hint: str) -> str:
+        return f"{hint} row{next(self.numbers)}"
+
+    def block(self, body: ir.Body, last: bool = False) -> ir.Body:
+        """What follows the `last` shared loop of a row is left to one member, and never waits."""
+        result: list[ir.Stmt] = []
+        for n, statement in enumerate(body):
+            if last and not ir.find(body[n:], ir.Parallel, ir.Reduce):
+                return *result, self.masked(body[n:])
+            result += self.statement(statement, last and n == len(body) - 1)
+        return tuple(result)
+
+    def masked(self, body: ir.Body) -> ir.If:
+        return ir.If(_is(0), self.parked(body))
+
+    def parked(self, body: ir.Body) -> ir.Body:
+        """With exits that set the state, and go no further than the end of `body`."""
+        outer, end = escapes(body), self.fresh("parked")
+
+        def rule(node: ir.Node) -> Any:
+            if isinstance(node, ir.Exit) and node.label in outer:
+                return ir.Assign(_STATE, _code(self.codes[node.label])), ir.Exit(end)
+            return node
+
+        return (ir.Block(end, ir.rewrite(body, rule)),) if outer else body
+
+    def statement(self, node: ir.Stmt, last: bool) -> ir.Body:
+        if isinstance(node, ir.Let):
+            value = ir.Assign(node.var, node.value)
+            return ir.Let(node.var, _zero(node.var.dtype)), self.masked((value,))
+        if not any(map(self.may_wait, ir.walk(node))):
+            return (node,) if isinstance(node, ir.Local) else (self.masked((node,)),)
+        match node:
+            case ir.Block(label, body):
+                code = self.codes[label] = next(self.numbers)
+                return *self.block(body, last), _switch(code, 0)
+            case ir.If(condition, then, otherwise):
+                skip, done = self.fresh("otherwise"), self.fresh("done")
+                taken = ir.Block(
+                    skip, (ir.If(condition, (), (ir.Exit(skip),)), *then, ir.Exit(done))
+                )
+                return self.statement(ir.Block(done, (taken, *otherwise)), False)
+            case ir.For(axis, body):
+                return self.statement(self.uncounted(axis, body), False)
+            case ir.Loop(body):
+                idle = self.fresh("idle")
+                turn = (*self.block(body), ir.If(_is(0), (), (ir.Exit(idle),)))
+                return (ir.Block(idle, (ir.Loop(turn),)),)
+            case ir.Parallel() | ir.Reduce():
+                return self.shared(node)
+            case ir.Local(array):
+                cells = tuple(map(self.axis, array.shape))
+                zero = ir.Store(array, tuple(axis.index for axis in cells), _zero(array.dtype))
+                return self.shared(ir.Parallel((self.axis(ir.index(1)), *cells), (zero,)))
+        return self.shared(ir.Parallel((self.axis(ir.index(1)),), (node,)))
+
+    def axis(self, stop: ir.Expr) -> ir.Range:
+        return ir.Range(ir.Var(self.fresh("at"), ir.INDEX), ir.index(0), stop)
+
+    def uncounted(self, axis: ir.Range, body: ir.Body) -> ir.Block:
+        following, stop = (ir.Var(self.fresh(hint), ir.INDEX) for hint in ("following", "stop"))
+        end = self.fresh("counted")
+        turn = (
+            ir.If(ir.Apply("less", (following, stop), ir.BOOL), (), (ir.Exit(end),)),
+            ir.Let(axis.index, following),
+            ir.Assign(following, ir.Apply("add", (following, ir.index(1)), ir.INDEX)),
+        )
+        bounds = ir.Let(following, axis.start), ir.Let(stop, axis.stop)
+        return ir.Block(end, (*bounds, ir.Loop(turn + body)))
+
+    def shared(self, loop: ir.Parallel | ir.Reduce) -> ir.Body:
+        lets: list[ir.Stmt] = []
+
+        def bound(value: ir.Expr) -> ir.Expr:
+            if value == ir.index(0):
+                return value
+            lets.append(ir.Let(var := ir.Var(self.fresh("bound"), ir.INDEX), value))
+            return var
+
+        axes = tuple(
+            ir.Range(axis.index, bound(axis.start), bound(axis.stop)) for axis in loop.axes
+        )
+        loop, bounds = attrs.evolve(loop, axes=axes), self.block(tuple(lets))
+        if isinstance(loop, ir.Parallel) or not escapes(loop.body):
+            return *bounds, loop
+        # The team leaves a reduction only once it has agreed on it, so past all of its barriers.
+        result, own = loop.var, ir.Var(self.fresh(loop.var.name), loop.var.dtype)
+        inside = self.parked((attrs.evolve(loop, var=own), ir.Assign(result, own)))
+        return *bounds, ir.Let(result, _zero(result.dtype)), *inside

@@ -1,0 +1,55 @@
+"""A team waits at barriers inside branches and loops, and its first member alone stores."""
+
+import numpy as np
+import pytest
+
+from accel_sdk.lang import argmax, kernel, parallel
+from language.agreement import agree
+
+
+@kernel
+def in_one_arm(x, y):
+    for i in parallel(len(x)):
+        for t in range(len(x)):
+            if x[i, t % x.shape[1]] > 0:
+                y[i] -= max(x[i, k] for k in range(x.shape[1]))
+            else:
+                y[i] += 1
+
+
+@kernel
+def after_continue(x, y):
+    for i in parallel(len(x)):
+        if x[i, 0] < -5:
+            continue
+        y[i] += sum(x[i, k] for k in range(x.shape[1]))
+        if y[i] > 9:
+            continue
+        y[i] += 100
+
+
+@kernel
+def in_a_while(x, y):
+    for i in parallel(len(x)):
+        while y[i] < 3:
+            at = argmax(x[i, k] for k in range(x.shape[1]))
+            if at % 4 == 0:
+                break
+            x[i, at] -= 50
+            y[i] += 1
+
+
+@kernel
+def behind_a_guard(x, y):
+    for i in parallel(len(x)):
+        if x[i, x[i, 0] + 9] > 0:
+            for k in parallel(x.shape[1]):
+                x[i, k] += y[i] + 1
+            y[i] += sum(x[i, k] for k in range(x.shape[1]))
+
+
+@pytest.mark.parametrize("shape", [(3, 32), (70, 40), (5, 300)], ids=str)
+def test_each_update_happens_once(gpu, shape):
+    x = np.random.default_rng(0).integers(-9, 10, shape, np.int32)
+    kernels = in_one_arm, after_continue, in_a_while, behind_a_guard
+    agree(gpu, *((k, x, np.zeros(len(x), np.int32)) for k in kernels))
