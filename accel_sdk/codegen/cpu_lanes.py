@@ -52,7 +52,8 @@ def across(axis: ir.Range, body: ir.Body, widest: int, whole: bool = False) -> L
     """
     if ir.find(body, ir.Parallel) or not ir.find(body, *LOOPS):
         return None
-    body = ir.rewrite(body, lambda n: cpu_loops.serial(n) if isinstance(n, ir.Reduce) else n)
+    serial = cpu_loops.serial if whole else cpu_loops.serial_in_blocks  # whole rows are short
+    body = ir.rewrite(body, lambda n: serial(n) if isinstance(n, ir.Reduce) else n)
     if not whole:
         body = ir.rewrite(body, lambda n: cpu_loops.jammed(n) if isinstance(n, ir.For) else n)
     try:

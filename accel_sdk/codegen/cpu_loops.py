@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from accel_sdk import ir
+from accel_sdk.codegen import sums
 
 _JAM, _MAX_JAMMED = 8, 12  # turns at a time, and the nodes of each
 LOOPS = (ir.For, ir.Loop, ir.Reduce, ir.Parallel)
@@ -58,7 +59,7 @@ def following(body: ir.Body, seeds: Iterable[ir.Var]) -> set[ir.Var]:
 
 def serial(reduce: ir.Reduce) -> ir.Body:
     """A reduction as a plain loop. None may be left inside it."""
-    result, first = reduce.var, reduce.axes[0]
+    result = reduce.var
     empty = ir.Const(ir.identity(reduce.op, reduce.dtype))
     best, term = (ir.Var(f"{result.name} {part}", reduce.dtype) for part in ("best", "term"))
     wins = ir.Var(f"{result.name} wins", ir.BOOL)
@@ -68,7 +69,7 @@ def serial(reduce: ir.Reduce) -> ir.Body:
             return node
         if reduce.op in ir.PRIMITIVES:
             return ir.Assign(result, ir.Apply(reduce.op, (result, node.value), reduce.dtype))
-        position = integer("subtract", first.index, first.start)
+        position = integer("subtract", reduce.axes[0].index, reduce.axes[0].start)
         return (
             ir.Let(term, node.value),
             ir.Let(wins, beats(reduce.op, term, best)),
@@ -82,6 +83,41 @@ def serial(reduce: ir.Reduce) -> ir.Body:
     if reduce.op in ir.PRIMITIVES:
         return ir.Let(result, empty), *body
     return ir.Let(result, ir.index(0)), ir.Let(best, empty), *body
+
+
+def serial_in_blocks(reduce: ir.Reduce) -> ir.Body:
+    """Like `serial`, with a partial sum for each block of a long axis."""
+    if not any(sums.is_long(reduce, axis) for axis in reduce.axes):
+        return serial(reduce)
+    zero, length = ir.Const(reduce.dtype.type(0)), ir.index(sums.BLOCK)
+
+    def nest(total: ir.Var, axes: tuple[ir.Range, ...]) -> ir.Body:
+        if not axes:
+            return serial(ir.Reduce(total, "add", reduce.dtype, (), reduce.body))[1:]
+        axis, name = axes[0], axes[0].index.name
+        if not sums.is_long(reduce, axis):
+            return (ir.For(axis, nest(total, axes[1:])),)
+        block, begin, end, start, stop = (
+            ir.Var(f"{name} sum {hint}", ir.INDEX)
+            for hint in ("block", "begin", "end", "start", "stop")
+        )
+        part = ir.Var(f"{name} part", reduce.dtype)
+        turn = (
+            ir.Let(begin, integer("add", start, integer("multiply", block, length))),
+            ir.Let(end, integer("add", begin, integer("minimum", _span(begin, stop), length))),
+            ir.Let(part, zero),
+            ir.For(ir.Range(axis.index, begin, end), nest(part, axes[1:])),
+            ir.Assign(total, ir.Apply("add", (total, part), reduce.dtype)),
+        )
+        rounded_up = integer("add", _span(start, stop), ir.index(sums.BLOCK - 1))
+        blocks = ir.Range(block, ir.index(0), integer("floor_divide", rounded_up, length))
+        return ir.Let(start, axis.start), ir.Let(stop, axis.stop), ir.For(blocks, turn)
+
+    return ir.Let(reduce.var, zero), *nest(reduce.var, reduce.axes)
+
+
+def _span(start: ir.Expr, stop: ir.Expr) -> ir.Expr:
+    return integer("subtract", integer("maximum", stop, start), start)
 
 
 def beats(op: str, term: ir.Expr, best: ir.Expr) -> ir.Expr:
@@ -125,16 +161,17 @@ def jammed(loop: ir.For) -> ir.Body:
     """A small loop that takes several turns at a time, so that their reads overlap."""
     axis = loop.axis
     small = straight(loop.body) and len(ir.find(loop.body, object)) <= _MAX_JAMMED
-    if not small or axis.start != ir.index(0) or not isinstance(axis.stop, ir.Uniform):
+    fixed = steady((axis.start, axis.stop), ir.assigned(loop))
+    if not small or not fixed or isinstance(axis.stop, ir.Const):
         return (loop,)
     block, times = ir.Var(f"{axis.index.name} block", ir.INDEX), ir.index(_JAM)
-    blocks = integer("floor_divide", integer("maximum", axis.stop, ir.index(0)), times)
-    first = integer("multiply", block, times)
+    blocks = integer("floor_divide", _span(axis.start, axis.stop), times)
+    first = integer("add", axis.start, integer("multiply", block, times))
     turns = (
         ir.replace(loop.body, axis.index, integer("add", first, ir.index(n))) for n in range(_JAM)
     )
     main = tuple(ir.Block(f"turn {axis.index.name}", turn) for turn in turns)
-    rest = ir.Range(axis.index, integer("multiply", blocks, times), axis.stop)
+    rest = ir.Range(axis.index, ir.replace(first, block, blocks), axis.stop)
     return ir.For(ir.Range(block, ir.index(0), blocks), main), ir.For(rest, loop.body)
 
 

@@ -170,7 +170,7 @@ class RowRenderer(Renderer):
             with self.braces(f"if ({done} < {stop})"):
                 self.in_lanes(into, count, done, stop, whole=False)
         with self.braces("else"):
-            super().reduce_row(into, done, stop)
+            self.reduce_in_order(into, done, stop)
 
     def in_lanes(self, into: Accumulator, count: int, done: str, stop: str, whole: bool) -> None:
         """Reduces the terms from `done` on: all of them, or as many as fill `whole` turns."""

@@ -16,7 +16,7 @@ import attrs
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.codegen import gpu_access
+from accel_sdk.codegen import gpu_access, sums
 from accel_sdk.codegen.dialect import tag
 from accel_sdk.codegen.expressions import Library
 from accel_sdk.codegen.gpu_predication import predicated
@@ -186,8 +186,8 @@ class TeamRenderer(ScatterRenderer):
             into = self.accumulator(reduce)
             if labels:
                 self.statement(ir.Let(leaving, ir.Const(np.int32(0))))
-            with self.labelled(end, loop.body), self.yielding(into):
-                self.share(loop, self.member, self.team.size)
+            with self.labelled(end, loop.body):
+                self._share_terms(loop, into)
             self.agree(into)
         if labels:
             flag = self.name(leaving)
@@ -195,6 +195,16 @@ class TeamRenderer(ScatterRenderer):
         for code, label in enumerate(labels, 1):
             with self.braces(f"if ({self.name(leaving)} == {code})"):
                 super().statement(ir.Exit(label))
+
+    def _share_terms(self, loop: ir.Reduce, into: Accumulator) -> None:
+        axis, size = loop.axes[0], self.team.size
+        with contextlib.ExitStack() as blocks:
+            if len(loop.axes) == 1 and sums.is_long(loop, axis):
+                parts = self.partial_sums(into, axis, *self.bounds([axis])[0], sums.BLOCK * size)
+                into, *ends = blocks.enter_context(parts)
+                loop = attrs.evolve(loop, axes=(ir.Range(axis.index, *map(self.variable, ends)),))
+            with self.yielding(into):
+                self.share(loop, self.member, size)
 
     def agree(self, into: Accumulator) -> None:
         """Gives every member the combination of what all have accumulated."""

@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 
 from accel_sdk import ir
+from accel_sdk.codegen import sums
 from accel_sdk.codegen.expressions import Library, grouped
 from accel_sdk.codegen.names import Names
 from accel_sdk.protocols import View
@@ -109,6 +110,12 @@ class Renderer:
         self.line(f"{self.library.type(dtype)} {name} = {value};")
         return name
 
+    def variable(self, value: str) -> ir.Var:
+        """Declares an index that the IR can refer to."""
+        var = ir.Var(f"bound {len(self._lines)}", ir.INDEX)
+        self.line(f"{self.long} {self.name(var)} = {value};")
+        return var
+
     def stride(self, array: ir.Array, axis: int) -> str:
         if array.space != "argument":
             return str(_size(array.shape[axis + 1 :]))
@@ -144,9 +151,12 @@ class Renderer:
     def count(self, index: str, start: str, stop: str) -> contextlib.AbstractContextManager[None]:
         return self.braces(f"for ({self.long} {index} = {start}; {index} < {stop}; {index}++)")
 
+    def bounds(self, axes: Sequence[ir.Range]) -> list[tuple[str, str]]:
+        return [(self.once(axis.start, "start"), self.once(axis.stop, "stop")) for axis in axes]
+
     def nest(self, axes: Sequence[ir.Range], row: Callable[[str, str], None]) -> None:
         """Loops over all but the last axis, and has `row` write the loop from start to stop."""
-        bounds = [(self.once(axis.start, "start"), self.once(axis.stop, "stop")) for axis in axes]
+        bounds = self.bounds(axes)
         with contextlib.ExitStack() as loops:
             for axis, (start, stop) in zip(axes[:-1], bounds, strict=False):
                 loops.enter_context(self.count(self.name(axis.index), start, stop))
@@ -260,8 +270,28 @@ class Renderer:
         self.nest(loop.axes, lambda *ends: self.row(loop.axes[-1], loop.body, *ends))
 
     def reduce(self, reduce: ir.Reduce) -> None:
-        into = self.accumulator(reduce)
-        self.nest(reduce.axes, lambda *ends: self.reduce_row(into, *ends))
+        into, bounds = self.accumulator(reduce), self.bounds(reduce.axes)
+        with contextlib.ExitStack() as loops:
+            for axis, ends in zip(reduce.axes[:-1], bounds, strict=False):
+                into, start, stop = loops.enter_context(self.partial_sums(into, axis, *ends))
+                loops.enter_context(self.count(self.name(axis.index), start, stop))
+            self.reduce_row(into, *bounds[-1])
+
+    @contextlib.contextmanager
+    def partial_sums(
+        self, into: Accumulator, axis: ir.Range, start: str, stop: str, length: int = sums.BLOCK
+    ) -> Iterator[tuple[Accumulator, str, str]]:
+        """Loops over the blocks of a long sum, and gives each one's accumulator and bounds."""
+        if not sums.is_long(into.reduce, axis):
+            yield into, start, stop
+            return
+        begin, end = map(self.names.fresh, ("begin", "end"))
+        turns = f"for ({self.long} {begin} = {start}, {end}; {begin} < {stop}; {begin} = {end})"
+        with self.braces(turns):
+            self.line(f"{end} = {stop} - {begin} > {length} ? {begin} + {length} : {stop};")
+            part = Accumulator(into.reduce, self.declare("part", "0", into.reduce.dtype))
+            yield part, begin, end
+            self.accumulate(into, part.value)
 
     def accumulator(self, reduce: ir.Reduce) -> Accumulator:
         """Declares the result of `reduce`, as it is before any iteration."""
@@ -279,6 +309,10 @@ class Renderer:
         self._accumulators.pop()
 
     def reduce_row(self, into: Accumulator, start: str, stop: str) -> None:
+        with self.partial_sums(into, into.reduce.axes[-1], start, stop) as block:
+            self.reduce_in_order(*block)
+
+    def reduce_in_order(self, into: Accumulator, start: str, stop: str) -> None:
         with self.yielding(into):
             self.row(into.reduce.axes[-1], into.reduce.body, start, stop)
 

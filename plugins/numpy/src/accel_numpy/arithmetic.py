@@ -11,6 +11,18 @@ from numpy.typing import NDArray
 from accel_sdk import ir
 
 _UFUNCS: dict[str, np.ufunc] = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum}
+_BLOCK = 512  # terms of a partial sum
+
+
+def _partial_sums(terms: NDArray[Any], axes: tuple[int, ...]) -> NDArray[Any]:
+    """With blocks of each long axis added up. NumPy sums pairwise only along memory."""
+    for axis in axes:
+        blocks = terms.shape[axis] // _BLOCK
+        if blocks > 1 and terms.strides[axis] != terms.itemsize:
+            whole, tail = np.split(terms, [blocks * _BLOCK], axis)
+            shape = (*terms.shape[:axis], blocks, _BLOCK, *terms.shape[axis + 1 :])
+            terms = np.concatenate([whole.reshape(shape).sum(axis + 1), tail], axis)
+    return terms
 
 
 class Arithmetic:
@@ -54,6 +66,8 @@ class Arithmetic:
     def reduce(self, node: ir.Reduce, terms: NDArray[Any], count: int, earlier: Any) -> Any:
         """Combines the last `count` axes of `terms`, and the `earlier` result unless it is None."""
         axes = tuple(range(terms.ndim - count, terms.ndim))
+        if node.op == "add" and node.dtype.kind == "f" and not terms.flags.c_contiguous:
+            terms = _partial_sums(terms, axes)
         result = _UFUNCS[node.op].reduce(terms, axes, node.dtype)
         return result if earlier is None else _UFUNCS[node.op](earlier, result)
 
