@@ -183,7 +183,7 @@ class RowRenderer(Renderer):
         self.line(f"{each_lane(count)} {own.value} = {empty};")
         if into.position:
             self.line(f"{self.long} {places}[{count}] = {{0}};")
-        ahead = self.swept_again(reduce) if whole else []
+        ahead = self.swept_again(reduce) if whole and self.dialect.prefetch else []
         more = f"{done} + {count} <= {stop}" if whole else f"{done} < {stop}"
         with self.braces(f"for (; {more}; {done} += {count})"):
             for load in ahead:
@@ -225,7 +225,7 @@ class RowRenderer(Renderer):
             self.prefetch(f"&{self.element(load)} + {pitch}")
 
     def prefetch(self, address: str) -> None:
-        self.line(f"__builtin_prefetch((const void *)({self.long})({address}), 0, 2);")
+        self.line(f"{self.library.fill(self.dialect.prefetch, ir.INDEX, a=f'({address})')};")
 
     def settle(self, into: Accumulator, other: Accumulator) -> None:
         """Keeps the better of two searches' results, or the earlier of two as good."""

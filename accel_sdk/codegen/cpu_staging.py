@@ -165,8 +165,9 @@ class StagingRenderer(RowRenderer):
         """In whole vectors, which reach into the following rows."""
         vectors, start = self.vectors(row.copy.dtype), f"&{self.element(row.start)}"
         at, step = self.names.fresh("at"), LINE // row.copy.dtype.itemsize
-        with self.braces(f"for (int {at} = 0; {at} < {SHORT} * {length}; {at} += {step})"):
-            self.prefetch(f"{start} + {4 * SHORT} * {length} + {at}")
+        if self.dialect.prefetch:
+            with self.braces(f"for (int {at} = 0; {at} < {SHORT} * {length}; {at} += {step})"):
+                self.prefetch(f"{start} + {4 * SHORT} * {length} + {at}")
         operands = f"{start}, {length}, {self.name(row.copy)}, {SHORT}"
         sizes = f"{SHORT}, ({length} + {vectors.lanes - 1}) & -{vectors.lanes}"
         self.line(f"{vectors.transpose(False)}({operands}, {sizes});")

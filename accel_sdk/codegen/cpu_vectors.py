@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import attrs
 
@@ -57,6 +57,13 @@ class Vectors:
         self.library.verbatim(name, f"{width}\n{head} {{\n{text}\n}}")
         return name
 
+    def shuffled(self, a: str, b: str, picks: Iterable[int]) -> str:
+        """An initialiser of the elements of `a` and then `b` that are at `picks`."""
+        if call := self.library.dialect.shuffle:
+            return self.library.fill(call, self.dtype, a=a, b=b, picks=", ".join(map(str, picks)))
+        elements = (f"{b if n >= self.lanes else a}[{n % self.lanes}]" for n in picks)
+        return f"{{{', '.join(elements)}}}"
+
     def turned(self, source: Callable[[int], str], target: Callable[[int], str]) -> list[str]:
         """Transposes a square of vectors, by swapping ever smaller blocks across its diagonal."""
         lanes, rounds = self.lanes, int(math.log2(self.lanes))
@@ -67,8 +74,8 @@ class Vectors:
                 picks = (
                     (c ^ bit if (c ^ n) & bit else c) + lanes * bool(c & bit) for c in range(lanes)
                 )
-                operands = f"v{r}_{n & ~bit}, v{r}_{n | bit}, {', '.join(map(str, picks))}"
-                lines.append(f"{self.type} v{r + 1}_{n} = __builtin_shufflevector({operands});")
+                mixed = self.shuffled(f"v{r}_{n & ~bit}", f"v{r}_{n | bit}", picks)
+                lines.append(f"{self.type} v{r + 1}_{n} = {mixed};")
         return lines + [f"{target(n)} = v{rounds}_{n};" for n in range(lanes)]
 
     def transpose(self, private: bool) -> str:

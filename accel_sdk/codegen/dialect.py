@@ -59,6 +59,11 @@ class Dialect:
 
     stream: str = ""
     """For the cpu schedule, a call that stores the vector `$b` at `$a` past the caches."""
+    prefetch: str = ""
+    """For the same, a call that starts to bring the address `$a` into the caches."""
+    shuffle: str = ""
+    """For the same, the vector of those elements of `$a` and then `$b` that are at `$picks`.
+    Without it they are moved one by one."""
 
     # Only the gpu schedule reads the rest.
     overrides: Mapping[str, str] = attrs.Factory(dict)

@@ -45,6 +45,8 @@ DIALECT = Dialect(
         "f16_from_f32": _reinterpreted("_Float16", "uint16_t"),
         "f16_from_f64": _reinterpreted("_Float16", "uint16_t"),
     },
+    prefetch="__builtin_prefetch($a, 0, 2)",
+    shuffle="__builtin_shufflevector($a, $b, $picks)",
     overrides={"cbrt_f64": "return cbrtl(a);"},  # glibc's cbrt is less accurate than the limit
 )
 SCHEDULE = CpuSchedule(dialect=DIALECT, cores=1, vector_bytes=16)

@@ -54,3 +54,30 @@ OPENCL_WITH_LONG_ATOMICS = attrs.evolve(
         "swap_u64": "atom_cmpxchg($a, $b, $c)",
     },
 )
+
+# A compiler for SPIR-V has these builtins, but the driver behind it may abort on what they become.
+# So no trial build can tell, and they are used only where the target is the processor itself.
+_CACHE_HINTS = """\
+#if defined(__has_builtin) && !defined(__SPIR__) && !defined(__SPIRV__)
+#define HAS_BUILTIN(name) __has_builtin(name)
+#else
+#define HAS_BUILTIN(name) 0
+#endif
+#if HAS_BUILTIN(__builtin_prefetch)
+#define PREFETCH(a) __builtin_prefetch((const void *)(long)(a), 0, 2)
+#else
+#define PREFETCH(a)
+#endif
+#if HAS_BUILTIN(__builtin_nontemporal_store)
+#define STREAM(a, b) __builtin_nontemporal_store(b, a)
+#else
+#define STREAM(a, b) (*(a) = (b))
+#endif
+"""
+OPENCL_ON_A_CPU = attrs.evolve(
+    OPENCL,
+    preamble=OPENCL.preamble + _CACHE_HINTS,
+    stream="STREAM($a, $b)",
+    prefetch="PREFETCH($a)",
+    shuffle="__builtin_shufflevector($a, $b, $picks)",  # an instruction of SPIR-V too
+)

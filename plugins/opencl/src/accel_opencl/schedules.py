@@ -7,7 +7,7 @@ import pyopencl as cl
 
 import accel_sdk as accel
 from accel_opencl.capabilities import is_cpu
-from accel_opencl.dialect import LONG_ATOMICS, OPENCL, OPENCL_WITH_LONG_ATOMICS
+from accel_opencl.dialect import LONG_ATOMICS, OPENCL, OPENCL_ON_A_CPU, OPENCL_WITH_LONG_ATOMICS
 from accel_sdk.codegen import CpuSchedule, Dialect, GpuSchedule, Schedule
 
 
@@ -39,7 +39,7 @@ def choose(device: cl.Device, options: Mapping[str, str]) -> Schedule:
 def _cpu_dialect(device: cl.Device) -> Dialect:
     if not is_cpu(device):
         return OPENCL
-    dialect = attrs.evolve(OPENCL, stream="__builtin_nontemporal_store($b, $a)")
+    dialect = OPENCL_ON_A_CPU
     if not device.platform.name.startswith("Intel"):
         return dialect
     # Intel's work-item vectoriser can crash or hang in a build, and groups of 1 have no use for it.
