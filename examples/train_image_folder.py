@@ -24,24 +24,23 @@ LOADING = {
 
 def network(
     loader: units.ImageLoader, shared: Sequence[accel.Unit] = ()
-) -> tuple[list[accel.Unit], units.SoftmaxCrossEntropy]:
+) -> tuple[list[accel.Unit], units.CrossEntropy]:
     """The layers and the loss. `shared` layers lend their parameters."""
     recipe = [
         (units.Conv2D, {"filters": 16, "size": 5, "activation": "relu"}),
         (units.MaxPool2D, {"size": 2}),
         (units.Dense, {"features": 64, "activation": "relu"}),
         (units.Dense, {"features": len(loader.classes)}),
+        (units.Softmax, {}),
     ]
     layers = [loader]
     for n, (layer, settings) in enumerate(recipe):
         start = shared[n].parameters() if shared else {}
         layers.append(layer(x=layers[-1].y, **settings, **start))
-    return layers[1:], units.SoftmaxCrossEntropy(x=layers[-1].y, labels=loader.labels)
+    return layers[1:], units.CrossEntropy(x=layers[-1].y, labels=loader.labels)
 
 
-def accuracy(
-    flow: accel.Workflow, loader: units.ImageLoader, loss: units.SoftmaxCrossEntropy
-) -> float:
+def accuracy(flow: accel.Workflow, loader: units.ImageLoader, loss: units.CrossEntropy) -> float:
     loss.reset()
     flow.run(times=loader.batches)
     return 1 - loss.errors.numpy() / loss.seen.numpy()
