@@ -59,9 +59,17 @@ class DeviceInfo:
     """With no device asked for, GPUs come before CPUs, and then the highest priority wins."""
     float64: bool = True
     flushes_subnormals: bool = False
+    contracts: bool = False
+    """Whether `a * b + c` may be one fused multiply-add anywhere, and not only in a sum."""
     exact_division: bool = True
     """Whether float32 division and square root are correctly rounded."""
     survives_fork: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return attrs.asdict(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        type(self).__init__(self, **state)  # a field that an older pickle lacks gets its default
 
 
 @attrs.frozen

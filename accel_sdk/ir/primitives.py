@@ -131,8 +131,9 @@ _ROWS = (
     _ufunc(np.greater, BOOL, fiub="$a > $b"),
     _ufunc(np.greater_equal, BOOL, fiub="$a >= $b"),
     _ufunc(np.isnan, BOOL, f="return a != a;"),
-    _ufunc(np.isinf, BOOL, f="return a == a && a - a != 0;"),
-    _ufunc(np.isfinite, BOOL, f="return a - a == 0;"),
+    # Not `a - a`: for a product, a compiler that contracts would leave its rounding error there.
+    _ufunc(np.isinf, BOOL, f="return a == a && a * 0 != 0;"),
+    _ufunc(np.isfinite, BOOL, f="return a * 0 == 0;"),
     _library(np.floor, "floor"),
     _library(np.ceil, "ceil"),
     _library(np.trunc, "trunc"),

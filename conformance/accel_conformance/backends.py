@@ -38,7 +38,7 @@ def check_backend(
         warnings.warn(f"{result.check} passes, but is listed as a known failure", stacklevel=2)
     if failures := report.having("failed"):
         first, *others = failures
-        reason = f"{first.check} failed on {first.device}: {first.message}"
+        reason = f"{first.check} failed on {first.device}: {first.explanation}"
         if others:
             names = [result.check for result in others[:_NAMED]] + ["..."] * (len(others) > _NAMED)
             reason += f"\n\n{len(others)} more failed: {', '.join(names)}"

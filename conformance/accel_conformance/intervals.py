@@ -115,10 +115,8 @@ def outward(numbers: Numbers, where: Any = np.True_) -> Numbers:
 
 
 def flushed(numbers: Numbers) -> Numbers:
-    """`numbers`, or zero in place of a float32 subnormal."""
-    if declared(numbers) != np.float32:
-        return numbers
-    low, high, tiny = numbers["low"], numbers["high"], np.finfo(np.float32).smallest_normal
+    """`numbers`, or zero in place of a subnormal."""
+    low, high, tiny = numbers["low"], numbers["high"], np.finfo(declared(numbers)).smallest_normal
     reached = (low < tiny) & (high > -tiny) & ((low != 0) | (high != 0))
     return np.where(reached, around(np.minimum(low, 0), np.maximum(high, 0)), numbers)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -30,6 +31,22 @@ class _Total(np.ndarray[Any, Any]):
     sum: Sum  # type: ignore[assignment]
 
 
+def _contractible(body: ir.Body, anywhere: bool, fused: bool) -> set[ir.Apply]:
+    """The products that may go unrounded into an addition.
+
+    One that is only stored must be rounded, unless this kernel, or one `fused` with it, may take
+    the value from a register instead.
+    """
+    summed = tuple(each.body for each in ir.find(body, ir.Reduce) if each.op == "add")
+    applied = ir.find(body if anywhere else summed, ir.Apply)
+    products = collections.Counter(node for node in applied if node.op == "multiply")
+    if anywhere and not fused:
+        loaded = {load.array for load in ir.find(body, ir.Load)}
+        stores = (store for store in ir.find(body, ir.Store) if store.array not in loaded)
+        products.subtract(each.value for each in stores if isinstance(each.value, ir.Apply))
+    return set(+products)
+
+
 class Radii(Arithmetic):
     """All that a conforming device may compute.
 
@@ -37,15 +54,19 @@ class Radii(Arithmetic):
     another way can be compared.
     """
 
-    def __init__(self, program: ir.Program, info: DeviceInfo, real: bool, steers: bool) -> None:
-        self.info, self.real, self.steers = info, real, steers
-        summed = tuple(r.body for r in ir.find(program.body, ir.Reduce) if r.op == "add")
-        contracted = ir.find(program.body if program.fastmath else summed, ir.Apply)
-        self.unrounded = {node for node in contracted if node.op == "multiply"}
+    def __init__(
+        self, program: ir.Program, info: DeviceInfo, real: bool, fused: bool, steers: bool
+    ) -> None:
+        self.info, self.real, self.steers = rules.Lenient.of(info), real, steers
+        self.contracts = program.fastmath or info.contracts
+        self.unrounded = _contractible(program.body, self.contracts, fused or program.fastmath)
         self.scattered: dict[int, tuple[Numbers, Numbers, Sum]] = {}
 
     def _flush(self, numbers: Numbers) -> Numbers:
-        return iv.flushed(numbers) if self.info.flushes_subnormals else numbers
+        dtype = iv.declared(numbers)
+        if self.info.fast_math and dtype.kind == "f":
+            return np.full(numbers.shape, iv.anything(dtype))
+        return iv.flushed(numbers) if self.info.flushes(dtype) else numbers
 
     def number(self, value: Any) -> Any:
         numbers = iv.exactly(value)
@@ -86,12 +107,13 @@ class Radii(Arithmetic):
     def sample(
         self, node: ir.Sample, image: Any, index: tuple[Any, ...], at: tuple[Any, ...], fill: Any
     ) -> Any:
-        rounds = self.real or (node.sampler.scaled and not self.info.exact_division)
+        divides = node.sampler.scaled and not self.info.exact_division
+        rounds = self.real or self.contracts or divides
         return self._flush(sampling.sample(node, self._flush(image), index, at, fill, rounds))
 
     def _total(self, part: Sum, dtype: ir.DType, earlier: Any) -> Any:
         whole = part if earlier is None else part.plus(earlier.sum)
-        total = self._flush(whole.numbers(dtype, self.info.flushes_subnormals)).view(_Total)
+        total = self._flush(whole.numbers(dtype, self.info.flushes(dtype))).view(_Total)
         total.sum = whole
         return total
 
@@ -150,17 +172,17 @@ class Radii(Arithmetic):
                 np.where(memory == last, *p) for p in zip(earlier, total, strict=True)
             )
         total.add_at(at, Sum.of_each(terms))
-        numbers = total.numbers(iv.declared(memory), self.info.flushes_subnormals)
+        numbers = total.numbers(iv.declared(memory), self.info.flushes(iv.declared(memory)))
         memory[at] = self._flush(numbers)[at]
         self.scattered[id(memory)] = memory, memory.copy(), total
 
 
 @functools.lru_cache(maxsize=256)
 def _evaluator(
-    program: ir.Program, info: DeviceInfo, real: bool, steers: bool
+    program: ir.Program, info: DeviceInfo, real: bool, fused: bool, steers: bool
 ) -> tuple[Evaluator, Radii, ir.Program]:
     program = cautious.rewritten(program) if steers else program
-    radii = Radii(program, info, real, steers)
+    radii = Radii(program, info, real, fused, steers)
     return Evaluator(program, radii), radii, program
 
 
@@ -176,11 +198,12 @@ def evaluate(
     uniforms: Mapping[str, Any],
     info: DeviceInfo,
     real: bool = False,
+    fused: bool = False,
 ) -> dict[str, Numbers]:
-    """What each of `arrays` may hold once a device has run `program`."""
+    """What each of `arrays` may hold after a device runs `program`, maybe `fused` with others."""
 
     def attempt(steers: bool) -> dict[str, Numbers]:
-        evaluator, radii, running = _evaluator(program, info, real, steers)
+        evaluator, radii, running = _evaluator(program, info, real, fused, steers)
         given = {**arrays, cautious.LOST.name: iv.exactly(np.False_)}
         after = {array.name: np.array(given[array.name], order="C") for array in running.arrays}
         try:

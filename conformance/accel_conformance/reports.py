@@ -69,6 +69,8 @@ def as_junit(report: Report) -> str:
         facts = {"device": info["name"], "driver": info["driver"], "level": report.level}
         for name, value in (facts | {"seed": report.seed} | report.versions).items():
             add(properties, "property", name=name, value=value)
+        for cause in report.causes(spec):
+            add(properties, "property", name="likely cause", value=cause)
         for result in results:
             case = add(
                 suite,
@@ -79,7 +81,8 @@ def as_junit(report: Report) -> str:
             )
             summary = result.message.strip().partition("\n")[0]
             if result.status == "failed":
-                add(case, "failure", f"{result.message}\n\n{result.script}", message=summary)
+                summary += f" ({result.note})" * bool(result.note)
+                add(case, "failure", f"{result.explanation}\n\n{result.script}", message=summary)
             elif result.status == "fixed":
                 add(case, "system-out", "It passes, but is listed as a known failure.")
             elif result.status != "passed":

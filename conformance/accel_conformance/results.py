@@ -13,6 +13,22 @@ Status: TypeAlias = Literal["passed", "failed", "unsupported", "blocked", "known
 
 
 @attrs.frozen
+class Cause:
+    """Something that a device does, which can make many checks fail."""
+
+    name: str
+    evidence: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.evidence}. {self.remedy}"
+
+
+def _causes(given: Iterable[Any]) -> list[Cause]:
+    return [each if isinstance(each, Cause) else Cause(**each) for each in given]
+
+
+@attrs.frozen
 class Result:
     check: str
     device: str
@@ -25,6 +41,27 @@ class Result:
     seconds: float = 0.0
     limit: float = 0
     ulps: list[tuple[int, float]] = attrs.Factory(list)
+    last_bit: bool = False
+    """Whether it failed only by floats that are a few ULP out."""
+    causes: list[Cause] = attrs.field(factory=list, converter=_causes)
+    """What explains its failure."""
+
+    @property
+    def blocks(self) -> bool:
+        """Whether the layers that build on this one would fail too, and so tell nothing more."""
+        return self.status == "failed" and not self.last_bit and not self.causes
+
+    @property
+    def note(self) -> str:
+        """A few words to go beside a failure's name."""
+        if self.causes:
+            return f"explained by {' and '.join(cause.name for cause in self.causes)}"
+        return "in the last bits" if self.last_bit else ""
+
+    @property
+    def explanation(self) -> str:
+        """The message, with each cause and its remedy."""
+        return "\n".join([self.message, *(f"Likely cause: {cause}" for cause in self.causes)])
 
     @property
     def layer(self) -> str:
@@ -60,6 +97,14 @@ class Report:
 
     def having(self, *statuses: Status) -> list[Result]:
         return [result for result in self.results if result.status in statuses]
+
+    def causes(self, device: str) -> dict[Cause, list[Result]]:
+        """The failures that each cause explains."""
+        found = collections.defaultdict(list)
+        for result in self.having("failed"):
+            for cause in result.causes if result.device == device else ():
+                found[cause].append(result)
+        return dict(found)
 
     def layers(self, device: str) -> dict[str, Totals]:
         mine = [result for result in self.results if result.device == device]

@@ -7,10 +7,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from accel_conformance import intervals as iv
 from accel_conformance.intervals import Numbers
+from accel_conformance.verdict import LAST_BITS
 from accel_sdk import ir
 from accel_sdk.protocols import DeviceInfo
 
@@ -22,13 +24,34 @@ _JUMPS = {"floor", "ceil", "trunc", "rint", "sign", "floor_divide"}
 _ORDERED = {"less", "less_equal", "greater", "greater_equal", "maximum", "minimum"}
 
 
+@attrs.frozen(kw_only=True)
+class Lenient(DeviceInfo):
+    """Allowances that no device may declare. They serve only to test what explains a failure."""
+
+    flushes_float64: bool = False
+    fast_math: bool = False
+    imprecise: frozenset[tuple[str, str]] = frozenset()  # the names of a primitive and a dtype
+
+    @classmethod
+    def of(cls, info: DeviceInfo) -> Lenient:
+        return info if isinstance(info, cls) else cls(**attrs.asdict(info))
+
+    def flushes(self, dtype: ir.DType) -> bool:
+        if dtype == np.float64:
+            return self.flushes_float64
+        return self.flushes_subnormals and dtype == np.float32
+
+
 def limit(op: str, dtype: ir.DType, info: DeviceInfo) -> float:
     """The error that `op` is allowed, in ULP. With 0 it is exact or correctly rounded."""
     if dtype.kind != "f":
         return 0
-    if dtype == np.float32 and not info.exact_division and op in _INEXACT_DIVISION:
-        return _INEXACT_DIVISION[op]
-    return ir.PRIMITIVES[op].ulp
+    ulps = ir.PRIMITIVES[op].ulp
+    if dtype == np.float32 and not info.exact_division:
+        ulps = _INEXACT_DIVISION.get(op, ulps)
+    if isinstance(info, Lenient) and (op, dtype.name) in info.imprecise:
+        ulps += LAST_BITS
+    return ulps
 
 
 def truth(op: str, *operands: Any) -> Any:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import accel_sdk as accel
+from accel_conformance import host_mode, radii
 from accel_conformance import intervals as iv
-from accel_conformance import radii
 from accel_conformance.intervals import Numbers
 from accel_conformance.verdict import ConformanceError, Score, expect_same
 from accel_sdk import ir
@@ -77,13 +77,17 @@ class Shadow:
         """Radii carry over from each of `steps` to the next."""
         for step in (launch for each in steps for launch in launches(each)):
             arrays = arrays_of(step)
-            after = self.predict(step, {name: self.read(a) for name, a in arrays.items()})
+            before = {name: self.read(array) for name, array in arrays.items()}
+            after = self.predict(step, before, fused=True)
             for name in written_by(step):
                 kept = [(a, n) for a, n in self._writes if a.layout != arrays[name].layout]
                 self._writes = [*kept, (arrays[name], after[name])]
         return self
 
-    def predict(self, step: Any, before: Mapping[str, Numbers]) -> dict[str, Numbers]:
+    def predict(
+        self, step: Any, before: Mapping[str, Numbers], fused: bool = False
+    ) -> dict[str, Numbers]:
+        host_mode.restore()
         if not hasattr(step, "program"):
             if not hasattr(step, "kernel"):
                 raise accel.UnsupportedError(f"{step.name} is native code, with no body to check")
@@ -94,7 +98,8 @@ class Shadow:
             a.name: iv.exactly(a.dtype.type(0)) for a in program.arrays if a.name not in before
         }
         uniforms = {u.name: u.dtype.type(1) for u in program.uniforms} | step.uniforms
-        after = radii.evaluate(program, {**before, **words}, uniforms, self.device.info, self.real)
+        arrays, info = {**before, **words}, self.device.info
+        after = radii.evaluate(program, arrays, uniforms, info, self.real, fused and info.contracts)
         for word in map(after.pop, words):
             surely, maybe = word["low"] > 0, word["high"] > 0
             self.faults = iv.between(self.faults["low"] | surely, self.faults["high"] | maybe)
@@ -109,6 +114,8 @@ class Shadow:
             if self.faults["high"]:
                 raise
             raise ConformanceError(f"{what}: every index is in range, and yet: {error}") from None
+        finally:
+            host_mode.restore()
         if self.faults["low"]:
             raise ConformanceError(f"{what}: an index is out of range, but nothing was raised")
 

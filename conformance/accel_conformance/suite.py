@@ -159,35 +159,41 @@ class _Run:
                 for worker in self.workers:
                     worker.kill()
 
-    def obstacle(self, layer: Layer) -> str:
-        """Waits for the layers that this one needs, and says why it cannot run, if it cannot."""
+    def beneath(self, layer: Layer) -> list[Result]:
+        """Waits for the layers that this one needs, and those that they need."""
+        results = []
         for needed in (each for each in LAYERS if each.name in layer.after):
-            if earlier := self.obstacle(needed):
-                return earlier
-            results = [r for future in self.futures.get(needed.name, ()) for r in future.result()]
-            if failed := [result.check for result in results if result.status == "failed"]:
-                more = f" and {len(failed) - 1} more" * (len(failed) > 1)
-                return f"not run, since {failed[0]}{more} failed"
-        return ""
+            results += self.beneath(needed)
+            results += [r for future in self.futures.get(needed.name, ()) for r in future.result()]
+        return results
 
     def batch(self, layer: Layer, names: list[str]) -> list[Result]:
-        obstacle, results, worker = self.obstacle(layer), [], self.idle.get()
+        beneath, obstacle = self.beneath(layer), ""
+        if failed := [result.check for result in beneath if result.blocks]:
+            more = f" and {len(failed) - 1} more" * (len(failed) > 1)
+            obstacle = f"not run, since {failed[0]}{more} failed"
+        imprecise = [result.check for result in beneath if result.last_bit and not result.causes]
+        results, worker = [], self.idle.get()
         try:
             for name in names:
                 if self.closing:
                     break
                 if self.losses[layer.name] >= _LOSSES:
                     obstacle = f"not run, after {_LOSSES} crashes or hangs in this layer"
-                blocked = Result(name, self.spec, "blocked", obstacle)
-                results.append(blocked if obstacle else self.judged(self.attempt(worker, name)))
+                if obstacle:
+                    results.append(Result(name, self.spec, "blocked", obstacle))
+                else:
+                    results.append(self.judged(self.attempt(worker, name, imprecise)))
                 self.progress(results[-1])
         finally:
             self.idle.put(worker)
         return results
 
-    def attempt(self, worker: Worker, name: str) -> Result:
+    def attempt(self, worker: Worker, name: str, imprecise: list[str]) -> Result:
         try:
-            return worker.run(name)
+            result = worker.run(name)
+            unexpected = result.status == "failed" and not self.entry(name)
+            return worker.explain(result, imprecise) if unexpected else result
         except accel.DeviceError as error:
             result = Result(name, self.spec, "failed", str(error))
         if self.closing or self.entry(name):

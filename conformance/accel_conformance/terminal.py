@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -43,7 +43,9 @@ def progress(total: int) -> Iterator[Callable[[Result], None]]:
                 begun.add((result.device, result.layer))
                 console.print(f"{result.device}: {result.layer}")
             if result.status == "failed":
-                console.print(printable(f"{result.device}: FAILED {result.check}"), style="red")
+                console.print(
+                    printable(f"{result.device}: {_heading(result)}"), style="red", soft_wrap=True
+                )
 
     with bars:
         yield advance
@@ -54,7 +56,7 @@ def _table(report: Report, spec: str) -> Table:
     rows = report.layers(spec) | {"all": Totals.of(mine)}
     counted = ["passed", "failed", "unsupported"]
     counted += [status for status in ("blocked", "known", "fixed") if rows["all"].counts[status]]
-    numbers = (Column(name, justify="right") for name in (*counted, "undecided", "worst error"))
+    numbers = (Column(name, justify="right") for name in (*counted, "undecided", "error used"))
     table = Table("layer", *numbers, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for name, totals in rows.items():
         table.add_row(
@@ -72,6 +74,27 @@ def _table(report: Report, spec: str) -> Table:
     return table
 
 
+def _heading(failure: Result, where: str = "") -> str:
+    return f"FAILED {failure.check}{where}" + f" ({failure.note})" * bool(failure.note)
+
+
+def _some(results: Sequence[Result]) -> str:
+    return results[0].check + f" and {len(results) - 1} more" * (len(results) > 1)
+
+
+def _show_failures(say: Callable[..., None], failures: Sequence[Result]) -> None:
+    """Those without a cause come first. Of those with the same causes, one stands for all."""
+    samples = {tuple(each.causes): each for each in reversed(failures) if each.causes}
+    shown = [each for each in failures if not each.causes] + list(samples.values())
+    for result in shown[:_DETAILED]:
+        say(f"\n{_heading(result, f' on {result.device}')}", "bold red")
+        fits = max(map(len, result.script.splitlines())) <= _WIDEST
+        script = result.script if fits else "Its script is long: see --json or --html.\n"
+        say(f"{result.message}\n\n{script}")
+    for result in shown[_DETAILED:]:
+        say(f"{_heading(result)}: {result.message.strip().partition(chr(10))[0]}")
+
+
 def show(report: Report) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
 
@@ -80,25 +103,21 @@ def show(report: Report) -> None:
 
     for spec, info in report.devices.items():
         mine = [result for result in report.results if result.device == spec]
-        failures = [result for result in mine if result.status == "failed"]
-        for number, result in enumerate(failures):
-            if number < _DETAILED:
-                say(f"\nFAILED {result.check} on {spec}", "bold red")
-                fits = max(map(len, result.script.splitlines())) <= _WIDEST
-                script = result.script if fits else "Its script is long: see --json or --html.\n"
-                say(f"{result.message}\n\n{script}")
-            else:
-                say(f"FAILED {result.check}: {result.message.strip().partition(chr(10))[0]}")
+        _show_failures(say, [result for result in mine if result.status == "failed"])
         say(f"\n{spec}: {info['name']}, {info['driver']}", "bold")
         console.print(_table(report, spec))
         if worst := Totals.of(mine).worst:
-            say(f"The worst error is {percent(worst.share)} of its budget, in {worst.check}.")
+            say(
+                f"The worst result, in {worst.check}, used {percent(worst.share)} of its allowed "
+                "error. Over 100% is a failure."
+            )
+        for cause, results in report.causes(spec).items():
+            say(f"Likely cause of {_some(results)}: {cause.name}", "bold yellow")
+            say(f"  Seen: {cause.evidence}.\n  Remedy: {cause.remedy}")
         idle = [result for result in mine if result.status in ("blocked", "unsupported")]
         idle.sort(key=lambda result: (result.status, result.message))
         for (status, why), alike in itertools.groupby(idle, lambda r: (r.status, r.message)):
-            first, *rest = alike
-            more = f" and {len(rest)} more" * bool(rest)
-            say(f"{status.capitalize()}: {first.check}{more}: {why}")
+            say(f"{status.capitalize()}: {_some(list(alike))}: {why}")
         for result in mine:
             if result.status == "fixed":
                 say(f"Fixed: {result.check} passes, but is listed as a known failure.", "yellow")

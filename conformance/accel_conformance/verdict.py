@@ -12,9 +12,14 @@ import accel_sdk as accel
 from accel_conformance import intervals as iv
 from accel_conformance.intervals import Numbers
 
+LAST_BITS = 16  # ULP beyond its bounds, up to which a float is only imprecise
+
 
 class ConformanceError(accel.Error, AssertionError):
     """A check has failed. `script` is a program that shows it, and `reason` what went wrong."""
+
+    last_bit = False
+    """Whether every wrong element was only imprecise."""
 
     def __init__(self, reason: str, script: str = "", index: tuple[int, ...] | None = None) -> None:
         super().__init__(reason)
@@ -77,11 +82,13 @@ class Score:
         self.count(allowed)
         if wrong.any():
             at = first(wrong)
-            raise ConformanceError(
+            failure = ConformanceError(
                 f"{what}: {element(name, at)} is {got[at]!s}, but must be {spelled(allowed[at])} "
                 f"({np.count_nonzero(wrong)} of {got.size} {got.dtype} elements wrong)",
                 index=at,
             )
+            failure.last_bit = got.dtype.kind == "f" and _is_near(got[wrong], allowed[wrong])
+            raise failure
 
     def insist(self, what: str) -> None:
         """A check that leaves most of its elements undecided has shown too little to pass."""
@@ -90,6 +97,12 @@ class Score:
             f"{what} decided too little: {self.undecided:,} of {self.decided + self.undecided:,} "
             "elements hang on a branch, floor or index that falls inside an error radius",
         )
+
+
+def _is_near(got: NDArray[Any], allowed: Numbers) -> bool:
+    with np.errstate(all="ignore"):
+        nearest = np.clip(got, allowed["low"], allowed["high"])
+        return bool((np.abs(got - nearest) <= LAST_BITS * iv.ulp(nearest, got.dtype)).all())
 
 
 def _share(got: NDArray[Any], allowed: Numbers, wrong: Any) -> float:

@@ -17,12 +17,13 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import IO, Any
 
 import attrs
 
 import accel_sdk as accel
+from accel_conformance import causes, host_mode
 from accel_conformance.results import Result, Status
 from accel_conformance.trial import Check, Level, Trial
 from accel_conformance.verdict import ConformanceError
@@ -33,14 +34,16 @@ _STARTUP = 120  # seconds, at least, for imports and opening the device
 
 def run_check(check: Check, trial: Trial) -> Result:
     status: Status = "passed"
-    message, script, start = "", "", time.monotonic()
+    message, script, last_bit, start = "", "", False, time.monotonic()
     try:
-        check.run(trial)
+        with host_mode.watched():
+            check.run(trial)
         trial.score.insist(trial.name)
     except accel.UnsupportedError as error:
         status, message = "unsupported", str(error)
     except ConformanceError as failure:
         status, message, script = "failed", failure.reason, failure.script
+        last_bit = failure.last_bit
     except Exception:
         status, message = "failed", traceback.format_exc()
     return Result(
@@ -53,6 +56,7 @@ def run_check(check: Check, trial: Trial) -> Result:
         seconds=round(time.monotonic() - start, 3),
         limit=trial.limit,
         ulps=sorted((band, round(error, 3)) for band, error in trial.ulps.items()),
+        last_bit=last_bit,
     )
 
 
@@ -72,10 +76,22 @@ def serve(spec: str, level: Level, seed: int) -> None:
         return say(refusal=str(error))
     checks = {name: check for layer in LAYERS for name, check in layer.named(level).items()}
     say(spec=device.spec, info=attrs.asdict(device.info))
-    for name, traced in map(json.loads, sys.stdin):
+
+    def begin(name: str, traced: bool = False) -> Trial:
         trial = Trial(device, name, level, seed, traced=traced)
         trial.watch = (lambda script: say(script=script())) if traced else (lambda script: say())
-        say(result=attrs.asdict(run_check(checks[name], trial)))
+        return trial
+
+    def run(name: str, traced: bool) -> Result:
+        return run_check(checks[name], begin(name, traced))
+
+    def explain(fields: dict[str, Any], earlier: list[str]) -> Result:
+        name = (failure := Result(**fields)).check
+        return causes.explained(failure, device, earlier, lambda: checks[name].run(begin(name)))
+
+    requests: dict[str, Callable[..., Result]] = {"run": run, "explain": explain}
+    for request, *arguments in map(json.loads, sys.stdin):
+        say(result=attrs.asdict(requests[request](*arguments)))
 
 
 class Lost(accel.DeviceError):
@@ -118,10 +134,20 @@ class Worker:
 
     def run(self, name: str, traced: bool = False) -> Result:
         """With `traced`, the worker tells each example's script before it runs it."""
+        return self._ask("run", name, traced)
+
+    def explain(self, failure: Result, earlier: Sequence[str]) -> Result:
+        """See `causes.explained`. A crash or a hang on the way leaves the failure as it was."""
+        try:
+            return self._ask("explain", attrs.asdict(failure), earlier)
+        except Lost:
+            return failure
+
+    def _ask(self, *request: Any) -> Result:
         self.start()
         assert self._process is not None and self._process.stdin is not None  # noqa: PT018
         with contextlib.suppress(OSError):  # its end will be heard
-            print(json.dumps([name, traced]), file=self._process.stdin, flush=True)
+            print(json.dumps(request), file=self._process.stdin, flush=True)
         script = ""
         try:
             while "result" not in (message := self._hear(self.timeout)):

@@ -1,4 +1,4 @@
-"""The suite. A layer runs only if those that it comes `after` have no unexpected failure."""
+"""The suite. A layer runs only if those that it comes `after` have no failure that blocks it."""
 
 from collections.abc import Callable, Iterable
 
