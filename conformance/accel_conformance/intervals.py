@@ -114,6 +114,12 @@ def outward(numbers: Numbers, where: Any = np.True_) -> Numbers:
     return np.where(where, between(np.nextafter(low, -up), np.nextafter(high, up)), numbers)
 
 
+def is_least_normal(numbers: Numbers) -> Any:
+    """Where the end that is nearer to zero is the least normal float, of either sign."""
+    tiny = np.finfo(declared(numbers)).smallest_normal
+    return (numbers["low"] == tiny) | (numbers["high"] == -tiny)
+
+
 def flushed(numbers: Numbers) -> Numbers:
     """`numbers`, or zero in place of a subnormal."""
     low, high, tiny = numbers["low"], numbers["high"], np.finfo(declared(numbers)).smallest_normal

@@ -90,13 +90,16 @@ class Radii(Arithmetic):
         if node.dtype.kind == "f" and node.op in _ROUNDING:
             if self.real or (node.op == "multiply" and node in self.unrounded):
                 result = iv.outward(result, rules.was_rounded(node.op, operands))
+            elif self.info.flushes(node.dtype) and (least := iv.is_least_normal(result)).any():
+                # What was subnormal before it was rounded may be flushed too.
+                result = iv.outward(result, least & rules.was_rounded(node.op, operands))
         return self._flush(result)
 
     def cast(self, node: ir.Cast, operand: Any) -> Any:
         result = rules.cast(self._flush(operand), node.dtype)
-        if self.real and node.dtype.kind == "f":
+        if node.dtype.kind == "f" and (self.real or self.info.flushes(node.dtype)):
             kept = (result["low"] == operand["low"]) & (result["high"] == operand["high"])
-            result = iv.outward(result, ~kept)
+            result = iv.outward(result, ~kept & (self.real or iv.is_least_normal(result)))
         return self._flush(result)
 
     def select(self, condition: Any, then: Any, otherwise: Any) -> Any:

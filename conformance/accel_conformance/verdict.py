@@ -18,12 +18,10 @@ LAST_BITS = 16  # ULP beyond its bounds, up to which a float is only imprecise
 class ConformanceError(accel.Error, AssertionError):
     """A check has failed. `script` is a program that shows it, and `reason` what went wrong."""
 
-    last_bit = False
-    """Whether every wrong element was only imprecise."""
-
     def __init__(self, reason: str, script: str = "", index: tuple[int, ...] | None = None) -> None:
         super().__init__(reason)
         self.reason, self.script, self.index = reason, script, index
+        self.last_bit = False  # whether every wrong element was only imprecise
 
     def __str__(self) -> str:
         return (

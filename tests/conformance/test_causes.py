@@ -148,6 +148,12 @@ def product_and_sum(a, b, product, total):
         total[i] = a[i] * b[i] - 1
 
 
+@kernel
+def times(a, b, y):
+    for i in parallel(len(a)):
+        y[i] = a[i] * b[i]
+
+
 def test_declared_contraction_allows_a_fused_sum_but_no_wrong_product():
     device = accel.device("numpy")
     a, b = np.float32([1 + 2**-23]), np.float32([1 - 2**-23])
@@ -160,6 +166,14 @@ def test_declared_contraction_allows_a_fused_sum_but_no_wrong_product():
         assert iv.admits(after["total"], np.float32([-(2**-46)])) == contracts
         assert not iv.admits(after["total"], np.float32([2**-22]))
         assert after["product"] == iv.exactly(a * a)
+
+
+def test_what_is_subnormal_until_it_is_rounded_may_be_flushed():
+    device, tiny = accel.device("numpy"), np.finfo(np.float32).smallest_normal
+    a, b = device.array(np.float32([tiny, tiny])), device.array(np.float32([1 - 2**-24, 1]))
+    lax = accel.Device("lax:0", "lax", attrs.evolve(device.info, flushes_subnormals=True), None)
+    allowed = Shadow(lax).run(times.bind(a, b, y := device.zeros(2))).read(y)
+    assert iv.admits(allowed, np.float32([0, 0])).tolist() == [True, False]
 
 
 def test_a_device_pickled_without_a_declaration_gets_its_default():
