@@ -20,6 +20,7 @@ from accel_sdk.errors import (
 )
 from accel_sdk.hookspecs import hookimpl
 from accel_sdk.runtime.array import Array
+from accel_sdk.runtime.backlog import Backlog
 from accel_sdk.runtime.builtin import copy, matmul
 from accel_sdk.runtime.cache import DiskCache
 from accel_sdk.runtime.device import Device
@@ -29,6 +30,7 @@ from accel_sdk.runtime.native import NativeProgram
 from accel_sdk.runtime.plugins import broken_plugins, registered_units
 from accel_sdk.runtime.step import Step, repeat
 from accel_sdk.runtime.texture import Texture
+from accel_sdk.runtime.worker import WorkerThread
 from accel_sdk.unit.ports import counter, input, output, parameter, state
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.control import Until, When
@@ -42,6 +44,7 @@ __all__ = [
     "AllocationError",
     "ArgumentError",
     "Array",
+    "Backlog",
     "BoundsError",
     "CompileError",
     "DTypeError",
@@ -68,6 +71,7 @@ __all__ = [
     "Until",
     "UsageError",
     "When",
+    "WorkerThread",
     "Workflow",
     "broken_plugins",
     "copy",

@@ -99,7 +99,10 @@ class Staged:
 
             return steps[0] if len(steps) == 1 else run
 
-        return chain(self.order)
+        try:
+            return chain(self.order)
+        finally:
+            chain = repeat = None  # type: ignore[assignment]  # as a cycle they would keep the buffers
 
 
 def independent(first: Stage, second: Stage) -> bool:

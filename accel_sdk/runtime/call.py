@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from accel_sdk.runtime.kernel import Kernel
 
 _REMEMBERED_PROOFS = 256
+_Hosts = Sequence[tuple[NDArray[Any], Array]]  # ndarrays, and their stand-ins on the device
 
 
 class Variant:
@@ -142,7 +144,9 @@ class OpaqueCall(Step):
         return lambda: launch or self.body()
 
     def body(self) -> Launch:
-        return self._on_host
+        return copy.copy(
+            self
+        )._on_host  # a step keeps its launch, and a cycle would keep its arrays
 
     def _on_host(self) -> None:
         with contextlib.ExitStack() as stack:
@@ -157,7 +161,7 @@ class OpaqueCall(Step):
 class HostCall(Step):
     """A step on ndarrays: each launch copies them in, and back if they are written."""
 
-    def __init__(self, step: Step, hosts: Sequence[tuple[NDArray[Any], Array]]) -> None:
+    def __init__(self, step: Step, hosts: _Hosts) -> None:
         self.name, self.device, self.step, self.hosts = step.name, step.device, step, hosts
         self.arguments = step.arguments
         self.results = [(host, array) for host, array in hosts if array.layout in step.writes]
@@ -185,14 +189,15 @@ class HostCall(Step):
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
         finish = self.step.prepare(programs)
-        return lambda: functools.partial(self._round_trip, finish())
+        return lambda: functools.partial(_round_trip, self.hosts, finish(), self.results)
 
-    def _round_trip(self, launch: Launch) -> None:
-        for host, array in self.hosts:
-            array[...] = host
-        launch()
-        for host, array in self.results:
-            host[...] = array.numpy()
+
+def _round_trip(hosts: _Hosts, launch: Launch, results: _Hosts) -> None:
+    for host, array in hosts:
+        array[...] = host
+    launch()
+    for host, array in results:
+        host[...] = array.numpy()
 
 
 def implemented(

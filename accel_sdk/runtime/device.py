@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import os
 import threading
 import weakref
@@ -21,6 +20,7 @@ from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.faults import Faults
 from accel_sdk.runtime.foreign import SharingError
 from accel_sdk.runtime.layout import Layout, as_dtype, as_shape
+from accel_sdk.runtime.memory import Headroom, insist
 from accel_sdk.runtime.storage import Storage
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class Device:
         self.epoch = 0  # changes whenever launches that were bound earlier may be wrong
         self.faults = Faults(self)
         self._opener = opener
+        self._headroom = Headroom() if info.kind == "cpu" else None
         self._driver: Driver | None = None
         self._unusable = ""
         self._lock = threading.RLock()
@@ -165,18 +166,19 @@ class Device:
             raise UnsupportedError(f"{self.spec} ({self.info.name}) has no float64: use float32")
 
     def allocate(self, nbytes: int) -> Any:
-        wanted = f"cannot allocate {nbytes:,} bytes on {self.spec}"
         if nbytes > self.info.max_allocation:
-            raise AllocationError(
-                f"{wanted}: an array there has at most {self.info.max_allocation:,}"
-            )
-        with contextlib.suppress(MemoryError):
-            return self.driver.allocate(max(nbytes, 1))
-        gc.collect()  # arrays in reference cycles may be what fills it
-        try:
-            return self.driver.allocate(max(nbytes, 1))
-        except MemoryError as error:
-            raise AllocationError(f"{wanted}: it is out of memory") from error
+            reason = f"an array there has at most {self.info.max_allocation:,}"
+        else:
+            with contextlib.suppress(MemoryError):
+                return insist(self, lambda: self._allocate(max(nbytes, 1)))
+            reason = "it is out of memory"
+        raise AllocationError(f"cannot allocate {nbytes:,} bytes on {self.spec}: {reason}")
+
+    def _allocate(self, nbytes: int) -> Any:
+        buffer = self.driver.allocate(nbytes)
+        if self._headroom is not None:
+            self._headroom.check(nbytes)
+        return buffer
 
     def compile(self, programs: Iterable[ir.Program]) -> list[Any]:
         """An executable for each program. Those not seen before are built in one batch."""

@@ -14,6 +14,7 @@ from accel_sdk.protocols import Launch
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.faults import FaultWord, Guarded
 from accel_sdk.runtime.layout import Layout
+from accel_sdk.runtime.memory import insist
 
 
 class Step(abc.ABC):
@@ -66,7 +67,7 @@ def link(steps: Sequence[Step]) -> list[Launch]:
     finishers = [step.prepare(programs) for step in steps]
     if programs:
         steps[0].device.compile(programs)
-    return [finish() for finish in finishers]
+    return [insist(step.device, f) for step, f in zip(steps, finishers, strict=True)]
 
 
 def chain(launches: Sequence[Launch], times: int = 1) -> Launch:

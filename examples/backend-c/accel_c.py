@@ -5,6 +5,7 @@ It needs GCC 12 or clang 15, or later, and runs on one core.
 
 import ctypes
 import functools
+import math
 import os
 import shutil
 import subprocess
@@ -22,6 +23,7 @@ from accel_sdk.protocols import Backend, Bytes, DeviceInfo, Launch, View
 
 COMPILER = os.environ.get("CC", "cc")
 FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-w")
+BRIEF = 1_000_000  # iterations that are over too soon to need a thread that Ctrl-C can leave
 
 
 def _reinterpreted(source: str, target: str) -> str:
@@ -85,7 +87,7 @@ def _as_c(argument: Any) -> Any:
     return np.ctypeslib.as_ctypes_type(plain.dtype)(plain.item())
 
 
-def _launcher(library: Any, entry: str, arguments: Sequence[Any], groups: int, size: int) -> Launch:
+def _launch(library: Any, entry: str, arguments: Sequence[Any], groups: int) -> Launch:
     function, values = library[entry], [_as_c(argument) for argument in arguments]
 
     def launch() -> None:
@@ -96,35 +98,75 @@ def _launcher(library: Any, entry: str, arguments: Sequence[Any], groups: int, s
     return launch
 
 
+def _iterations(body: ir.Body, uniforms: Mapping[str, Any], outer: bool = True) -> float:
+    """A bound on how often loops turn in one launch, which is infinite if data decide that."""
+    count = 1.0
+    for statement in body:
+        match statement:
+            case ir.For(body=inner) | ir.Loop(inner) if outer and ir.find(inner, ir.Parallel):
+                count += _iterations(inner, uniforms)  # each turn is launched by itself
+            case ir.Parallel(axes, inner) | ir.Reduce(axes=axes, body=inner):
+                count += _trips(axes, uniforms) * _iterations(inner, uniforms, False)
+            case ir.For(axis, inner):
+                count += _trips([axis], uniforms) * _iterations(inner, uniforms, False)
+            case ir.If(_, then, otherwise):
+                count += _iterations(then + otherwise, uniforms, outer)
+            case ir.Block(body=inner):
+                count += _iterations(inner, uniforms, outer)
+            case ir.Loop():
+                return math.inf
+    return count
+
+
+def _trips(axes: Sequence[ir.Range], uniforms: Mapping[str, Any]) -> float:
+    counts = (ir.trips(axis, uniforms) for axis in axes)
+    return math.prod(math.inf if count is None else max(count, 1) for count in counts)
+
+
 class CDriver:
-    """Buffers are byte arrays, and work is done by the time that it has been queued."""
+    """Buffers are byte arrays, and work is done by the time that it has been queued.
+
+    The exception is a kernel that Ctrl-C has left running, which all later work waits for.
+    """
+
+    def __init__(self) -> None:
+        self._worker = accel.WorkerThread()
 
     def allocate(self, nbytes: int) -> Bytes:
         return np.empty(nbytes, np.uint8)
 
     def upload(self, buffer: Bytes, offset: int, data: Bytes) -> None:
+        self._worker.wait()
         buffer[offset : offset + data.size] = data
 
     def download(self, buffer: Bytes, offset: int, out: Bytes) -> None:
+        self._worker.wait()
         out[:] = buffer[offset : offset + out.size]
 
     def copy(self, source: Bytes, start: int, target: Bytes, offset: int, nbytes: int) -> None:
+        self._worker.wait()
         target[offset : offset + nbytes] = source[start : start + nbytes]
 
-    def compile(self, programs: Sequence[ir.Program]) -> list[tuple[ctypes.CDLL, Scheduled]]:
+    def compile(self, programs: Sequence[ir.Program]) -> list[tuple[Any, Scheduled, ir.Program]]:
         module = SCHEDULE.generate(programs)
         library = _build(module.source)
-        return [(library, scheduled) for scheduled in module.programs]
+        return [(library, *pair) for pair in zip(module.programs, programs, strict=True)]
 
     def bind(self, executable: Any, views: Sequence[View], uniforms: Mapping[str, Any]) -> Launch:
-        library, scheduled = executable
-        return scheduled.bind(self, functools.partial(_launcher, library), views, uniforms)
+        library, scheduled, program = executable
+        brief, worker = _iterations(program.body, uniforms) < BRIEF, self._worker
+
+        def launcher(entry: str, arguments: Sequence[Any], groups: int, size: int) -> Launch:
+            launch = _launch(library, entry, arguments, groups)
+            return lambda: launch() if brief and not worker.busy else worker.run(launch)
+
+        return scheduled.bind(self, launcher, views, uniforms)
 
     def source(self, program: ir.Program) -> str:
         return SCHEDULE.generate([program]).source
 
     def synchronize(self) -> None:
-        """Nothing is ever pending."""
+        self._worker.wait()
 
     def close(self) -> None:
         """Nothing is held."""

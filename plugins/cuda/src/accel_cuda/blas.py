@@ -107,7 +107,8 @@ class Blas:
                 self._call("SetStream_v2", handle, ctypes.c_void_p(stream.handle))
                 self._call(name, *arguments)
 
-        launch = Queued(self._context, queue, holds=(left, right, result))
+        cost = self._context.backlog.cost((name, m, n, k))
+        launch = Queued(self._context, queue, (left, right, result), cost)
         return ordered(self._context, [left.buffer, right.buffer, result.buffer], launch)
 
 

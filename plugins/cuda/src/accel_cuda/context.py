@@ -6,9 +6,9 @@ in a forked child and at exit. So there are few of them, and they are never dest
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-import os
-import sys
+import functools
 import threading
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ from pycuda.tools import DeviceMemoryPool
 
 import accel_sdk as accel
 from accel_cuda import nvrtc
+from accel_cuda.backlog import StreamBacklog
 
 T = TypeVar("T")
 
@@ -46,27 +47,6 @@ class Buffer:
     owner: object
 
 
-class _Lease:
-    """A block of the pool, which aborts the process if it is freed with no context current."""
-
-    # An array may outlive this module's globals as the interpreter exits.
-    _exiting, _process = staticmethod(sys.is_finalizing), staticmethod(os.getpid)
-    _keep, _object = ctypes.pythonapi.Py_IncRef, ctypes.py_object
-
-    def __init__(self, context: Context, block: Any) -> None:
-        self._context, self._block = context, block
-
-    def __del__(self) -> None:
-        if self._exiting() or self._process() != self._context.process:
-            self._keep(self._object(self._block))
-            return
-        try:
-            with self._context:
-                self._block.free()
-        except accel.DeviceError:  # a fault has spoilt the context
-            self._keep(self._object(self._block))
-
-
 class Context:
     """Current for this thread inside `with`, which also turns pycuda's errors into the SDK's."""
 
@@ -74,7 +54,6 @@ class Context:
         self.index, self.device = index, cuda.Device(index)
         self.architecture = nvrtc.architecture(*self.device.compute_capability())
         self._primary = keep(self.device.retain_primary_context())
-        self.process = os.getpid()
         self._modules: dict[tuple[str, ...], cuda.Module] = {}
         with self:
             # A blocking stream, so that work on other libraries' default stream stays in order.
@@ -83,6 +62,9 @@ class Context:
             self.pool = keep(DeviceMemoryPool())
             # Graphs are recorded on a stream of their own, so that other threads can work on.
             self.recorder = keep(cuda.Stream(_NON_BLOCKING))
+            events = keep([cuda.Event(cuda.event_flags.DISABLE_TIMING) for _ in range(_MARKERS)])
+        self.backlog = StreamBacklog(self, events)
+        self._leased: dict[int, Any] = keep({})  # a block that is freed with no context aborts
         self.recording = threading.RLock()
 
     def __enter__(self) -> None:
@@ -102,7 +84,12 @@ class Context:
     def allocate(self, nbytes: int) -> Buffer:
         with self:
             block = self.pool.allocate(nbytes)
-            return Buffer(int(block), _Lease(self, block))
+            self._leased[address := int(block)] = block
+        return Buffer(address, self.backlog.on_drop(functools.partial(self._free, address)))
+
+    def _free(self, address: int) -> None:
+        with contextlib.suppress(accel.DeviceError), self:  # a fault may have spoilt the context
+            self._leased.pop(address).free()
 
     def load(self, source: str, options: Sequence[str] = ()) -> cuda.Module:
         """The module that `source` compiles to, through the disk cache."""
@@ -112,12 +99,17 @@ class Context:
             if (cubin := cache.get(*key)) is None:
                 cubin = nvrtc.compile(source, self.architecture, options).cubin
                 cache.put(cubin, *key)
-            with self:
-                self._modules.setdefault(key, keep(cuda.module_from_buffer(cubin)))
+            self._modules.setdefault(key, self.module(cubin))
         return self._modules[key]
+
+    def module(self, cubin: bytes) -> cuda.Module:
+        self.backlog.finish()  # the driver may wait for running kernels, out of Ctrl-C's reach
+        with self:
+            return keep(cuda.module_from_buffer(cubin))
 
 
 _NON_BLOCKING = 1
+_MARKERS = 16
 _contexts: dict[int, Context] = {}
 _opening = threading.Lock()
 

@@ -43,6 +43,7 @@ class CudaDriver:
 
     def trim(self) -> None:
         """Gives the memory of dropped arrays back to the GPU, for other libraries to use."""
+        self.synchronize()  # as freeing would, but within Ctrl-C's reach
         with self.context:
             self.context.pool.free_held()
 
@@ -59,6 +60,7 @@ class CudaDriver:
             cuda.memcpy_dtod_async(
                 target.address + offset, source.address + source_offset, nbytes, self.context.stream
             )
+        self.context.backlog.queued(self.context.backlog.cost(nbytes))
 
     def source(self, program: ir.Program) -> str:
         return self.schedule.generate([program]).source
@@ -86,10 +88,9 @@ class CudaDriver:
         return capture(self.context, launches)
 
     def synchronize(self) -> None:
-        with self.context:
-            self.context.stream.synchronize()
+        self.context.backlog.finish()
 
     def close(self) -> None:
         with contextlib.suppress(accel.DeviceError):  # a fault has spoilt the context
-            self.synchronize()
-            self.trim()
+            if self.context.backlog.drain():
+                self.trim()

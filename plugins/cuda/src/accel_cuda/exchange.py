@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import attrs
 from cuda.bindings import driver as api
@@ -50,14 +47,6 @@ def ordered(context: Context, buffers: Iterable[object], launch: Launch) -> Laun
     return in_turn
 
 
-def after_work(context: Context, action: Callable[[], object], *in_use: object) -> None:
-    """For finalizers: waits until nothing that is queued can need `in_use`."""
-    if context.process == os.getpid():
-        with contextlib.suppress(accel.DeviceError), context:  # a fault may have spoilt it
-            context.stream.synchronize()
-            action()
-
-
 class Addresses:
     """The `Addressable` part of the driver."""
 
@@ -94,9 +83,7 @@ class Addresses:
                 "it is not in the primary context, as it would be with pycuda.autoprimaryctx"
             )
         follows = stream in (_LEGACY_STREAM, self.stream_handle)
-        buffer = _Foreign(address, owner, None if follows else stream)
-        weakref.finalize(buffer, after_work, context, lambda: None, owner).atexit = False
-        return buffer
+        return _Foreign(address, context.backlog.hold(owner, nbytes), None if follows else stream)
 
     def hand_over(self, stream: int) -> None:
         if stream not in (_LEGACY_STREAM, self.stream_handle):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-import os
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,13 +23,19 @@ class Queued:
     """A launch that a graph can record: `queue` puts work on the stream that it is given."""
 
     def __init__(
-        self, context: Context, queue: Callable[[cuda.Stream], object], holds: object = None
+        self,
+        context: Context,
+        queue: Callable[[cuda.Stream], object],
+        holds: object = None,
+        cost: Any = None,
     ) -> None:
         self.context, self.queue, self._holds = context, queue, holds
+        self.cost = cost or context.backlog.cost(object())
 
     def __call__(self) -> None:
         with self.context:
             self.queue(self.context.stream)
+        self.context.backlog.queued(self.cost)
 
 
 def pack(arguments: Sequence[Any]) -> bytes:
@@ -56,8 +61,10 @@ def kernel_launch(
     packed = pack(arguments)
     with context:
         call = module.get_function(entry).prepare([f"{len(packed)}s"]).prepared_async_call
+    scalars = (each.tobytes() for each in arguments if isinstance(each, np.generic | np.ndarray))
+    cost = context.backlog.cost((id(module), entry, grid, *scalars))
     return Queued(
-        context, lambda on: call(grid, block, on, packed, shared_size=shared_bytes), arguments
+        context, lambda on: call(grid, block, on, packed, shared_size=shared_bytes), arguments, cost
     )
 
 
@@ -70,17 +77,26 @@ class Graph(Queued):
                 launch.queue(stream)
 
         super().__init__(context, queue)
+        self._launches = launches
         self._calls = itertools.count()
         self._executable: Any = None
 
     def __call__(self) -> None:
-        with self.context:
-            if next(self._calls) == _CALLS_BEFORE_GRAPH:
+        if next(self._calls) == _CALLS_BEFORE_GRAPH:
+            with self.context:
                 self._record()
-            if self._executable is None:
-                self.queue(self.context.stream)
+        if self._executable is None:
+            return self.one_by_one()
+        with self.context:
+            checked(api.cuGraphLaunch(self._executable, self.context.stream.handle))
+        self.context.backlog.queued(self.cost)
+
+    def one_by_one(self) -> None:
+        for launch in self._launches:
+            if isinstance(launch, Graph):
+                launch.one_by_one()
             else:
-                checked(api.cuGraphLaunch(self._executable, self.context.stream.handle))
+                launch()
 
     def _record(self) -> None:
         stream, relaxed = (
@@ -104,14 +120,11 @@ class Graph(Queued):
         try:
             if recorded:
                 self._executable = checked(api.cuGraphInstantiate(graph, 0))
-                weakref.finalize(self, _destroy, self._executable, os.getpid()).atexit = False
+                # The driver lets queued launches finish first.
+                destroy = functools.partial(api.cuGraphExecDestroy, self._executable)
+                self._holds = self.context.backlog.on_drop(destroy)
         finally:
             api.cuGraphDestroy(graph)
-
-
-def _destroy(executable: Any, process: int) -> None:
-    if process == os.getpid():
-        api.cuGraphExecDestroy(executable)  # the driver lets queued launches finish first
 
 
 def capture(context: Context, launches: Sequence[Launch]) -> Launch:

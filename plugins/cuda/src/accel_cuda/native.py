@@ -14,7 +14,7 @@ import pycuda.driver as cuda
 
 import accel_sdk as accel
 from accel_cuda import nvrtc, signatures
-from accel_cuda.context import Buffer, Context, keep
+from accel_cuda.context import Buffer, Context
 from accel_cuda.exchange import ordered
 from accel_cuda.launches import Queued, kernel_launch
 from accel_sdk import ir
@@ -66,8 +66,8 @@ class CudaModule:
         self._context, self._lock = context, threading.Lock()
         self._kernels, self._constants = survey["kernels"], survey["constants"]
         self.constants = {name: _parameter(row, name) for name, (_, row) in self._constants.items()}
+        self._module = context.module(cubin)
         with context:
-            self._module = keep(cuda.module_from_buffer(cubin))
             self.entries = {name: self._entry(*found) for name, found in self._kernels.items()}
 
     def _entry(self, symbol: str, rows: Sequence[signatures.Row]) -> Entry:
@@ -102,13 +102,14 @@ class CudaModule:
         groups, size = _three(*grid.groups), _three(*grid.group_size)
         whole = [np.frombuffer(bytes(packed), np.uint8)]
         kernel = kernel_launch(context, self._module, symbol, whole, groups, size, shared)
-        kernel = Queued(context, kernel.queue, (arguments, constants))
+        kernel = Queued(context, kernel.queue, (arguments, constants), kernel.cost)
 
         def filled() -> None:
             with self._lock, context:  # no other step's constants may come between
                 for fill in fills:
                     cuda.memcpy_dtod_async(*fill, context.stream)
-                kernel()
+                kernel.queue(context.stream)
+            context.backlog.queued(kernel.cost)
 
         views = [value for value in (*arguments, *constants.values()) if isinstance(value, View)]
         return ordered(context, [view.buffer for view in views], filled if fills else kernel)

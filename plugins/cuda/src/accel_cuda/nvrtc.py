@@ -10,6 +10,8 @@ import attrs
 
 import accel_sdk as accel
 
+_builder = accel.WorkerThread()
+
 
 @attrs.frozen
 class Compiled:
@@ -63,6 +65,10 @@ def architecture(major: int, minor: int) -> int:
 
 
 def compile(source: str, architecture: int, options: Sequence[str] = ()) -> Compiled:
+    return _builder.run(lambda: _compile(source, architecture, options))
+
+
+def _compile(source: str, architecture: int, options: Sequence[str]) -> Compiled:
     (program,) = _call("CreateProgram", source.encode(), b"kernels.cu", 0, [], [])
     try:
         flags = [flag.encode() for flag in (f"--gpu-architecture=sm_{architecture}", *options)]

@@ -28,45 +28,52 @@ class Staging:
 
     @functools.cached_property
     def _blocks(self) -> itertools.cycle[_Block]:
-        return itertools.cycle([_Block(), _Block()])
+        with self._context:
+            return itertools.cycle([_Block(), _Block()])
 
     def upload(self, address: int, data: Bytes) -> None:
-        stream = self._context.stream
+        context, stream, backlog = self._context, self._context.stream, self._context.backlog
         if data.size <= _SMALL:
-            with self._context:
+            with context:
                 # A copy, since the driver reads pinned memory later, and the caller's may be.
                 cuda.memcpy_htod_async(address, data.copy(), stream)
-            return
-        with self._lock, self._context:
+            return backlog.queued(backlog.cost(data.size))
+        with self._lock:
             for start in range(0, data.size, BLOCK_BYTES):
                 block, part = next(self._blocks), data[start : start + BLOCK_BYTES]
-                block.copied.synchronize()
+                backlog.wait(block.copied)
                 block.memory[: part.size] = part
-                cuda.memcpy_htod_async(address + start, block.memory[: part.size], stream)
-                block.copied.record(stream)
+                with context:
+                    try:
+                        cuda.memcpy_htod_async(address + start, block.memory[: part.size], stream)
+                    finally:  # after Ctrl-C too, the block is not free until it has been copied
+                        block.copied.record(stream)
 
     def download(self, address: int, out: Bytes) -> None:
-        stream = self._context.stream
+        context, stream = self._context, self._context.stream
         if out.size <= _SMALL:
-            with self._context:
+            context.backlog.finish()  # a copy to pageable memory would wait inside the driver
+            with context:
                 cuda.memcpy_dtoh_async(out, address, stream)
                 stream.synchronize()
             return
-        with self._lock, self._context:
+        with self._lock:
             flying: list[tuple[_Block, Bytes]] = []
             for start in range(0, out.size, BLOCK_BYTES):
                 block, part = next(self._blocks), out[start : start + BLOCK_BYTES]
-                cuda.memcpy_dtoh_async(block.memory[: part.size], address + start, stream)
-                block.copied.record(stream)
+                with context:
+                    try:
+                        cuda.memcpy_dtoh_async(block.memory[: part.size], address + start, stream)
+                    finally:
+                        block.copied.record(stream)
                 flying.append((block, part))
                 if len(flying) == 2:
-                    _land(*flying.pop(0))
-            _land(*flying.pop())
+                    self._land(*flying.pop(0))
+            self._land(*flying.pop())
 
-
-def _land(block: _Block, part: Bytes) -> None:
-    block.copied.synchronize()
-    part[:] = block.memory[: part.size]
+    def _land(self, block: _Block, part: Bytes) -> None:
+        self._context.backlog.wait(block.copied)
+        part[:] = block.memory[: part.size]
 
 
 @functools.cache

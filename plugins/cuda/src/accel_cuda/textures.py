@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import weakref
+import contextlib
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,15 +12,16 @@ from cuda.bindings import driver as api
 
 import accel_sdk as accel
 from accel_cuda.context import Buffer, Context, checked
-from accel_cuda.exchange import after_work, ordered
+from accel_cuda.exchange import ordered
 from accel_sdk import ir
 from accel_sdk.protocols import Sampling, View
 
 
-@attrs.define(eq=False, weakref_slot=True)
+@attrs.define(eq=False)
 class Image:
     handle: Any
     dtype: ir.DType
+    owner: object
 
 
 class Images:
@@ -37,9 +39,8 @@ class Images:
             result = api.cuArray3DCreate(description)
         if result[0] == api.CUresult.CUDA_ERROR_INVALID_VALUE:
             raise accel.UnsupportedError(f"a texture of {shape[:-1]} is too large for this GPU")
-        image = Image(checked(result), dtype)
-        self._destroy_with(image, api.cuArrayDestroy, image.handle)
-        return image
+        handle, nbytes = checked(result), dtype.itemsize * math.prod(shape)
+        return Image(handle, dtype, self._owner(api.cuArrayDestroy, handle, nbytes))
 
     def fill_image(self, image: Image, texels: View) -> None:
         size, (depth, height, width) = texels.dtype.itemsize, (1, 1, *texels.shape[:-1])[-3:]
@@ -56,6 +57,7 @@ class Images:
                 checked(api.cuMemcpy3DAsync(copy, self.context.stream.handle))
 
         ordered(self.context, [texels.buffer], queue)()
+        self.context.backlog.queued(self.context.backlog.cost(texels.shape))
 
     def texture(self, image: Image, sampling: Sampling) -> tuple[Buffer]:
         if "border" in sampling.address and image.dtype.kind == "u" and not 0 <= sampling.fill <= 1:
@@ -70,12 +72,16 @@ class Images:
         reading.borderColor = [sampling.fill] * 4
         with self.context:
             handle = checked(api.cuTexObjectCreate(resource, reading, None))
-        argument = Buffer(int(handle), image)
-        self._destroy_with(argument, api.cuTexObjectDestroy, handle, image)
-        return (argument,)
+        return (Buffer(int(handle), self._owner(api.cuTexObjectDestroy, handle, 0, image)),)
 
-    def _destroy_with(
-        self, holder: object, destroy: Callable[[Any], Any], handle: Any, *needed: object
-    ) -> None:
-        arguments = self.context, lambda: destroy(handle), needed
-        weakref.finalize(holder, after_work, *arguments).atexit = False
+    def _owner(
+        self, destroy: Callable[[Any], Any], handle: Any, nbytes: int, *needed: object
+    ) -> object:
+        """Once this is dropped and the queued work is done, `handle` is destroyed."""
+        context = self.context
+
+        def finish() -> None:
+            with contextlib.suppress(accel.DeviceError), context:  # a fault may have spoilt it
+                destroy(handle)
+
+        return context.backlog.hold((*needed, context.backlog.on_drop(finish)), nbytes)

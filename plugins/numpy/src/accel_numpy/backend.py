@@ -7,10 +7,11 @@ import functools
 import os
 import platform
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import accel_sdk as accel
 from accel_numpy.evaluator import Evaluator
@@ -20,6 +21,7 @@ from accel_sdk import ir
 from accel_sdk.protocols import Bytes, DeviceInfo, Launch, MapMode, View
 
 _ALIGNMENT = 64
+_BLAS_TERMS = 1 << 33  # multiply-adds in one call to BLAS, which Ctrl-C cannot stop
 
 
 class NumpyDriver:
@@ -46,7 +48,15 @@ class NumpyDriver:
     def bind(
         self, executable: Evaluator, views: Sequence[View], uniforms: Mapping[str, Any]
     ) -> Launch:
-        return executable.bind([Memory.of(view) for view in views], uniforms)
+        run = executable.bind([Memory.of(view) for view in views], uniforms)
+
+        def launch() -> None:
+            try:
+                run()
+            except MemoryError as error:  # the evaluator's temporaries are the device's scratch
+                raise accel.AllocationError(f"numpy is out of memory: {error}") from None
+
+        return launch
 
     def map(
         self, buffer: Bytes, offset: int, nbytes: int, mode: MapMode
@@ -103,4 +113,23 @@ def _blas(
     if out.dtype not in (np.float32, np.float64) or alpha != 1 or beta != 0:
         return NotImplemented  # the evaluator goes to BLAS too, but through a temporary
     left, right, result = (array.view.over(array.view.buffer) for array in (a, b, out))
-    return np.errstate(all="ignore")(functools.partial(np.matmul, left, right, out=result))
+    products = list(_products(left, right, result))
+
+    def launch() -> None:
+        for product in products:
+            product()
+
+    return np.errstate(all="ignore")(products[0] if len(products) == 1 else launch)
+
+
+def _products(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any]) -> Iterator[Launch]:
+    """`out = a @ b`, in blocks of the result."""
+    rows, columns = out.shape
+    if out.size * len(b) <= _BLAS_TERMS or out.size == 1:
+        yield functools.partial(np.matmul, a, b, out=out)
+    elif rows >= columns:
+        for half in (slice(rows // 2), slice(rows // 2, None)):
+            yield from _products(a[half], b, out[half])
+    else:
+        for half in (slice(columns // 2), slice(columns // 2, None)):
+            yield from _products(a, b[:, half], out[:, half])

@@ -42,17 +42,18 @@ class Evaluator:
         numbers = {name: self.arithmetic.number(value) for name, value in uniforms.items()}
         widths = {id(loop): _width(loop.body, uniforms) for loop in self.loops}
         launches = itertools.count(1)
-        run: Callable[[], None]
+        replay: Callable[[], None] | None = None
 
-        def interpret() -> None:
-            nonlocal run
+        def launch() -> None:
+            nonlocal replay
+            if replay is not None:
+                return replay()
             tape = Tape() if next(launches) == 2 and self.recordable else Direct()
             _Run(self, dict(named), dict(numbers), widths, tape).block(self.body)
             if isinstance(tape, Tape) and not tape.abandoned:
-                run = tape.replay()
+                replay = tape.replay()
 
-        run = interpret
-        return np.errstate(all="ignore")(lambda: run())
+        return np.errstate(all="ignore")(launch)
 
 
 def _width(body: ir.Body, uniforms: Mapping[str, Any]) -> int:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import re
 import warnings
 from collections import defaultdict
@@ -14,6 +16,7 @@ import accel_sdk as accel
 from accel_opencl.capabilities import divides_exactly
 
 _NO_CACHE: Any = False  # pyopencl's own cache takes locks that outlive a killed process
+_builder = accel.WorkerThread()
 
 
 class Built:
@@ -49,11 +52,14 @@ def build(
         if cacheable and (entry := cache.get(*key)):
             line, _, binary = entry.partition(b"\n")
             try:
-                return Built(cl.Program(context, [device], [binary]).build(options), line.decode())
+                cached = cl.Program(context, [device], [binary])
+                return Built(_builder.run(lambda: cached.build(options)), line.decode())
             except cl.Error:
                 pass  # the driver refuses it, so build it afresh
         try:
-            program = cl.Program(context, source).build(options, [device], _NO_CACHE)
+            program = _builder.run(
+                lambda: cl.Program(context, source).build(options, [device], _NO_CACHE)
+            )
         except cl.Error as error:
             log = re.search(r"Build on [^\n]*\n+(.*\S)\s*\(options: ", str(error), re.DOTALL)
             raise accel.CompileError(
@@ -61,5 +67,20 @@ def build(
             ) from None
     notes = survey(program) if survey else ""
     if cacheable:
-        cache.put(f"{notes}\n".encode() + program.binaries[program.devices.index(device)], *key)
+        cache.put(f"{notes}\n".encode() + _builder.run(lambda: _binary(program, device)), *key)
     return Built(program, notes)
+
+
+def _binary(program: cl.Program, device: cl.Device) -> bytes:
+    # PoCL generates machine code when first asked for its size. pyopencl would ask with the GIL
+    # held, which stops Ctrl-C and every other thread, so ask its OpenCL library first.
+    with contextlib.suppress(AttributeError):  # Windows does not show a module's imports
+        sizes = (ctypes.c_size_t * program.num_devices)()
+        ctypes.CDLL(cl._cl.__file__).clGetProgramInfo(
+            ctypes.c_void_p(program.int_ptr),
+            cl.program_info.BINARY_SIZES,
+            ctypes.c_size_t(ctypes.sizeof(sizes)),
+            sizes,
+            None,
+        )
+    return program.binaries[program.devices.index(device)]

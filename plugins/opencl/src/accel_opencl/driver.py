@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
+import functools
 import operator
-import os
 import sys
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ import pyopencl as cl
 
 import accel_sdk as accel
 from accel_opencl import compiler
+from accel_opencl.backlog import EventBacklog
 from accel_opencl.capabilities import is_cpu
 from accel_opencl.failures import reporting, translated
 from accel_opencl.native import SCALARS, OpenCLModule
@@ -25,7 +25,6 @@ from accel_sdk import ir
 from accel_sdk.codegen import Schedule, Scheduled
 from accel_sdk.protocols import Bytes, Launch, MapMode, View
 
-_QUEUE_DEPTH = 1024  # launches; the host waits rather than run more than twice this far ahead
 _PAGE, _HUGE = 1 << 12, 1 << 22
 _MAP_FLAGS: dict[str, Any] = {
     "r": cl.map_flags.READ,
@@ -35,44 +34,56 @@ _MAP_FLAGS: dict[str, Any] = {
 
 
 class OpenCLDriver:
+    allocation = 0  # the flags that have memory allocated as soon as it is created
+
     def __init__(self, queue: cl.CommandQueue, schedule: Schedule) -> None:
-        self.queue, self.schedule = queue, schedule
-        self.device, self.context = queue.device, queue.context
+        self.backlog, self.schedule = EventBacklog(queue), schedule
+        self._queue, self.device, self.context = queue, queue.device, queue.context
         self._numbers: dict[int, int] = {}  # of the buffers that have been given an address
-        self._marks = itertools.cycle([False] * (_QUEUE_DEPTH - 1) + [True])
-        self._mark: cl.Event | None = None
         # A driver that is still at work while the interpreter shuts down may crash it.
-        self._drain = weakref.finalize(self, _drain, self.queue, os.getpid())
+        self._close = weakref.finalize(self, self.backlog.drain)
+
+    @property
+    def queue(self) -> cl.CommandQueue:
+        """For other code to queue its own commands on."""
+        self.backlog.shared = True
+        return self._queue
 
     @reporting
     def allocate(self, nbytes: int) -> cl.Buffer:
+        self.backlog.allocating(nbytes)
         buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
         # Drivers allocate at first use, which is too late to report that they cannot.
-        cl.enqueue_migrate_mem_objects(
-            self.queue, [buffer], cl.mem_migration_flags.CONTENT_UNDEFINED
+        self.backlog.last = cl.enqueue_migrate_mem_objects(
+            self._queue, [buffer], cl.mem_migration_flags.CONTENT_UNDEFINED
         )
         return buffer
 
     @reporting
     def upload(self, buffer: cl.Buffer, offset: int, data: Bytes) -> None:
-        cl.enqueue_copy(self.queue, buffer, data, dst_offset=offset)
+        self.backlog.wait(
+            cl.enqueue_copy(self._queue, buffer, data, dst_offset=offset, is_blocking=False)
+        )
 
     @reporting
     def download(self, buffer: cl.Buffer, offset: int, out: Bytes) -> None:
-        cl.enqueue_copy(self.queue, out, buffer, src_offset=offset)
+        self.backlog.wait(
+            cl.enqueue_copy(self._queue, out, buffer, src_offset=offset, is_blocking=False)
+        )
 
     @reporting
     def copy(
         self, source: cl.Buffer, source_offset: int, target: cl.Buffer, offset: int, nbytes: int
     ) -> None:
-        cl.enqueue_copy(
-            self.queue,
+        self.backlog.last = cl.enqueue_copy(
+            self._queue,
             target,
             source,
             byte_count=nbytes,
             src_offset=source_offset,
             dst_offset=offset,
         )
+        self.backlog.queued(self.backlog.cost(nbytes))
 
     def source(self, program: ir.Program) -> str:
         return self.schedule.generate([program]).source
@@ -104,44 +115,48 @@ class OpenCLDriver:
         groups: tuple[int, ...],
         group: tuple[int, ...],
     ) -> Launch:
-        kernel = built.borrow(entry)
+        kernel, scalars = built.borrow(entry), []
         for position, argument in enumerate(arguments):
-            # pyopencl takes 20 µs to recognise a NumPy scalar, and none to take its bytes.
-            kernel.set_arg(
-                position, argument.tobytes() if isinstance(argument, np.generic) else argument
-            )
-        enqueue, queue, marks = cl.enqueue_nd_range_kernel, self.queue, self._marks
+            if isinstance(argument, np.generic):
+                # pyopencl takes 20 µs to recognise a NumPy scalar, and none to take its bytes.
+                argument = argument.tobytes()
+            if type(argument) is bytes:
+                scalars.append(argument)
+            kernel.set_arg(position, argument)
+        enqueue, queue, backlog = cl.enqueue_nd_range_kernel, self._queue, self.backlog
         items = tuple(map(operator.mul, groups, group))
+        cost = backlog.cost((id(built), entry, items, *scalars))
 
         def launch() -> None:
             try:
-                event = enqueue(queue, kernel, items, group)
-                if next(marks):
-                    self._throttle(event)
+                backlog.last = enqueue(queue, kernel, items, group)
             except cl.Error as error:
                 raise translated(error) from error
+            backlog.queued(cost)
 
         vars(launch)["arguments"] = arguments  # a kernel does not keep its buffers alive
-        weakref.finalize(launch, built.give_back, entry, kernel).atexit = False
+        vars(launch)["loan"] = backlog.on_drop(functools.partial(built.give_back, entry, kernel))
         return launch
-
-    def _throttle(self, event: cl.Event) -> None:
-        earlier, self._mark = self._mark, event
-        if earlier is not None:
-            earlier.wait()
 
     @contextlib.contextmanager
     def map(self, buffer: cl.Buffer, offset: int, nbytes: int, mode: MapMode) -> Iterator[Bytes]:
         with reporting:
             mapping: Any = cl.enqueue_map_buffer(
-                self.queue, buffer, _MAP_FLAGS[mode], offset, (nbytes,), np.dtype(np.uint8)
+                self._queue,
+                buffer,
+                _MAP_FLAGS[mode],
+                offset,
+                (nbytes,),
+                np.dtype(np.uint8),
+                is_blocking=False,
             )
-        memory = mapping[0]
+        memory, mapped = mapping
         try:
+            self.backlog.wait(mapped)
             yield memory
         finally:
             with reporting:
-                memory.base.release(self.queue)
+                self.backlog.last = memory.base.release(self._queue)
 
     def type_name(self, dtype: ir.DType) -> str:
         return next((name for name, each in SCALARS.items() if each == dtype), "uchar")
@@ -170,57 +185,57 @@ class OpenCLDriver:
         memory = self.allocate(1) if data.base_data is None else data.base_data
         if not isinstance(memory, cl.MemoryObjectHolder):
             raise accel.UsageError("it is shared virtual memory, and not a buffer")
-        data.finish()
-        if data.queue is not None and data.queue != self.queue:
-            data.queue.finish()
+        for event in data.events:
+            self.backlog.wait(event)
+        if data.queue is not None and data.queue != self._queue:
+            marker = cl.enqueue_marker(data.queue)
+            data.queue.flush()
+            self.backlog.wait(marker)
         buffer: Any = cl.Buffer.from_int_ptr(memory.int_ptr, retain=True)
         strides = tuple(stride // size for stride in data.strides)
         view = View(self._lent(buffer, data), data.dtype, data.shape, strides, data.offset // size)
         return view, self.address(buffer)
 
-    def _lent(self, buffer: cl.Buffer, owner: object) -> cl.Buffer:
+    def _lent(self, buffer: cl.Buffer, owner: object, borrowed: bool = True) -> cl.Buffer:
         """Keeps `owner` until `buffer` has been dropped, and the work on it is done."""
-        vars(buffer)["loan"] = loan = _Loan()
-        weakref.finalize(loan, _drain, self.queue, os.getpid(), owner)
+        vars(buffer)["loan"] = self.backlog.hold(owner, buffer.size, borrowed)
         return buffer
 
-    @reporting
     def synchronize(self) -> None:
-        self.queue.finish()
+        self.backlog.finish()
 
     def close(self) -> None:
-        self._drain()
+        self._close()
 
 
 class HostMemory(OpenCLDriver):
     """A CPU device, whose memory is the host's."""
 
+    # Without this PoCL allocates at first use, and aborts if it cannot.
+    allocation = cl.mem_flags.ALLOC_HOST_PTR
+
+    @reporting
     def allocate(self, nbytes: int) -> cl.Buffer:
         """Large buffers come from NumPy, which asks for huge pages where drivers do not."""
         if nbytes < _HUGE:
-            return super().allocate(nbytes)
+            self.backlog.allocating(nbytes)
+            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE | self.allocation, nbytes)
         block = np.empty(nbytes + _PAGE, np.uint8)
-        return self.share(block[-block.ctypes.data % _PAGE :][:nbytes])
+        return self._lent(
+            self._over(block[-block.ctypes.data % _PAGE :][:nbytes]), block, borrowed=False
+        )
 
     @reporting
     def share(self, memory: Bytes) -> cl.Buffer:
+        return self._lent(self._over(memory), memory)
+
+    def _over(self, memory: Bytes) -> cl.Buffer:
         access = cl.mem_flags.READ_WRITE if memory.flags.writeable else cl.mem_flags.READ_ONLY
-        flags = access | cl.mem_flags.USE_HOST_PTR
-        return self._lent(cl.Buffer(self.context, flags, hostbuf=memory), memory)
+        return cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
 
     def address(self, buffer: cl.Buffer) -> int:
         with self.map(buffer, 0, 1, "r") as memory:
             return memory.ctypes.data
-
-
-class _Loan:
-    """Dies with a buffer, which cannot be weakly referenced itself."""
-
-
-def _drain(queue: cl.CommandQueue, process: int, *in_use: object) -> None:
-    if process == os.getpid():  # a forked child has the queue, but not the threads that serve it
-        with contextlib.suppress(cl.Error):
-            queue.finish()
 
 
 @reporting
@@ -232,6 +247,7 @@ def open_driver(
         HostMemory if is_cpu(device) else OpenCLDriver,
     )
     context = queue.context if queue else cl.Context([device])  # Intel's queues do not keep theirs
-    queue = queue or cl.CommandQueue(context, device)
-    driver: OpenCLDriver = type("OpenCLDriver", parts, {})(queue, schedule)  # only what it can do
+    made = queue or cl.CommandQueue(context, device)
+    driver: OpenCLDriver = type("OpenCLDriver", parts, {})(made, schedule)  # only what it can do
+    driver.backlog.shared = queue is not None
     return driver

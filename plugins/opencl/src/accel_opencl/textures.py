@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import pyopencl as cl
 from pyopencl._cl import _enqueue_copy_buffer_to_image
 
 import accel_sdk as accel
+from accel_opencl.backlog import EventBacklog
 from accel_opencl.failures import reporting
 from accel_sdk import ir
 from accel_sdk.protocols import Sampling, View
@@ -24,7 +27,8 @@ class Images:
 
     device: cl.Device
     context: cl.Context
-    queue: cl.CommandQueue
+    backlog: EventBacklog
+    allocation: int
 
     @reporting
     def image(self, dtype: ir.DType, shape: tuple[int, ...]) -> cl.Image:
@@ -43,13 +47,17 @@ class Images:
         kind, flags = getattr(cl.mem_object_type, f"IMAGE{len(extents)}D"), cl.mem_flags.READ_ONLY
         if form not in cl.get_supported_image_formats(self.context, flags, kind):
             raise accel.UnsupportedError(f"{device.name} has no images of {form}")
-        return cl.create_image(self.context, flags, form, extents)
+        self.backlog.allocating(dtype.itemsize * math.prod(shape))
+        return cl.create_image(self.context, flags | self.allocation, form, extents)
 
     @reporting
     def fill_image(self, image: cl.Image, texels: View) -> None:
         region, offset = texels.shape[-2::-1], texels.offset * texels.dtype.itemsize
         # What `enqueue_copy` calls, but that refuses images of one dimension.
-        _enqueue_copy_buffer_to_image(self.queue, texels.buffer, image, offset, (0, 0, 0), region)
+        self.backlog.last = _enqueue_copy_buffer_to_image(
+            self.backlog.queue, texels.buffer, image, offset, (0, 0, 0), region
+        )
+        self.backlog.queued(self.backlog.cost(texels.shape))
 
     @reporting
     def texture(self, image: cl.Image, sampling: Sampling) -> tuple[cl.Image, cl.Sampler]:

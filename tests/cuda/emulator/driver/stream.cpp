@@ -13,11 +13,14 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Graph = std::vector<Work>;
 
+constexpr int POLLS_BEFORE_PROGRESS = 1000;
+
 struct Stream {
   Context* context;
   bool blocking;  // Ordered against the default stream.
   std::deque<Work> queue = {};
   size_t done = 0;
+  int polls = 0;  // Since work last ran.
   std::shared_ptr<Graph> capture = {};
   bool capture_spoilt = false;
 };
@@ -40,15 +43,17 @@ struct Mark {
         fault = error;
       }
       ++stream->done;
+      stream->polls = 0;
     }
     if (fault) throw *fault;
   }
 
-  // The first poll always fails and the second succeeds, so both paths of the caller run.
+  // A poll must not take as long as a kernel, so only a caller that keeps polling has the work run.
   void poll() const {
-    bool was_reached = reached();
-    reach();
-    require(was_reached, CUDA_ERROR_NOT_READY, "device not ready");
+    if (auto& fault = stream->context->fault) throw *fault;
+    if (reached()) return;
+    if (++stream->polls == POLLS_BEFORE_PROGRESS) reach();
+    throw Error{CUDA_ERROR_NOT_READY, "device not ready"};
   }
 };
 

@@ -151,7 +151,8 @@ def test_streams_are_unordered_until_one_waits_for_an_event(stream):
 
 def test_polling_makes_progress(stream):
     event = cuda.Event().record(stream)
-    assert [event.query(), event.query(), stream.is_done()] == [False, True, True]
+    assert not any(event.query() for _ in range(1000))
+    assert [event.query(), stream.is_done()] == [True, True]
 
 
 # Poison
