@@ -15,14 +15,18 @@ from accel_sdk.frontend import numbers
 from accel_sdk.protocols import Bytes, MapMode, View
 from accel_sdk.runtime import foreign
 from accel_sdk.runtime.layout import Layout, as_dtype
+from accel_sdk.runtime.memory import reporting_exhaustion
 
 _SMALL = 1 << 20  # bytes that are cheaper to broadcast on the host than to launch a kernel for
+_SLACK = 64 << 10  # bytes that are cheaper to move for nothing than to leave out
+_PIECE = 128 << 20  # bytes that the host copies between two looks at Ctrl-C
 
 
 def as_bytes(array: NDArray[Any]) -> Bytes:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
+@reporting_exhaustion
 def to_host(data: Any, dtype: ir.DType | None) -> NDArray[Any]:
     """`data` as an ndarray of a supported dtype, cast as a kernel would cast it."""
     if dtype is not None and isinstance(data, int | float):
@@ -77,17 +81,63 @@ def _over(layout: Layout, memory: Bytes, start: int) -> NDArray[Any]:
     return View(None, *layout[1:]).over(memory, start)
 
 
+def is_sparse(layout: Layout, among: int) -> bool:
+    """Whether its elements are so few of `among` bytes that they are better moved alone."""
+    return among > 2 * layout.nbytes + _SLACK
+
+
+def _maps(layout: Layout) -> bool:
+    """Whether the driver maps it at a cost in proportion to its elements."""
+    driver, (low, high) = layout.storage.on().driver, layout.span()
+    in_place = hasattr(driver, "share")
+    return high > low and hasattr(driver, "map") and (in_place or not is_sparse(layout, high - low))
+
+
+def _pieces(nbytes: int) -> Iterator[tuple[int, int]]:
+    return ((start, min(start + _PIECE, nbytes)) for start in range(0, nbytes, _PIECE))
+
+
+def _assign(target: NDArray[Any], source: NDArray[Any]) -> None:
+    if target.nbytes <= _PIECE or np.may_share_memory(target, source):
+        target[...] = source
+        return
+    axis = max(range(target.ndim), key=lambda a: abs(target.strides[a]) * (target.shape[a] > 1))
+    halves = (np.array_split(a, 2, axis) for a in (target, np.broadcast_to(source, target.shape)))
+    for pair in zip(*halves, strict=True):
+        _assign(*pair)
+
+
+@reporting_exhaustion
 def read(layout: Layout) -> NDArray[Any]:
     check(layout, writing=False)
     storage, (low, high) = layout.storage, layout.span()
     if storage.host is not None:
         return _over(layout, storage.host, 0).copy()
+    if is_sparse(layout, high - low):
+        return _gather(layout)
     device, memory = storage.on(), np.empty(high - low, np.uint8)
-    if high > low:
+    for first, last in _pieces(high - low):
         buffer, start = storage.locate()
-        device.driver.download(buffer, start + low, memory)
+        device.driver.download(buffer, start + low + first, memory[first:last])
     device.faults.check(layout)
     return np.asarray(_over(layout, memory, low), order="C")
+
+
+def _gather(layout: Layout) -> NDArray[Any]:
+    if _maps(layout):
+        with mapped(layout, "r") as memory:
+            _assign(host := np.empty(layout.shape, layout.dtype), memory)
+        return host
+    device = layout.storage.on()
+    device.faults.check(layout)
+    dense = device.empty(layout.shape, layout.dtype).layout
+    _copy(_as_bits(layout), _as_bits(dense))
+    return read(dense)
+
+
+def _as_bits(layout: Layout) -> Layout:
+    """For a kernel to copy with every NaN and subnormal unchanged."""
+    return layout._replace(dtype=np.dtype(f"u{layout.dtype.itemsize}"))
 
 
 @contextlib.contextmanager
@@ -97,7 +147,8 @@ def mapped(layout: Layout, mode: MapMode) -> Iterator[NDArray[Any]]:
     with contextlib.ExitStack() as stack:
         if storage.host is not None:
             host = _over(layout, storage.host, 0)
-        elif high > low and hasattr(driver := storage.on().driver, "map"):
+        elif _maps(layout):
+            driver = storage.on().driver
             storage.on().faults.check(None if mode == "w" else layout)
             buffer, start = storage.locate()
             kept = "rw" if mode == "w" and not layout.contiguous else mode  # the gaps are not ours
@@ -111,6 +162,7 @@ def mapped(layout: Layout, mode: MapMode) -> Iterator[NDArray[Any]]:
         yield host
 
 
+@reporting_exhaustion
 def write(target: Layout, value: Any) -> None:
     check(target, writing=True)
     device = target.storage.device
@@ -133,14 +185,21 @@ def _upload(target: Layout, host: NDArray[Any]) -> None:
         ) from None
     if not whole.size:
         return
-    if device is not None and target.contiguous and whole.nbytes <= max(host.nbytes, _SMALL):
-        buffer, start = target.storage.locate()
-        device.driver.upload(buffer, start + target.span()[0], as_bytes(whole))
-    elif device is None or hasattr(device.driver, "map"):
+    direct = target.contiguous and whole.nbytes <= max(host.nbytes, _SMALL)
+    # `host` may overlap memory that is worked on in place, which only `_assign` looks out for.
+    if (
+        device is not None
+        and direct
+        and (whole.nbytes <= _PIECE or not hasattr(device.driver, "share"))
+    ):
+        (buffer, start), data = target.storage.locate(), as_bytes(whole)
+        for first, last in _pieces(data.size):
+            device.driver.upload(buffer, start + target.span()[0] + first, data[first:last])
+    elif device is None or _maps(target):
         with mapped(target, "w") as memory:
-            memory[...] = host
+            _assign(memory, host)
     else:
-        _copy(device.array(host).layout, target)
+        _copy(_as_bits(device.array(host).layout), _as_bits(target))
 
 
 def _copy(source: Layout, target: Layout) -> None:
@@ -156,6 +215,8 @@ def _copy(source: Layout, target: Layout) -> None:
     elif source.dtype == target.dtype and spread.contiguous and target.contiguous:
         (a, a_start), (b, b_start) = source.storage.locate(), target.storage.locate()
         driver = target.storage.on().driver
-        driver.copy(a, a_start + source.span()[0], b, b_start + target.span()[0], target.nbytes)
+        a_start, b_start = a_start + source.span()[0], b_start + target.span()[0]
+        for first, last in _pieces(target.nbytes):
+            driver.copy(a, a_start + first, b, b_start + first, last - first)
     else:
         copy(Array(spread), Array(target))
