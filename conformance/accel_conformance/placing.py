@@ -38,8 +38,10 @@ class Placed:
         self.whole = device.array(self.image)
         self.array: accel.Array = _view(self.whole, values.shape, self.layout)
 
-    def check_margins(self, what: str, name: str) -> None:
-        changed = ~iv.same(self.whole.numpy(), self.image)
+    def checked(self, what: str, name: str) -> Host:
+        """The array's values, if nothing around them has changed."""
+        after = self.whole.numpy()
+        changed = ~iv.same(after, self.image)
         _view(changed, self.array.shape, self.layout)[...] = False
         if changed.any():
             at, end = int(np.argmax(changed)) - MARGIN, changed.size - 2 * MARGIN
@@ -47,3 +49,8 @@ class Placed:
             raise ConformanceError(
                 f"{what} wrote outside `{name}`: {where}, at element {at} of its memory"
             )
+        values: Host = _view(after, self.array.shape, self.layout)
+        return values
+
+    def check_margins(self, what: str, name: str) -> None:
+        self.checked(what, name)

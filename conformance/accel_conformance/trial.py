@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, TypeAlias, TypeVar
 
 import attrs
@@ -90,6 +91,11 @@ class Trial:
                 raise
         if failures:
             raise min(reversed(failures), key=lambda failure: len(failure.script))
+
+    def sweep(self, sizes: Iterable[T], test: Callable[[T, np.random.Generator], object]) -> None:
+        """Runs `test` on each size, and at the full level twice. The first failure is raised."""
+        for size, rng in itertools.product(sizes, map(self.rng, range(self.by_level(1, 2)))):
+            test(size, rng)
 
     def _settings(self, count: int) -> hypothesis.settings:
         return hypothesis.settings(

@@ -16,6 +16,15 @@ Layout: TypeAlias = Literal["dense", "transposed", "reversed", "strided"]
 KINDS: tuple[Kind, ...] = ("small", "normal", "sparse", "wide", "special")
 LAYOUTS: tuple[Layout, ...] = ("dense", "transposed", "reversed", "strided")
 
+EDGES = (*range(10), *(2**power + step for power in range(4, 13) for step in (-1, 0, 1)))
+"""Sizes around every vector, tile and group."""
+CHUNKS = (2**14 + 1, 2**16 - 1, 2**17 + 1, 2**18 + 17)
+"""Sizes at which work is shared out."""
+WIDE = 70_001
+"""An extent that 16 bits do not hold, nor the later axes of a GPU's grid."""
+LONG = 2**20 + 4099
+"""An extent that takes more work-groups than a schedule launches."""
+
 
 def specials(dtype: ir.DType) -> Host:
     """The values at which implementations go wrong."""
@@ -25,7 +34,10 @@ def specials(dtype: ir.DType) -> Host:
         limits, bits = np.iinfo(dtype), 8 * dtype.itemsize
         near = (0, 1, -1, 2, -2, 3, -5, 7, -7, bits - 1, bits, bits + 1, 2**24 + 1, 2**53 + 1)
         ends = (limits.min, limits.min + 1, limits.max // 2 + 1, limits.max - 1, limits.max)
-        return np.array([n for n in (*near, *ends) if limits.min <= n <= limits.max], dtype)
+        narrower = (2**8, 2**16, 2**31, 2**32, -(2**32))
+        return np.array(
+            [n for n in (*near, *narrower, *ends) if limits.min <= n <= limits.max], dtype
+        )
     info = np.finfo(dtype)
     sizes = [0, 1, 2, 0.5, 1.5, 2.5, 3, 1 + info.eps, 1 - info.epsneg, np.pi / 2, 1 / info.eps]
     sizes += [info.smallest_subnormal, info.smallest_normal, info.max, np.inf]

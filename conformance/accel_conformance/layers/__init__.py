@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import attrs
 
 from accel_conformance.layers import (
+    constructs,
     faults,
     memory,
     primitives,
@@ -30,7 +31,8 @@ LAYERS = (
     Layer("memory", memory.checks),
     Layer("primitives", primitives.checks, after=("memory",)),
     Layer("reductions", reductions.checks, after=("primitives",)),
-    Layer("kernels", programs.checks, after=("reductions",)),
+    Layer("constructs", constructs.checks, after=("reductions",)),
+    Layer("kernels", programs.checks, after=("constructs",)),
     Layer("units", units.checks, after=("reductions",)),
     Layer("workflows", workflows.checks, after=("units",)),
     Layer("faults", faults.checks, after=("memory",)),

@@ -5,9 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 import accel_sdk as accel
+from accel_conformance.kernels import Example
 from accel_conformance.layers import reported as r
-from accel_conformance.scripts import standalone
+from accel_conformance.packing import build_once
+from accel_conformance.recipes import run_quoted
 from accel_conformance.trial import Check, Level, Trial
 
 _QUICK = (
@@ -19,13 +23,30 @@ _PROCESSES = (r.teardown, r.fork)
 _SLOW = (r.loops_past_32_bits, r.cache_race)
 
 
-def _run(function: Callable[[accel.Device], object], trial: Trial) -> None:
-    with trial.example(lambda: standalone(function, trial.device)):
-        function(trial.device)
-    trial.score.decided += 1
+def _kernels(trial: Trial) -> Iterator[Example]:
+    """Most of what the quick functions launch."""
+    row, matrix = np.ones((2, 2), np.float32)[0], np.ones((2, 2), np.float32)
+    for a, b, gain in (
+        (row, row.copy(), 1.0),
+        (row, row.copy(), 1),
+        (row, row.copy(), np.float32(1)),
+        (row, row.copy(), np.int8(1)),
+        (row, row, 1.0),
+        (matrix, matrix.copy(), 1.0),
+        (matrix, matrix, 1.0),
+    ):
+        yield Example.of(r.combine, a, b, gain, a.copy())
+    yield Example.of(r.divide, *np.ones((4, 2), np.int32))
+    yield Example.of(r.extremes, matrix, matrix.copy())
+    yield Example.of(r.scatter, np.zeros(2, np.int64), row)
+
+
+def _quick(function: Callable[[accel.Device], object], trial: Trial) -> None:
+    build_once(trial, _kernels)
+    run_quoted(function, trial)
 
 
 def checks(level: Level) -> Iterator[Check]:
-    for function in (*_QUICK, *_PROCESSES, *_SLOW * (level == "full")):
-        name = function.__name__.replace("_", "-")
-        yield Check(name, functools.partial(_run, function), "quick" * (function in _QUICK))
+    for function in (*_PROCESSES, *_QUICK, *_SLOW * (level == "full")):
+        run, group = (_quick, "quick") if function in _QUICK else (run_quoted, "")
+        yield Check(function.__name__.replace("_", "-"), functools.partial(run, function), group)

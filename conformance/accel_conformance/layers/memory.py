@@ -1,25 +1,25 @@
-"""Transfers, views, mapping and lifetimes against a NumPy model, and how launches get arguments."""
+"""Transfers, views, mapping and lifetimes, against a NumPy model."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
+import accel_sdk as accel
 from accel_conformance import values
-from accel_conformance.kernels import Example, compile_together
-from accel_conformance.scripts import Script, define, registered
+from accel_conformance.kernels import Example
+from accel_conformance.layers import large, launches
+from accel_conformance.packing import build_once
+from accel_conformance.recipes import run_quoted
+from accel_conformance.scripts import Script
 from accel_conformance.trial import SEEDS, Check, Level, Trial
 from accel_conformance.verdict import expect_same
 from accel_sdk import ir
-
-EDGES = (*range(10), *(2**power + step for power in range(4, 13) for step in (-1, 0, 1)))
-"""Sizes around every vector, tile and group."""
-CHUNKS = (2**14 + 1, 2**16 - 1, 2**17 + 1, 2**18 + 17)
-"""Sizes at which work is shared out."""
 
 
 class Machine:
@@ -117,6 +117,12 @@ class Machine:
         self.upload()
 
 
+def _copies(trial: Trial, dtypes: Sequence[str]) -> Iterator[Example]:
+    """The kernels that assignment between views launches."""
+    for dtype, pair in itertools.product(dtypes, itertools.product(values.LAYOUTS[:3], repeat=2)):
+        yield Example.of(accel.copy, *(values.arranged(np.ones((2, 2), dtype), x) for x in pair))
+
+
 def _machine(moves: Sequence[Callable[[Machine], None]], trial: Trial) -> None:
     def test(data: st.DataObject) -> None:
         machine = Machine(trial, data, np.dtype(data.draw(st.sampled_from(dtypes))))
@@ -125,7 +131,8 @@ def _machine(moves: Sequence[Callable[[Machine], None]], trial: Trial) -> None:
             move(machine)
             machine.compare()
 
-    dtypes = trial.by_level(["f4"], ["f4", "u1", "i8"])
+    dtypes = trial.by_level(("f4",), ("f4", "u1", "i8"))
+    build_once(trial, _copies, dtypes)
     trial.explore(st.data(), test, trial.by_level(12, 100))
 
 
@@ -138,81 +145,12 @@ _MACHINES = {
     "lifetimes": (Machine.view, Machine.clone, Machine.drop, Machine.write, Machine.map),
 }
 
-_MOVE = """\
-@kernel
-def move(x, y):
-    for i in parallel(y.shape):
-        y[i] = x[i]
-"""
-
-
-def _moving(shape: tuple[int, ...], source: values.Layout, target: values.Layout) -> Example:
-    x = np.arange(1, np.prod(shape) + 1, dtype=np.int32).reshape(shape)
-    y = values.poison(shape, x.dtype)
-    return Example.of(define(_MOVE), values.arranged(x, source), values.arranged(y, target))
-
-
-def _offsets(trial: Trial) -> None:
-    _moving((2,), "dense", "dense").check(trial)
-
-
-def _extents(trial: Trial) -> None:
-    """Every element is written, up to the last and no further."""
-    for size in (*EDGES, *CHUNKS):
-        _moving((size,), "dense", "dense").check(trial, python=False)
-
-
-def _strides(trial: Trial) -> None:
-    pairs = [(a, b) for a in values.LAYOUTS for b in values.LAYOUTS]
-    pairs = trial.by_level([pair for pair in pairs if pair.count("dense") == 1], pairs)
-    compile_together(trial, (_moving((2, 2), *pair) for pair in pairs))
-    trial.explore(
-        st.tuples(st.integers(2, 70), st.integers(2, 70)),
-        lambda shape: [_moving(shape, *pair).check(trial) for pair in pairs],
-        trial.by_level(4, 20),
-    )
-
-
-_SCALARS = """\
-import numpy as np
-
-import accel_sdk as accel
-from accel_sdk.lang import kernel
-
-
-@kernel
-def keep(real, whole, small, y, n):
-    y[()] = real
-    n[0] = whole
-    n[1] = small
-
-
-device = accel.device({spec!r})
-y, n = device.zeros((), np.float32), device.zeros(2, np.int64)
-for real, whole, small in {scalars!r}:
-    keep(real, whole, np.int8(small), y, n)
-    got, given = (y.numpy().item(), *n.numpy().tolist()), (real, whole, small)
-    if got != given:
-        raise AssertionError(f"a launch was given the scalars {{given}}, but saw {{got}}")
-"""
-
-
-def _scalars(trial: Trial) -> None:
-    """Each launch sees its own scalars, whole."""
-
-    def test(drawn: list[tuple[float, int, int]]) -> None:
-        script = _SCALARS.format(spec=trial.device.spec, scalars=[*drawn, (1.5, 2**40 + 1, -3)])
-        with trial.example(lambda: script):
-            exec(registered(script), {})
-        trial.score.decided += 3 * (len(drawn) + 1)
-
-    reals = st.floats(width=32, allow_nan=False, allow_infinity=False, allow_subnormal=False)
-    scalars = st.tuples(reals, st.integers(-(2**63), 2**63 - 1), st.integers(-128, 127))
-    trial.explore(st.lists(scalars, min_size=1, max_size=4), test, trial.by_level(2, 10))
-
 
 def checks(level: Level) -> Iterator[Check]:
     for name, moves in _MACHINES.items():
         yield Check(name, functools.partial(_machine, moves), "machines")
-    for run in (_offsets, _extents, _strides, _scalars):
-        yield Check(run.__name__[1:], run, "launches")
+    for function in large.FUNCTIONS:
+        yield Check(
+            function.__name__.replace("_", "-"), functools.partial(run_quoted, function), "machines"
+        )
+    yield from launches.checks()

@@ -1,9 +1,9 @@
-"""Every primitive alone, for each dtype, since a whole kernel may cancel its error."""
+"""Every primitive and cast alone, for each dtype, since a whole kernel may cancel its error."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,54 +12,76 @@ from hypothesis.extra.numpy import from_dtype
 
 import accel_sdk as accel
 from accel_conformance import intervals as iv
-from accel_conformance import rules, textures, values
-from accel_conformance.kernels import Example, compile_together
+from accel_conformance import rules, values
+from accel_conformance.kernels import Example
+from accel_conformance.layers import samplers
+from accel_conformance.packing import (
+    Maker,
+    Pack,
+    build_once,
+    check_dtypes,
+    dtypes_of,
+    family,
+    maker,
+)
 from accel_conformance.scripts import define
 from accel_conformance.trial import SEEDS, Check, Level, Trial
-from accel_conformance.values import Host
+from accel_conformance.values import LONG, WIDE, Host
 from accel_conformance.verdict import ConformanceError
 from accel_sdk import ir
 
-_QUICK = tuple(map(np.dtype, ["f4", "f8", "i4", "i1", "u8", "?"]))
 _BANDS = 32  # of exponents, in a function's plot
 # Where functions change their method or leave the range: each is a middle and a reach.
 _STRETCHES = ((0, 1), (1, 2**-8), (1, 1), (0, 4), (0, 20), (0, 105), (0, 750), (0, 2**17))
 _HARD = (0.783278, 0.7499424)  # where NumPy's own float32 log and log10 exceed the limit
-
-_built: set[tuple[accel.Device, ir.DType]] = set()
-
-
-def _operations(dtype: ir.DType) -> list[str]:
-    rows = ir.PRIMITIVES.values()
-    return [row.name for row in rows if row.spelling(dtype) and row.operand is None]
+# A compiler does not vectorise the arms of a pack, so the commonest float32 functions stay apart.
+_VECTORISED = ("divide", "maximum", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sin", "cos")
+_EACH = "for i in parallel(len(a)):"
 
 
-def _call(op: str) -> str:
-    operands = ", ".join(f"{name}[i]" for name in "ab"[: ir.PRIMITIVES[op].arity])
-    return f"y[i] = {f'np.{op}' if hasattr(np, op) else op}({operands})"
+@functools.cache
+def _statements(dtype: ir.DType) -> dict[str, str]:
+    """By operation. float16 is only stored, so it has no primitives."""
+    statements = {"copy": "y[i] = a[i]", "select": "y[i] = where(truth[i], a[i], b[i])"}
+    for op, row in ir.PRIMITIVES.items():
+        if row.spelling(dtype) and row.operand is None and dtype != np.float16:
+            function = f"np.{op}" if hasattr(np, op) else op
+            operands = ", ".join(f"{name}[i]" for name in "ab"[: row.arity])
+            statements[op] = f"{'truth' if row.result else 'y'}[i] = {function}({operands})"
+    return statements
 
 
-def _alone(op: str, *operands: Host) -> Example:
-    names = ", ".join("ab"[: len(operands)])
-    head = f"@kernel\ndef {op}_of({names}, y):\n    for i in parallel(len(y)):\n"
-    y = values.poison(operands[0].shape, ir.PRIMITIVES[op].result or operands[0].dtype)
-    return Example.of(define(f"{head}        {_call(op)}\n"), *operands, y)
+@functools.cache
+def _pack(dtype: ir.DType) -> Pack:
+    bodies = {f"{op}_of": statement for op, statement in _statements(dtype).items()}
+    apart = [f"{op}_of" for op in _VECTORISED if dtype == np.float32]
+    return Pack("a b truth y", bodies, _EACH, apart)
 
 
-def _among_all(op: str, *operands: Host) -> Example:
-    """One kernel for a whole dtype, in which a scalar picks the primitive, saves many builds."""
-    ops, y = _operations(operands[0].dtype), values.poison(operands[0].shape, operands[0].dtype)
-    head = "@kernel\ndef any_of(which, a, b, y):\n    for i in parallel(len(y)):\n"
-    arms = (f"        if which == {n}:\n            {_call(each)}\n" for n, each in enumerate(ops))
-    which = float(ops.index(op))  # an integer would have the indices proved again
-    return Example.of(define(head + "".join(arms)), which, operands[0], operands[-1].copy(), y)
+def _applying(make: Maker, a: Host, b: Host, truth: Host) -> Example:
+    return make(a=a, b=b, truth=truth, y=values.poison(a.shape, a.dtype))
 
 
-def _build(trial: Trial, dtype: ir.DType) -> None:
-    if (trial.device, dtype) not in _built:
-        _built.add((trial.device, dtype))
-        operands = {op: np.ones((ir.PRIMITIVES[op].arity, 2), dtype) for op in _operations(dtype)}
-        compile_together(trial, (_alone(op, *rows) for op, rows in operands.items()))
+def _casting(targets: Sequence[ir.DType], a: Host) -> Example:
+    outputs = {f"to_{dtype}": values.poison(a.shape, dtype) for dtype in targets}
+    head = f"@kernel\ndef cast(a, {', '.join(outputs)}):\n    {_EACH}\n"
+    return maker(head + "".join(f"        {y}[i] = a[i]\n" for y in outputs))(a=a, **outputs)
+
+
+def _kernels(trial: Trial, dtypes: Sequence[ir.DType]) -> Iterator[Example]:
+    for dtype in dtypes_of(trial.device, dtypes):
+        a, b = np.ones((2, 2), dtype)
+        yield from (_applying(make, a, b, a > b) for make in _pack(dtype).makers(trial.level))
+        yield _casting(dtypes_of(trial.device), a)
+        if dtype in (np.float32, np.float64):
+            yield Example.of(define(_MULTIPLY_ADD), *np.ones((4, 2), dtype))
+        if dtype == np.int32:
+            yield Example.of(define(_BRANCH), a, b)
+
+
+def _prepare(trial: Trial, dtype: ir.DType) -> None:
+    trial.device.require(dtype)
+    build_once(trial, _kernels, family(dtype, trial.level))
 
 
 def _spread(dtype: ir.DType, count: int, rng: np.random.Generator) -> Host:
@@ -75,46 +97,84 @@ def _spread(dtype: ir.DType, count: int, rng: np.random.Generator) -> Host:
         return np.concatenate(parts, dtype=dtype, casting="unsafe")
 
 
-def _explore(trial: Trial, dtype: ir.DType, arity: int, test: Any) -> None:
-    """Gives `test` every combination of special values, then hypothesis's own, then a spread."""
+def _explore(trial: Trial, dtype: ir.DType, arity: int, test: Callable[..., object]) -> None:
+    """Gives `test` every combination of special values and then a spread, in one array each.
+
+    The full level adds hypothesis's own values to the special ones.
+    """
 
     def operands(drawn: tuple[int, list[Any]]) -> None:
-        rng, count = trial.rng(drawn[0]), trial.by_level(256, 2048)
+        rng, count = trial.rng(drawn[0]), trial.by_level(512, 2048)
         own = np.array([value if value == value else np.nan for value in drawn[1]], dtype)
         grids = np.meshgrid(*[np.concatenate([values.specials(dtype), own])] * arity)
         spreads = [_spread(dtype, count, rng) for _ in grids]
         spreads[-1][::2] = rng.permutation(spreads[-1][::2])  # so that half the pairs are unlike
         test(*(np.concatenate([g.ravel(), s]) for g, s in zip(grids, spreads, strict=True)))
 
-    trial.device.require(dtype)
-    test(*np.ones((arity, 1), dtype))  # the example that a crash on any input should leave
-    trial.explore(
-        st.tuples(SEEDS, st.lists(from_dtype(dtype), max_size=8)), operands, trial.by_level(2, 4)
-    )
+    if trial.traced:  # the example that a crash on any input should leave
+        test(*np.ones((arity, 1), dtype))
+    operands((0, []))
+    if trial.level == "full":
+        trial.explore(st.tuples(SEEDS, st.lists(from_dtype(dtype), max_size=8)), operands, 3)
+
+
+def _check_elements(
+    trial: Trial, build: Callable[..., Example], operands: Sequence[Host]
+) -> dict[str, accel.Array]:
+    """A failure shrinks to the operands of one element: alone, or else repeated up to its place."""
+    try:
+        return build(*operands).check(trial)
+    except ConformanceError as failure:
+        for at in failure.index or ():
+            for count in (1, at + 1):
+                build(*(np.full(count, x[at]) for x in operands)).check(trial)
+        raise
+
+
+def _check_long(
+    trial: Trial, build: Callable[..., Example], operands: Sequence[Host], length: int
+) -> None:
+    """Checks `operands`, and then repeats them until all have come again past `length`.
+
+    Results that repeat too are right, which spares their radii.
+    """
+    results = _check_elements(trial, build, operands)
+    times = length // len(operands[0]) + 2
+    repeated = [np.tile(x, times) for x in operands]
+    example = build(*repeated)
+    with trial.example(lambda: example.script(trial.device)):
+        step, placed = example.bind(trial.device)
+        step()
+        repeats = all(
+            iv.same(y.checked(step.name, name).reshape(times, -1), results[name].numpy()).all()
+            for name, y in placed.items()
+            if y.array.layout in step.writes
+        )
+    if not repeats:
+        _check_elements(trial, build, repeated)
 
 
 def _primitive(op: str, dtype: ir.DType, trial: Trial) -> None:
-    def check(example: Example, operands: tuple[Host, ...]) -> None:
+    def test(given: tuple[Host, ...], make: Maker) -> None:
+        operands = given[0], given[-1].copy(), np.arange(given[0].size) % 3 == 0
         if trial.limit:
+            example = _applying(make, *operands)
             with trial.example(lambda: example.script(trial.device)):
                 step, placed = example.bind(trial.device)
                 step()
-                _measure(trial, op, operands, placed["y"].array.numpy())
-        example.check_each(trial)
+                _measure(trial, op, given, placed["y"].array.numpy())
+        length = LONG if op == "copy" else WIDE
+        _check_long(trial, functools.partial(_applying, make), operands, length)
 
-    def test(*operands: Host) -> None:
-        if trial.level == "full" or trial.traced or dtype == np.float32:
-            _build(trial, dtype)
-            return check(_alone(op, *operands), operands)
-        try:
-            check(_among_all(op, *operands), operands)
-        except ConformanceError as failure:
-            check(_alone(op, *operands), operands)
-            if not isinstance(failure.__cause__, accel.CompileError):  # of another primitive
-                raise
-
-    trial.limit = rules.limit(op, dtype, trial.device.info)
-    _explore(trial, dtype, ir.PRIMITIVES[op].arity, test)
+    _prepare(trial, dtype)
+    row, pack = ir.PRIMITIVES.get(op), _pack(dtype)
+    trial.limit = rules.limit(op, dtype, trial.device.info) if row else 0
+    _explore(
+        trial,
+        dtype,
+        row.arity if row else 2,
+        lambda *given: pack.check(trial, f"{op}_of", functools.partial(test, given)),
+    )
 
 
 def _measure(trial: Trial, op: str, operands: tuple[Host, ...], got: Host) -> None:
@@ -133,6 +193,36 @@ def _measure(trial: Trial, op: str, operands: tuple[Host, ...], got: Host) -> No
         trial.ulps[band] = max(trial.ulps.get(band, 0), worst)
 
 
+def _edges(dtype: ir.DType) -> Host:
+    """Where a cast from `dtype` meets the limit of an integer, or a tie between two floats."""
+    if dtype.kind == "b":
+        return np.array([], dtype)
+    if dtype.kind != "f":  # just past a tie, which rounding twice would make one
+        ties = (
+            2**n + 2 ** (n - digits) + 1
+            for n in (14, 30, 62)
+            for digits in (11, 24, 53)
+            if n > digits
+        )
+        return np.array([n for n in ties if n <= np.iinfo(dtype).max], dtype)
+    powers = 2.0 ** np.array([7, 8, 15, 16, 31, 32, 63, 64])
+    halves = (1 + 2.0**-11, 1 + 3 * 2.0**-11, 1 + 2.0**-11 + 2.0**-40, 2.0**-25, 65520)
+    with np.errstate(over="ignore"):
+        edges = np.concatenate([powers, -powers, halves, [1 + 2.0**-24]]).astype(dtype)
+    return np.concatenate([edges, np.nextafter(edges, dtype.type(0))])
+
+
+def _cast(dtype: ir.DType, trial: Trial) -> None:
+    def test(a: Host) -> None:
+        operands = [np.concatenate([_edges(dtype), a])]
+        check_dtypes(
+            trial, lambda to: _check_long(trial, functools.partial(_casting, to), operands, WIDE)
+        )
+
+    _prepare(trial, dtype)
+    _explore(trial, dtype, 1, test)
+
+
 _MULTIPLY_ADD = """\
 @kernel
 def multiply_add(a, b, c, y):
@@ -148,7 +238,7 @@ def _multiply_add(dtype: ir.DType, trial: Trial) -> None:
         operands = values.filled("normal", (3, 99), dtype, trial.rng(seed))
         Example.of(define(_MULTIPLY_ADD), *operands, values.poison((99,), dtype)).check_each(trial)
 
-    trial.device.require(dtype)
+    _prepare(trial, dtype)
     trial.explore(SEEDS, test, 2)
 
 
@@ -168,74 +258,18 @@ def branch(a, y):
 def _branch(trial: Trial) -> None:
     """Later layers' kernels branch, and would otherwise be blamed for a fault in that."""
     a = trial.rng().integers(-1, 2, 99).astype(np.int32)
+    _prepare(trial, a.dtype)
     Example.of(define(_BRANCH), a, values.poison(a.shape, a.dtype)).check_each(trial)
 
 
-def _casting(a: Host, device: accel.Device) -> Example:
-    targets = [dtype for dtype in ir.DTYPES if dtype != np.float64 or device.info.float64]
-    names = [f"to_{dtype.name}" for dtype in targets]
-    kernel = define(
-        f"@kernel\ndef cast(a, {', '.join(names)}):\n    for i in parallel(len(a)):\n"
-        + "".join(f"        {name}[i] = a[i]\n" for name in names)
-    )
-    return Example.of(kernel, a, *(values.poison(a.shape, dtype) for dtype in targets))
-
-
-def _cast(dtype: ir.DType, trial: Trial) -> None:
-    def test(a: Host) -> None:
-        if dtype.kind == "f":  # the limits of each integer, and ties between two float16s
-            powers = 2.0 ** np.array([7, 8, 15, 16, 31, 32, 63, 64])
-            ties = (1 + 2.0**-11, 1 + 3 * 2.0**-11, 1 + 2.0**-11 + 2.0**-40, 2.0**-25, 65520)
-            with np.errstate(over="ignore"):
-                edges = np.concatenate([powers, -powers, ties]).astype(dtype)
-                a = np.concatenate([edges, np.nextafter(edges, dtype.type(0)), a])
-        _casting(a, trial.device).check_each(trial)
-
-    _explore(trial, dtype, 1, test)
-
-
-_SAMPLE = """\
-@kernel
-def read(image, down, across, y):
-    for i in parallel(len(y)):
-        y[i] = sample(image, (down[i], across[i]), filter={!r}, address={!r}, fill=-7)
-"""
-_SAMPLERS = [(f, a) for f in ("point", "linear") for a in ("clamp", "border", "wrap", "mirror")]
-
-
-def _sampling(
-    sampler: tuple[str, str], shape: tuple[int, int], rng: np.random.Generator
-) -> Example:
-    single = np.dtype(np.float32)
-    at = np.concatenate([rng.integers(-24, 40, (2, 99)) / 4, rng.uniform(-9, 19, (2, 99))], 1)
-    image = values.filled("normal", shape, single, rng)
-    y = values.poison(at.shape[1:], single)
-    return Example.of(define(_SAMPLE.format(*sampler)), image, *at.astype(single), y)
-
-
-def _sample(sampler: tuple[str, str], trial: Trial) -> None:
-    compile_together(trial, (_sampling(each, (2, 2), trial.rng()) for each in _SAMPLERS))
-    trial.explore(
-        st.tuples(st.tuples(st.integers(2, 9), st.integers(1, 9)), SEEDS),
-        lambda drawn: _sampling(sampler, drawn[0], trial.rng(drawn[1])).check(trial),
-        trial.by_level(3, 20),
-    )
-
-
-def _textures(trial: Trial) -> None:
-    for case in trial.by_level(textures.CASES[1:3], textures.CASES):
-        trial.score.decided += textures.check_texture(trial.device, *case, seed=trial.seed)
-
-
 def checks(level: Level) -> Iterator[Check]:
-    for dtype in _QUICK if level == "quick" else ir.DTYPES:
-        for op in _operations(dtype) if dtype != np.float16 else ():  # which is only storage
-            yield Check(f"{op}/{dtype}", functools.partial(_primitive, op, dtype), dtype.name)
-    for dtype in (*_QUICK, np.dtype(np.float16)) if level == "quick" else ir.DTYPES:
-        yield Check(f"cast/{dtype}", functools.partial(_cast, dtype))
-    for dtype in map(np.dtype, ("f4", "f8")):
-        yield Check(f"multiply-add/{dtype}", functools.partial(_multiply_add, dtype))
-    yield Check("branch", _branch)
-    for sampler in _SAMPLERS:
-        yield Check(f"sample/{'-'.join(sampler)}", functools.partial(_sample, sampler), "sample")
-    yield Check("sample/hardware", _textures)
+    for dtype in ir.DTYPES[::-1]:  # the slowest builds first, so that workers end together
+        group = str(family(dtype, level))
+        for op in _statements(dtype):
+            yield Check(f"{op}/{dtype}", functools.partial(_primitive, op, dtype), group)
+        yield Check(f"cast/{dtype}", functools.partial(_cast, dtype), group)
+        if dtype in (np.float32, np.float64):
+            yield Check(f"multiply-add/{dtype}", functools.partial(_multiply_add, dtype), group)
+        if dtype == np.int32:
+            yield Check("branch", _branch, group)
+    yield from samplers.checks()

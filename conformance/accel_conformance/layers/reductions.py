@@ -1,4 +1,4 @@
-"""Reductions, atomics, matrix products and random numbers, at sizes around every boundary.
+"""Reductions and atomics, at sizes around every boundary.
 
 A long sum's radius would hide a dropped element, so each also gets small integers, which add
 exactly, and sparse terms with full mantissas. Sizes ascend, so the first to fail is the smallest.
@@ -7,231 +7,209 @@ exactly, and sparse terms with full mantissas. Sizes ascend, so the first to fai
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-import accel_sdk as accel
 from accel_conformance import values
-from accel_conformance.kernels import Example, compile_together
-from accel_conformance.layers.memory import CHUNKS, EDGES
-from accel_conformance.scripts import define, registered
-from accel_conformance.trial import SEEDS, Check, Level, Trial
-from accel_conformance.values import Host
-from accel_conformance.verdict import expect
+from accel_conformance.kernels import Example
+from accel_conformance.layers import products, randoms
+from accel_conformance.packing import Maker, Pack, build_once, dtypes_of, family
+from accel_conformance.recipes import check_recipe
+from accel_conformance.trial import Check, Level, Trial
+from accel_conformance.values import CHUNKS, EDGES, LONG, WIDE, Host
 from accel_sdk import ir
 
 _REDUCTIONS = ("sum", "max", "min", "argmax", "argmin")
 _ATOMICS = ("add", "max", "min")
+_FEW = (0, 1, 7, 16, 33, 65, 257, 1025)  # sizes, for a dtype that is not swept
 
-_REDUCE = """\
-@kernel
-def {op}_of(x, row, whole, rows, columns):
-    whole[()] = {op}(x[row, k] for k in range(x.shape[1]))
-    for i in parallel(x.shape[0]):
-        rows[i] = {op}(x[i, k] for k in range(x.shape[1]))
-    for k in parallel(x.shape[1]):
-        columns[k] = {op}(x[i, k] for i in range(x.shape[0]))
-"""
+# By output: the reduction that gives it, and the same in NumPy.
+_FORMS = {
+    "whole": ("whole[()] = {}(x[row, k] for k in range(x.shape[1]))\n", "x[row].{}(0, {})"),
+    "rows": (
+        "for i in parallel(x.shape[0]):\n    rows[i] = {}(x[i, k] for k in range(x.shape[1]))\n",
+        "x.{}(1, {})",
+    ),
+    "columns": (
+        "for k in parallel(x.shape[1]):\n    columns[k] = {}(x[i, k] for i in range(x.shape[0]))\n",
+        "x.{}(0, {})",
+    ),
+}
 
-_SCATTER = """\
-@kernel
-def scatter_{op}(x, bins, y):
-    for i in parallel(len(x)):
-        atomic_{op}(y, bins[i], x[i])
-"""
-
-_PRODUCT = """\
-@kernel
-def product(a, b, bias, y):
-    for i, j in parallel(y.shape):
-        y[i, j] = sum(a[i, k] * b[k, j] for k in range(a.shape[1])) + bias[j]
-"""
-
-_RANDOM = """\
-@kernel
-def random_{0}_of(seed, first, y):
-    for i in parallel(len(y)):
-        y[i] = random_{0}(seed, first + np.uint64(i))
-"""
+_SCATTER = "for i in parallel(len(x)):\n    atomic_{}(y, clip(bins[i], 0, len(y) - 1), x[i])"
+_SCATTERS = Pack("x bins y", {f"scatter_{op}": _SCATTER.format(op) for op in _ATOMICS})
 
 
-def _sweep(trial: Trial, sizes: Sequence[Any], make: Callable[[Any, Any], Example]) -> None:
-    def test(seed: int) -> None:
-        rng = trial.rng(seed)
-        for size in sizes:
-            make(size, rng).check(trial)
+def _swept(dtype: ir.DType, level: Level) -> bool:
+    """Whether a dtype gets every form and every size."""
+    return level == "full" or dtype == np.float32
 
-    trial.explore(SEEDS, test, trial.by_level(1, 2))
+
+def _forms(op: str, dtype: ir.DType, level: Level) -> list[str]:
+    """Short of a sweep, the two forms that are quickest to build take turns."""
+    if _swept(dtype, level):
+        return list(_FORMS)
+    return [("whole", "rows")[(_REDUCTIONS.index(op) + ir.DTYPES.index(dtype)) % 2]]
+
+
+@functools.cache
+def _reductions(dtype: ir.DType, level: Level) -> Pack:
+    bodies = {
+        f"{op}_of": "".join(_FORMS[form][0].format(op) for form in _forms(op, dtype, level))
+        for op in _REDUCTIONS
+    }
+    return Pack("x row whole rows columns", bodies, apart=bodies if _swept(dtype, level) else ())
+
+
+def _result(dtype: ir.DType) -> ir.DType:
+    """That of a sum, which holds an extreme or a position too."""
+    return np.promote_types(dtype, {"f": "f4", "u": "u8"}.get(dtype.kind, "i8"))
+
+
+def _close(size: int, dtype: ir.DType, rng: np.random.Generator) -> Host:
+    """Values that differ only in their last bits, and lie across the top bit of an integer."""
+    bits = np.dtype(f"u{dtype.itemsize}")
+    middle = dtype.type(1 if dtype.kind == "f" else 0 if dtype.kind == "i" else ~bits.type(0) >> 1)
+    return (middle.view(bits) + rng.integers(-9, 10, size).astype(bits)).view(dtype)
 
 
 def _rows(op: str, size: int, dtype: ir.DType, rng: np.random.Generator) -> Host:
-    """Three rows, each of which shows another kind of fault."""
+    """Rows, each of which shows another kind of fault."""
+    if dtype.kind == "b":
+        lone = np.arange(size) == size * 2 // 3
+        return np.stack([lone, ~lone, lone & False, lone | True])
     ties, sparse, normal = (
         values.filled(k, (size,), dtype, rng) for k in ("small", "sparse", "normal")
     )
     odd = values.filled("special" if dtype.kind == "f" else "wide", (size,), dtype, rng)
+    more = [_close(size, dtype, rng)]
+    if dtype.kind == "f":
+        more.append(ties * (np.finfo(dtype).smallest_normal / 4))
+        if size and (size % 2 or op not in ("sum", "add")):
+            odd[rng.choice([0, size - 1, int(rng.integers(size))])] = np.nan
     if op in ("sum", "add"):
-        return np.stack([np.where(ties == 0, 1, ties), sparse, odd if size % 2 else normal])
+        return np.stack([np.where(ties == 0, 1, ties), sparse, normal, odd, *more])
     if size:
         sign = 1 if op.endswith("max") else -1  # a wrong identity shows where zero would win
         normal = np.abs(normal) + 2
         normal = -normal if sign > 0 else normal
         normal[-1 if size % 3 else 0] = np.array(-sign).astype(dtype)
-        if dtype.kind == "f":
-            odd[rng.choice([0, size - 1, int(rng.integers(size))])] = np.nan
-    return np.stack([ties, normal, odd])
+    return np.stack([ties, normal, odd, *more])
 
 
-def _reducing(op: str, dtype: ir.DType, size: int, rng: np.random.Generator) -> Example:
-    """A negative `size` is that of the columns."""
-    x = _rows(op, abs(size), dtype, rng)
-    x = x.T.copy() if size < 0 else x
-    widened = np.dtype(np.int64) if op == "sum" and dtype.kind in "iu" else dtype
-    result = np.dtype(np.int64) if op.startswith("arg") else widened
-    outputs = (values.poison(shape, result) for shape in ((), x.shape[:1], x.shape[1:]))
-    return Example.of(define(_REDUCE.format(op=op)), x, int(rng.integers(len(x))), *outputs)
+def _long_terms(op: str, dtype: ir.DType, shape: tuple[int, ...]) -> str:
+    """A recipe for `x`. Terms add exactly; an extreme comes last, and needs every bit to win."""
+    if op in ("sum", "add"):
+        large = 2**29 + 1 if dtype.itemsize == 8 else 1
+        terms = [3 * large, 1, large, 2, -1]
+        return f"x = np.resize(np.array({terms} * 999).astype(np.{dtype}), {shape})\n"
+    if dtype.kind == "f":
+        pair = np.array([-1 - np.finfo(dtype).eps, -1], dtype)
+    elif dtype.kind == "b":
+        pair = np.array([False, True])
+    else:
+        limits = np.iinfo(dtype)
+        pair = np.array([limits.min + 5, (limits.min + limits.max + 1) // 2], dtype)
+    rest, extreme = (pair if "max" in op else -pair if dtype.kind == "f" else ~pair).tolist()
+    return f"x = np.full({shape}, {rest}, np.{dtype})\nx.flat[-1] = {extreme}\n"
+
+
+def _reducing(make: Maker, x: Host, row: int) -> Example:
+    shapes = {"whole": (), "rows": x.shape[:1], "columns": x.shape[1:]}
+    outputs = {name: values.poison(shape, _result(x.dtype)) for name, shape in shapes.items()}
+    return make(x=x, row=row, **outputs)
+
+
+def _long_reduction(op: str, dtype: ir.DType, forms: list[str], shape: tuple[int, int]) -> str:
+    """Only the outputs of `forms` need their full size."""
+    sizes = {"whole": (), "rows": shape[:1], "columns": shape[1:]}
+    sizes |= {form: (2,) for form in ("rows", "columns") if form not in forms}
+    widely = "dtype=float" * (op == "sum" and dtype.kind == "f")
+    results = (f"{form!r}: {_FORMS[form][1].format(op, widely)}" for form in forms)
+    return (
+        _long_terms(op, dtype, shape)
+        + "".join(f"{name} = np.full({n}, 90, np.{_result(dtype)})\n" for name, n in sizes.items())
+        + f"row = {shape[0] - 1}\n"
+        + f"wanted = {{{', '.join(results)}}}\n"
+    )
 
 
 def _reduction(op: str, dtype: ir.DType, trial: Trial) -> None:
-    trial.device.require(dtype)
-    compile_together(
-        trial, (_reducing(each, dtype, 2, trial.rng()) for each in _ops(dtype, trial.level))
-    )
-    columns = [-size for size in trial.by_level(EDGES[3::4], EDGES[1:])]
-    longest = trial.by_level(CHUNKS[1:2] if dtype == np.float32 else CHUNKS[:1], CHUNKS)
-    _sweep(
-        trial,
-        sorted([*EDGES, *columns, *longest], key=abs),
-        functools.partial(_reducing, op, dtype),
-    )
+    def sized(make: Maker, size: int, rng: np.random.Generator) -> None:
+        x = _rows(op, abs(size), dtype, rng)
+        x = x.T.copy() if size < 0 else x
+        every = forms == ["whole"] and size == 33
+        for row in range(len(x)) if every else [int(rng.integers(len(x)))]:
+            _reducing(make, x, row).check(trial)
+
+    def test(make: Maker) -> None:
+        trial.sweep(sorted(sizes, key=abs), functools.partial(sized, make))
+        for shape in shapes:
+            check_recipe(trial, make, _long_reduction(op, dtype, forms, shape))
+
+    _prepare(trial, dtype)
+    forms = _forms(op, dtype, trial.level)
+    sizes, shapes = list(_FEW), [(WIDE, 3)] * ("rows" in forms) + [(1, LONG)]
+    if _swept(dtype, trial.level):
+        columns = [-size for size in trial.by_level(EDGES[3::4], EDGES[1:])]  # negative, to turn
+        sizes = [*EDGES, *columns, *trial.by_level(CHUNKS[:1], CHUNKS)]
+        shapes += [(LONG, 1), (3, LONG)]
+    _reductions(dtype, trial.level).check(trial, f"{op}_of", test)
 
 
-def _ops(dtype: ir.DType, level: Level) -> Sequence[str]:
-    if level == "full" or dtype == np.float32:
-        return _REDUCTIONS
-    return ("sum", "max", "argmin") if dtype == np.int32 else ("sum",)
-
-
-def _scattering(op: str, dtype: ir.DType, size: int, rng: np.random.Generator) -> Example:
+def _scattering(make: Maker, x: Host, rng: np.random.Generator) -> Example:
     """Each row of terms has bins of its own, so that one row's NaN or radius hides no other's."""
-    count = int(rng.choice([1, 3, 50]))
-    bins = rng.integers(count, size=(3, size)) + count * np.arange(3)[:, None]
-    x, y = _rows(op, size, dtype, rng), values.filled("small", (3 * count,), dtype, rng)
-    return Example.of(define(_SCATTER.format(op=op)), x.ravel(), bins.ravel().astype(np.int32), y)
+    count = (1, 3, 50)[x.shape[1] % 3]
+    bins = rng.integers(count, size=x.shape) + count * np.arange(len(x))[:, None]
+    y = values.filled("small", (len(x) * count,), x.dtype, rng)
+    return make(x=x.ravel(), bins=bins.ravel().astype(np.int32), y=y)
 
 
-def _atomic(op: str, dtype: ir.DType, trial: Trial) -> None:
-    trial.device.require(dtype)
-    compile_together(trial, (_scattering(each, dtype, 2, trial.rng()) for each in _ATOMICS))
-    sizes = trial.by_level((*EDGES[::3], CHUNKS[0]), (*EDGES, *CHUNKS[:3]))
-    _sweep(trial, sizes, functools.partial(_scattering, op, dtype))
-
-
-def _factors(shape: tuple[int, int, int], dtype: ir.DType, rng: np.random.Generator) -> list[Host]:
-    """By turns, rows are small integers or sparse, and columns small integers or full."""
-    rows, depth, columns = shape
-    a, b = (values.filled("small", s, dtype, rng) for s in ((rows, depth), (depth, columns)))
-    for row in a[(rows + 1) % 2 :: 2]:
-        row[:] = values.filled("sparse", (depth,), dtype, rng)
-    b[:, ::2] = values.filled("normal", b[:, ::2].shape, dtype, rng)
-    return [a, b]
-
-
-def _product(form: str, dtype: ir.DType, trial: Trial) -> None:
-    def make(shape: tuple[int, int, int], rng: np.random.Generator) -> Example:
-        a, b = _factors(shape, dtype, rng)
-        y = values.poison((len(a), b.shape[1]), dtype)
-        if form == "written-out":
-            return Example.of(
-                define(_PRODUCT), a, b, values.filled("small", y.shape[1:], dtype, rng), y
-            )
-        if form == "scaled":
-            return Example.of(
-                accel.matmul, a, b, values.filled("small", y.shape, dtype, rng), 2, -3
-            )
-        a = values.arranged(a, "transposed" if form == "transposed-a" else "dense")
-        b = values.arranged(b, "transposed" if form == "transposed-b" else "dense")
-        return Example.of(accel.matmul, a, b, y)
-
-    trial.device.require(dtype)
-    edges = [n for n in EDGES[2:] if n <= trial.by_level(129, 1025)]
-    shapes = {(2, 2, 2), (33, 257, 65), trial.by_level((67, 31, 129), (131, 515, 130))}
-    for size, axis in itertools.product(trial.by_level(edges[::2], [0, 1, *edges]), range(3)):
-        shapes.add((*(5, 3, 18)[:axis], size, *(5, 3, 18)[axis + 1 :]))  # type: ignore[arg-type]
-    _sweep(trial, sorted(shapes, key=lambda shape: (np.prod(shape), shape)), make)
-
-
-def _random(what: str, trial: Trial) -> None:
-    def make(size: int, rng: np.random.Generator, what: str = what) -> Example:
-        seed = rng.integers(2**64, dtype=np.uint64)
-        first = np.uint64(rng.choice([0, 2**32 - 3, 2**34 - 3, int(rng.integers(2**63))]))
-        y = values.poison((size,), np.dtype(np.uint32 if what == "bits" else np.float32))
-        return Example.of(define(_RANDOM.format(what)), seed, first, y)
-
-    _sweep(trial, trial.by_level(EDGES[::3], (*EDGES, *CHUNKS[:2])), make)
-
-
-# The known answers of Philox4x32-10 in Random123: counter, key and result.
-_VECTORS = (
-    ("0 0 0 0", "0 0", "6627e8d5 e169c58d bc57ac4c 9b00dbd8"),
-    ("ffffffff " * 4, "ffffffff " * 2, "408f276d 41c83b0e a20bc7c6 6d5451fd"),
-    (
-        "243f6a88 85a308d3 13198a2e 03707344",
-        "a4093822 299f31d0",
-        "d16cfe09 94fdcceb 5001e420 24126ea1",
-    ),
-)
-
-_FIRST_VECTOR = """\
-import numpy as np
-
-import accel_sdk as accel
-from accel_sdk.lang import kernel, parallel, random_bits
-
-
-{kernel}
-
-y = accel.device({spec!r}).zeros(4, np.uint32)
-random_bits_of(np.uint64(0), np.uint64(0), y)
-np.testing.assert_equal([f"{{word:08x}}" for word in y.numpy()], {words!r}, "not Philox4x32-10")
+_LONG_ATOMIC = """\
+bins = np.arange(len(x), dtype=np.int32) % {count}
+y = np.full({count}, x[0])
+wanted = {{"y": y.copy()}}
+np.{ufunc}.at(wanted["y"], bins, x)
 """
 
 
-def _philox(trial: Trial) -> None:
-    """Only the first vector's counter fits `random_bits`. The others check the reference."""
-    for vector in _VECTORS:
-        counter, key, result = (tuple(np.uint64(int(w, 16)) for w in t.split()) for t in vector)
-        expect(ir.philox(counter, key) == result, f"the reference misses the vector {vector}")
-    script = _FIRST_VECTOR.format(
-        kernel=_RANDOM.format("bits"), spec=trial.device.spec, words=_VECTORS[0][2].split()
-    )
-    with trial.example(lambda: script):
-        exec(registered(script), {})
-    trial.score.decided += 4
+def _atomic(op: str, dtype: ir.DType, trial: Trial) -> None:
+    def sized(make: Maker, size: int, rng: np.random.Generator) -> None:
+        _scattering(make, _rows(op, size, dtype, rng), rng).check(trial)
+
+    def test(make: Maker) -> None:
+        trial.sweep(sizes, functools.partial(sized, make))
+        ufunc = {"max": "maximum", "min": "minimum"}.get(op, op)
+        for length, count in ((2 * WIDE, WIDE), (LONG, 3)):
+            rest = _LONG_ATOMIC.format(count=count, ufunc=ufunc)
+            check_recipe(trial, make, _long_terms(op, dtype, (length,)) + rest)
+
+    _prepare(trial, dtype)
+    sizes = trial.by_level(_FEW[1:], (*EDGES, *CHUNKS[:3]))
+    _SCATTERS.check(trial, f"scatter_{op}", test)
+
+
+def _kernels(trial: Trial, dtypes: Sequence[ir.DType]) -> Iterator[Example]:
+    for dtype in dtypes_of(trial.device, dtypes):
+        x = np.ones((2, 2), dtype)
+        for make in _reductions(dtype, trial.level).makers(trial.level):
+            yield _reducing(make, x, 0)
+        for make in _SCATTERS.makers(trial.level) if dtype.itemsize >= 4 else ():
+            yield _scattering(make, x, trial.rng())
+
+
+def _prepare(trial: Trial, dtype: ir.DType) -> None:
+    trial.device.require(dtype)
+    build_once(trial, _kernels, family(dtype, trial.level))
 
 
 def checks(level: Level) -> Iterator[Check]:
-    def dtypes(quick: str, more: str) -> Iterator[ir.DType]:
-        return map(np.dtype, (quick if level == "quick" else f"{quick} {more}").split())
-
-    for dtype in dtypes("f4 i4 f8 u1", "f2 i1 i8 u8"):
-        for op in _ops(dtype, level):
-            yield Check(
-                f"{op}/{dtype}", functools.partial(_reduction, op, dtype), f"reduce {dtype}"
-            )
-    for dtype, op in itertools.product(dtypes("f4 i4", "f8 i8 u4"), _ATOMICS):
-        yield Check(
-            f"atomic_{op}/{dtype}", functools.partial(_atomic, op, dtype), f"atomic {dtype}"
-        )
-    forms = ["plain", "transposed-b", "written-out"] + ["transposed-a", "scaled"] * (
-        level == "full"
-    )
-    for dtype, form in itertools.product(dtypes("f4", "f8 f2 i4"), forms):
-        if dtype == np.float32 or form in ("plain", "scaled"):
-            yield Check(f"matmul/{form}/{dtype}", functools.partial(_product, form, dtype))
-    yield Check("random/philox-vectors", _philox, "random")
-    for what in ("bits", "uniform", "normal"):
-        yield Check(f"random/{what}", functools.partial(_random, what), "random")
+    for dtype in ir.DTYPES[::-1]:
+        group = str(family(dtype, level))
+        for op in _REDUCTIONS:
+            yield Check(f"{op}/{dtype}", functools.partial(_reduction, op, dtype), group)
+        for op in _ATOMICS if dtype.itemsize >= 4 else ():
+            yield Check(f"atomic_{op}/{dtype}", functools.partial(_atomic, op, dtype), group)
+    yield from products.checks(level)
+    yield from randoms.checks()

@@ -83,6 +83,8 @@ def offsets_past_32_bits(device: accel.Device) -> None:
     far = huge[:: (size - 1) // 2]
     accel.copy(device.array([1, 2, 3], np.uint8), far)
     assert_equal([int(element.numpy()) for element in far], [1, 2, 3])
+    accel.copy(device.array([4, 5, 6], np.uint8), far[::-1])
+    assert_equal([int(element.numpy()) for element in far], [6, 5, 4])
 
 
 @kernel

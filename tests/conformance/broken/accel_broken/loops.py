@@ -63,7 +63,7 @@ class ProductDropsDepth(Sound):
         return super().product(left[:, :256], right[:256], earlier)
 
 
-@fault("reductions/random/philox-vectors", "not Philox")
+@fault("reductions/random/philox-vectors", "y[0] is")
 class SwappedRandomWords(Sound):
     def random_bits_u(self, seed, counter):
         return ir.PRIMITIVES["random_bits"].numpy(seed, counter ^ 1)
