@@ -42,7 +42,7 @@ def _example(draw: Any) -> dict[str, Any]:
     return {
         **window.settings(),
         "filters": draw.size(),
-        "B": draw.size(1, 3),
+        "B": draw.size(),
         "H": height,
         "W": width,
     }

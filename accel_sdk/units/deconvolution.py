@@ -83,7 +83,7 @@ def _host_average(unit: Either, images: Host) -> Host:
 
 def _example(draw: Any) -> dict[str, Any]:
     window, image = Window.example(draw)
-    sizes = dict(zip("BHW", (draw.size(1, 3), *window.stops(image)), strict=True))
+    sizes = dict(zip("BHW", (draw.size(), *window.stops(image)), strict=True))
     return {**window.settings(), **sizes, "channels": draw.size(), "output_size": image}
 
 

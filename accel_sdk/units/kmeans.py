@@ -101,7 +101,8 @@ class KMeans(accel.Unit):
 
     @classmethod
     def example(cls, draw: Any) -> dict[str, Any]:
-        return {"clusters": draw.size(1, 4), "iterations": draw.size(0, 2), "B": draw.size(4)}
+        clusters = draw.size()
+        return {"clusters": clusters, "iterations": draw.size(0, 2), "B": clusters + draw.size(0)}
 
     def steps(self) -> Steps:
         x, centres, dtype = self.x, self.centres, self.inertia.dtype

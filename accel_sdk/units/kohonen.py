@@ -186,7 +186,7 @@ class KohonenTrainer(accel.Unit):
 
     @classmethod
     def example(cls, draw: Any) -> dict[str, Any]:
-        return {"shape": (draw.size(1, 3), draw.size(1, 4)), "step": np.array(draw.size(0, 99))}
+        return {"shape": (draw.size(1, 3), draw.size()), "step": np.array(draw.size(0, 99))}
 
     @property
     def neurons(self) -> int:

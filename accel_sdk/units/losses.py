@@ -95,7 +95,7 @@ def _labelled(labels: Host) -> Host:
 
 
 def _one_hot(x: Host, labels: Host) -> Host:
-    return np.arange(x.shape[1]) == labels[:, None]
+    return np.equal.outer(labels, np.arange(x.shape[1]))
 
 
 def _confusion_shape(unit: "CrossEntropy | SoftmaxCrossEntropy") -> Shape | None:

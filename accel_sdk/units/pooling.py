@@ -21,8 +21,8 @@ class Pool(accel.Unit):
     @classmethod
     def example(cls, draw: Any) -> dict[str, Any]:
         size, stride = draw.choice(((2, 2), None), ((3, 2), (2, 3)), ((1, 3), 1))
-        height, width = (extent + draw.size(0, 5) for extent in size)
-        return {"size": size, "stride": stride, "B": draw.size(1, 3), "H": height, "W": width}
+        height, width = (extent + draw.size(0) for extent in size)
+        return {"size": size, "stride": stride, "B": draw.size(), "H": height, "W": width}
 
     def _window(self) -> Window:
         return Window.of(self.size, self.stride or self.size)

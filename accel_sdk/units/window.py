@@ -106,7 +106,7 @@ class Window:
         stride = draw.choice((1, 1), (2, 3), (2, 1))
         before, after = ((draw.size(0, 2), draw.size(0, 2)) for _ in "ab")
         window = cls(size, stride, before, after)
-        height, width = (max(least, 1) + draw.size(0, 5) for least in window.reach((1, 1)))
+        height, width = (max(least, 1) + draw.size(0) for least in window.reach((1, 1)))
         return window, (height, width)
 
     def settings(self) -> dict[str, Any]:

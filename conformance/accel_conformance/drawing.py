@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
+import itertools
+import math
 import random
+import shutil
 import tempfile
 import types
 import typing
@@ -19,6 +23,8 @@ from numpy.typing import DTypeLike
 import accel_sdk as accel
 from accel_conformance import values
 from accel_conformance.placing import Placed
+from accel_conformance.scripts import Script
+from accel_conformance.stretching import contents
 from accel_conformance.trial import SEEDS, Trial
 from accel_conformance.values import Host
 from accel_sdk import ir
@@ -30,19 +36,16 @@ _LONG = 40  # past every vector's width
 _REALS = (0.5, 0.25, 0.1, 0.9, 1.0, 2.0, 0.0)
 
 
-class Draw:
+class Draw(abc.ABC):
     """What a unit's `example` is given.
 
     A form is one set of the choices that may cost a build, and form 0 takes the first of each.
     Sizes and values change with every example.
     """
 
-    def __init__(self, trial: Trial, data: st.DataObject, form: int) -> None:
-        self.form, self._data = form, data
+    def __init__(self, trial: Trial, form: int, kind: values.Kind, seed: int) -> None:
+        self.form, self.kind, self.rng = form, kind, trial.rng(form, seed)
         self._choices = random.Random(int(trial.rng(form).integers(2**63)))
-        self._long = data.draw(st.booleans())  # whether one more size may be long
-        self.kind: values.Kind = data.draw(st.sampled_from(("small", "normal", "sparse")))
-        self.rng = trial.rng(form, data.draw(SEEDS))
         self.folders: list[Path] = []
         floats = ["f4", "f2"] + ["f8"] * trial.device.info.float64
         self.dtype = np.dtype(self.choice(*floats))
@@ -51,17 +54,16 @@ class Draw:
         """One of `options`, the same throughout a form."""
         return self._choices.choice(options) if self.form else options[0]
 
+    @abc.abstractmethod
     def size(self, low: int = 1, high: int | None = None) -> int:
         """An integer from `low` to `high`, both included."""
-        size = self._data.draw(st.integers(low, low + _SIZE if high is None else high))
-        if high is None and self._long and size == low + _SIZE:
-            self._long = False
-            return self._data.draw(st.integers(size, low + _LONG))
-        return size
 
     def real(self, low: float, high: float) -> float:
         """A float from `low` up to `high`."""
-        return low + (high - low) * self._data.draw(st.integers(0, 99)) / 100
+        return low + (high - low) * self._percent() / 100
+
+    @abc.abstractmethod
+    def _percent(self) -> int: ...
 
     def array(
         self,
@@ -76,6 +78,62 @@ class Draw:
         """A new folder. It is removed unless the example fails."""
         self.folders.append(Path(tempfile.mkdtemp(prefix="accel-conform-")))
         return self.folders[-1]
+
+    def tidy(self) -> None:
+        for folder in self.folders:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+class SmallDraw(Draw):
+    """Hypothesis picks, and so can shrink a failure."""
+
+    def __init__(self, trial: Trial, data: st.DataObject, form: int) -> None:
+        self._data = data
+        self._long = data.draw(st.booleans())  # whether one more size may be long
+        kind: values.Kind = data.draw(st.sampled_from(("small", "normal", "sparse")))
+        super().__init__(trial, form, kind, data.draw(SEEDS))
+
+    def size(self, low: int = 1, high: int | None = None) -> int:
+        size = self._data.draw(st.integers(low, low + _SIZE if high is None else high))
+        if high is None and self._long and size == low + _SIZE:
+            self._long = False
+            return self._data.draw(st.integers(size, low + _LONG))
+        return size
+
+    def _percent(self) -> int:
+        return self._data.draw(st.integers(0, 99))
+
+
+class StretchedDraw(Draw):
+    """Gives the same small sizes for the same `start`, but for the `number`th, which is `long`.
+
+    An `example` derives its other extents from these, so whatever ties them together still holds.
+    """
+
+    def __init__(self, trial: Trial, form: int, start: int, number: int | None, long: int) -> None:
+        super().__init__(trial, form, "normal", start)
+        self._small, self._spread = trial.rng(form, start, 1), 2 + start
+        self._numbers, self._number, self._long = itertools.count(), number, long
+        self.stretchable: dict[int, tuple[int, float]] = {}  # by number: the size, and the most
+
+    def size(self, low: int = 1, high: int | None = None) -> int:
+        number, most = next(self._numbers), math.inf if high is None else high
+        size = int(min(low + 1 + self._small.integers(self._spread), most))
+        if most - low > _LONG:  # ordinary draws cover a shorter range
+            self.stretchable[number] = size, most
+        return int(min(max(self._long, low), most)) if number == self._number else size
+
+    def _percent(self) -> int:
+        return int(self._small.integers(100))
+
+    def array(
+        self,
+        shape: tuple[int, ...],
+        dtype: DTypeLike | None = None,
+        within: tuple[Any, Any] | None = None,
+    ) -> Host:
+        kind = np.dtype(self.dtype if dtype is None else dtype)
+        return contents.spiked(tuple(shape), kind, self.rng, within)
 
 
 def settings_of(cls: Any) -> dict[str, attrs.Attribute[Any]]:
@@ -262,6 +320,15 @@ def _in_use(array: accel.Array) -> bool:
 
 def keywords_for(cls: type[accel.Unit], draw: Draw) -> dict[str, Any]:
     return _Builder(cls, draw).build()
+
+
+def script(cls: type, keywords: Mapping[str, Any], device: accel.Device) -> str:
+    """A program that makes the unit and checks it."""
+    text = Script()
+    name = text.name(cls)
+    given = [f"    {key}={text.value(value, device.spec)}," for key, value in keywords.items()]
+    text.lines += [f"unit = {name}(", *given, ")"]
+    return text.call("check_unit", "unit", f"device={device.spec!r}")
 
 
 def construct(

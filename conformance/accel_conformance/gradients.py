@@ -67,7 +67,10 @@ def check_gradients(original: accel.Unit, rng: np.random.Generator, score: Score
         # This step balances truncation against rounding. The slope lies between the one-sided
         # differences but for a term of that order, unless it bends both ways within a step.
         step = float(max(np.finfo(host.dtype).eps, np.finfo(y.dtype).eps)) ** (1 / 3)
-        for flat in rng.permutation(host.size)[:_PROBES]:
+        # The last element is the first that a loop which stops short leaves out.
+        for flat in dict.fromkeys(
+            [*rng.permutation(host.size)[: _PROBES - 1], *range(host.size)[-1:]]
+        ):
             at = tuple(map(int, np.unravel_index(flat, host.shape)))
             ahead, behind = (rise(array, host, at, h) for h in (step, -step))
             slope = (ahead + behind) / 2

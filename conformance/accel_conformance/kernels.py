@@ -17,6 +17,7 @@ from accel_conformance.placing import Placed
 from accel_conformance.races import check_races
 from accel_conformance.scripts import Script
 from accel_conformance.shadow import check_step, written_by
+from accel_conformance.stretching.kernels import stretch_kernel
 from accel_conformance.trial import SEEDS, Trial
 from accel_conformance.values import Host
 from accel_conformance.verdict import ConformanceError
@@ -130,8 +131,9 @@ def check_kernel(
 ) -> None:
     """Checks `kernel` on these arguments, and on `examples` more with their dtypes and shapes.
 
-    The device, with any `implement` that it has, and `kernel.python` must both stay within the
-    body's radii. The arguments are left as they were. A failure is an `AssertionError`.
+    Unless `examples` is 0, each dimension then goes in turn to real sizes. The device, with any
+    `implement` that it has, and `kernel.python` must both stay within the body's radii. The
+    arguments are left as they were. A failure is an `AssertionError`.
     """
     __tracebackhide__ = True
     if not isinstance(kernel, accel.Kernel):
@@ -155,4 +157,6 @@ def check_kernel(
             examples,
         )
     example.check(trial)
+    if examples:
+        stretch_kernel(trial, example, step)
     trial.score.insist(kernel.name)

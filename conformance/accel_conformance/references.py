@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,9 @@ from accel_conformance.verdict import ConformanceError, element, expect, first, 
 _SINGLE = float(np.finfo(np.float32).eps)
 
 
-def _opinion(unit: Any, precision: type) -> dict[str, Host]:
+def _opinion(
+    unit: Any, precision: type, out_of_range: Callable[[str, int], object]
+) -> dict[str, Host]:
     ports: dict[str, Any] = {}
     for label, array in arrays_at(unit, "input", "state", "parameter"):
         host = array.numpy().astype(precision if array.dtype.kind == "f" else array.dtype)
@@ -29,7 +31,7 @@ def _opinion(unit: Any, precision: type) -> dict[str, Host]:
     if all(p.kind != p.VAR_KEYWORD for p in parameters.values()):
         ports = {name: value for name, value in ports.items() if name in parameters}
     with (
-        np.errstate(all="ignore"),
+        np.errstate(all="ignore", over="call", under="call", call=out_of_range),
         warnings.catch_warnings(action="ignore", category=RuntimeWarning),
     ):
         results = unit.reference(**ports)
@@ -52,7 +54,9 @@ class Reference:
 
     def __init__(self, unit: accel.Unit) -> None:
         self.name = type(unit).__name__
-        self.double, self.single = _opinion(unit, np.float64), _opinion(unit, np.float32)
+        self.out_of_range: list[str] = []  # a long product can leave even float64's
+        self.double = _opinion(unit, np.float64, lambda how, _: self.out_of_range.append(how))
+        self.single = _opinion(unit, np.float32, lambda *_: None)
 
     def check(self, unit: accel.Unit, allowed: Mapping[str, Numbers]) -> None:
         """`allowed` holds the exact results of the unit's kernels, for its outputs and state."""

@@ -37,6 +37,8 @@ class Trial:
     """For a function's plot: the worst error in ULP at each exponent of its argument."""
     limit: float = 0
     """The error in ULP that the function is allowed."""
+    notes: dict[str, str] = attrs.Factory(dict)
+    """What a pass does not show, by topic."""
     traced: bool = False
     """Whether this run is to find the example that crashed, so that no two may share a build."""
     watch: Callable[[Callable[[], str]], None] = lambda script: None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import shutil
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import hypothesis
@@ -13,11 +15,13 @@ from hypothesis import strategies as st
 import accel_sdk as accel
 from accel_conformance import drawing, gradients, values
 from accel_conformance import intervals as iv
-from accel_conformance.drawing import Draw, arrays_at
+from accel_conformance.drawing import SmallDraw, arrays_at
 from accel_conformance.races import check_races
 from accel_conformance.references import Reference
-from accel_conformance.scripts import Script
 from accel_conformance.shadow import Shadow, check_step
+from accel_conformance.stretching import ladder
+from accel_conformance.stretching.specimen import Specimen
+from accel_conformance.stretching.units import stretch_class, stretch_instance
 from accel_conformance.trial import Trial
 from accel_conformance.values import Host
 from accel_conformance.verdict import ConformanceError, Score, element, expect, expect_same, first
@@ -36,32 +40,19 @@ def _expect_contents(what: str, unit: accel.Unit, wanted: dict[str, Host]) -> No
             expect_same(what, name, array.numpy(), wanted[name])
 
 
-def _script(cls: type, keywords: dict[str, Any], device: accel.Device) -> str:
-    script = Script()
-    name = script.name(cls)
-    given = [f"    {key}={script.value(value, device.spec)}," for key, value in keywords.items()]
-    script.lines += [f"unit = {name}(", *given, ")"]
-    return script.call("check_unit", "unit", f"device={device.spec!r}")
-
-
-def _keywords(unit: accel.Unit) -> dict[str, Any]:
-    """What makes the unit again as it is now."""
-    fields = drawing.settings_of(type(unit)).items()
-    keywords = {n: getattr(unit, n) for n, f in fields if getattr(unit, n) is not f.default}
-    for label, array in arrays_at(unit, *_HELD):
-        name, listed, _ = label.partition("[")
-        host = values.arranged(array.numpy(), values.layout_of(array))
-        keywords[name] = [*keywords.get(name, []), host] if listed else host
-    return keywords
-
-
 def _poison(unit: accel.Unit, which: int) -> None:
     for _, array in arrays_at(unit, "output"):
         array[...] = values.poison(array.shape, array.dtype, which)
 
 
-def _check_run(trial: Trial, unit: accel.Unit, python: bool) -> None:
-    """One run of `unit`, against the same run of a clone that goes a step at a time."""
+def _check_run(
+    trial: Trial,
+    unit: accel.Unit,
+    python: bool = False,
+    stretched: bool = False,
+    stepwise: bool = True,
+) -> None:
+    """One run of `unit`, against the radii of a clone's, which goes `stepwise` too."""
     name, twin = type(unit).__name__, unit.clone()
     inputs = _contents(unit, "input")
     _expect_contents(f"a clone of {name} differs from it", twin, inputs)
@@ -73,7 +64,7 @@ def _check_run(trial: Trial, unit: accel.Unit, python: bool) -> None:
     steps = [given] if isinstance(given, accel.Step) else list(given or ())
     shadow = Shadow(trial.device, real=True).run(*steps)
     allowed = {label: shadow.read(array) for label, array in arrays_at(twin, *_RESULTS)}
-    for step in steps:
+    for step in steps if stepwise else ():
         check_races(step)
         check_step(step, score=trial.score, python=python)
     _expect_contents(f"running a clone of {name} changed the original", unit, held)
@@ -81,14 +72,14 @@ def _check_run(trial: Trial, unit: accel.Unit, python: bool) -> None:
     _poison(unit, 1)
     unit.run()
     _expect_contents(f"{name} changed an input", unit, inputs)
-    results, stepwise = _contents(unit, *_RESULTS), _contents(twin, *_RESULTS)
-    for label, got in results.items():
+    for label, got in _contents(unit, *_RESULTS).items():
         expect(got.shape == allowed[label].shape, f"{name}.{label} differs in shape from a clone's")
-        unwritten = iv.same(stepwise[label], values.poison((), got.dtype))
-        if (unwritten := unwritten & ~iv.same(stepwise[label], got)).any():
+        expected = allowed[label]["low"]
+        unwritten = iv.is_exact(allowed[label]) & iv.same(expected, values.poison((), got.dtype))
+        if (unwritten := unwritten & ~iv.same(expected, got)).any():
             raise ConformanceError(f"{name} never writes {element(label, first(unwritten))}")
         Score().compare(f"{name}, run whole", label, got, allowed[label])
-    if reference is not None:
+    if reference is not None and not (stretched and reference.out_of_range):
         reference.check(unit, allowed)
         for numbers in allowed.values():
             trial.score.count(numbers)
@@ -132,68 +123,110 @@ def _grow_batch(unit: accel.Unit) -> bool:
     return True
 
 
-def verify(trial: Trial, unit: accel.Unit, thorough: bool = True) -> None:
+def verify(trial: Trial, unit: accel.Unit) -> None:
     """Checks an initialised unit, and uses it up."""
-    keywords = _keywords(unit)
-    with trial.example(lambda: _script(type(unit), keywords, trial.device)):
-        if thorough and hasattr(unit, "backward"):
+    with _example(trial, unit):
+        if hasattr(unit, "backward"):
             gradients.check_gradients(unit, np.random.default_rng(0), trial.score)
         stateful = bool(unit.state_dict().keys() - unit.parameters().keys())
-        for run in range(3 if stateful and thorough else 1):
-            _check_run(trial, unit, python=thorough and not run)
-        if thorough:
-            _check_clones(unit)
-            if _grow_batch(unit):
-                _check_run(trial, unit, python=False)
+        for run in range(3 if stateful else 1):
+            _check_run(trial, unit, python=not run)
+        _check_clones(unit)
+        if _grow_batch(unit):
+            _check_run(trial, unit)
 
 
-def check_class(trial: Trial, cls: type[accel.Unit], examples: int, forms: int) -> None:
+def _verify_stretched(trial: Trial, unit: accel.Unit, briefly: bool = False) -> None:
+    """One run. What does not depend on size has been checked on small units."""
+    with _example(trial, unit):
+        if hasattr(unit, "backward") and not briefly:
+            gradients.check_gradients(unit, np.random.default_rng(0), trial.score)
+        _check_run(trial, unit, stretched=True, stepwise=not briefly)
+
+
+def _example(trial: Trial, unit: accel.Unit) -> contextlib.AbstractContextManager[None]:
+    if not hasattr(unit, "reference"):
+        trial.notes["reference"] = "checked against itself only, as it has no `reference`"
+    keywords = Specimen(unit).keywords()
+    return trial.example(lambda: drawing.script(type(unit), keywords, trial.device))
+
+
+def check_class(trial: Trial, cls: type[accel.Unit], examples: int, forms: int) -> list[int]:
+    """Checks small units of the class, and returns the forms in which it accepts some."""
     refusals: list[Exception] = []
-    checked = 0
+    accepted: set[int] = set()
 
     def test(form: int, data: st.DataObject) -> None:
-        nonlocal checked
-        draw = Draw(trial, data, form)
+        draw = SmallDraw(trial, data, form)
         keywords: dict[str, Any] = {}
         try:
             keywords = drawing.keywords_for(cls, draw)
-            with trial.example(lambda: _script(cls, keywords, trial.device)):
+            with trial.example(lambda: drawing.script(cls, keywords, trial.device)):
                 unit = drawing.construct(cls, keywords, draw, trial.device)
         except (accel.UsageError, ConformanceError) as error:
             cause = error.__cause__ if isinstance(error, ConformanceError) else error
             if not isinstance(cause, accel.UsageError) or isinstance(cause, accel.BoundsError):
                 raise
             refusals.append(cause)
-            _tidy(draw)
+            draw.tidy()
             hypothesis.reject()
         verify(trial, unit)
-        checked += 1
-        _tidy(draw)
+        accepted.add(form)
+        draw.tidy()
 
     for form in range(forms):
         try:
             trial.explore(st.data(), functools.partial(test, form), max(examples // forms, 2))
         except hypothesis.errors.Unsatisfiable:
             continue  # the unit refuses this combination of settings
-    if not checked:
+    if not accepted:
         raise ConformanceError(
             f"{cls.__name__} refused every example that was drawn, last with: {refusals[-1]}\n"
             "Give it a classmethod `example(cls, draw)` that returns keywords which fit."
         )
+    return sorted(accepted)
 
 
-def _tidy(draw: Draw) -> None:
-    for folder in draw.folders:
-        shutil.rmtree(folder, ignore_errors=True)
+def check_real_sizes(
+    trial: Trial, cls: type[accel.Unit], forms: Sequence[int], briefly: bool = False
+) -> None:
+    """The first form at every size, and the others at the largest. Or `briefly`, all of them so."""
+    for form in forms:
+        brief = briefly or form != forms[0]
+        check = functools.partial(_verify_stretched, briefly=briefly)
+        stretch_class(trial, cls, form, check, ladder.BRIEF if brief else ladder.THOROUGH)
 
 
-def _check_instance(trial: Trial, unit: object) -> None:
+def _cloned(trial: Trial, unit: object) -> accel.Unit:
     if not isinstance(unit, accel.Unit) or isinstance(unit, accel.Workflow):
         raise accel.ArgumentError(
             "check_unit takes a unit class, a unit or a hypothesis strategy of units, "
             f"not {unit!r}" + ": check each of its units" * isinstance(unit, accel.Workflow)
         )
-    verify(trial, unit.clone(trial.device))
+    twin = unit.clone(trial.device)
+    for label, array in arrays_at(twin, "input"):
+        try:
+            array.numpy()
+        except accel.StateError:  # the unit's workflow has optimised it away
+            within = twin.valid_range(label.partition("[")[0])
+            array[...] = values.filled("normal", array.shape, array.dtype, trial.rng(), within)
+    return twin
+
+
+def _check_strategy(
+    trial: Trial, units: st.SearchStrategy[accel.Unit], examples: int
+) -> list[accel.Unit]:
+    """Returns the largest that it drew of each class."""
+    largest: dict[type, tuple[int, accel.Unit]] = {}
+
+    def test(drawn: accel.Unit) -> None:
+        verify(trial, twin := _cloned(trial, drawn))
+        size = sum(array.size for _, array in arrays_at(twin, *_HELD))
+        if size > largest.get(type(drawn), (-1,))[0]:
+            largest[type(drawn)] = size, drawn
+
+    trial.explore(units, test, examples)
+    return [unit for _, unit in largest.values()]
 
 
 def check_unit(
@@ -203,21 +236,31 @@ def check_unit(
     examples: int = 12,
     forms: int = 3,
     seed: int = 0,
+    stretch: bool = True,
 ) -> None:
     """Checks a unit class, one unit, or the units of a hypothesis strategy, on `device`.
 
     A class gives about `examples` units in `forms` combinations of dtype, layout and settings,
-    each of which may cost a build. A unit that is passed in is left as it was. A failure is an
-    `AssertionError` with a script that shows it.
+    each of which may cost a build. With `stretch`, each dimension then goes in turn to real sizes.
+    A unit that is passed in is left as it was. A failure is an `AssertionError` with a script that
+    shows it. What a pass does not show is printed to standard error.
     """
     __tracebackhide__ = True
     if examples < 1 or forms < 1:
         raise accel.UsageError("`examples` and `forms` must be at least 1")
     trial = Trial(accel.device(device), getattr(unit, "__name__", type(unit).__name__), seed=seed)
+    name, instances = trial.name, []
     if isinstance(unit, type) and issubclass(unit, accel.Unit):
-        check_class(trial, unit, examples, forms)
+        accepted = check_class(trial, unit, examples, forms)
+        check_real_sizes(trial, unit, accepted if stretch else ())
     elif isinstance(unit, st.SearchStrategy):
-        trial.explore(unit, lambda drawn: _check_instance(trial, drawn), examples)
+        instances = _check_strategy(trial, unit, examples)
+        name = ", ".join(type(each).__name__ for each in instances)
     else:
-        _check_instance(trial, unit)
+        verify(trial, _cloned(trial, unit))
+        instances = [unit]
+    for instance in instances if stretch else ():
+        stretch_instance(trial, _cloned(trial, instance), _verify_stretched)
     trial.score.insist(trial.name)
+    for note in trial.notes.values():
+        print(f"{name}: {note}", file=sys.stderr)

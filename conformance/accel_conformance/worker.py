@@ -39,6 +39,7 @@ def run_check(check: Check, trial: Trial) -> Result:
         with host_mode.watched():
             check.run(trial)
         trial.score.insist(trial.name)
+        message = "\n".join(trial.notes.values())
     except accel.UnsupportedError as error:
         status, message = "unsupported", str(error)
     except ConformanceError as failure:

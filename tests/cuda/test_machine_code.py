@@ -26,7 +26,7 @@ def sources(unit):
     """Of the float32 programs that checking the unit has a device compile."""
     device = accel.device("numpy")
     with mock.patch.object(device, "compile", wraps=device.compile) as spy:
-        check_unit(unit, device, examples=4, forms=1)
+        check_unit(unit, device, examples=4, forms=1, stretch=False)
     programs = {program for call in spy.call_args_list for program in call.args[0]}
     plain = (p for p in programs if all(array.dtype != np.float64 for array in p.arrays))
     return sorted({SCHEDULE.generate([program]).source for program in plain})

@@ -66,7 +66,7 @@ def test_every_library_unit_is_clean(simulator, silence, unit, monkeypatch):
     monkeypatch.setenv("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable -Dalways_inline=")
     # Small groups take the simulator less time, and give short rows a team.
     small = cases.limited(simulator, max_group_size=16, warp_size=4, blocks=(4,))
-    check_unit(unit, small, examples=3, forms=1)
+    check_unit(unit, small, examples=3, forms=1, stretch=False)
 
 
 @attrs.frozen

@@ -8,12 +8,13 @@ from typing import Any
 
 import accel_sdk as accel
 from accel_conformance.trial import Check, Level, Trial
-from accel_conformance.units import check_class
+from accel_conformance.units import check_class, check_real_sizes
 from accel_conformance.verdict import ConformanceError
 
 
 def _unit(cls: type[accel.Unit], trial: Trial) -> None:
-    check_class(trial, cls, *trial.by_level((3, 1), (20, 5)))
+    forms = check_class(trial, cls, *trial.by_level((2, 1), (20, 5)))
+    check_real_sizes(trial, cls, forms, briefly=trial.level == "quick")
 
 
 def _broken(plugin: str, reason: str, trial: Trial) -> None:

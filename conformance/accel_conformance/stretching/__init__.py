@@ -1,0 +1,1 @@
+"""Takes a unit or a kernel to real sizes, one dimension at a time."""
