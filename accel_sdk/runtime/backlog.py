@@ -24,7 +24,7 @@ from accel_sdk.runtime.worker import WorkerThread, exit_without_waiting, on_main
 # The queue is cut into windows, and the host waits rather than run more than two of them ahead.
 _WINDOW_SECONDS = 0.25
 _WINDOW_BYTES = 16 << 20  # allocated, which the device may hold until the window's work is done
-_UNTIMED = _WINDOW_SECONDS / 4  # what a launch counts for until it has been timed
+_UNTIMED = _WINDOW_SECONDS / 4  # what a launch counts for the first time
 _REMEMBERED_COSTS = 4096
 
 _POLL_SECONDS = 100e-6  # for which polling beats handing a wait to another thread
@@ -40,6 +40,7 @@ class _Cost:
     """The most that a launch is thought to take."""
 
     seconds: float = _UNTIMED
+    new: bool = True  # it has never been queued
 
 
 @attrs.define(eq=False)
@@ -96,6 +97,8 @@ class Backlog(abc.ABC):
         """Call it after each launch. It waits if the host is too far ahead."""
         self._open.costs.append(cost)
         self._left -= cost.seconds
+        if cost.new:  # until it has been timed, it must not be queued many times over
+            cost.new, cost.seconds = False, _WINDOW_SECONDS
         if self._left <= 0:
             self._next_window()
 
@@ -198,6 +201,8 @@ class Backlog(abc.ABC):
         hurry = self._interrupted or any(isinstance(e, KeyboardInterrupt) for e in errors)
         try:
             with contextlib.suppress(Error):
+                if hurry and self._worker.busy:  # a stuck driver may not even take a marker
+                    self._worker.run(lambda: None, _EXIT_SECONDS)
                 self._wait(self.mark(), _EXIT_SECONDS if hurry else math.inf)
         except BaseException as error:
             _leak(self)

@@ -72,8 +72,8 @@ class WorkerThread:
         """What `call` returns or raises, or `TimeoutError` after `timeout` seconds."""
         if (timeout == math.inf and not on_main_thread() and not self.busy) or not self._start():
             return call()
-        self._jobs.put(job := _Job(call))
-        self._last = job
+        self._last = job = _Job(call)
+        self._jobs.put(job)
         result: T = job.outcome(timeout)
         return result
 

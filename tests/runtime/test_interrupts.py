@@ -210,7 +210,7 @@ def backlog(monkeypatch):
 @pytest.mark.parametrize("seconds", [1e-3, 0.03, 0.1, 5])
 def test_queued_work_is_bounded_in_time_also_after_many_short_launches(backlog, seconds):
     backlog.most_ahead(1e-6, 5000)
-    assert backlog.most_ahead(seconds, 20) <= max(8 * seconds, 0.5 + 2 * seconds) + 1e-9
+    assert backlog.most_ahead(seconds, 20) <= max(3 * seconds, 0.5 + 2 * seconds) + 1e-9
     assert backlog.most_ahead(seconds, 3000) <= 0.5 + 2 * seconds + 1e-9
 
 

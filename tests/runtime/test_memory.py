@@ -141,3 +141,24 @@ def test_no_memory_for_scratch_is_an_allocation_error():
     device = accel.Device("own:0", "own", accel.device("numpy").info, Full)
     with pytest.raises(accel.AllocationError, match="out of memory"):
         accel.copy(device.zeros(2), device.zeros(2))
+
+
+COMPILE = """
+import os, resource, sys
+import accel_sdk as accel
+
+os.environ["ACCEL_CACHE_DIR"] = sys.argv[1]
+x = accel.device("opencl").array([1, 2], "f4")
+used = int(open("/proc/self/statm").read().split()[0]) * 4096
+for limit in (used + (40 << 20), resource.RLIM_INFINITY):
+    resource.setrlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
+    try:
+        print(x[::-1].clone().numpy())
+    except accel.AllocationError as error:
+        print("compiling" in str(error))
+"""
+
+
+@pytest.mark.usefixtures("opencl")
+def test_no_memory_for_the_compiler_is_an_allocation_error(tmp_path):
+    assert run(tmp_path, COMPILE, tmp_path) == "True\n[2. 1.]\n"

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import mmap
 import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 import accel_sdk as accel
@@ -17,6 +19,9 @@ from accel_opencl.capabilities import divides_exactly
 
 _NO_CACHE: Any = False  # pyopencl's own cache takes locks that outlive a killed process
 _builder = accel.WorkerThread()
+_FIRST_BUILD_MIB, _LATER_BUILD_MIB = 200, 32  # the first also loads the compiler
+_BINARY_MIB = 288  # PoCL writes a binary into a block of 256, and crashes if it gets none
+_compiler_loaded = False
 
 
 class Built:
@@ -56,6 +61,7 @@ def build(
                 return Built(_builder.run(lambda: cached.build(options)), line.decode())
             except cl.Error:
                 pass  # the driver refuses it, so build it afresh
+        _require_memory()
         try:
             program = _builder.run(
                 lambda: cl.Program(context, source).build(options, [device], _NO_CACHE)
@@ -66,9 +72,31 @@ def build(
                 f"{device.name} cannot compile this:\n{log[1] if log else error}"
             ) from None
     notes = survey(program) if survey else ""
-    if cacheable:
+    if cacheable and _is_free(_BINARY_MIB):
         cache.put(f"{notes}\n".encode() + _builder.run(lambda: _binary(program, device)), *key)
     return Built(program, notes)
+
+
+def _is_free(mebibytes: int) -> bool:
+    try:
+        mmap.mmap(-1, mebibytes << 20, access=mmap.ACCESS_COPY).close()
+    except OSError:
+        return False
+    return True
+
+
+def _require_memory() -> None:
+    """A compiler that runs out of memory takes the process with it."""
+    global _compiler_loaded
+    needed = _LATER_BUILD_MIB if _compiler_loaded else _FIRST_BUILD_MIB
+    if not _is_free(needed):
+        try:  # what dropped arrays gave back may still be with malloc, in pieces
+            _ = [np.empty(1 << 20, np.uint8) for _ in range(needed)]
+        except MemoryError:
+            raise accel.AllocationError(
+                f"out of memory: compiling a kernel needs {needed} MiB free on the host"
+            ) from None
+    _compiler_loaded = True
 
 
 def _binary(program: cl.Program, device: cl.Device) -> bytes:
