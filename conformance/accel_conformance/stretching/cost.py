@@ -1,4 +1,4 @@
-"""Estimates what checking steps will cost. It counts, so that every machine tries the same sizes."""
+"""Estimates what checking steps will cost. It counts, so all machines try the same sizes."""
 
 from __future__ import annotations
 
