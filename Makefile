@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PEERS := .venv-peers
 EMULATED := $(BIN)/python tests/cuda/emulator/run.py
 
-.PHONY: setup conform test lint test-cuda test-oclgrind test-peers test-install gpu-check bench dist
+.PHONY: setup conform test fuzz lint test-cuda test-oclgrind test-peers test-install gpu-check bench dist
 
 conform: setup
 	$(BIN)/accel devices
@@ -12,6 +12,12 @@ conform: setup
 
 test: setup
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+MINUTES ?= 5
+DEVICES ?= numpy opencl:0,schedule=cpu opencl:0,schedule=gpu
+
+fuzz: setup
+	$(BIN)/python tools/fuzz.py $(DEVICES) --minutes $(MINUTES) $(if $(SEED),--seed $(SEED))
 
 setup: .venv/ready
 

@@ -89,7 +89,7 @@ class Library:
             if np.isfinite(plain):
                 self.type(dtype)
                 shortest = np.format_float_scientific(value)  # `str` obeys the print options
-                return repr(float(shortest)) + "f" * (dtype == _F32)
+                return f"{float(shortest)!r}{'f' * (dtype == _F32)}"
             name = "NAN" if np.isnan(plain) else "INFINITY" if plain > 0 else "-INFINITY"
             return name if dtype == _F32 else f"({self.type(dtype)}){name}"
         suffix = "u" * (dtype.kind == "u") + self.dialect.int64_suffix * (dtype.itemsize == 8)

@@ -1,88 +1,75 @@
-"""Random kernels with branches, loops and nested parallelism."""
+"""Random kernels: exact ones against plain Python, and ones with library functions by radii."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
-from hypothesis import strategies as st
 
 from accel_conformance import values
-from accel_conformance.kernels import Example, compile_together
-from accel_conformance.layers.grammar import Statement, Writer, source
-from accel_conformance.scripts import define
-from accel_conformance.trial import SEEDS, Check, Level, Trial
+from accel_conformance.fuzzing import Case, build_together, draw, shrink
+from accel_conformance.trial import Check, Level, Trial
 from accel_conformance.verdict import ConformanceError
 
-_FEATURES = {
-    "branches": ("branches",),
-    "loops": ("branches", "loops"),
-    "nesting": ("nesting",),
-    "everything": ("branches", "loops", "nesting"),
+_THEMES = {
+    "branches": ("elementwise", "transposes", "scatter"),
+    "loops": ("columns", "locals", "sweeps"),
+    "nesting": ("teams", "rows"),
+    "everything": ("anything", "steps", "products"),
 }
+_BUDGETS = 3_000, 20_000, 100_000  # operations, of each run of an exact kernel
+_RADII_BUDGET = 3_000
+_KINDS: tuple[values.Kind, ...] = ("normal", "small", "special")
 _CUTS = 40  # simpler kernels to try: each costs a build
 
-Inputs = tuple[values.Kind, int, int, int]
+
+def _exactly(trial: Trial, case: Case) -> None:
+    with trial.example(lambda: case.script(trial.device.spec)):
+        trial.score.decided += case.check(trial.device)
 
 
-def _example(trial: Trial, loop: Statement, dtypes: str, inputs: Inputs) -> Example:
-    kind, rows, columns, seed = inputs
-    rng, (real, whole) = trial.rng(seed), map(np.dtype, dtypes.split())
-    x, m = (values.filled(kind, (rows, columns), dtype, rng) for dtype in (real, whole))
-    y, n, row_y = (
-        values.poison(*each) for each in ((x.shape, real), (x.shape, whole), ((rows, 2), real))
-    )
-    row_n, bins = values.poison((rows,), whole), np.zeros(4, np.int32)
-    return Example.of(define(source(loop)), x, m, 0.75, y, n, row_y, row_n, bins)
+def _by_radii(trial: Trial, case: Case) -> None:
+    for kind in _KINDS:
+        case.example(kind).check(trial)
 
 
-def _check(trial: Trial, loop: Statement, dtypes: str) -> None:
-    failed: list[Inputs] = []
+def _check(test: Callable[[Case], None], case: Case) -> None:
+    failures: list[ConformanceError] = []
 
-    def test(inputs: Inputs) -> None:
-        failed.append(inputs)
-        _example(trial, loop, dtypes, inputs).check(trial)
-        failed.pop()
-
-    kinds: st.SearchStrategy[values.Kind] = st.sampled_from(("normal", "small", "special"))
-    try:
-        trial.explore(
-            st.tuples(kinds, st.integers(1, 70), st.integers(1, 20), SEEDS),
-            test,
-            trial.by_level(3, 5),
-        )
-        test(("normal", 67, 5, 0))
-    except ConformanceError as failure:
-        raise _shrunk(trial, loop, dtypes, failed[-1], failure) from None
-
-
-def _shrunk(
-    trial: Trial, loop: Statement, dtypes: str, inputs: Inputs, failure: ConformanceError
-) -> ConformanceError:
-    cuts = loop.simpler()
-    for _ in range(_CUTS):
-        if (cut := next(cuts, None)) is None:
-            break
+    def fails(case: Case) -> bool:
         try:
-            _example(trial, cut, dtypes, inputs).check(trial)
-        except ConformanceError as simpler:
-            failure, cuts = simpler, cut.simpler()
-    return failure
+            test(case)
+        except ConformanceError as failure:
+            if not failures or type(failure.__cause__) is type(failures[0].__cause__):
+                failures.append(failure)
+                return True
+        return False
+
+    if fails(case):
+        shrink(case, fails, _CUTS)
+        raise failures[-1]
 
 
-def _programs(features: tuple[str, ...], dtypes: str, trial: Trial) -> None:
-    trial.device.require(np.dtype(dtypes.split()[0]))
-    writer = Writer(random.Random(int(trial.rng().integers(2**63))), features)
-    loops = [writer.loop() for _ in range(trial.by_level(2, 8))]
-    compile_together(trial, (_example(trial, x, dtypes, ("small", 2, 2, 0)) for x in loops))
-    for loop in loops:
-        _check(trial, loop, dtypes)
+def _programs(themes: tuple[str, ...], real: str, trial: Trial) -> None:
+    trial.device.require(np.dtype(real))
+    rng = random.Random(int(trial.rng().integers(2**63)))
+    programs = [draw(rng, theme, real) for theme in themes * trial.by_level(1, 4)]
+    exact = [program.case(rng, budget) for program in programs for budget in _BUDGETS]
+    inexact = [
+        draw(rng, theme, real, inexact=True).case(rng, _RADII_BUDGET)
+        for theme in trial.by_level(themes[:1], themes * 2)
+    ]
+    if not trial.traced:
+        build_together(trial.device, (case.example() for case in exact + inexact))
+    for test, cases in ((_exactly, exact), (_by_radii, inexact)):
+        for case in cases:
+            _check(functools.partial(test, trial), case)
 
 
 def checks(level: Level) -> Iterator[Check]:
-    pairs = {"float32": "f4 i4"} | ({"float64": "f8 i8"} if level == "full" else {})
-    for (name, features), real in itertools.product(_FEATURES.items(), pairs):
-        yield Check(f"{name}/{real}", functools.partial(_programs, features, pairs[real]))
+    reals = ["float32"] + ["float64"] * (level == "full")
+    for (name, themes), real in itertools.product(_THEMES.items(), reals):
+        yield Check(f"{name}/{real}", functools.partial(_programs, themes, real))

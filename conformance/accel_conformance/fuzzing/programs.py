@@ -1,0 +1,129 @@
+"""Draws whole kernels, and sizes to run them at.
+
+A schedule's special paths are for kernels that lack things: exits, say, or inner loops. So each
+kernel has a theme, which weights the productions, and loses some more of them at random.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+import re
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from accel_conformance.fuzzing import statements
+from accel_conformance.fuzzing.cases import Argument, Case, extent
+from accel_conformance.fuzzing.scope import Draft, Scope, Unfit
+
+
+def _without(*tags: str) -> dict[str, float]:
+    return dict.fromkeys(tags, 0)
+
+
+_FLAT = _without("loop", "local", "helper", "extra axis") | {"several axes": 4, "exit": 0.3}
+_REGULAR = _without("ragged", "guard", "atomic", "random", "several axes", "several clauses")
+_REGULAR |= _without("layout", "extra axis", "several loops")
+_ROWS = _REGULAR | _without("exit", "part", "literal extent", "other extent", "columns", "local")
+_ROWS |= _without("computed index", "helper", "narrow") | {"end": 0.1, "broadcast": 0.3}
+_ROWS |= {"new array": 0.6}
+_COLUMNS = _REGULAR | {"nesting": 0, "columns": 5, "broadcast": 2, "computed index": 0.3}
+THEMES: Mapping[str, Mapping[str, float]] = {
+    "elementwise": _FLAT | {"layout": 2, "random": 4},
+    "transposes": _FLAT
+    | _without("computed index", "guard", "atomic", "random", "exit", "several loops")
+    | {"several axes": 5.5, "columns": 2, "store": 3, "input_element": 3, "branch": 0.3},
+    "scatter": {"atomic": 6, "loop": 0.3, "computed index": 3, "broadcast": 3},
+    "rows": _ROWS | {"serial": 2, "branch": 0.5, "reduction": 1.5, "normalise": 4},
+    "sweeps": _ROWS
+    | {"sweep": 99, "overwrite": 1.8, "hazard": 4, "total": 12, "extreme": 4}
+    | {"branch": 0.1, "declare": 0.2, "nesting": 0.2, "serial": 0.2, "input_element": 0.4},
+    "columns": _COLUMNS | {"serial": 2},
+    "locals": _COLUMNS | {"local": 8, "exit": 0.3, "branch": 0.5, "literal extent": 0.5},
+    "teams": _without("literal extent", "columns", "several loops", "narrow")
+    | {"reduction": 3, "nesting": 2, "branch": 2, "serial": 1.5, "update": 2, "sweep": 3}
+    | {"atomic": 0.3, "other extent": 0.5},
+    "products": {"product": 100, "top level": 99, "loop": 0.3, "narrow": 0, "floats": 99},
+    "steps": {"top level": 99, "time_loop": 15, "parallel": 2, "reduction": 1.5},
+    "anything": {},
+}
+_OPTIONAL = "branch exit guard atomic local helper nesting reduction tuple ragged random".split()
+_WIDE = "float32", "float32", "float64", "int32", "int32", "int64", "uint32", "uint64"
+_NARROW = "int8", "uint8", "int16", "uint16", "float16", "bool"
+
+_FEWEST = 20  # productions of a kernel that is worth a build
+
+# On both sides of where the schedules change: vectors, warps, short rows, lanes, tiles, blocks of
+# a product or a sum, groups, strips and long rows.
+_EDGES = 2, 4, 8, 16, 32, 48, 64, 128, 256, 512, 1024, 4096
+_SIZES = sorted({edge + step for edge in _EDGES for step in (-1, 0, 1, 5)} - {1} | {100, 70_001})
+
+
+@attrs.frozen
+class Program:
+    source: str
+    arguments: tuple[Argument, ...]
+    limits: Mapping[str, int]
+    work: Mapping[tuple[str, ...], int]
+
+    def cost(self, sizes: Mapping[str, int]) -> int:
+        """Roughly the operations that Python will take, or the elements of the largest array."""
+
+        def count(dimensions: Sequence[str]) -> int:
+            return math.prod(extent(each, sizes) for each in dimensions)
+
+        held = max(count(argument.dimensions or ()) for argument in self.arguments)
+        return max(held, sum(operations * count(nest) for nest, operations in self.work.items()))
+
+    def case(self, rng: random.Random, budget: int, least: int = 2) -> Case:
+        """At sizes that cost about `budget` at most. One below 2 may need a build of its own."""
+        sizes = dict.fromkeys("mnd", least)
+        for name in rng.sample("mnd", 3):
+            most = self.limits.get(name, _SIZES[-1])
+            options = [size for size in (*range(least, 2), *_SIZES) if size <= most]
+            fitting = [size for size in options if self.cost(sizes | {name: size}) <= budget]
+            sizes[name] = rng.choice(fitting[-rng.choice((3, 99, 99)) :] or options[:1])
+        stray = any(argument.below for argument in self.arguments) and rng.random() < 0.1
+        return Case(self.source, self.arguments, sizes, rng.randrange(1000), stray)
+
+
+def draw(rng: random.Random, theme: str, real: str | None = None, inexact: bool = False) -> Program:
+    """`real` is the only float type to use, if given. `inexact` adds library functions."""
+    while True:
+        weights = {"inexact": float(inexact), **THEMES[theme]}
+        for tag in _OPTIONAL:
+            if weights.get(tag, 1) <= 1 and rng.random() < 0.3:
+                weights[tag] = 0
+        draft = Draft(rng, weights, (), fuel=rng.randint(2, 5))
+        scope = Scope(draft)
+        dtypes = [rng.choice(_WIDE) for _ in range(rng.choice((1, 1, 2)))]
+        dtypes += [rng.choice(_NARROW)] * scope.chance(0.3, "narrow")
+        if inexact or draft.favour("floats") > 1:
+            dtypes[0] = rng.choice(("float32", "float64"))
+        draft.dtypes = [real if real and d in ("float32", "float64") else d for d in dtypes]
+        try:
+            return _program(scope)
+        except Unfit:
+            continue
+
+
+def _program(scope: Scope) -> Program:
+    draft = scope.draft
+    if scope.chance(0.15, "top level", "several loops"):
+        scope.exits = (lambda scope: "return",)
+        body = statements.block(scope)
+    else:
+        body = statements.outermost(scope)
+        if scope.chance(0.2, "several loops"):
+            body += statements.outermost(scope)
+    used = set(re.findall(r"\w+", "\n".join(body)))
+    arguments = tuple(each for each in draft.arguments.values() if each.name in used)
+    scope.require(any(each.dimensions is not None for each in arguments))
+    scope.require("parallel" in used)
+    scope.require(used & {"tanh", "exp", "sin"} or not draft.favour("inexact"))
+    scope.require(draft.work.total() >= _FEWEST)
+    scope.require("range" in used or draft.favour("loop") < 1)
+    head = f"def drawn({', '.join(each.name for each in arguments)}, m, n, d):"
+    source = "\n\n".join([*draft.helpers, "\n".join(["@kernel", *statements.under(head, body)])])
+    return Program(f"{source}\n", arguments, draft.limits, draft.work)

@@ -1,0 +1,172 @@
+"""Runs random kernels on devices, and compares each with its own text under plain Python.
+
+A device runs in a process of its own, so a crash or a hang is one more failure to report. Each
+failure is shrunk, and printed as a script that shows it again.
+"""
+
+import argparse
+import collections
+import itertools
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+from typing import NamedTuple
+
+import accel_sdk as accel
+from accel_conformance.fuzzing import THEMES, build_together, draw, shrink
+from accel_sdk.runtime import tuning
+
+BATCH = 6  # kernels to a build
+BUDGETS = 3_000, 20_000, 20_000, 100_000, 400_000  # operations, of each run of a kernel
+BATCHES_PER_PROCESS = 50  # drivers keep what they have built
+# Half of the builds get other thresholds: those of other machines, or ones that Python can reach.
+SETTINGS = {
+    "vector_bytes": (16, 32, 64),
+    "chunk": (64, 4096),
+    "lanes": (64, 512, 4096),
+    "tile": (16, 64),
+    "cache_bytes": (0, 1 << 25),
+    "items": (32, 64, 256),
+    "waves": (1, 8),
+    "long_row": (2, 8, 32),
+}
+
+
+class Failure(NamedTuple):
+    kind: str
+    message: str
+
+
+def serve(spec, pipe):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    device, current = accel.device(spec), {}
+    schedule = getattr(device.driver, "schedule", None)
+    pipe.send([name for name in SETTINGS if hasattr(schedule, name)])
+    while True:
+        settings, work = pipe.recv()
+        if settings != current:
+            tuning.attempt(device, current := settings)
+        try:
+            if isinstance(work, list):
+                pipe.send(build_together(device, [case.example() for case in work]))
+            else:
+                pipe.send(work.check(device))
+        except Exception as error:
+            pipe.send(Failure(type(error).__name__, str(error).strip()))
+
+
+class Worker:
+    """A process starts when one is needed, and again after one is lost."""
+
+    def __init__(self, spec, patience):
+        self.spec, self.patience, self.process = spec, patience, None
+        self.start()
+
+    def start(self):
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=serve, args=(self.spec, theirs), daemon=True)
+        self.process.start()
+        theirs.close()
+        try:
+            self.knobs = self.pipe.recv()
+        except EOFError:
+            sys.exit(f"cannot open {self.spec}")
+
+    def stop(self):
+        if self.process:
+            self.process.kill()
+            self.process.join()
+        self.process = None
+
+    def ask(self, settings, work):
+        """Builds a list of cases, or checks one."""
+        if not self.process:
+            self.start()
+        try:
+            self.pipe.send((settings, work))
+            if self.pipe.poll(self.patience * (BATCH if isinstance(work, list) else 1)):
+                return self.pipe.recv()
+            failure = Failure("hang", f"no answer in {self.patience:g} s")
+        except (EOFError, ConnectionError):
+            self.process.join()
+            code = self.process.exitcode
+            failure = Failure("crash", signal.strsignal(-code) if code < 0 else f"status {code}")
+        self.stop()
+        return failure
+
+
+def report(worker, settings, case, failure, builds):
+    def fails(smaller):
+        nonlocal failure
+        outcome = worker.ask(settings, smaller)
+        if same := isinstance(outcome, Failure) and outcome.kind == failure.kind:
+            failure = outcome
+        return same
+
+    if builds:
+        case = shrink(case, fails, builds // 10 if failure.kind == "hang" else builds)
+    setup = ["from accel_sdk.runtime import tuning", f"tuning.attempt(device, {settings})"]
+    script = case.script(worker.spec, *(setup if settings else ()))
+    print(f"\n# {failure.kind}: {failure.message}".replace("\n", "\n# ")[3:], script, sep="\n")
+
+
+def fuzz(spec, options):
+    """Gives the number of failures."""
+    worker, counts = Worker(spec, options.patience), collections.Counter()
+    start, themes = time.monotonic(), itertools.cycle(options.themes)
+    for batch in itertools.count(1):
+        rng = random.Random(f"{options.seed} {batch}")
+        settings = {name: rng.choice(SETTINGS[name]) for name in worker.knobs if batch % 2 == 0}
+        rng.seed(f"{options.seed} {batch} kernels")  # the same ones for every device
+        programs = [draw(rng, next(themes)) for _ in range(BATCH)]
+        runs = [
+            [p.case(rng, budget, 2 * (rng.random() > 0.03)) for budget in BUDGETS] for p in programs
+        ]
+        worker.ask(settings, [case for cases in runs for case in cases])
+        for cases in runs:
+            counts["kernels"] += 1
+            for case in cases:
+                outcome = worker.ask(settings, case)
+                counts["runs"] += outcome != 0
+                if isinstance(outcome, Failure):
+                    counts["failures"] += 1
+                    print(f"{spec}: {outcome.kind} after {time.monotonic() - start:.0f} s")
+                    report(worker, settings, case, outcome, options.builds)
+                    break
+            if counts["failures"] >= options.failures:
+                break
+        late = time.monotonic() - start > 60 * options.minutes
+        if late or counts["failures"] >= options.failures:
+            break
+        if batch % BATCHES_PER_PROCESS == 0:
+            worker.stop()
+    worker.stop()
+    print(f"{spec}: " + ", ".join(f"{counts[n]:,} {n}" for n in ("kernels", "runs", "failures")))
+    return counts["failures"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("devices", nargs="*", help="specs; by default, every device")
+    parser.add_argument("--minutes", type=float, default=5, help="for each device")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--themes", nargs="+", choices=THEMES, default=list(THEMES))
+    parser.add_argument("--failures", type=int, default=3, help="leave a device after this many")
+    parser.add_argument("--builds", type=int, default=100, help="to spend on shrinking a failure")
+    parser.add_argument("--patience", type=float, default=120, help="seconds until it is a hang")
+    options = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
+    print(f"seed {options.seed}")
+    with tempfile.TemporaryDirectory() as folder:  # what is built once would only flood the caches
+        os.environ.update(ACCEL_CACHE_DIR=folder, POCL_CACHE_DIR=folder)
+        specs = options.devices or [device.spec for device in accel.devices()]
+        return any([fuzz(spec, options) for spec in specs])  # noqa: C419
+
+
+if __name__ == "__main__":
+    sys.exit(main())
