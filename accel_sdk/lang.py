@@ -1,7 +1,7 @@
 """What kernel authors import.
 
-The same mathematics may be spelled with `math` or `np`, and `sum`, `max`, `min` and `abs` are
-Python's own. Outside a kernel, all of these work on single numbers.
+The mathematics has NumPy's types, and `sum`, `max`, `min`, `abs` and `pow` are Python's own.
+Outside a kernel, all of these work on single numbers.
 """
 
 from builtins import abs, max, min, pow, sum  # noqa: UP029
@@ -25,13 +25,13 @@ atomic_max = _Intrinsic("atomic_max")
 random_bits = _Intrinsic("random_bits")
 sample = _Intrinsic("sample")
 
-floor = _Intrinsic("floor")
-ceil = _Intrinsic("ceil")
-trunc = _Intrinsic("trunc")
+floor = _Intrinsic("np.floor")
+ceil = _Intrinsic("np.ceil")
+trunc = _Intrinsic("np.trunc")
 rint = _Intrinsic("rint")
 sign = _Intrinsic("sign")
 copysign = _Intrinsic("copysign")
-fmod = _Intrinsic("fmod")
+fmod = _Intrinsic("np.fmod")
 isnan = _Intrinsic("isnan")
 isinf = _Intrinsic("isinf")
 isfinite = _Intrinsic("isfinite")

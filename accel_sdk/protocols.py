@@ -64,6 +64,8 @@ class DeviceInfo:
     exact_division: bool = True
     """Whether float32 division and square root are correctly rounded."""
     survives_fork: bool = False
+    narrow_atomics: bool = False
+    """Whether an `Atomic` may add to an array of 8 or 16 bits. If not, such a loop is serial."""
 
     def __getstate__(self) -> dict[str, Any]:
         return attrs.asdict(self)

@@ -12,13 +12,24 @@ import attrs
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.errors import ExtentError
+from accel_sdk.errors import BoundsError, Error, ExtentError, RangeError
 
 # No Python identifier has a space, so these cannot meet an author's names.
 FAULT = ir.Array("fault code", np.dtype(np.int32), ())
 FIRST_CODE = ir.Uniform("first code", np.dtype(np.int32))
 
 Check: TypeAlias = tuple[ir.Site, str, int]  # an access, its array and one axis
+Overflows: TypeAlias = tuple[tuple[ir.Uniform, str], ...]  # uniforms out of range, and why
+Message: TypeAlias = tuple[type[Error], str]  # what a failed guard raises
+
+_TRUE, _FALSE = ir.Const(np.True_), ir.Const(np.False_)
+
+
+class Unproved(NamedTuple):
+    """What needs a guard."""
+
+    indices: frozenset[Check]
+    overflows: Overflows
 
 
 class Interval(NamedTuple):
@@ -74,9 +85,12 @@ def _combine(op: str, a: Interval, b: Interval = _ANY) -> Interval:
 class _Prover:
     """Interval analysis. Loads are never trusted, so a proof holds for any data."""
 
-    def __init__(self, program: ir.Program, uniforms: Mapping[str, Any]) -> None:
-        self.name, self.uniforms = program.name, uniforms
+    def __init__(
+        self, program: ir.Program, uniforms: Mapping[str, Any], overflows: Overflows
+    ) -> None:
+        self.name, self.uniforms, self.overflows = program.name, uniforms, overflows
         self.unproved: set[Check] = set()
+        self.reachable: set[ir.Uniform] = set()  # of those that overflow
         changing = ir.assigned(program.body)
         self.conditions = {  # named ones that still hold wherever their name is used
             let.var: let.value
@@ -153,6 +167,12 @@ class _Prover:
         `certain` says that `body` runs for every value of the enclosing loops' indices.
         """
         for statement in body:
+            for uniform, message in self.overflows:
+                when = _evaluates(ir.operands(statement), uniform, self.uniforms)
+                if certain and when == _TRUE:
+                    raise RangeError(message)
+                if when != _FALSE:
+                    self.reachable.add(uniform)
             for access in _own_accesses(statement):
                 self.check(access, facts, certain)
             match statement:
@@ -212,27 +232,54 @@ def _own_accesses(statement: ir.Stmt) -> list[ir.Access]:
     return [*ir.find(ir.operands(statement), ir.Load), *stores]
 
 
+def _evaluates(tree: Any, uniform: ir.Uniform, known: Mapping[str, Any]) -> ir.Expr:
+    """The condition under which the value of `tree` is computed from `uniform`."""
+    if tree == uniform:
+        return _TRUE
+    if isinstance(tree, ir.Select):
+        arms = [_evaluates(arm, uniform, known) for arm in (tree.then, tree.otherwise)]
+        if isinstance(tree.condition, ir.Uniform) and tree.condition.name in known:
+            arms = [arms[not known[tree.condition.name]]] * 2
+        chosen = arms[0] if arms[0] == arms[1] else ir.Select(tree.condition, *arms)
+        parts = [_evaluates(tree.condition, uniform, known), chosen]
+    else:
+        parts = [_evaluates(part, uniform, known) for part in ir.children(tree)]
+    parts = [part for part in parts if part != _FALSE] or [_FALSE]
+    if _TRUE in parts:
+        return _TRUE
+    return functools.reduce(lambda a, b: ir.Apply("bitwise_or", (a, b), ir.BOOL), parts)
+
+
 def decisive(program: ir.Program) -> tuple[str, ...]:
     """The uniforms that `unproved` reads."""
     return tuple(uniform.name for uniform in program.uniforms if uniform.dtype.kind != "f")
 
 
-def unproved(program: ir.Program, uniforms: Mapping[str, Any]) -> frozenset[Check]:
-    """The indices that need a guard. Raises if one is sure to be out of range."""
-    prover = _Prover(program, uniforms)
+def unproved(
+    program: ir.Program, uniforms: Mapping[str, Any], overflows: Overflows = ()
+) -> Unproved:
+    """Raises for an index, or a uniform that is reached, that is sure to be out of range."""
+    prover = _Prover(program, uniforms, overflows)
     prover.block(program.body, {}, certain=True)
-    return frozenset(prover.unproved)
+    reachable = tuple(overflow for overflow in overflows if overflow[0] in prover.reachable)
+    return Unproved(frozenset(prover.unproved), reachable)
 
 
-def guard(program: ir.Program, checks: frozenset[Check]) -> tuple[ir.Program, tuple[str, ...]]:
-    """The program with `checks` made at run time, and the message for each.
+def guard(program: ir.Program, unproved: Unproved) -> tuple[ir.Program, tuple[Message, ...]]:
+    """The program with a check at run time for all that is unproved, and the message for each.
 
     When check `n` fails, it stores `FIRST_CODE + n` in `FAULT`, and ends the iteration of the
     innermost parallel loop, or the kernel if there is none.
     """
-    if not checks:
+    checks, overflows = unproved
+    if not checks and not overflows:
         return program, ()
-    messages: list[str] = []
+    messages: list[Message] = []
+
+    def failure(condition: ir.Expr, label: str, error: type[Error], text: str) -> ir.Stmt:
+        code = ir.Apply("add", (FIRST_CODE, ir.Const(np.int32(len(messages)))), FAULT.dtype)
+        messages.append((error, text))
+        return ir.If(condition, (ir.Store(FAULT, (), code), ir.Exit(label)))
 
     def guarded_access(found: list[ir.Stmt], label: str, access: ir.Node) -> ir.Node:
         """Adds its guards to `found`."""
@@ -245,16 +292,15 @@ def guard(program: ir.Program, checks: frozenset[Check]) -> tuple[ir.Program, tu
                     held = ir.Var(f"checked {len(messages)}", ir.INDEX)
                     found.append(ir.Let(held, index[axis]))
                     index[axis] = held
-                code = ir.Apply("add", (FIRST_CODE, ir.Const(np.int32(len(messages)))), FAULT.dtype)
                 unsigned = tuple(
                     ir.Cast(side, np.dtype(np.uint64)) for side in (index[axis], extent)
                 )
                 outside = ir.Apply("greater_equal", unsigned, ir.BOOL)
-                found.append(ir.If(outside, (ir.Store(FAULT, (), code), ir.Exit(label))))
-                messages.append(
+                text = (
                     f"{site.file}:{site.line}: in {program.name}: an index was out of range for "
                     f"axis {axis} of `{access.array.name}`"
                 )
+                found.append(failure(outside, label, BoundsError, text))
         return attrs.evolve(access, index=tuple(index))
 
     def iteration(body: ir.Body, label: str) -> ir.Body:
@@ -269,6 +315,9 @@ def guard(program: ir.Program, checks: frozenset[Check]) -> tuple[ir.Program, tu
             own = functools.partial(
                 ir.rewrite, rule=functools.partial(guarded_access, result, label)
             )
+            for uniform, text in overflows:
+                if (when := _evaluates(ir.operands(statement), uniform, {})) != _FALSE:
+                    result.append(failure(own(when), label, RangeError, text))
             match statement:
                 case ir.Parallel(axes, inner):
                     statement = ir.Parallel(own(axes), iteration(inner, f"abandon {next(labels)}"))

@@ -6,19 +6,19 @@ import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
-import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.errors import DTypeError
+from accel_sdk.errors import DTypeError, RangeError
 from accel_sdk.frontend import formulas, limits, numbers
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.limits import Refusal
-from accel_sdk.frontend.numbers import DOUBLE, INT, TRUTH, Type
+from accel_sdk.frontend.numbers import DOUBLE, INT, TRUTH, WIDE_INT, Precision, Type
 
 _REPEATABLE = 12  # nodes
+_UINT64 = Type(numbers.UINT64)
 
 
 @attrs.frozen
@@ -37,7 +37,26 @@ class Computed:
     type: Type
 
 
+@attrs.frozen
+class Rounded(Computed):
+    """The Python int of a `whole` float, which it is again beside floats, however large."""
+
+    whole: Computed
+
+
+@attrs.frozen
+class Span:
+    """What `range` and `parallel` give: something to loop over."""
+
+    stops: tuple[Any, ...]
+    start: Any = 0
+    step: Any = 1
+    parallel: bool = False
+    packed: bool = False  # yields a tuple of indices
+
+
 Number: TypeAlias = Host | Computed
+Role: TypeAlias = Literal["accumulator", "private"]
 
 
 def number(value: Any) -> Number:
@@ -58,7 +77,13 @@ def number(value: Any) -> Number:
 def describe(value: Any) -> str:
     if isinstance(value, Host | Computed):
         return str(value.type)
+    if isinstance(value, Span):
+        return "a range"
     return "an array" if isinstance(value, ir.Array) else f"a {type(value).__name__}"
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Host | Computed) or numbers.is_number(value)
 
 
 def is_literal(value: Any) -> bool:
@@ -68,15 +93,30 @@ def is_literal(value: Any) -> bool:
     return not isinstance(value, Host | Computed)
 
 
+@attrs.define
+class Learned:
+    """What an attempt at a translation found out too late, for the next to start from."""
+
+    types: dict[Hashable, Type] = attrs.Factory(dict)  # of the values that paths merge into
+    # By loop and name, what an assignment inside a parallel loop makes of an outer local.
+    roles: dict[Hashable, Role] = attrs.Factory(dict)
+
+
+class Retry(Exception):
+    """More has been `Learned`, so what was built without it is wrong."""
+
+
 class Builder:
     """Collects the statements and uniforms of one attempt at a translation.
 
     Its methods take and give literals, `Host` and `Computed` numbers alike.
     """
 
-    def __init__(self, real: ir.DType, merged: dict[Hashable, Type]) -> None:
-        self.real = real
-        self.merged = merged  # outlives the attempt: see `Merge`
+    def __init__(self, precision: Precision, learned: Learned) -> None:
+        self.precision, self.real = precision, precision.real
+        self.learned = learned
+        self.line = ""  # the file and line being translated
+        self.lines: dict[str, str] = {}  # where each uniform is first used
         self.block: list[ir.Stmt] = []
         self.uniforms: dict[tuple[Formula, ir.DType], ir.Uniform] = {}
         self.hints: dict[Formula, str] = {}
@@ -109,16 +149,23 @@ class Builder:
     def lower(self, value: Any, dtype: ir.DType) -> ir.Expr:
         """`value` as an expression of `dtype`. A host value is rounded once, here."""
         match number(value):
+            case Rounded(whole=whole) if dtype.kind == "f":
+                return self.lower(self.apply("add", whole, 0), dtype)  # an int has no -0
             case Computed(expr):
                 return expr if expr.dtype == dtype else ir.Cast(expr, dtype)
-            case Host(formulas.Literal(literal)):
-                return ir.Const(numbers.convert(literal, dtype))
             case Host(formula):
+                if isinstance(formula, formulas.Literal):
+                    with contextlib.suppress(RangeError):  # it is due only if this is reached
+                        return ir.Const(numbers.convert(formula.value, dtype))
                 limits.check_formula(formula)
                 if (formula, dtype) not in self.uniforms:
-                    hint = self.hints.get(formula) or "of_" + "_".join(formulas.mentions(formula))
-                    self.uniforms[formula, dtype] = ir.Uniform(self.name(hint), dtype)
+                    hint = self.hints.get(formula) or "_".join(["of", *formulas.mentions(formula)])
+                    self.uniforms[formula, dtype] = ir.Uniform(name := self.name(hint), dtype)
+                    self.lines[name] = self.line
                 return self.uniforms[formula, dtype]
+
+    def type(self, value: Any) -> Type:
+        return number(value).type
 
     def computed(self, value: Any) -> Computed:
         """`value` on the device, where a weak float has the kernel's float dtype."""
@@ -131,9 +178,14 @@ class Builder:
             case tuple():
                 limits.check_tuple(value)
                 return tuple(self.hold(item, hint) for item in value)
+            case Span(stops, start, step):
+                stops, start, step = self.hold((stops, start, step), hint)
+                return attrs.evolve(value, stops=stops, start=start, step=step)
             case Host(formula):
                 limits.check_formula(formula)
                 self.hints.setdefault(formula, hint)
+            case Rounded(whole=whole):
+                return self.rounded(self.hold(whole, hint))
             case Computed(expr, type_):
                 if expr in self.mutable or not isinstance(expr, ir.Var | ir.Const | ir.Uniform):
                     var = self.var(hint, expr.dtype)
@@ -156,23 +208,43 @@ class Builder:
         types = tuple(arg.type for arg in args)
         if host := _formulas(args):
             return Host(formulas.Compute(op, host), numbers.resolve(op, types, DOUBLE)[1])
-        dtype, result = numbers.resolve(op, types, self.real)
-        if op in numbers.COMPARISONS and {t.dtype for t in types} >= {np.dtype(np.uint64)}:
-            if any(t.dtype.kind == "i" for t in types):
-                return self._compare_mixed(op, tuple(map(self.shared, values)))
+        types = numbers.operand_types(types, values)
+        dtype, result = numbers.resolve_on_device(op, types, self.real)
+        if numbers.mixes_signs(op, types):
+            mixed = self._compare_mixed if op in numbers.COMPARISONS else self._apply_mixed
+            return self.cast(mixed(op, *map(self.shared, values)), result)
         if op == "power" and is_literal(values[1]) and values[1] == 2:
             op, args = "multiply", [self.shared(args[0])] * 2
         lowered = tuple(self.lower(arg, dtype) for arg in args)
         return Computed(ir.Apply(op, lowered, result.dtype), result)
 
-    def _compare_mixed(self, op: str, values: tuple[Any, ...]) -> Any:
+    def _compare_mixed(self, op: str, *values: Any) -> Any:
         """Compares uint64 with a signed integer exactly, though no dtype holds both."""
-        signed = [number(value).type.dtype.kind == "i" for value in values]
-        unsigned = Type(np.dtype(np.uint64))
-        clamped = [self.cast(self.apply("maximum", value, 0), unsigned) for value in values]
+        signed = [self.type(value).dtype.kind == "i" for value in values]
+        clamped = [self.cast(self.apply("maximum", value, 0), _UINT64) for value in values]
         negative = self.apply("less", values[signed.index(True)], 0)
         if_negative = numbers.compute(op, *(-flag for flag in signed))
         return self.select(negative, if_negative, self.apply(op, *clamped))
+
+    def _apply_mixed(self, op: str, *values: Any) -> Any:
+        """Likewise for `//`, `%`, `max` and `min`. It gives the result's bits as a uint64."""
+        a, b = map(self.computed, values)
+        signed, unsigned = (a, b) if a.type.dtype.kind == "i" else (b, a)
+
+        def of_magnitudes(op: str) -> Any:
+            sizes = (self.apply("absolute", self.cast(value, INT)) for value in (a, b))
+            return self.shared(self.apply(op, *(self.cast(size, _UINT64) for size in sizes)))
+
+        plain = of_magnitudes(op)
+        if op == "floor_divide":
+            inexact = self.apply("not_equal", of_magnitudes("remainder"), 0)
+            if_negative = self.apply("negative", self.apply("add", plain, inexact))
+        elif op == "remainder":
+            floored = self.apply("subtract" if a is signed else "add", self.cast(b, _UINT64), plain)
+            if_negative = self.select(self.apply("equal", plain, 0), plain, floored)
+        else:
+            if_negative = self.cast(unsigned if op == "maximum" else signed, _UINT64)
+        return self.select(self.apply("less", signed, 0), if_negative, plain)
 
     def cast(self, value: Any, to: Type) -> Any:
         """An explicit cast. `to` is weak for `int(v)`, `float(v)` and `bool(v)`."""
@@ -181,13 +253,16 @@ class Builder:
             return numbers.cast(value, to)
         if isinstance(source, Host):
             type_ = Type(numbers.widened(to.dtype), to.weak)
-            return (
-                source if source.type == to else Host(formulas.Convert(source.formula, to), type_)
-            )
-        to = numbers.promote([to], self.real)
+            unchanged = source.type == Type(to.dtype, to.weak)
+            return source if unchanged else Host(formulas.Convert(source.formula, to), type_)
+        to = numbers.cast_on_device(source.type, to, self.real)
         rounded = Computed(self.lower(source, to.dtype), to)
         dtype = numbers.widened(to.dtype)
-        return Computed(self.lower(rounded, dtype), Type(dtype, to.weak))
+        return Computed(self.lower(rounded, dtype), attrs.evolve(to, dtype=dtype))
+
+    def rounded(self, whole: Any) -> Any:
+        integer = self.cast(whole, WIDE_INT)
+        return Rounded(integer.expr, WIDE_INT, whole) if isinstance(whole, Computed) else integer
 
     def truth(self, value: Any) -> Any:
         if isinstance(value, str | tuple | None):
@@ -198,21 +273,24 @@ class Builder:
         """`value` as a weak integer."""
         if number(value).type.dtype.kind not in "iu":
             raise DTypeError(f"{role} must be an integer, not {number(value).type}: use int(...)")
-        return self.cast(value, INT)
+        return self.cast(value, WIDE_INT)
 
     def join(self, a: Type, b: Type) -> Type:
         """The type of a value that is `a` on one path and `b` on another."""
         joined = numbers.promote([a, b], self.real)
-        if any(not t.weak and t != joined for t in (a, b)):
+        if not joined.weak and any(not t.weak and t != joined for t in (a, b)):
             raise DTypeError(f"this is {a} on one path and {b} on another: cast one to the other")
         return joined
 
     def select(self, condition: Any, then: Any, otherwise: Any) -> Any:
-        """One of two numbers, both of which are safe to evaluate."""
+        """One of two numbers or tuples, both of which are safe to evaluate."""
         if is_literal(condition):
             return then if condition else otherwise
+        if isinstance(then, tuple) and isinstance(otherwise, tuple) and len(then) == len(otherwise):
+            condition = self.shared(condition)
+            return tuple(self.select(condition, *p) for p in zip(then, otherwise, strict=True))
         args = [number(value) for value in (condition, then, otherwise)]
-        type_ = self.join(args[1].type, args[2].type)
+        type_ = self.join(*numbers.operand_types([arm.type for arm in args[1:]], (then, otherwise)))
         if _formulas(args):
             type_ = numbers.promote([type_], DOUBLE)
             arms = [number(self.cast(arm, type_)) for arm in (then, otherwise)]
@@ -225,59 +303,3 @@ def _formulas(args: list[Number]) -> tuple[Formula, ...]:
     """The formulas of `args` if all are on the host, else none."""
     host = tuple(arg.formula for arg in args if isinstance(arg, Host))
     return host if len(host) == len(args) else ()
-
-
-class Retry(Exception):
-    """A `Merge` has changed its type, so what was built from it is wrong."""
-
-
-class Merge:
-    """A value that is assigned on several paths: a variable, or a tuple of them.
-
-    Its type must cover assignments that have not been read yet. When one changes the type, the
-    translation starts again from the new one.
-    """
-
-    def __init__(self, builder: Builder, key: Hashable, hint: str) -> None:
-        self.builder, self.key, self.hint = builder, key, hint
-        self.value: Any = None
-        self._variables: dict[tuple[int, ...], ir.Var] = {}
-        self._seen: dict[tuple[int, ...], Type] = {}
-        self._assigned = False
-
-    def assign(self, value: Any, emit: type[ir.Let | ir.Assign] = ir.Assign) -> None:
-        if self._assigned and _outline(value) != _outline(self.value):
-            raise Refusal(
-                f"`{self.hint}` is {describe(self.value)} on one path and {describe(value)} on "
-                "another: only numbers can depend on a branch or a loop"
-            )
-        self._assigned = True
-        self.value = self._assign(value, (), emit)
-
-    def declarations(self) -> list[ir.Stmt]:
-        return [ir.Let(var, ir.Const(var.dtype.type(0))) for var in self._variables.values()]
-
-    def _assign(self, value: Any, path: tuple[int, ...], emit: type[ir.Let | ir.Assign]) -> Any:
-        if isinstance(value, tuple):
-            return tuple(self._assign(item, (*path, n), emit) for n, item in enumerate(value))
-        if _outline(value) is not Computed:
-            return value
-        builder, given = self.builder, number(value).type
-        seen = self._seen[path] = builder.join(self._seen.get(path, given), given)
-        declared = builder.merged.setdefault((self.key, path), seen)
-        needed = numbers.promote([declared, seen], builder.real) if seen.weak else seen
-        if needed != declared:
-            builder.merged[self.key, path] = needed
-            raise Retry
-        if path not in self._variables:
-            self._variables[path] = builder.var(self.hint, declared.dtype)
-            builder.mutable.add(self._variables[path])
-        builder.emit(emit(self._variables[path], builder.lower(value, declared.dtype)))
-        return Computed(self._variables[path], declared)
-
-
-def _outline(value: Any) -> Any:
-    """What must be the same on every path."""
-    if isinstance(value, tuple):
-        return tuple(map(_outline, value))
-    return Computed if isinstance(value, Host | Computed) or numbers.is_number(value) else value

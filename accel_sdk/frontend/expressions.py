@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import ast
 import contextlib
+import enum
 import functools
 import inspect
 import operator
@@ -16,19 +17,23 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.errors import Error, KernelError
-from accel_sdk.frontend import advice, forms, numbers
+from accel_sdk.frontend import advice, comparisons, forms, numbers
 from accel_sdk.frontend.builder import (
     Builder,
     Computed,
     Host,
-    Merge,
+    Span,
     describe,
     is_literal,
+    is_number,
     number,
 )
 from accel_sdk.frontend.formulas import Formula
+from accel_sdk.frontend.functions import REDUCTIONS
 from accel_sdk.frontend.limits import MAX_TERMS, Refusal
-from accel_sdk.frontend.source import MISSING, Source
+from accel_sdk.frontend.merge import Merge
+from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH
+from accel_sdk.frontend.source import MISSING, Source, has_negated_exponent
 from accel_sdk.frontend.vocabulary import Function, Intrinsic, meaning
 
 OPERATORS: dict[type, str] = {
@@ -36,8 +41,6 @@ OPERATORS: dict[type, str] = {
     ast.FloorDiv: "floor_divide", ast.Mod: "remainder", ast.Pow: "power",
     ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or", ast.BitXor: "bitwise_xor",
     ast.LShift: "left_shift", ast.RShift: "right_shift", ast.USub: "negative", ast.Invert: "invert",
-    ast.Eq: "equal", ast.NotEq: "not_equal", ast.Lt: "less", ast.LtE: "less_equal",
-    ast.Gt: "greater", ast.GtE: "greater_equal",
 }  # fmt: skip
 _CONSTANT_CALLS = (np.dtype, np.finfo, np.iinfo)
 
@@ -66,6 +69,7 @@ class Context:
     top: list[ir.Stmt]
     watched: list[tuple[Callable[[], Any], Any]] = attrs.Factory(list)
     requirements: list[Requirement] = attrs.Factory(list)
+    reached: Any = True  # whether no early `return` has been taken, as far as the host knows
     sites: int = 0
     terms: int = 0
     located: BaseException | None = None
@@ -91,6 +95,7 @@ class Expressions(abc.ABC):
     @contextlib.contextmanager
     def at(self, node: ast.AST) -> Iterator[None]:
         """Points errors at `node`, unless they already point somewhere."""
+        self.b.line = f"{self.source.file}:{getattr(node, 'lineno', 1)}"
         try:
             yield
         except (Refusal, Error) as error:
@@ -104,9 +109,12 @@ class Expressions(abc.ABC):
         self.context.sites += 1
         return ir.Site(self.context.sites, self.source.file, node.lineno)
 
+    def key(self, node: ast.AST, name: str) -> Hashable:
+        """Stands for a name at one place, in every attempt at the translation."""
+        return self.path, node, name
+
     def merge(self, node: ast.AST, name: str) -> Merge:
-        key: Hashable = (self.path, node, name)
-        return Merge(self.b, key, name)
+        return Merge(self.b, self.key(node, name), name)
 
     def watch(self, read: Callable[[], Any]) -> Any:
         """Reads something from outside the kernel. If it changes, the kernel is translated anew."""
@@ -115,7 +123,9 @@ class Expressions(abc.ABC):
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise Refusal(f"this cannot be read: {error}") from None
         self.context.watched.append((read, value))
-        return numbers.cast(value, numbers.type_of(value)) if numbers.is_number(value) else value
+        if not numbers.is_number(value) or isinstance(value, enum.Enum):
+            return value
+        return numbers.cast(value, numbers.type_of(value))
 
     def value(self, node: ast.expr) -> Any:
         with self.at(node):
@@ -137,15 +147,16 @@ class Expressions(abc.ABC):
             case ast.Attribute(owner, name):
                 return self._attribute(self.value(owner), name)
             case ast.Subscript(owner, index):
-                return self.element(node, self.value(owner), self.value(index))
+                return self.element(self.site(node), self.value(owner), self.value(index))
             case ast.UnaryOp(ast.Not(), operand):
-                return self._not(self.test(operand))
+                return comparisons.negate(self.b, self.test(operand))
             case ast.UnaryOp(ast.UAdd(), operand):
-                return self.value(operand)
+                value = self.value(operand)
+                return self.b.cast(value, INT) if self.b.type(value) == TRUTH else value
             case ast.UnaryOp(op, operand):
                 return self.b.apply(OPERATORS[type(op)], self.value(operand))
             case ast.BinOp(left, op, right):
-                return self.binary(op, self.value(left), self.value(right))
+                return self.binary(op, self.value(left), right)
             case ast.Compare(left):
                 return self._chain(node, self.value(left), 0)
             case ast.BoolOp():
@@ -188,20 +199,20 @@ class Expressions(abc.ABC):
     def _attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, ir.Array):
             shape = forms.shape_of(owner)
-            size = forms.FORMS["prod"](self.b, shape)
+            size = forms.FORMS["math.prod"](self.b, shape)
             known = {"shape": shape, "size": size, "ndim": len(shape), "dtype": owner.dtype}
             if name not in known:
                 raise Refusal(f"in a kernel an array has only {', '.join(known)}, and its elements")
             return known[name]
         if isinstance(owner, Host | Computed):
-            if name != "dtype" or owner.type.weak:
+            if name != "dtype" or (owner.type.weak and isinstance(owner, Host)):
                 raise Refusal(f"{owner.type} has no attribute `{name}` in a kernel")
             return owner.type.dtype
         return self.watch(functools.partial(getattr, owner, name))
 
-    def element(self, node: ast.expr, owner: Any, index: Any) -> Any:
+    def element(self, site: ir.Site, owner: Any, index: Any) -> Any:
         if isinstance(owner, ir.Array | Host | Computed):
-            load = ir.Load(owner, forms.subscript(self.b, owner, index), self.site(node))  # type: ignore[arg-type]
+            load = ir.Load(owner, forms.subscript(self.b, owner, index), site)  # type: ignore[arg-type]
             type_ = numbers.Type(numbers.widened(load.dtype))
             return Computed(self.b.lower(Computed(load, type_), type_.dtype), type_)
         parts = (index.start, index.stop, index.step) if isinstance(index, slice) else index
@@ -209,48 +220,23 @@ class Expressions(abc.ABC):
             raise Refusal("only an array argument or a `local` array can take a computed index")
         return self.watch(functools.partial(operator.getitem, owner, index))
 
-    def binary(self, op: ast.operator, left: Any, right: Any) -> Any:
+    def binary(self, op: ast.operator, left: Any, operand: ast.expr) -> Any:
+        right = self.value(operand)
         if isinstance(op, ast.MatMult):
             raise Refusal("`@` is not supported: write a `sum`, or call `accel.matmul` on the host")
         if isinstance(op, ast.Add) and isinstance(left, tuple) and isinstance(right, tuple):
             return left + right
+        if has_negated_exponent(op, operand) and any(
+            isinstance(v, Computed) for v in (left, right)
+        ):
+            if all(numbers.is_python_int(self.b.type(value)) for value in (left, right)):
+                right = self.b.cast(right, FLOAT)
         return self.b.apply(OPERATORS[type(op)], left, right)
-
-    def _not(self, truth: Any) -> Any:
-        if isinstance(truth, Computed):
-            return Computed(ir.Apply("invert", (truth.expr,), ir.BOOL), numbers.TRUTH)
-        return self.b.apply("equal", self.b.cast(truth, numbers.TRUTH), False)
-
-    def _compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
-        match op:
-            case ast.Is():
-                return left is right
-            case ast.In() if isinstance(right, tuple):
-                left = self.b.shared(left)
-                hits = (self._compare(ast.Eq(), left, item) for item in right)
-                return functools.reduce(functools.partial(self.b.apply, "bitwise_or"), hits, False)
-            case ast.In():
-                if not isinstance(left, str) or not isinstance(right, str):
-                    raise Refusal("`in` takes a tuple")
-                return left in right
-            case ast.IsNot() | ast.NotIn():
-                positive = ast.Is() if isinstance(op, ast.IsNot) else ast.In()
-                return self._not(self._compare(positive, left, right))
-        numeric = all(isinstance(v, Host | Computed) or numbers.is_number(v) for v in (left, right))
-        whole = any(isinstance(v, ir.Array) for v in (left, right))
-        if numeric or whole or not isinstance(op, ast.Eq | ast.NotEq):
-            return self.b.apply(OPERATORS[type(op)], left, right)
-        if isinstance(left, tuple) and isinstance(right, tuple) and len(left) == len(right):
-            pairs = (self._compare(ast.Eq(), *pair) for pair in zip(left, right, strict=True))
-            equal = functools.reduce(functools.partial(self.b.apply, "bitwise_and"), pairs, True)
-        else:
-            equal = not any(map(numbers.is_number, (left, right))) and (left == right) is True
-        return equal if isinstance(op, ast.Eq) else self._not(equal)
 
     def _chain(self, node: ast.Compare, left: Any, n: int) -> Any:
         right = self.value(node.comparators[n])
         right = right if n + 1 == len(node.ops) else self.b.shared(right)
-        holds = self._compare(node.ops[n], left, right)
+        holds = comparisons.compare(self.b, node.ops[n], left, right)
         if n + 1 == len(node.ops):
             return holds
         rest = functools.partial(self._chain, node, right, n + 1)
@@ -284,8 +270,7 @@ class Expressions(abc.ABC):
             with self.b.into() as block:
                 arms.append(arm())
             blocks.append(block)
-        numeric = all(isinstance(v, Host | Computed) or numbers.is_number(v) for v in arms)
-        if numeric and not any(blocks) and _loads(*arms) <= _loads(condition):
+        if all(map(is_number, arms)) and not any(blocks) and _loads(*arms) <= _loads(condition):
             return self.b.select(condition, *arms)
         result = self.merge(node, hint)
         for block, value in zip(blocks, arms, strict=True):
@@ -301,8 +286,8 @@ class Expressions(abc.ABC):
         if called is None and not any(callee is constant for constant in _CONSTANT_CALLS):
             raise Refusal(advice.unknown_call(ast.unparse(node.func), callee))
         match called, node.args, node.keywords:
-            case Intrinsic(name), [ast.GeneratorExp() as generator], [] if name in forms.REDUCTIONS:
-                return self._reduce(forms.REDUCTIONS[name], generator, 0, hint or name)
+            case Intrinsic(name), [ast.GeneratorExp() as generator], [] if name in REDUCTIONS:
+                return self._reduce(REDUCTIONS[name], generator, 0, hint or name.rpartition(".")[2])
         args = self._values(node.args)
         if any(keyword.arg is None for keyword in node.keywords):
             raise Refusal("`**` is not supported: name each argument")
@@ -336,13 +321,13 @@ class Expressions(abc.ABC):
     def open_loop(self, target: ast.expr, over: ast.expr) -> tuple[bool, tuple[ir.Range, ...], Any]:
         """Whether a loop is parallel, its axes, and the value of its target."""
         span = self.value(over)
-        if not isinstance(span, forms.Span):
+        if not isinstance(span, Span):
             with self.at(over):
                 raise Refusal(f"loop over `range(...)` or `parallel(...)`, not {describe(span)}")
         hints = [name.id for name in ast.walk(target) if isinstance(name, ast.Name)]
         if len(hints) != len(span.stops):
             hints = [f"{(hints or ['i'])[0]}{axis}" for axis in range(len(span.stops))]
-        return span.parallel, *span.open(self.b, hints)
+        return span.parallel, *forms.open_loop(self.b, span, hints)
 
     def _reduce(self, op: str, node: ast.GeneratorExp, n: int, hint: str) -> Computed:
         clause, outer = node.generators[n], dict(self.names)
@@ -363,7 +348,7 @@ class Expressions(abc.ABC):
                 self.b.emit(ir.Yield(self.b.lower(item, type_.dtype)))
             self.b.emit(*([ir.If(self.b.lower(tests[0], ir.BOOL), tuple(kept))] if tests else kept))
         self.names = outer
-        result = numbers.INT if searches else type_
+        result = numbers.WIDE_INT if searches else type_
         var = self.b.var(hint, result.dtype)
         self.b.emit(ir.Reduce(var, op, type_.dtype, axes, tuple(body)))
         return Computed(var, result)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
-import attrs
 import numpy as np
 
 from accel_sdk import ir
@@ -17,51 +16,33 @@ from accel_sdk.frontend.builder import (
     Builder,
     Computed,
     Host,
+    Span,
     describe,
     is_literal,
     number,
 )
+from accel_sdk.frontend.functions import FUNCTIONS, flatten
 from accel_sdk.frontend.limits import MAX_VALUE, Refusal
 
-REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"} | {
-    name: name for name in ("argmax", "argmin")
-}
 
-
-@attrs.frozen
-class Span:
-    """What `range` and `parallel` give: something to loop over."""
-
-    stops: tuple[Any, ...]
-    start: Any = 0
-    step: Any = 1
-    parallel: bool = False
-    packed: bool = False  # yields a tuple of indices
-
-    def open(self, b: Builder, hints: list[str]) -> tuple[tuple[ir.Range, ...], Any]:
-        """The axes of a loop, and the value of its target."""
-        start, stops, step = self.start, self.stops, self.step
-        if not stops:  # the shape of rank 0 has one element
-            return (ir.Range(b.var("once", ir.INDEX), ir.index(0), ir.index(1)),), ()
-        if strided := not (is_literal(step) and step == 1):
-            start, step = b.hold(start, "start"), b.hold(step, "step")
-            behind = b.apply("floor_divide", b.apply("subtract", start, stops[0]), step)
-            stops, hints = (b.apply("negative", behind),), ["turn"]
-        first = b.lower(0 if strided else start, ir.INDEX)
-        axes = tuple(
-            ir.Range(b.var(hint, ir.INDEX), first, b.lower(stop, ir.INDEX))
-            for hint, stop in zip(hints, stops, strict=True)
-        )
-        indices = tuple(Computed(axis.index, numbers.INT) for axis in axes)
-        if strided:
-            return axes, b.apply("add", start, b.apply("multiply", indices[0], step))
-        return axes, indices if self.packed else indices[0]
-
-
-def flatten(value: Any) -> tuple[Any, ...]:
-    if isinstance(value, tuple):
-        return tuple(item for part in value for item in flatten(part))
-    return (value,)
+def open_loop(b: Builder, span: Span, hints: list[str]) -> tuple[tuple[ir.Range, ...], Any]:
+    """The axes of a loop, and the value of its target."""
+    start, stops, step = span.start, span.stops, span.step
+    if not stops:  # the shape of rank 0 has one element
+        return (ir.Range(b.var("once", ir.INDEX), ir.index(0), ir.index(1)),), ()
+    if strided := not (is_literal(step) and step == 1):
+        start, step = b.hold(start, "start"), b.hold(step, "step")
+        behind = b.apply("floor_divide", b.apply("subtract", start, stops[0]), step)
+        stops, hints = (b.apply("negative", behind),), ["turn"]
+    first = b.lower(0 if strided else start, ir.INDEX)
+    axes = tuple(
+        ir.Range(b.var(hint, ir.INDEX), first, b.lower(stop, ir.INDEX))
+        for hint, stop in zip(hints, stops, strict=True)
+    )
+    indices = tuple(Computed(axis.index, numbers.WIDE_INT) for axis in axes)
+    if strided:
+        return axes, b.apply("add", start, b.apply("multiply", indices[0], step))
+    return axes, indices if span.packed else indices[0]
 
 
 def bind(
@@ -126,7 +107,7 @@ def _local(b: Builder, shape: Any, dtype: Any, *, hint: str) -> ir.Array:
     if not is_literal(shape):
         raise Refusal("a local array's shape must be constant: annotate the parameter with `Const`")
     extents = [b.index(extent, "an extent") for extent in flatten(shape)]
-    if min(extents, default=1) < 1 or _prod(b, tuple(extents)) > MAX_VALUE:
+    if min(extents, default=1) < 1 or math.prod(extents) > MAX_VALUE:
         raise Refusal(
             f"a local array holds 1 to {MAX_VALUE} elements: pass a scratch array instead"
         )
@@ -145,23 +126,6 @@ def _flat_index(b: Builder, index: Any, shape: Any) -> Any:
     for part, extent in zip(parts[1:], extents[1:], strict=True):
         flat = b.apply("add", b.apply("multiply", flat, extent), b.index(part, "an index"))
     return flat
-
-
-def _fold(op: str, empty: int | None = None) -> Callable[..., Any]:
-    def form(b: Builder, *args: Any) -> Any:
-        if len(args) == 1 and not isinstance(args[0], tuple):
-            raise Refusal("reduce over a generator, as in `sum(x[k] for k in range(n))`")
-        values = flatten(args)
-        if not values and empty is None:
-            raise Refusal("there are no values to compare")
-        return functools.reduce(functools.partial(b.apply, op), values) if values else empty
-
-    return form
-
-
-def _divmod(b: Builder, dividend: Any, divisor: Any, /) -> tuple[Any, Any]:
-    dividend, divisor = b.shared(dividend), b.shared(divisor)
-    return b.apply("floor_divide", dividend, divisor), b.apply("remainder", dividend, divisor)
 
 
 def _atomic(op: str) -> Callable[..., None]:
@@ -194,20 +158,14 @@ def _needs_generator(b: Builder, *args: Any) -> None:
     raise Refusal("search over a generator, as in `argmax(x[k] for k in range(n))`")
 
 
-_prod = _fold("multiply", 1)
-
 FORMS: dict[str, Callable[..., Any]] = {
+    **FUNCTIONS,
     "parallel": _parallel,
     "range": _range,
     "len": _len,
     "local": _local,
     "flat_index": _flat_index,
-    "prod": _prod,
-    "divmod": _divmod,
     "sample": _sample,
-    "sum": _fold("add", 0),
-    "max": _fold("maximum"),
-    "min": _fold("minimum"),
     "argmax": _needs_generator,
     "argmin": _needs_generator,
     "atomic_add": _atomic("add"),

@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 import attrs
 
 from accel_sdk.frontend import numbers
+from accel_sdk.frontend.identity import fingerprint
 
 
 @attrs.frozen
 class Literal:
-    value: Any = attrs.field(eq=repr)  # 1, 1.0 and True are equal, but are not the same
+    value: Any = attrs.field(eq=fingerprint)
 
 
 @attrs.frozen

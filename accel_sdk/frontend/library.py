@@ -9,12 +9,13 @@ random_bits = Intrinsic("random_bits")
 
 @Function
 def clip(value, low, high):
-    return min(max(value, low), high)
+    raised = value if low is None else np.maximum(value, low)
+    return raised if high is None else np.minimum(raised, high)
 
 
 @Function
 def square(value):
-    return value * value
+    return np.square(value)
 
 
 @Function
@@ -24,7 +25,7 @@ def rsqrt(value):
 
 @Function
 def where(condition, then, otherwise):
-    return then if condition else otherwise
+    return np.where(condition, then, otherwise)
 
 
 @Function

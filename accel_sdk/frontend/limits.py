@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ MAX_DEPTH = 128  # of statements and expressions, one inside another
 MAX_AXES = 24  # of parallel loops and reductions, one inside another
 MAX_CALL_DEPTH = 16
 MAX_VALUE = 4096  # elements of a local array, items of a tuple, or terms of a host expression
+MAX_LOCAL_BYTES = 1 << 20  # of all local arrays, which live on a thread's stack
 
 
 class Refusal(Exception):
@@ -43,6 +45,16 @@ def check_body(body: ir.Body) -> None:
     _check(body, ir.children, float("inf"), "this kernel")
     if _axes(body) > MAX_AXES:
         raise Refusal(f"more than {MAX_AXES} parallel or reduced axes are nested here: merge some")
+    held = sum(_nbytes(local.array) for local in ir.find(body, ir.Local))
+    if held > MAX_LOCAL_BYTES:
+        raise Refusal(
+            f"its local arrays take {held:,} bytes together, and may take {MAX_LOCAL_BYTES:,}: "
+            "reuse one, or pass a scratch array"
+        )
+
+
+def _nbytes(array: ir.Array) -> int:
+    return array.dtype.itemsize * math.prod(ir.known(extent, {}) or 0 for extent in array.shape)
 
 
 def _axes(tree: Any) -> int:

@@ -1,9 +1,13 @@
 """NumPy 2's rules for scalars: the type of an operation, and its value on the host.
 
 Python numbers are *weak*: they take the dtype of what they meet. NumPy scalars are strong.
+
+NumPy raises for a Python int that does not fit the dtype it meets. A device cannot, so the ints
+that it counts with are *wide*: beside an 8 or 16-bit integer they keep their 64 bits.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,9 +19,12 @@ from accel_sdk import ir
 from accel_sdk.errors import DTypeError, RangeError
 
 HALF, SINGLE, DOUBLE = map(np.dtype, (np.float16, np.float32, np.float64))
+UINT64 = np.dtype(np.uint64)
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _KEEP_BOOLS = (*COMPARISONS, "bitwise_and", "bitwise_or", "bitwise_xor", "maximum", "minimum")
-_PYTHON: dict[str, type] = {"b": bool, "i": int, "f": float}
+_PYTHON: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float}
+_BOOLS_AS_BYTES = ("floor_divide", "remainder", "power", "left_shift", "right_shift")
+_SIGN_OF = {"left_shift": 0, "right_shift": 0, "power": 0, "remainder": 1}  # which operand's
 _MAX_BITS = 4096
 
 
@@ -25,6 +32,7 @@ _MAX_BITS = 4096
 class Type:
     dtype: ir.DType
     weak: bool = False
+    wide: bool = False
 
     def __str__(self) -> str:
         return f"a Python {_PYTHON[self.dtype.kind].__name__}" if self.weak else self.dtype.name
@@ -33,6 +41,9 @@ class Type:
 INT = Type(ir.INDEX, weak=True)
 TRUTH = Type(ir.BOOL, weak=True)
 FLOAT = Type(DOUBLE, weak=True)
+WIDE_INT = Type(ir.INDEX, weak=True, wide=True)
+UNSIGNED = Type(UINT64, weak=True, wide=True)  # `int` of a uint64, which no int64 could hold
+WIDE_FLOAT = Type(DOUBLE, weak=True, wide=True)  # a double, whatever the kernel's arrays are
 _STRONG = {dtype: Type(dtype) for dtype in ir.DTYPES} | {HALF: Type(SINGLE)}
 
 
@@ -42,14 +53,28 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float)
 
 
+def is_python_int(type_: Type) -> bool:
+    return type_.weak and type_.dtype.kind in "iu"
+
+
 def widened(dtype: ir.DType) -> ir.DType:
     """float16 is storage only."""
     return SINGLE if dtype == HALF else dtype
 
 
-def real_of(dtypes: Sequence[ir.DType]) -> ir.DType:
-    """The dtype of a kernel's weak floats: the widest float among its arrays."""
-    return DOUBLE if DOUBLE in dtypes else SINGLE
+@attrs.frozen
+class Precision:
+    """The dtypes that stand for Python's float on a device."""
+
+    real: ir.DType = DOUBLE  # of weak floats
+    math: ir.DType = DOUBLE  # the least that the functions of `math` compute in
+
+    @classmethod
+    def of(cls, dtypes: Sequence[ir.DType]) -> "Precision":
+        """For a kernel whose arrays have these dtypes."""
+        if DOUBLE in dtypes:
+            return cls()
+        return cls(SINGLE, SINGLE if any(dtype.kind == "f" for dtype in dtypes) else DOUBLE)
 
 
 def type_of(value: Any) -> Type:
@@ -58,40 +83,92 @@ def type_of(value: Any) -> Type:
     return TRUTH if isinstance(value, bool) else INT if isinstance(value, int) else FLOAT
 
 
+def operand_types(types: Sequence[Type], literals: Sequence[Any]) -> tuple[Type, ...]:
+    """`types`, where an integer that is written beside an unsigned Python int is one too."""
+    return tuple(
+        UNSIGNED if UNSIGNED in types and type(literal) is int and literal >= 0 else type_
+        for type_, literal in zip(types, literals, strict=True)
+    )
+
+
 def promote(types: Sequence[Type], real: ir.DType) -> Type:
     """The common type. `real` is the dtype of a weak float."""
     common = np.result_type(*(_PYTHON[t.dtype.kind]() if t.weak else t.dtype for t in types))
-    if all(t.weak for t in types):
-        return Type({"b": ir.BOOL, "i": ir.INDEX, "f": real}[common.kind], weak=True)
-    return Type(common)
+    weak, wide = all(t.weak for t in types), any(t.wide for t in types)
+    if common.kind in "iu" and wide and (weak or common.itemsize < 4):
+        return WIDE_INT if any(t.dtype.kind == "i" for t in types) else UNSIGNED
+    if not weak:
+        return Type(common)
+    if WIDE_FLOAT in types:
+        return WIDE_FLOAT
+    return Type({"b": ir.BOOL, "i": ir.INDEX, "f": real}[common.kind], weak=True)
+
+
+def mixes_signs(op: str, types: Sequence[Type]) -> bool:
+    """Whether no dtype holds both operands, though the result depends on their whole values."""
+    if not any(t.dtype.kind == "i" for t in types):
+        return False
+    if op in COMPARISONS:
+        return any(t.dtype == UINT64 for t in types)
+    return UNSIGNED in types and op in ("floor_divide", "remainder", "maximum", "minimum")
 
 
 @functools.cache
 def resolve(op: str, types: tuple[Type, ...], real: ir.DType) -> tuple[ir.DType, Type]:
     """The dtype that a primitive's operands are cast to, and the type of its result."""
     row, common = ir.PRIMITIVES[op], promote(types, real)
-    dtype = common.dtype
     if row.operand is not None:
         if any(t.dtype.kind == "f" for t in types):
             raise DTypeError(f"{op} takes integers, not {' and '.join(map(str, types))}")
         return row.operand, Type(row.result or row.operand)
-    if op in COMPARISONS and dtype.kind in "iu" and dtype.itemsize < 8 and INT in types:
-        dtype = ir.INDEX  # the Python integer need not fit
+    if UNSIGNED in types and common in (UNSIGNED, WIDE_INT):
+        common = _beside_unsigned(op, types, common)
+    dtype = common.dtype
+    if op in COMPARISONS and dtype.kind in "iu":  # a Python integer need not fit
+        if UNSIGNED in types:
+            dtype = UINT64
+        elif dtype.itemsize < 8 and any(t.weak and t.dtype.kind == "i" for t in types):
+            dtype = ir.INDEX
     if common == TRUTH and op not in _KEEP_BOOLS:
         dtype = ir.INDEX
+    if dtype.kind == "b" and op in _BOOLS_AS_BYTES:
+        dtype = np.dtype(np.int8)
     if dtype.kind != "f" and set(row.c) == {"f"}:
         narrow = op != "divide" or row.result is not None
         dtype = real if common.weak else np.promote_types(dtype, SINGLE if narrow else DOUBLE)
     if row.spelling(dtype) is None:
         raise DTypeError(f"{op} does not take {' and '.join(map(str, types))}: cast first")
-    return dtype, Type(row.result or dtype, common.weak)
+    result = row.result or dtype
+    return dtype, common if result == common.dtype else Type(result, common.weak)
+
+
+def _beside_unsigned(op: str, types: tuple[Type, ...], common: Type) -> Type:
+    """The result is unsigned only where it cannot be negative."""
+    if op in ("subtract", "negative", "invert"):
+        return WIDE_INT
+    if op in _SIGN_OF:
+        return WIDE_INT if types[_SIGN_OF[op]].dtype.kind == "i" else UNSIGNED
+    return UNSIGNED if op in ("maximum", "bitwise_and") else common
+
+
+def resolve_on_device(op: str, types: tuple[Type, ...], real: ir.DType) -> tuple[ir.DType, Type]:
+    """Like `resolve`. A Python int that is counted up or down there is an index, and so is wide."""
+    dtype, result = resolve(op, types, real)
+    return dtype, WIDE_INT if result == INT and op in ("add", "subtract") else result
+
+
+def cast_on_device(source: Type, to: Type, real: ir.DType) -> Type:
+    """What an explicit cast of a computed number rounds to."""
+    if to == INT and source.dtype.kind != "b":
+        return UNSIGNED if source.dtype == UINT64 else WIDE_INT
+    return source if (source, to) == (WIDE_FLOAT, FLOAT) else promote([to], real)
 
 
 def sum_type(item: Type) -> Type:
     """Sums widen small integers."""
-    if item.dtype.kind == "f":
+    if item.dtype.kind == "f" or item.wide:
         return item
-    return Type(np.dtype(np.uint64) if item.dtype.kind == "u" else ir.INDEX, item.weak)
+    return WIDE_INT if item.weak else Type(UINT64 if item.dtype.kind == "u" else ir.INDEX)
 
 
 def convert(value: Any, dtype: ir.DType) -> Any:
@@ -111,8 +188,10 @@ def convert(value: Any, dtype: ir.DType) -> Any:
 
 
 def cast(value: Any, to: Type) -> Any:
-    if to == INT and isinstance(value, int):
-        return int(value)
+    """An explicit cast on the host, where Python's integers have no bounds."""
+    if to.weak and to.dtype == ir.INDEX:
+        if isinstance(value, int | np.integer) or (to.wide and math.isfinite(value)):
+            return int(value)
     result = convert(value, to.dtype)
     return result.item() if to.weak else convert(result, widened(to.dtype))
 
@@ -132,7 +211,8 @@ def _power(a: int, b: int) -> int:
 
 def exponent(base: Type, literal: Any) -> Any:
     """`n ** -2` is a float, as it is in Python, where the sign of the exponent is written out."""
-    return float(literal) if base == INT and type(literal) is int and literal < 0 else literal
+    negative = type(literal) is int and literal < 0
+    return float(literal) if negative and is_python_int(base) else literal
 
 
 def _multiply(a: int, b: int) -> int:

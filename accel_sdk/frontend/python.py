@@ -8,138 +8,35 @@ the IR's statements, which makes it an independent check of both.
 from __future__ import annotations
 
 import ast
-import contextvars
 import copy
 import functools
 import itertools
+import operator
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from accel_sdk import ir
-from accel_sdk.errors import ArgumentError, BoundsError, ShapeError
+from accel_sdk.errors import ArgumentError, BoundsError, KernelError, ShapeError
 from accel_sdk.frontend import numbers, sampling
-from accel_sdk.frontend.forms import flatten
-from accel_sdk.frontend.numbers import DOUBLE, INT, Type
-from accel_sdk.frontend.source import RESULT, Source
+from accel_sdk.frontend.functions import FUNCTIONS, REDUCTIONS, flatten
+from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.numbers import FLOAT, INT, WIDE_INT, Precision, Type
+from accel_sdk.frontend.source import RESULT, Source, has_negated_exponent
+from accel_sdk.frontend.values import (
+    ARITHMETIC,
+    PRECISION,
+    Literal,
+    Value,
+    convert,
+    raw,
+    varies,
+    vary,
+)
 from accel_sdk.frontend.vocabulary import Function, Intrinsic, meaning
-
-_real = contextvars.ContextVar("real", default=DOUBLE)
-
-
-class Value:
-    """A number. A `varying` one is computed on the device, and any other on the host."""
-
-    __slots__ = ("raw", "varying")
-    __array_ufunc__ = None  # NumPy's scalars then leave mixed arithmetic to us
-    __hash__ = None  # type: ignore[assignment]
-
-    def __init__(self, raw: Any, varying: bool = True) -> None:
-        self.raw, self.varying = raw, varying
-
-    @property
-    def dtype(self) -> Any:
-        return self.raw.dtype
-
-    def __bool__(self) -> bool:
-        return bool(self.raw)
-
-    def __index__(self) -> int:
-        return range(self.raw).stop
-
-    def __float__(self) -> float:
-        return float(self.raw)
-
-    def __pos__(self) -> Value:
-        return self
-
-    def __repr__(self) -> str:
-        return str(self.raw)
-
-    def __format__(self, spec: str) -> str:
-        return format(self.raw, spec)
-
-
-class _Literal(Value):
-    """A constant on the right of an operator, which then has the language's meaning: `1 // 0`."""
-
-
-def _raw(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_raw, value))
-    return value.raw if isinstance(value, Value) else value
-
-
-def _varies(value: Any) -> bool:
-    return isinstance(value, Value) and value.varying
-
-
-def _type(value: Any) -> Type:
-    raw = _raw(value)
-    return Type(_real.get(), weak=True) if type(raw) is float else numbers.type_of(raw)
-
-
-def _convert(value: Any, dtype: ir.DType) -> Any:
-    """A varying Python number is cast as the device holds it; one from the host must fit."""
-    raw = _raw(value)
-    if not numbers.is_number(raw):
-        raise ArgumentError(f"expected a number, not {raw!r}")
-    if _varies(value) and not isinstance(raw, np.generic):
-        raw = _type(value).dtype.type(raw)
-    return numbers.convert(raw, dtype)
-
-
-def _apply(op: str, *values: Any) -> Any:
-    values = tuple(value.raw if type(value) is _Literal else value for value in values)
-    if not all(map(numbers.is_number, _raw(values))):
-        return NotImplemented
-    if op == "power":
-        values = values[0], numbers.exponent(_type(values[0]), values[1])
-    raws = _raw(values)
-    if not any(map(_varies, values)):
-        result = numbers.compute(op, *raws)
-        return Value(result, False) if any(isinstance(v, Value) for v in values) else result
-    dtype, type_ = numbers.resolve(op, tuple(map(_type, values)), _real.get())
-    if op == "power" and numbers.is_number(values[1]) and values[1] == 2:
-        op, values = "multiply", (values[0], values[0])
-    exact = op in numbers.COMPARISONS and all(isinstance(raw, int | np.integer) for raw in raws)
-    return Value(numbers.evaluate(op, raws if exact else values, dtype, type_, _convert))
-
-
-def _overload() -> None:
-    binary = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
-    ops = "add subtract multiply divide floor_divide remainder power"
-    ops += " bitwise_and bitwise_or bitwise_xor left_shift right_shift"
-    for method, op in zip(binary.split(), ops.split(), strict=True):
-        setattr(Value, f"__r{method}__", lambda a, b, op=op: _apply(op, b, a))
-    methods = f"{binary} neg invert eq ne lt le gt ge".split()
-    for method, op in zip(
-        methods, [*ops.split(), "negative", "invert", *numbers.COMPARISONS], strict=True
-    ):
-        setattr(Value, f"__{method}__", lambda *args, op=op: _apply(op, *args))
-
-
-_overload()
-
-
-def _cast(to: Type, value: Any) -> Any:
-    if not _varies(value):
-        result = numbers.cast(_raw(value), to)
-        return Value(result, False) if isinstance(value, Value) else result
-    to = numbers.promote([to], _real.get())
-    return Value(numbers.cast(_convert(value, to.dtype), to))
-
-
-def _vary(value: Any) -> Any:
-    """`value` as the device holds it."""
-    if isinstance(value, tuple):
-        return tuple(map(_vary, value))
-    if _varies(value) or not numbers.is_number(raw := _raw(value)):
-        return value
-    return Value(numbers.cast(raw, _type(raw)))
 
 
 class Elements:
@@ -174,11 +71,15 @@ class Elements:
         return Value(self.array[self.locate(index)].astype(numbers.widened(self.dtype)))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self.array[self.locate(index)] = _convert(value, self.dtype)
+        self.array[self.locate(index)] = convert(value, self.dtype)
+
+
+def _index(position: int) -> Value:
+    return Value(position, type=WIDE_INT)
 
 
 def _range(*bounds: Any) -> Iterator[Value]:
-    return iter(()) if len(bounds) == 3 and not bounds[2] else map(Value, range(*bounds))
+    return iter(()) if len(bounds) == 3 and not bounds[2] else map(_index, range(*bounds))
 
 
 def _parallel(*extents: Any) -> Iterator[Any]:
@@ -190,40 +91,48 @@ def _parallel(*extents: Any) -> Iterator[Any]:
 def _flat_index(index: Any, shape: Any) -> Any:
     flat = 0
     for part, extent in zip(flatten(index), flatten(shape), strict=True):
-        flat = flat * extent + _cast(INT, part)
+        flat = flat * extent + ARITHMETIC.cast(part, INT)
     return flat
 
 
-def _reduce(op: str, *args: Any) -> Any:
-    if not isinstance(args[0], Iterator):
-        values = flatten(args)
-        return (
-            functools.reduce(functools.partial(_apply, op), values) if values else int(op != "add")
-        )
-    values = _vary(tuple(args[0]))
+def _function_of_numbers(name: str, *args: Any) -> Any:
+    op = REDUCTIONS.get(name)
+    if op and len(args) == 1 and isinstance(args[0], Iterator):
+        return _reduce(op, vary(tuple(args[0])))
+    try:
+        return FUNCTIONS[name](ARITHMETIC, *args)
+    except Refusal as refusal:
+        raise KernelError(str(refusal)) from None
+
+
+def _reduce(op: str, values: Sequence[Any]) -> Any:
     if not values:  # there is no element to tell the dtype
-        return Value(0) if op == "add" else Value(ir.identity(op, _real.get()).item())
+        return _index(0) if op == "add" else Value(ir.identity(op, PRECISION.get().real).item())
     if op == "add":
-        values = [_cast(numbers.sum_type(_type(value)), value) for value in values]  # type: ignore[assignment]
-        values = (_cast(_type(values[0]), Value(0)), *values)
-    return functools.reduce(functools.partial(_apply, op), values)
+        values = [
+            ARITHMETIC.cast(value, numbers.sum_type(ARITHMETIC.type(value))) for value in values
+        ]
+        values = (ARITHMETIC.cast(Value(0), ARITHMETIC.type(values[0])), *values)
+    return functools.reduce(functools.partial(ARITHMETIC.apply, op), values)
 
 
 def _search(find: Callable[[Any], Any], values: Iterable[Any]) -> Value:
-    raws = _raw(_vary(tuple(values)))
-    return Value(int(find(raws)) if raws else 0)
+    raws = raw(vary(tuple(values)))
+    return _index(int(find(raws)) if raws else 0)
 
 
 def _atomic(op: str, array: Any, index: Any, value: Any) -> None:
-    array[index] = _raw(_apply(op, array[index], _cast(Type(array.dtype), value)))
+    array[index] = raw(
+        ARITHMETIC.apply(op, array[index], ARITHMETIC.cast(value, Type(array.dtype)))
+    )
 
 
 def _sample(image: Elements, *args: Any, **options: Any) -> Any:
     request = sampling.request(image, args, options, image.sampling)
-    dtype = request.coordinate_dtype(_type, _real.get())
+    dtype = request.coordinate_dtype(ARITHMETIC.type, PRECISION.get().real)
     at, fill = (
-        [_convert(value, dtype) for value in request.at],
-        _convert(request.fill, request.dtype),
+        [convert(value, dtype) for value in request.at],
+        convert(request.fill, request.dtype),
     )
     read = functools.partial(ir.sample, request.sampler, request.dtype, image.array)
     return request.result(lambda origin: Value(read(image.locate(origin), at, fill)))
@@ -233,14 +142,10 @@ _FORMS: dict[str, Callable[..., Any]] = {
     "parallel": _parallel,
     "range": _range,
     "len": lambda value: value.shape[0] if isinstance(value, Elements) else len(value),
-    "local": lambda shape, dtype: Elements("local", np.zeros(_raw(shape), dtype)),
+    "local": lambda shape, dtype: Elements("local", np.zeros(raw(shape), dtype)),
     "flat_index": _flat_index,
     "sample": _sample,
-    "prod": functools.partial(_reduce, "multiply"),
-    "divmod": lambda a, b: (_apply("floor_divide", a, b), _apply("remainder", a, b)),
-    "sum": functools.partial(_reduce, "add"),
-    "max": functools.partial(_reduce, "maximum"),
-    "min": functools.partial(_reduce, "minimum"),
+    **{name: functools.partial(_function_of_numbers, name) for name in FUNCTIONS},
     "argmax": functools.partial(_search, np.argmax),
     "argmin": functools.partial(_search, np.argmin),
     "atomic_add": functools.partial(_atomic, "add"),
@@ -252,21 +157,48 @@ _FORMS: dict[str, Callable[..., Any]] = {
 def _callee(callee: Any) -> Any:
     match called := meaning(callee):
         case Intrinsic(name):
-            return _FORMS.get(name) or functools.partial(_apply, name)
+            return _FORMS.get(name) or functools.partial(ARITHMETIC.apply, name)
         case Function(source=source):
             return _function(source)
         case Type():
-            return functools.partial(_cast, called)
+            return lambda value: ARITHMETIC.cast(value, called)
     return callee
 
 
 def _operand(value: Any) -> Any:
-    return _Literal(value, False) if numbers.is_number(value) else value
+    return Literal(value, False) if numbers.is_number(value) else value
+
+
+def _negated_exponent(base: Any, exponent: Any) -> Any:
+    if varies(base) or varies(exponent):
+        if all(numbers.is_python_int(ARITHMETIC.type(value)) for value in (base, exponent)):
+            exponent = ARITHMETIC.cast(exponent, FLOAT)
+    return base ** _operand(exponent)
 
 
 def _choose(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     value = then() if condition else otherwise()
-    return _vary(value) if _varies(condition) else value
+    return vary(value) if varies(condition) else value
+
+
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "Eq": operator.eq,
+    "NotEq": operator.ne,
+    "In": lambda item, container: item in container,
+    "NotIn": lambda item, container: item not in container,
+    "Is": lambda left, right: _unwrapped(left) is _unwrapped(right),
+    "IsNot": lambda left, right: _unwrapped(left) is not _unwrapped(right),
+}
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.raw if isinstance(value, Value) else value
+
+
+def _compare(op: str, left: Any, right: Any) -> Any:
+    """For the comparisons that Python answers itself, with a bool that would lose its origin."""
+    answer, operands = _COMPARISONS[op](left, right), flatten((left, right))
+    return Value(answer) if type(answer) is bool and any(map(varies, operands)) else answer
 
 
 def _not(value: Any) -> Any:
@@ -275,10 +207,12 @@ def _not(value: Any) -> Any:
 
 _HOOKS = {
     "_accel_callee": _callee,
-    "_accel_vary": _vary,
+    "_accel_vary": vary,
     "_accel_choose": _choose,
     "_accel_operand": _operand,
     "_accel_not": _not,
+    "_accel_compare": _compare,
+    "_accel_negated_exponent": _negated_exponent,
 }
 
 
@@ -301,6 +235,8 @@ class _Instrument(ast.NodeTransformer):
 
     def visit(self, node: ast.AST) -> Any:
         self.generic_visit(node)
+        if isinstance(node, ast.BinOp) and has_negated_exponent(node.op, node.right):
+            return _hook("negated_exponent", node.left, node.right)
         if isinstance(node, ast.BinOp):
             node.right = _hook("operand", node.right)
         elif isinstance(node, ast.AugAssign):
@@ -310,6 +246,8 @@ class _Instrument(ast.NodeTransformer):
                 node.func = _hook("callee", callee)
             case ast.UnaryOp(ast.Not(), operand):
                 return _hook("not", operand)
+            case ast.Compare(left, [op], [right]) if type(op).__name__ in _COMPARISONS:
+                return _hook("compare", ast.Constant(type(op).__name__), left, right)
             case ast.IfExp(test, then, otherwise):
                 nothing = ast.arguments([], [], None, [], [], None, [])
                 return _hook("choose", test, *(ast.Lambda(nothing, e) for e in (then, otherwise)))
@@ -371,11 +309,11 @@ def run(
         bound.arguments[name] = value if name in constants else _wrap(name, value)
     for name, defaults in (sampling or {}).items():
         bound.arguments[name].sampling = dict(defaults)
-    token = _real.set(numbers.real_of(dtypes))
+    token = PRECISION.set(Precision.of(dtypes))
     try:
         _function(source)(*bound.args, **bound.kwargs)
     finally:
-        _real.reset(token)
+        PRECISION.reset(token)
 
 
 def call(callee: Intrinsic | Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -385,4 +323,4 @@ def call(callee: Intrinsic | Function, args: tuple[Any, ...], kwargs: Mapping[st
     )
     if result is NotImplemented:
         raise ArgumentError(f"{callee!r} takes single numbers")
-    return map(_raw, result) if isinstance(result, Iterator) else _raw(result)
+    return map(raw, result) if isinstance(result, Iterator) else raw(result)

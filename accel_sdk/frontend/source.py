@@ -7,16 +7,19 @@ import builtins
 import functools
 import inspect
 import linecache
+import os
+import time
 import tokenize
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from accel_sdk.errors import ArgumentError, KernelError
 
 MISSING: Any = object()
 RESULT = "return"  # stands for a helper's result among its locals: no variable can be so named
+_STARTED = time.time()
 
 
 class Source:
@@ -30,10 +33,16 @@ class Source:
         # Read now, parse later: the file may be edited while the program runs.
         linecache.checkcache(self.file)
         self._lines = linecache.getlines(self.file, function.__globals__)
+        self._maybe_edited = os.path.isfile(self.file) and os.path.getctime(self.file) > _STARTED
 
     @functools.cached_property
     def tree(self) -> ast.FunctionDef:
         first = self.function.__code__.co_firstlineno
+        if self._maybe_edited and not _compiles_to(self._lines, self.function.__code__):
+            raise KernelError(
+                f"{self.file} has been edited since it was imported, so it does not hold the "
+                f"source of {self.name}: reload the module, or restart Python"
+            )
         try:
             text = "".join(inspect.getblock(self._lines[first - 1 :]))
             indented = text[:1].isspace()  # wrapped, as dedenting it would move the columns
@@ -105,6 +114,25 @@ class Source:
 
     def error(self, node: ast.AST, message: str) -> KernelError:
         return KernelError(self.locate(node, message))
+
+
+def _compiles_to(lines: list[str], code: CodeType) -> bool:
+    try:
+        pending = [compile("".join(lines), code.co_filename, "exec", dont_inherit=True)]
+    except (SyntaxError, ValueError):
+        return False
+    except (RecursionError, MemoryError):  # too deep to tell, which parsing will report
+        return True
+    while pending:
+        if (candidate := pending.pop()) == code:
+            return True
+        pending += (each for each in candidate.co_consts if isinstance(each, CodeType))
+    return False
+
+
+def has_negated_exponent(op: ast.operator, right: ast.expr) -> bool:
+    """As in `2 ** -k`, which of Python ints is a float."""
+    return isinstance(op, ast.Pow) and isinstance(getattr(right, "op", None), ast.USub)
 
 
 def _blocks(tree: ast.AST) -> Iterator[list[ast.stmt]]:

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import ast
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NoReturn
 
 import attrs
 
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, Error, ShapeError, UsageError
 from accel_sdk.frontend import advice, forms, formulas, numbers
-from accel_sdk.frontend.builder import Computed, Host, Merge, describe, number
+from accel_sdk.frontend.builder import Computed, Host, Retry, Role, describe, number
+from accel_sdk.frontend.comparisons import negate
 from accel_sdk.frontend.expressions import Context, Expressions, Requirement, Unusable
 from accel_sdk.frontend.limits import MAX_CALL_DEPTH, Refusal
+from accel_sdk.frontend.merge import Merge
 from accel_sdk.frontend.source import RESULT, Source, assigned_names
-from accel_sdk.frontend.vocabulary import Function
+from accel_sdk.frontend.vocabulary import Function, Intrinsic, meaning
+
+_EXTREMES = tuple(map(Intrinsic, ("max", "min", "maximum", "minimum")))
 
 
 @attrs.frozen
@@ -42,7 +47,8 @@ class Statements(Expressions):
         super().__init__(context, source, {}, path)
         self.loops: list[_Enclosing] = []
         self.carried: dict[str, Merge] = {}  # the names that an enclosing loop updates
-        self.sealed: set[str] = set()  # the names from outside the enclosing parallel loop
+        self.sealed: dict[str, Hashable] = {}  # for names from outside a parallel loop, its key
+        self.accumulators: set[str] = set()  # the carried names that parallel iterations add to
         self.top = self.b.block
         self.result: Any = None
         self.returns: Merge | None = None
@@ -59,6 +65,44 @@ class Statements(Expressions):
         return True
 
     def _statement(self, node: ast.stmt) -> bool:
+        if self.sealed or self.accumulators:
+            if (name := self._accumulated_name(node)) and self._accumulate(node, name):
+                return True
+        return self._plain_statement(node)
+
+    def _accumulated_name(self, node: ast.stmt) -> str | None:
+        """The `s` of `s += v`, `s -= v`, `s = s + v`, `s = max(s, v)` or `s = min(s, v)`."""
+        match node:
+            case ast.AugAssign(ast.Name(name), ast.Add() | ast.Sub(), value):
+                return None if _mentions(value, name) else name
+            case ast.Assign([ast.Name(name)], ast.BinOp(_, ast.Add() | ast.Sub()) as value):
+                operands = _added(value)
+            case ast.Assign([ast.Name(name)], ast.Call(callee, operands, []) as value):
+                if not _mentions(value, name) or meaning(self.value(callee)) not in _EXTREMES:
+                    return None
+            case _:
+                return None
+        alone = any(isinstance(each, ast.Name) and each.id == name for each in operands)
+        return name if alone and _mentions(value, name) == 1 else None
+
+    def _accumulate(self, node: ast.stmt, name: str) -> bool:
+        """Translates `s += v` and the like, if `s` is from outside a parallel loop."""
+        if name in self.sealed:
+            self._learn(self.sealed[name], "accumulator")
+        if name not in self.accumulators:
+            return False
+        hidden, self.names[name] = self.names[name], self.carried[name].value
+        self.accumulators.remove(name)
+        self._plain_statement(node)
+        self.accumulators.add(name)
+        self.names[name] = hidden
+        return True
+
+    def _learn(self, key: Hashable, role: Role) -> NoReturn:
+        self.b.learned.roles[key] = role
+        raise Retry
+
+    def _plain_statement(self, node: ast.stmt) -> bool:
         match node:
             case ast.Pass() | ast.AnnAssign(value=None):
                 pass
@@ -70,11 +114,12 @@ class Statements(Expressions):
             case ast.AnnAssign(target, _, ast.expr() as value):
                 self._assignment([target], value)
             case ast.AugAssign(ast.Subscript(owner, index) as target, op, value):
-                array, at = self.value(owner), self.value(index)
-                old = self.element(target, array, at)
-                self._store(target, array, at, self.binary(op, old, self.value(value)))
+                # One site for both accesses is what marks an update, for `accumulation`.
+                array, at, site = self.value(owner), self.value(index), self.site(target)
+                old = self.element(site, array, at)
+                self._store(array, at, self.binary(op, old, value), site)
             case ast.AugAssign(target, op, value):
-                self._assign(target, self.binary(op, self.value(target), self.value(value)))
+                self._assign(target, self.binary(op, self.value(target), value))
             case ast.If():
                 return self._if(node)
             case ast.For(orelse=[_, *_]) | ast.While(orelse=[_, *_]):
@@ -115,7 +160,7 @@ class Statements(Expressions):
                 case ast.Name(name):
                     self._assign_name(name, value)
                 case ast.Subscript(owner, index):
-                    self._store(target, self.value(owner), self.value(index), value)
+                    self._store(self.value(owner), self.value(index), value, self.site(target))
                 case ast.Tuple(targets):
                     # All values are read before any is assigned, as `a, b = b, a` needs.
                     pairs = [
@@ -140,10 +185,9 @@ class Statements(Expressions):
 
     def _assign_name(self, name: str, value: Any) -> None:
         if name in self.sealed:
-            raise Refusal(
-                f"`{name}` belongs outside this parallel loop, whose iterations are independent: "
-                "use `sum(...)`, an atomic or another name"
-            )
+            self._learn(self.sealed[name], "private")
+        if name in self.accumulators or (name in self.carried and isinstance(value, Unusable)):
+            self._learn(self.carried[name].key, "private")
         value = self._settle(name, value)
         if name in self.carried:
             self.carried[name].assign(
@@ -162,9 +206,9 @@ class Statements(Expressions):
             case _:
                 raise Refusal("a loop's target must be a name, or a tuple of names")
 
-    def _store(self, node: ast.expr, array: Any, index: Any, value: Any) -> None:
+    def _store(self, array: Any, index: Any, value: Any, site: ir.Site) -> None:
         at = forms.subscript(self.b, array, index)
-        self.b.emit(ir.Store(array, at, self.b.lower(value, array.dtype), self.site(node)))
+        self.b.emit(ir.Store(array, at, self.b.lower(value, array.dtype), site))
 
     def _if(self, node: ast.If) -> bool:
         condition = self.test(node.test)
@@ -181,6 +225,9 @@ class Statements(Expressions):
         for name in sorted(assigned_names([node]) - set(self.carried)):
             self.names[name] = self._rejoin(node, name, before, live)
         self.b.emit(ir.If(self.b.lower(condition, ir.BOOL), *map(tuple, blocks)))
+        if isinstance(condition, Host) and len(live) == 1 and self.b.block is self.context.top:
+            taken = condition if live[0][0] is blocks[0] else negate(self.b, condition)
+            self.context.reached = self.b.select(self.context.reached, taken, False)
         return bool(live)
 
     def _rejoin(
@@ -221,11 +268,20 @@ class Statements(Expressions):
     def _carry(self, node: ast.For | ast.While) -> dict[str, Merge]:
         """Gives a variable to each name that a loop updates, and returns the outer loops' own."""
         outer = dict(self.carried)
-        for name in sorted(assigned_names([node]) & self._usable() - set(outer) - self.sealed):
-            self.carried[name] = self.merge(node, name)
-            self.carried[name].assign(self.names[name], ir.Let)
-            self.names[name] = self.carried[name].value
+        for name in sorted(assigned_names([node]) & self._usable() - {*outer, *self.sealed}):
+            if self._role(node, name) == "private":
+                self.names[name] = _private(name)
+            else:
+                self.names[name] = self._give_variable(node, name)
         return outer
+
+    def _give_variable(self, node: ast.AST, name: str) -> Any:
+        self.carried[name] = self.merge(node, name)
+        self.carried[name].assign(self.names[name], ir.Let)
+        return self.carried[name].value
+
+    def _role(self, loop: ast.AST, name: str) -> Role | None:
+        return self.b.learned.roles.get(self.key(loop, name))
 
     def _loop_body(self, node: ast.For | ast.While, leave: str | None) -> None:
         self.loops.append(loop := _Enclosing(leave, self.b.name("next")))
@@ -249,7 +305,7 @@ class Statements(Expressions):
             self._assign(node.target, target)
             self._loop_body(node, leave)
         self.b.emit(*_labelled(leave, [ir.For(axes[0], tuple(body))]))
-        self._forget(node, set(self.carried) | self.sealed)
+        self._forget(node, {*self.carried, *self.sealed})
         self.carried = outer
 
     def _while(self, node: ast.While) -> bool:
@@ -260,16 +316,27 @@ class Statements(Expressions):
                 self.b.emit(ir.If(self.b.lower(condition, ir.BOOL), (), (ir.Exit(leave),)))
             self._loop_body(node, leave)
         self.b.emit(*_labelled(leave, [ir.Loop(tuple(body))]))
-        self._forget(node, set(self.carried) | self.sealed)
+        self._forget(node, {*self.carried, *self.sealed})
         self.carried = outer
         return ir.Exit(leave) in ir.find(tuple(body), ir.Exit)
 
     def _parallel(self, node: ast.For, axes: tuple[ir.Range, ...], target: Any) -> None:
-        own = assigned_names([node.target])
-        if clash := own & set(self.carried):
-            raise Refusal(f"`{min(clash)}` is updated by an outer loop: use another name")
-        outer, names = self.sealed, dict(self.names)
-        self.sealed = self._usable() - own
+        """An outer local that its body assigns is an accumulator, or else is private to each
+        iteration. Which it is, is learned at the assignment."""
+        roles = {name: self._role(node, name) for name in sorted(self._usable())}
+        roles |= dict.fromkeys(assigned_names([node.target]), "private")
+        accumulators = [name for name, role in roles.items() if role == "accumulator"]
+        for name, role in roles.items():
+            if role == "private":
+                self._assign_name(name, _private(name))
+            elif role and name in self.sealed:
+                self._learn(self.sealed[name], role)
+        outer = self.sealed, self.accumulators, dict(self.carried)
+        self.sealed = {name: self.key(node, name) for name in roles if not roles[name]}
+        self.accumulators = {*self.accumulators, *accumulators}
+        for name in set(accumulators) - set(self.carried):
+            self.names[name] = self._give_variable(node, name)
+        names, self.names = self.names, self.names | {name: _partial(name) for name in accumulators}
         with self.b.into() as body:
             self.bind_target(node.target, target)
             self._loop_body(node, None)
@@ -278,8 +345,8 @@ class Statements(Expressions):
                 raise Refusal(f"the local array `{array.name}` belongs outside this parallel loop")
         self.b.emit(ir.Parallel(axes, tuple(body)))
         self.names = names
-        self._forget(node, self.sealed)
-        self.sealed = outer
+        self._forget(node, {*roles, *self.accumulators})
+        self.sealed, self.accumulators, self.carried = outer
 
     def _return(self, node: ast.AST, value: Any) -> None:
         if any(loop.leave is None for loop in self.loops):
@@ -318,15 +385,16 @@ class Statements(Expressions):
             raise Refusal(
                 f"helpers are inlined, and nest at most {MAX_CALL_DEPTH} deep: use a loop"
             )
-        start = len(self.b.block)
+        start, reached = len(self.b.block), self.context.reached
         result = Statements(self.context, helper.source, arguments, (*self.path, node)).run()
+        self.context.reached = reached
         body = tuple(self.b.block[start:])
         if self.root[0] is not node and (_outer_writes(body) or ir.find(body, ir.Parallel)):
             raise Refusal("this helper writes to an array: call it in a statement of its own")
         return result
 
     def _assert(self, node: ast.Assert) -> None:
-        holds = number(self.test(node.test))
+        holds = number(self.b.select(self.context.reached, self.test(node.test), True))
         if not isinstance(holds, Host) or self.b.block is not self.context.top:
             raise Refusal("`assert` checks shapes, dtypes and scalars, outside any loop or branch")
         message = node.msg and self.value(node.msg)
@@ -338,6 +406,35 @@ class Statements(Expressions):
             raise error(text)
         located = self.source.locate(node.test, text)
         self.context.requirements.append(Requirement(holds.formula, error, located))
+
+
+def _mentions(node: ast.AST, name: str) -> int:
+    return sum(isinstance(part, ast.Name) and part.id == name for part in ast.walk(node))
+
+
+def _added(node: ast.expr) -> list[ast.expr]:
+    """The terms of a sum that are not subtracted."""
+    match node:
+        case ast.BinOp(left, ast.Add(), right):
+            return _added(left) + _added(right)
+        case ast.BinOp(left, ast.Sub()):
+            return _added(left)
+    return [node]
+
+
+def _private(name: str) -> Unusable:
+    return Unusable(
+        f"`{name}` is assigned inside a parallel loop, so each iteration has its own, which has no "
+        "value before that assignment or after the loop: gather a result with `+=`, `-=`, "
+        f"`{name} = max({name}, ...)` or `min`, or store it in an array"
+    )
+
+
+def _partial(name: str) -> Unusable:
+    return Unusable(
+        f"`{name}` gathers terms from parallel iterations, which have no order: read it after the "
+        "loop, or use `range`"
+    )
 
 
 def _unpack(targets: list[ast.expr], value: Any) -> list[tuple[ast.expr, Any]]:

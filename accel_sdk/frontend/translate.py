@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import attrs
 
 from accel_sdk import ir
 from accel_sdk.errors import RangeError
-from accel_sdk.frontend import formulas, limits, numbers
-from accel_sdk.frontend.builder import Builder, Host, Retry
+from accel_sdk.frontend import accumulation, collisions, formulas, limits, numbers
+from accel_sdk.frontend.bounds import Overflows
+from accel_sdk.frontend.builder import Builder, Host, Learned, Retry
 from accel_sdk.frontend.expressions import Context, Requirement
+from accel_sdk.frontend.identity import fingerprint, same
 from accel_sdk.frontend.source import Source
 from accel_sdk.frontend.statements import Statements
 from accel_sdk.frontend.vocabulary import Const
 
-_MAX_ATTEMPTS = 200
+_MAX_ATTEMPTS = 1000
 
 
 @attrs.frozen(cache_hash=True)
@@ -38,7 +40,7 @@ class Alias:
 class Fixed:
     """A value that is compiled in."""
 
-    value: Any = attrs.field(eq=lambda value: (value, repr(value)))  # 1 is not 1.0
+    value: Any = attrs.field(eq=fingerprint)
 
 
 Kind: TypeAlias = ArrayKind | Alias | Fixed | numbers.Type
@@ -51,33 +53,36 @@ class Translation:
     requirements: tuple[Requirement, ...]
     watched: tuple[tuple[Callable[[], Any], Any], ...]
     written: frozenset[str]
+    lines: Mapping[str, str] = attrs.Factory(dict)  # where each uniform is first used
+    suspects: collisions.Suspects = attrs.Factory(lambda: collisions.Suspects({}))
 
     def current(self) -> bool:
         """Whether the globals and closure values that were compiled in still hold."""
         try:
-            return all(_same(read(), value) for read, value in self.watched)
+            return all(same(read(), value) for read, value in self.watched)
         except (AttributeError, LookupError, TypeError):
             return False
 
-    def uniforms(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Checks the kernel's assertions, and computes its uniforms."""
+    def uniforms(self, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], Overflows]:
+        """Checks the kernel's assertions, and computes its uniforms.
+
+        One that is out of range is 0, and is an error only where the kernel reaches it.
+        """
         for requirement in self.requirements:
             if not formulas.evaluate(requirement.holds, arguments):
                 raise requirement.error(requirement.message)
-        values = {}
+        values, overflows = {}, []
         for uniform, formula in zip(self.program.uniforms, self.formulas, strict=True):
             try:
                 value = formulas.evaluate(formula, arguments)
                 values[uniform.name] = numbers.convert(value, uniform.dtype)
             except RangeError as error:
-                names = ", ".join(formulas.mentions(formula))
-                raise RangeError(f"{self.program.name}: from {names}: {error}") from None
-        return values
-
-
-def _same(new: Any, old: Any) -> bool:
-    by_value = numbers.is_number(old) or isinstance(old, str | tuple)
-    return new is old or (by_value and repr(new) == repr(old))
+                values[uniform.name] = uniform.dtype.type(0)
+                line, names = self.lines.get(uniform.name), formulas.mentions(formula)
+                where = f"{line}: in {self.program.name}" if line else self.program.name
+                origin = f"from {', '.join(names)}: " if names else ""
+                overflows.append((uniform, f"{where}: {origin}{error}"))
+        return values, tuple(overflows)
 
 
 def constant_parameters(source: Source) -> set[str]:
@@ -95,12 +100,15 @@ def constant_parameters(source: Source) -> set[str]:
     return names
 
 
-def translate(source: Source, kinds: Mapping[str, Kind], fastmath: bool = False) -> Translation:
-    real = numbers.real_of([kind.dtype for kind in kinds.values() if isinstance(kind, ArrayKind)])
-    merged: dict[Hashable, numbers.Type] = {}
+def translate(
+    source: Source, kinds: Mapping[str, Kind], fastmath: bool = False, narrow_atomics: bool = False
+) -> Translation:
+    """`narrow_atomics` says that the device takes an `Atomic` on an array of any dtype."""
+    dtypes = [kind.dtype for kind in kinds.values() if isinstance(kind, ArrayKind)]
+    precision, learned = numbers.Precision.of(dtypes), Learned()
     for _ in range(_MAX_ATTEMPTS):
         try:
-            return _attempt(source, kinds, Builder(real, merged), fastmath)
+            return _attempt(source, kinds, Builder(precision, learned), fastmath, narrow_atomics)
         except Retry:
             continue
         except RecursionError:
@@ -111,7 +119,9 @@ def translate(source: Source, kinds: Mapping[str, Kind], fastmath: bool = False)
     raise source.error(source.tree, "the types of its variables never settle: add casts")
 
 
-def _attempt(source: Source, kinds: Mapping[str, Kind], b: Builder, fastmath: bool) -> Translation:
+def _attempt(
+    source: Source, kinds: Mapping[str, Kind], b: Builder, fastmath: bool, narrow_atomics: bool
+) -> Translation:
     names: dict[str, Any] = {}
     for name, kind in kinds.items():
         if isinstance(kind, ArrayKind):
@@ -134,12 +144,16 @@ def _attempt(source: Source, kinds: Mapping[str, Kind], b: Builder, fastmath: bo
     context = Context(b, b.block)
     Statements(context, source, names).run()
     limits.check_body(tuple(b.block))
+    meanings = {uniform: formula for (formula, _), uniform in b.uniforms.items()}
+    body = accumulation.lower(tuple(b.block), b.name, meanings, narrow_atomics)
     arrays = tuple(names[name] for name, kind in kinds.items() if isinstance(kind, ArrayKind))
-    program = ir.Program(source.name, arrays, tuple(b.uniforms.values()), tuple(b.block), fastmath)
+    program = ir.Program(source.name, arrays, tuple(b.uniforms.values()), body, fastmath)
     return Translation(
         program,
         tuple(formula for formula, _ in b.uniforms),
         tuple(context.requirements),
         tuple(context.watched),
         frozenset(array.name for array in ir.written(program.body) if array.space == "argument"),
+        b.lines,
+        collisions.suspects(body, meanings),
     )

@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 
 from accel_sdk import ir
+from accel_sdk.frontend.functions import FUNCTIONS
 from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH, Type
 from accel_sdk.frontend.source import Source
 
@@ -25,14 +26,14 @@ else:
 Const: TypeAlias = Annotated[T, "fixed when the kernel is compiled"]
 
 FORMS = (
-    *("parallel", "range", "len", "local", "flat_index", "prod", "divmod", "sample"),
-    *("sum", "max", "min", "argmax", "argmin", "atomic_add", "atomic_min", "atomic_max"),
+    *("parallel", "range", "len", "local", "flat_index", "sample"),
+    *("argmax", "argmin", "atomic_add", "atomic_min", "atomic_max"),
 )
 
 
 @attrs.frozen(repr=False)
 class Intrinsic:
-    """A primitive, or one of `FORMS`. Called outside a kernel, it works as it does inside one."""
+    """A primitive, or one of `FORMS` or `FUNCTIONS`. It works outside a kernel too."""
 
     name: str
 
@@ -60,8 +61,6 @@ class Function:
 
 Meaning: TypeAlias = Intrinsic | Function | Type
 
-_MATH_NAMES = {"absolute": "fabs", "power": "pow"}
-
 
 @functools.cache
 def _spellings() -> dict[Any, Meaning]:
@@ -71,14 +70,11 @@ def _spellings() -> dict[Any, Meaning]:
     table |= {dtype.type: Type(dtype) for dtype in ir.DTYPES}
     table |= {np.longlong: table[np.int64], np.ulonglong: table[np.uint64]}
     for name in (*ir.PRIMITIVES, *FORMS):
-        spellings = [(np, name), (builtins, name)]
-        if name != "remainder":  # math's is IEEE's, not Python's
-            spellings.append((math, _MATH_NAMES.get(name, name.replace("arc", "a"))))
-        table |= {getattr(m, n): Intrinsic(name) for m, n in spellings if hasattr(m, n)}
-    table |= {abs: table[np.abs], np.fabs: table[np.abs], pow: table[np.power]}
-    table |= {round: table[np.rint], np.round: table[np.rint]}
-    table |= {np.clip: library.clip, np.square: library.square, np.where: library.where}
-    return table
+        table |= {getattr(m, name): Intrinsic(name) for m in (np, builtins) if hasattr(m, name)}
+    for name in FUNCTIONS:
+        module, _, member = name.rpartition(".")
+        table[getattr({"": builtins, "math": math, "np": np}[module], member)] = Intrinsic(name)
+    return table | {abs: table[np.abs], pow: table[np.power], np.clip: library.clip}
 
 
 def meaning(callee: Any) -> Meaning | None:

@@ -40,16 +40,23 @@ class Variant:
         self.read = {a.array.name for a in ir.accesses(program.body) if not isinstance(a, ir.Store)}
         self._decisive = bounds.decisive(program)
         self._unproved = functools.lru_cache(_REMEMBERED_PROOFS)(self._prove)
-        self._guarded = functools.cache(functools.partial(bounds.guard, program))
+        self._guarded = functools.lru_cache(_REMEMBERED_PROOFS)(
+            functools.partial(bounds.guard, program)
+        )
         self.in_place_safe = functools.cache(functools.partial(bounds.in_place_safe, program))
 
-    def _prove(self, values: tuple[Any, ...]) -> frozenset[bounds.Check]:
-        known = dict(zip(self._decisive, values, strict=True))
-        return bounds.unproved(self.translation.program, known)
+    def _prove(self, values: tuple[Any, ...], overflows: bounds.Overflows) -> bounds.Unproved:
+        known, program = dict(zip(self._decisive, values, strict=True)), self.translation.program
+        unproved = bounds.unproved(program, known, overflows)
+        self.translation.suspects.warn(program, known)
+        return unproved
 
-    def safe_program(self, uniforms: Mapping[str, Any]) -> tuple[ir.Program, tuple[str, ...]]:
+    def safe_program(
+        self, uniforms: Mapping[str, Any], overflows: bounds.Overflows
+    ) -> tuple[ir.Program, tuple[bounds.Message, ...]]:
         """The program with the guards that it needs, and their messages."""
-        return self._guarded(self._unproved(tuple(uniforms[name] for name in self._decisive)))
+        decisive = tuple(uniforms[name] for name in self._decisive)
+        return self._guarded(self._unproved(decisive, overflows))
 
 
 class Call(Step):
@@ -66,8 +73,8 @@ class Call(Step):
         self.name, self.device, self.kernel = name, device, kernel
         self.variant, self.arguments = variant, arguments
         try:
-            self.uniforms = variant.translation.uniforms(arguments)
-            self.program, self.messages = variant.safe_program(self.uniforms)
+            self.uniforms, overflows = variant.translation.uniforms(arguments)
+            self.program, self.messages = variant.safe_program(self.uniforms, overflows)
         except Error as error:
             raise type(error)(f"{error}\n  given {describe(arguments)}") from None
 

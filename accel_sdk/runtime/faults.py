@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from accel_sdk.errors import BoundsError
+from accel_sdk.frontend.bounds import Message
 from accel_sdk.protocols import Launch, View
 from accel_sdk.runtime.layout import Layout
 
@@ -49,14 +49,14 @@ class Faults:
         self._device = device
         self._lock = threading.RLock()
         self._words: list[FaultWord] = []
-        self._messages = [""]
-        self._codes: dict[tuple[str, ...], int] = {}
+        self._messages: list[Message] = []
+        self._codes: dict[tuple[Message, ...], int] = {}
 
-    def register(self, messages: tuple[str, ...]) -> np.int32:
+    def register(self, messages: tuple[Message, ...]) -> np.int32:
         """The code of the first of these messages."""
         if messages not in self._codes:
             with self._lock:
-                first = len(self._messages)
+                first = len(self._messages) + 1  # 0 is no fault
                 self._messages += messages
                 self._codes.setdefault(messages, first)
         return np.int32(self._codes[messages])
@@ -81,7 +81,8 @@ class Faults:
         """
         own = self.own.word
         if own is not None and own.unread and (code := _take(own)):
-            raise BoundsError(self._messages[code])
+            error, text = self._messages[code - 1]
+            raise error(text)
         for word in self._words:
             if word.unread and word is not own:
                 self._check_other(word, read)
@@ -98,7 +99,8 @@ class Faults:
         else:
             return
         if code and code != shown:
-            raise BoundsError(f"{self._messages[code]}, in a launch by the thread {thread.name}")
+            error, text = self._messages[code - 1]
+            raise error(f"{text}, in a launch by the thread {thread.name}")
 
 
 def _take(word: FaultWord) -> int:

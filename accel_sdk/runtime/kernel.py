@@ -52,7 +52,7 @@ class Kernel:
         self._parameters = self._source.signature.parameters
         self._positional = all(p.kind < p.VAR_POSITIONAL for p in self._parameters.values())
         self._constants = constant_parameters(self._source)
-        self._variants: dict[tuple[Kind, ...], Variant] = {}
+        self._variants: dict[tuple[Kind | bool, ...], Variant] = {}
         if opaque != bool(self.writes):
             raise UsageError(f"{self.name}: `opaque=True` and `writes=(...)` go together")
         if unknown := self.writes - set(self._parameters):
@@ -157,14 +157,12 @@ class Kernel:
             check_writes(self.name, opaque.layouts, self.writes & set(opaque.layouts))
             return opaque
         kinds = self._kinds(arguments, textures)
-        variant = self._variants.get(key := tuple(kinds.values()))
+        narrow_atomics = device.info.narrow_atomics
+        variant = self._variants.get(key := (narrow_atomics, *kinds.values()))
         if variant is None or not variant.translation.current():
-            variant = self._variants[key] = Variant(translate(self._source, kinds, self.fastmath))
-        call, written = (
-            Call(self.name, device, variant, arguments, self),
-            variant.translation.written,
-        )
-        check_writes(self.name, call.layouts, written)
+            translation = translate(self._source, kinds, self.fastmath, narrow_atomics)
+            variant = self._variants[key] = Variant(translation)
+        written = variant.translation.written
         for name, kind in kinds.items():
             if (
                 isinstance(kind, Alias)
@@ -172,6 +170,8 @@ class Kernel:
                 and not variant.in_place_safe(kind.of)
             ):
                 raise overlap_error(self.name, name, kind.of)
+        call = Call(self.name, device, variant, arguments, self)
+        check_writes(self.name, call.layouts, written)
         return textured(call, textures) if textures else call
 
     def _kinds(self, arguments: dict[str, Any], textures: Mapping[str, Texture]) -> dict[str, Kind]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from accel_sdk.errors import ArgumentError, Error, PlacementError, StateError, UsageError
-from accel_sdk.frontend import numbers
+from accel_sdk.frontend.identity import same
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.device import Device
@@ -238,7 +238,7 @@ class _Linked:
 def _same(a: Any, b: Any) -> bool:
     if isinstance(a, Array):
         return bool(a.layout == b.layout)
-    return a is b or ((numbers.is_number(a) or isinstance(a, str | tuple)) and repr(a) == repr(b))
+    return same(a, b)
 
 
 def _differences(old: Step, new: Step) -> dict[str, Any]:

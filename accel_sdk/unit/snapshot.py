@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from accel_sdk.errors import ArgumentError, Error, FileError, MissingFileError, SnapshotError
+from accel_sdk.frontend.identity import same
 from accel_sdk.unit import archive, durably, lifecycle, states
 from accel_sdk.unit.archive import Entry, Snapshot
 from accel_sdk.unit.ports import fields
@@ -147,7 +148,7 @@ def _join(key: str, name: str) -> str:
 
 def _configure(key: str, unit: Unit, entry: Entry, undo: contextlib.ExitStack) -> None:
     for name, value in entry.settings.items():
-        if repr(old := getattr(unit, name)) != repr(value):
+        if not same(old := getattr(unit, name), value):
             try:
                 setattr(unit, name, value)
             except Error as error:

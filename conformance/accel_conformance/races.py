@@ -145,5 +145,5 @@ def check_races(step: Any) -> None:
             raise ConformanceError(
                 f"{site.file}:{site.line}: in {program.name}: a race: an iteration of a parallel "
                 f"loop writes an element of `{access.array.name}` that another one touches: give "
-                "each its own elements, or use atomic_add"
+                "each its own elements, write `a[j] += v`, or use atomic_add"
             )

@@ -124,7 +124,7 @@ def test_a_script_gives_back_every_bit_and_the_layout(dtype):
 @kernel
 def tally_unsafely(at, y):
     for i in parallel(len(at)):
-        y[at[i]] += 1
+        y[at[i]] = y[at[i]] + 1
 
 
 def test_a_race_is_named_and_not_taken_for_a_wrong_result(device):

@@ -5,6 +5,7 @@ import linecache
 import math
 import random
 import textwrap
+import types
 
 import numpy as np
 
@@ -24,6 +25,18 @@ def define(text, name="k", **names):
     }
     exec(compile(text, file, "exec"), scope)
     return scope[name]
+
+
+def undecorated(kernel):
+    """The kernel's text as real Python and NumPy run it."""
+
+    def parallel(*extents):
+        if isinstance(extents[0], tuple):
+            return np.ndindex(extents[0])
+        return np.ndindex(extents) if extents[1:] else range(extents[0])
+
+    scope = kernel.function.__globals__ | {"parallel": parallel, "local": np.zeros}
+    return types.FunctionType(kernel.function.__code__, scope)
 
 
 HELPERS = """
@@ -47,7 +60,7 @@ def halvings(n):
 CASTS = {"F": "a.dtype.type", "I": "b.dtype.type", "W": "int", "R": "float", "B": "bool"}
 FORMS = {
     "F": """{F} + {F}; {F} - {R}; {F} * {F}; {W} * {F}; {F} / {F}; {F} // {F}; {F} % {R}; -{F};
-        abs({F}); max({F}, {F}); min({F}, {R}, {F}); sqrt({F}); floor({F}); round({F}); {F} ** 2;
+        abs({F}); max({F}, {F}); min({F}, {R}, {F}); sqrt({F}); floor({F}); np.round({F}); {F} ** 2;
         {F} if {B} else {F}; a.dtype.type({I}); a.dtype.type({I} * {F}); a.dtype.type({R});
         clip({F}, -2, 3); {F} * {B}; first_above(v, {F})[1]; {F} or {F}; np.sign({F});
         a.dtype.type(random_uniform(m, {W} & 255)); a.dtype.type(np.float16({F}))""",
@@ -56,7 +69,8 @@ FORMS = {
         {I} if {B} else {I}; b.dtype.type({F}); {I} + {B}; {I} and {I}; divmod({I}, {I})[1];
         b.dtype.type(random_bits({I}, {W} & 255))""",
     "W": """{W} + {W}; {W} - {W}; {W} * {W}; {W} // {W}; {W} % {W}; -{W}; min({W}, {W}); int({I});
-        int({F}); {W} if {B} else {W}; halvings({W}); first_above(v, {R})[0]; {W} >> 1; int({B})""",
+        int({F}); {W} if {B} else {W}; halvings({W}); first_above(v, {R})[0]; {W} >> 1; int({B});
+        round({F}); math.floor({F}); math.ceil({R}); int(max({I}, {W} + int({I})))""",
     "R": "{R} + {R}; {R} * {W}; {W} / {W}; float({F}); {R} if {B} else {R}; abs({R}); float({I})",
     "B": """{F} < {F}; {F} >= {R}; {I} == {I}; {I} > {W}; {W} != {W}; {W} <= {W} < {W}; not {B};
         {B} and {B}; {B} or {B}; {B} ^ {B}; isnan({F}); isfinite({F}); {W} in (0, 2); bool({I})""",

@@ -83,7 +83,8 @@ def test_float16_is_widened_on_load_and_rounded_once_on_store(device):
     [
         ("p * 0.5", "f4 f8", "f4"),
         ("p * i", "f4 f4", "f4"),
-        ("p + i", "i1 i1", "i1"),
+        ("p + i", "i1 i1", "i8"),
+        ("p + i", "i4 i4", "i4"),
         ("p * 0.5", "i4 f4", "f8"),
         ("p / q", "i2 i2", "f8"),
         ("p + q", "i1 u1", "i2"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Hashable, Iterator, Sequence
 
+from accel_sdk.frontend.identity import fingerprint
 from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.call import Call
 from accel_sdk.runtime.layout import Layout
@@ -77,7 +78,7 @@ def _recipe(
 ) -> Hashable:
     def ingredient(value: object) -> Hashable:
         if not isinstance(value, Array):
-            return repr(value), value  # 0.0 is not -0.0
+            return fingerprint(value)
         storage = value.layout.storage
         origin = (
             made.index(storage) if storage in made else (storage, versions[usage.space(storage)])

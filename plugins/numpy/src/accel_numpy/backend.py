@@ -91,6 +91,7 @@ class NumpyBackend:
             memory=memory,
             max_allocation=memory,
             survives_fork=True,
+            narrow_atomics=True,
         )
         return [info]
 

@@ -1,0 +1,245 @@
+"""Makes every term count where parallel iterations add to one variable or one element.
+
+The translator writes `s += v` as an `Assign` to a variable from outside the loop, and `a[j] += v`
+as a `Store` with the site of its own `Load`. Here they become reductions, atomics or serial loops.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from accel_sdk import ir
+from accel_sdk.frontend import formulas, numbers, slicing
+from accel_sdk.frontend.ownership import Ownership, declared, disjoint
+
+_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
+
+
+class _Update(NamedTuple):
+    """`store` combines its element with something, by `op`. `term` is what it adds, if known."""
+
+    store: ir.Store
+    term: ir.Expr | None
+
+
+def _apply(op: str, *args: ir.Expr) -> ir.Apply:
+    return ir.Apply(op, args, args[0].dtype)
+
+
+def _cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
+    if value.dtype == dtype:
+        return value
+    if isinstance(value, ir.Const):
+        return ir.Const(numbers.convert(value.value, dtype))
+    return ir.Cast(value, dtype)
+
+
+def _uncast(value: ir.Expr) -> ir.Expr:
+    return _uncast(value.value) if isinstance(value, ir.Cast) else value
+
+
+def _update(store: ir.Store) -> _Update | None:
+    match _uncast(store.value):
+        case ir.Apply(op, (old, term)) if op in ("add", "subtract", *_BITWISE):
+            if not (isinstance(load := _uncast(old), ir.Load) and load.site == store.site):
+                return None
+        case _:
+            return None
+    kinds = {term.dtype.kind, store.array.dtype.kind}
+    if op == "bitwise_or" and kinds == {"b"}:
+        op = "add"
+    # An integer that takes floats is truncated at each step, so its terms cannot be reordered.
+    if op in _BITWISE or (len(kinds) > 1 and kinds != {"i", "u"}):
+        return _Update(store, None)
+    return _Update(store, term if op == "add" else _apply("negative", term))
+
+
+def _term(value: ir.Expr, var: ir.Var, op: str) -> ir.Expr | None:
+    """What `value` combines `var` with, if `op` is all that it does to it."""
+    if not isinstance(value, ir.Apply) or len(value.args) != 2:
+        return None
+    left, right = value.args
+    if value.op == op and var in ir.find(right, ir.Var):
+        left, right = right, left
+    elif value.op != op and (op, value.op) != ("add", "subtract"):
+        return None
+    if left == var:
+        return right if value.op == op else _apply("negative", right)
+    inner = _term(left, var, op)
+    return inner and _apply(value.op, inner, right)
+
+
+def _serial(loop: ir.Parallel) -> ir.Body:
+    return functools.reduce(lambda body, axis: (ir.For(axis, body),), loop.axes[::-1], loop.body)
+
+
+def _yielding(body: ir.Body, assign: ir.Assign, term: ir.Expr) -> ir.Body | None:
+    """`body` with a `Yield` for the one `assign` in it, if that is the last thing it does."""
+    match body:
+        case (*before, last) if last is assign:
+            return (*before, ir.Yield(term))
+        case (*before, ir.If(condition, then, ())) if inner := _yielding(then, assign, term):
+            return (*before, ir.If(condition, inner))
+    return None
+
+
+@attrs.frozen
+class _Lowering:
+    fresh: Callable[[str], str]
+    meanings: Mapping[ir.Uniform, formulas.Formula]
+    narrow_atomics: bool
+
+    def loop(self, loop: ir.Parallel) -> ir.Body:
+        """Its inner loops have been lowered already."""
+        outer = ir.assigned(loop) - declared(loop)
+        shared = self.shared_updates(loop)
+        if not outer and not shared:
+            return (loop,)
+        before, loop = self.with_fixed_extents(loop)
+        known = Ownership(loop, self.meanings)
+        totals = collections.defaultdict(list)  # the updates of elements that never change
+        for update in shared:
+            index = known.resolved(update.store.index)
+            if update.term is not None and known.depends_only_on(index):
+                totals[update.store.array, index].append(update)
+        summed = [update for updates in totals.values() for update in updates]
+        lowered = self.with_totals(loop, totals, [u for u in shared if u not in summed])
+        if lowered is None and totals:
+            lowered = self.with_totals(loop, {}, shared)
+        return (*before, *(_serial(loop) if lowered is None else lowered))
+
+    def with_fixed_extents(self, loop: ir.Parallel) -> tuple[ir.Body, ir.Parallel]:
+        """The loop may become several, so its extents are evaluated once, beforehand."""
+        lets, axes = [], []
+        for axis in loop.axes:
+            if not isinstance(axis.stop, ir.Const | ir.Uniform):
+                lets.append(ir.Let(ir.Var(self.fresh("stop"), ir.INDEX), axis.stop))
+                axis = attrs.evolve(axis, stop=lets[-1].var)
+            axes.append(axis)
+        return tuple(lets), ir.Parallel(tuple(axes), loop.body)
+
+    def shared_updates(self, loop: ir.Parallel) -> list[_Update]:
+        """The updates of elements that iterations may share, and that they use in no other way."""
+        updates = [
+            update
+            for store in ir.find(loop.body, ir.Store)
+            if store.array.space == "argument" and (update := _update(store))
+        ]
+        if not updates:
+            return []
+        known, accesses, shared = Ownership(loop, self.meanings), ir.accesses(loop.body), []
+        sites = {update.store.site for update in updates}
+        for update in updates:
+            index = known.resolved(update.store.index)
+            rivals = [
+                access
+                for access in accesses
+                if access.array == update.store.array
+                if not disjoint(index, known.resolved(access.index))
+            ]
+            others = [a for a in rivals if a.site not in sites and not isinstance(a, ir.Atomic)]
+            if any(isinstance(a, ir.Load) or known.resolved(a.index) == index for a in others):
+                continue
+            if not known.owns(access for access in rivals if access not in others):
+                shared.append(update)
+        return shared
+
+    def with_totals(
+        self,
+        loop: ir.Parallel,
+        totals: Mapping[tuple[ir.Array, tuple[ir.Expr, ...]], list[_Update]],
+        scattered: list[_Update],
+    ) -> ir.Body | None:
+        """Sums each of `totals` before adding it to its element, and makes atomics of the rest."""
+        changes: dict[ir.Site | None, ir.Stmt] = {}
+        for store, term in scattered:
+            array = store.array
+            if term is None or (array.dtype.itemsize < 4 and not self.narrow_atomics):
+                return None
+            value = _cast(term, array.dtype)
+            changes[store.site] = ir.Atomic("add", array, store.index, value, store.site)
+        before, after = [], []
+        for (array, index), updates in totals.items():
+            terms = [term for _, term in updates if term is not None]
+            dtype = np.result_type(*(term.dtype for term in terms))
+            dtype = (
+                ir.INDEX if dtype.kind != array.dtype.kind and array.dtype.kind in "iu" else dtype
+            )
+            total, zero = ir.Var(self.fresh(f"{array.name}_sum"), dtype), ir.Const(dtype.type(0))
+            for (store, _), term in zip(updates, terms, strict=True):
+                changes[store.site] = ir.Assign(total, _apply("add", total, _cast(term, dtype)))
+            site = updates[0].store.site
+            added = _apply("add", _cast(ir.Load(array, index, site), dtype), total)
+            # If no iteration got there, the element need not even exist.
+            any_term = ir.Apply("not_equal", (total, zero), ir.BOOL)
+            before.append(ir.Let(total, zero))
+            after.append(
+                ir.If(any_term, (ir.Store(array, index, _cast(added, array.dtype), site),))
+            )
+        changed = ir.rewrite(loop, lambda n: changes.get(n.site, n) if type(n) is ir.Store else n)
+        split = self.with_reductions(changed)
+        return None if split is None else (*before, *split, *after)
+
+    def with_reductions(self, loop: ir.Parallel) -> ir.Body | None:
+        """A reduction for each outer variable, before or after a loop that does the writing."""
+        accumulators = sorted(ir.assigned(loop) - declared(loop), key=lambda var: var.name)
+        if not accumulators:
+            return (loop,)
+        before: list[ir.Stmt] = []
+        after: list[ir.Stmt] = []
+        for var in accumulators:
+            body = slicing.sliced(loop.body, [var])
+            orders = slicing.orders(loop.body, ir.find(body, ir.Load))
+            if len(orders) > 1:
+                whole = slicing.forwarded(Ownership(loop, self.meanings), self.fresh)
+                body = slicing.sliced(whole, [var])
+                if "after" in (orders := slicing.orders(whole, ir.find(body, ir.Load))):
+                    return None
+            if (reduction := self.reduction(var, ir.Parallel(loop.axes, body))) is None:
+                return None
+            (after if "after" in orders else before).extend(reduction)
+        arrays = {array for array in ir.written(loop) if array.space == "argument"}
+        rest = slicing.sliced(loop.body, arrays)
+        return (*before, *([ir.Parallel(loop.axes, rest)] if rest else []), *after)
+
+    def reduction(self, var: ir.Var, loop: ir.Parallel) -> ir.Body | None:
+        """From a loop that does nothing but update `var`."""
+        loop = slicing.renamed(loop, self.fresh)
+        assigns = [assign for assign in ir.find(loop, ir.Assign) if assign.var == var]
+        if ir.find(loop, ir.Var).count(var) != 2 * len(assigns):
+            return None
+        for op in ("add", "maximum", "minimum"):
+            if all(terms := [_term(assign.value, var, op) for assign in assigns]):
+                break
+        else:
+            return None
+        if op == "add" and var.dtype == ir.BOOL:
+            op = "maximum"
+        dtype = numbers.sum_type(numbers.Type(var.dtype)).dtype if op == "add" else var.dtype
+        first: Any = terms[0]
+        body = None if assigns[1:] else _yielding(loop.body, assigns[0], _cast(first, dtype))
+        if body is None:
+            part = ir.Var(self.fresh(f"{var.name}_part"), var.dtype)
+            empty = ir.Let(part, ir.Const(ir.identity(op, var.dtype)))
+            body = (empty, *ir.replace(loop.body, var, part), ir.Yield(_cast(part, dtype)))
+        result = ir.Var(self.fresh(f"{var.name}_all"), dtype)
+        combined = _apply(op, var, _cast(result, var.dtype))
+        return ir.Reduce(result, op, dtype, loop.axes, body), ir.Assign(var, combined)
+
+
+def lower(
+    body: ir.Body,
+    fresh: Callable[[str], str],
+    meanings: Mapping[ir.Uniform, formulas.Formula],
+    narrow_atomics: bool,
+) -> ir.Body:
+    """`fresh` gives unused names, and `meanings` has the formula of each uniform."""
+    lowering = _Lowering(fresh, meanings, narrow_atomics)
+    lowered: ir.Body = ir.rewrite(body, lambda n: lowering.loop(n) if type(n) is ir.Parallel else n)
+    return lowered

@@ -1,0 +1,90 @@
+"""Values that are assigned on several paths, and the one type that each then needs."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import Any
+
+from accel_sdk import ir
+from accel_sdk.frontend import numbers
+from accel_sdk.frontend.builder import Builder, Computed, Retry, describe, is_number, number
+from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.numbers import INT, UNSIGNED, WIDE_INT, Type
+
+
+class Merge:
+    """A value that is assigned on several paths: a variable, or a tuple of them.
+
+    Its type must cover assignments that have not been read yet. When one changes the type, the
+    translation starts again from the new one.
+    """
+
+    def __init__(self, builder: Builder, key: Hashable, hint: str) -> None:
+        self.builder, self.key, self.hint = builder, key, hint
+        self.value: Any = None
+        self._variables: dict[tuple[int, ...], ir.Var] = {}
+        self._values: dict[tuple[int, ...], list[Any]] = defaultdict(list)
+        self._assigned = False
+
+    def assign(self, value: Any, emit: type[ir.Let | ir.Assign] = ir.Assign) -> None:
+        if self._assigned and _outline(value) != _outline(self.value):
+            if isinstance(value, ir.Array) and isinstance(self.value, ir.Array):
+                raise Refusal(
+                    f"`{self.hint}` names one array here and another before: a loop or a branch "
+                    "cannot swap arrays, so write out both steps, or swap them between calls"
+                )
+            raise Refusal(
+                f"`{self.hint}` is {describe(self.value)} on one path and {describe(value)} on "
+                "another: only numbers can depend on a branch or a loop"
+            )
+        self._assigned = True
+        self.value = self._assign(value, (), emit)
+
+    def declarations(self) -> list[ir.Stmt]:
+        return [ir.Let(var, ir.Const(var.dtype.type(0))) for var in self._variables.values()]
+
+    def _assign(self, value: Any, path: tuple[int, ...], emit: type[ir.Let | ir.Assign]) -> Any:
+        if isinstance(value, tuple):
+            return tuple(self._assign(item, (*path, n), emit) for n, item in enumerate(value))
+        if _outline(value) is not Computed:
+            return value
+        builder = self.builder
+        self._values[path].append(value)
+        declared = self._type(path)
+        if path not in self._variables:
+            self._variables[path] = builder.var(self.hint, declared.dtype)
+            builder.mutable.add(self._variables[path])
+        builder.emit(emit(self._variables[path], builder.lower(value, declared.dtype)))
+        return Computed(self._variables[path], declared)
+
+    def _type(self, path: tuple[int, ...]) -> Type:
+        builder, values, learned = self.builder, self._values[path], self.builder.learned.types
+        types = numbers.operand_types([builder.type(value) for value in values], values)
+        seen = functools.reduce(builder.join, types, types[0])
+        declared = learned.setdefault((self.key, path), seen)
+        if not seen.weak and not declared.wide:
+            needed = seen
+        elif {seen, declared} == {INT, UNSIGNED} and _are_naturals(values):
+            needed = UNSIGNED
+        else:
+            needed = numbers.promote([declared, seen], builder.real)
+        if needed == declared:
+            return declared
+        if declared.weak and not needed.weak:  # sums with it were taken for sums of Python ints
+            for key in [key for key, type_ in learned.items() if type_ == WIDE_INT]:
+                del learned[key]
+        learned[self.key, path] = needed
+        raise Retry
+
+
+def _outline(value: Any) -> Any:
+    """What must be the same on every path."""
+    if isinstance(value, tuple):
+        return tuple(map(_outline, value))
+    return Computed if is_number(value) else value
+
+
+def _are_naturals(values: list[Any]) -> bool:
+    return all(v >= 0 if type(v) is int else number(v).type == UNSIGNED for v in values)

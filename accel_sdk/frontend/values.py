@@ -1,0 +1,162 @@
+"""The numbers of a kernel that runs in plain Python, whose operators follow the language."""
+
+from __future__ import annotations
+
+import contextvars
+from typing import Any
+
+import numpy as np
+
+from accel_sdk import ir
+from accel_sdk.errors import ArgumentError
+from accel_sdk.frontend import numbers
+from accel_sdk.frontend.numbers import INT, TRUTH, WIDE_INT, Precision, Type
+
+PRECISION = contextvars.ContextVar("precision", default=Precision())  # noqa: B039
+
+
+class Value:
+    """A number. A `varying` one is computed on the device, and any other on the host.
+
+    `type` is given where `raw` does not show it. `whole` is the float that it was rounded from.
+    """
+
+    __slots__ = ("raw", "type", "varying", "whole")
+    __array_ufunc__ = None  # NumPy's scalars then leave mixed arithmetic to us
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(
+        self, raw: Any, varying: bool = True, type: Type | None = None, whole: Any = None
+    ) -> None:
+        self.raw, self.varying, self.type, self.whole = raw, varying, type, whole
+
+    @property
+    def dtype(self) -> Any:
+        return ARITHMETIC.type(self).dtype if self.varying else self.raw.dtype
+
+    def __bool__(self) -> bool:
+        return bool(self.raw)
+
+    def __index__(self) -> int:
+        return range(self.raw).stop
+
+    def __float__(self) -> float:
+        return float(self.raw)
+
+    def __pos__(self) -> Any:
+        return ARITHMETIC.cast(self, INT) if ARITHMETIC.type(self) == TRUTH else self
+
+    def __repr__(self) -> str:
+        return str(self.raw)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.raw, spec)
+
+
+class Literal(Value):
+    """A constant on the right of an operator, which then has the language's meaning: `1 // 0`."""
+
+
+def raw(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(raw, value))
+    return value.raw if isinstance(value, Value) else value
+
+
+def varies(value: Any) -> bool:
+    return isinstance(value, Value) and value.varying
+
+
+def vary(value: Any) -> Any:
+    """`value` as the device holds it."""
+    if isinstance(value, tuple):
+        return tuple(map(vary, value))
+    if varies(value) or not numbers.is_number(plain := raw(value)):
+        return value
+    return Value(numbers.cast(plain, ARITHMETIC.type(plain)))
+
+
+def convert(value: Any, dtype: ir.DType) -> Any:
+    """A varying Python number is cast as the device holds it; one from the host must fit."""
+    if isinstance(value, Value) and value.whole is not None and dtype.kind == "f":
+        value = value.whole + 0
+    plain, type_ = raw(value), ARITHMETIC.type(value)
+    if varies(value) and not isinstance(plain, np.generic):
+        plain = type_.dtype.type(plain)
+    return numbers.convert(plain, dtype)
+
+
+class _Arithmetic:
+    @property
+    def precision(self) -> Precision:
+        return PRECISION.get()
+
+    def type(self, value: Any) -> Type:
+        if isinstance(value, Value) and value.type:
+            return value.type
+        if not numbers.is_number(plain := raw(value)):
+            raise ArgumentError(f"expected a number, not {plain!r}")
+        return Type(self.precision.real, True) if type(plain) is float else numbers.type_of(plain)
+
+    def apply(self, op: str, *values: Any) -> Any:
+        values = tuple(value.raw if type(value) is Literal else value for value in values)
+        if not all(map(numbers.is_number, raw(values))):
+            return NotImplemented
+        if op == "power":
+            values = values[0], numbers.exponent(self.type(values[0]), values[1])
+        raws = raw(values)
+        if not any(map(varies, values)):
+            result = numbers.compute(op, *raws)
+            return Value(result, False) if any(isinstance(v, Value) for v in values) else result
+        types = numbers.operand_types([self.type(value) for value in values], values)
+        dtype, type_ = numbers.resolve_on_device(op, types, self.precision.real)
+        if type_ == WIDE_INT and all(t == INT for t in types) and all(map(varies, values)):
+            if all(abs(number) <= 1 for number in raws):  # sums that have met no element yet
+                type_ = INT
+        if op not in numbers.COMPARISONS and numbers.mixes_signs(op, types):
+            bits = np.uint64(numbers.compute(op, *map(int, raws)) % 2**64)
+            return self.cast(Value(bits), type_)
+        if op == "power" and numbers.is_number(values[1]) and values[1] == 2:
+            op, values = "multiply", (values[0], values[0])
+        exact = op in numbers.COMPARISONS and all(isinstance(v, int | np.integer) for v in raws)
+        return Value(
+            numbers.evaluate(op, raws if exact else values, dtype, type_, convert), type=type_
+        )
+
+    def cast(self, value: Any, to: Type) -> Any:
+        source = self.type(value)
+        if not varies(value):
+            result = numbers.cast(raw(value), to)
+            return Value(result, False) if isinstance(value, Value) else result
+        to = numbers.cast_on_device(source, to, self.precision.real)
+        return Value(numbers.cast(convert(value, to.dtype), to), type=to if to.weak else None)
+
+    def select(self, condition: Any, then: Any, otherwise: Any) -> Any:
+        value = then if condition else otherwise
+        return vary(value) if varies(condition) else value
+
+    def shared(self, value: Any) -> Any:
+        return value
+
+    def rounded(self, whole: Any) -> Any:
+        integer = self.cast(whole, WIDE_INT)
+        return Value(integer.raw, type=WIDE_INT, whole=whole) if varies(whole) else integer
+
+
+ARITHMETIC = _Arithmetic()
+
+
+def _overload() -> None:
+    binary = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
+    ops = "add subtract multiply divide floor_divide remainder power"
+    ops += " bitwise_and bitwise_or bitwise_xor left_shift right_shift"
+    for method, op in zip(binary.split(), ops.split(), strict=True):
+        setattr(Value, f"__r{method}__", lambda a, b, op=op: ARITHMETIC.apply(op, b, a))
+    methods = f"{binary} neg invert eq ne lt le gt ge".split()
+    for method, op in zip(
+        methods, [*ops.split(), "negative", "invert", *numbers.COMPARISONS], strict=True
+    ):
+        setattr(Value, f"__{method}__", lambda *args, op=op: ARITHMETIC.apply(op, *args))
+
+
+_overload()
