@@ -15,8 +15,8 @@ import attrs
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.frontend import formulas, numbers, slicing
-from accel_sdk.frontend.ownership import Ownership, declared, disjoint
+from accel_sdk.frontend import numbers, slicing
+from accel_sdk.frontend.ownership import Meanings, Ownership, declared, disjoint
 
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 
@@ -92,7 +92,7 @@ def _yielding(body: ir.Body, assign: ir.Assign, term: ir.Expr) -> ir.Body | None
 @attrs.frozen
 class _Lowering:
     fresh: Callable[[str], str]
-    meanings: Mapping[ir.Uniform, formulas.Formula]
+    meanings: Meanings
     narrow_atomics: bool
 
     def loop(self, loop: ir.Parallel) -> ir.Body:
@@ -194,14 +194,12 @@ class _Lowering:
         before: list[ir.Stmt] = []
         after: list[ir.Stmt] = []
         for var in accumulators:
-            body = slicing.sliced(loop.body, [var])
-            orders = slicing.orders(loop.body, ir.find(body, ir.Load))
+            alone: Any = ir.Parallel(loop.axes, slicing.sliced(loop.body, [var]))
+            orders = slicing.orders(loop.body, ir.find(alone.body, ir.Load))
             if len(orders) > 1:
-                whole = slicing.forwarded(Ownership(loop, self.meanings), self.fresh)
-                body = slicing.sliced(whole, [var])
-                if "after" in (orders := slicing.orders(whole, ir.find(body, ir.Load))):
-                    return None
-            if (reduction := self.reduction(var, ir.Parallel(loop.axes, body))) is None:
+                writing = ir.Parallel(loop.axes, slicing.sliced(loop.body, [var], stores=True))
+                alone, orders = slicing.forwarded(writing, self.meanings, self.fresh), {"before"}
+            if not (reduction := alone and self.reduction(var, alone)):
                 return None
             (after if "after" in orders else before).extend(reduction)
         arrays = {array for array in ir.written(loop) if array.space == "argument"}
@@ -236,7 +234,7 @@ class _Lowering:
 def lower(
     body: ir.Body,
     fresh: Callable[[str], str],
-    meanings: Mapping[ir.Uniform, formulas.Formula],
+    meanings: Meanings,
     narrow_atomics: bool,
 ) -> ir.Body:
     """`fresh` gives unused names, and `meanings` has the formula of each uniform."""

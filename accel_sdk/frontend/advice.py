@@ -34,3 +34,18 @@ def unknown_call(name: str, callee: Any) -> str:
     if inspect.isfunction(callee):
         return f"`{name}` is plain Python: mark it `@function`, {_OPAQUE}"
     return f"`{name}` is not in the kernel language: see `accel_sdk.lang`, {_OPAQUE}"
+
+
+def private(name: str) -> str:
+    return (
+        f"`{name}` is assigned inside a parallel loop, so each iteration has its own, which has no "
+        "value before that assignment or after the loop: gather a result with `+=`, `-=`, "
+        f"`{name} = max({name}, ...)` or `min`, or store it in an array"
+    )
+
+
+def partial(name: str) -> str:
+    return (
+        f"`{name}` gathers terms from parallel iterations, which have no order: read it after the "
+        "loop, or use `range`"
+    )

@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from accel_sdk import ir
-from accel_sdk.frontend import formulas
-from accel_sdk.frontend.ownership import Ownership
+from accel_sdk.frontend.ownership import Meanings, Ownership
 from accel_sdk.frontend.slicing import may_leave
 
 _FIRST, _LAST = 17, 2  # turns of each loop that are tried
@@ -48,7 +47,7 @@ class Suspects:
                 )
 
 
-def suspects(body: ir.Body, meanings: Mapping[ir.Uniform, formulas.Formula]) -> Suspects:
+def suspects(body: ir.Body, meanings: Meanings) -> Suspects:
     stores = collections.defaultdict(list)
     for loop in ir.find(body, ir.Parallel):
         known, accesses = Ownership(loop, meanings), ir.accesses(loop.body)

@@ -1,12 +1,13 @@
 """When two values may stand for each other in compiled code."""
 
-import dataclasses
 import struct
 from collections.abc import Hashable
 from typing import Any
 
 import attrs
 import numpy as np
+
+_PLAIN = (int, float, str, tuple, np.generic)
 
 
 def fingerprint(value: Any) -> Hashable:
@@ -18,14 +19,14 @@ def fingerprint(value: Any) -> Hashable:
         return kind, struct.pack("d", value)
     if isinstance(value, tuple):
         return kind, *map(fingerprint, value)
-    if dataclasses.is_dataclass(kind) or attrs.has(kind):
-        fields = attrs.fields(kind) if attrs.has(kind) else dataclasses.fields(value)
-        numbers = (getattr(value, field.name, None) for field in fields)
-        return kind, value, *(fingerprint(n) for n in numbers if isinstance(n, _PLAIN))
-    return kind, value
+    fields = (getattr(value, name, None) for name in _field_names(kind))
+    return kind, value, *(fingerprint(field) for field in fields if isinstance(field, _PLAIN))
 
 
-_PLAIN = (int, float, str, tuple, np.generic)
+def _field_names(kind: type) -> list[str]:
+    if attrs.has(kind):
+        return list(attrs.fields_dict(kind))
+    return list(getattr(kind, "__dataclass_fields__", ()))
 
 
 def same(a: Any, b: Any) -> bool:

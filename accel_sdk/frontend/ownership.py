@@ -16,6 +16,7 @@ from accel_sdk.frontend import formulas
 
 _LARGEST_RESOLVED = 64  # nodes: a chain of definitions can double at each link
 
+Meanings: TypeAlias = Mapping[ir.Uniform, formulas.Formula]
 # Each term is a product of atoms, which are numbered. No coefficient is zero.
 Polynomial: TypeAlias = dict[tuple[int, ...], int]
 Linear: TypeAlias = dict[int | None, Polynomial]  # by loop index, with the rest under None
@@ -51,8 +52,8 @@ def disjoint(a: Sequence[ir.Expr], b: Sequence[ir.Expr]) -> bool:
 class Ownership:
     """What is known of one loop's indices. `meanings` has the formula of each uniform."""
 
-    def __init__(self, loop: ir.Parallel, meanings: Mapping[ir.Uniform, formulas.Formula]) -> None:
-        self.loop, self._meanings = loop, meanings
+    def __init__(self, loop: ir.Parallel, meanings: Meanings) -> None:
+        self.loop, self.meanings = loop, meanings
         self._assigned, self._written = ir.assigned(loop), ir.written(loop)
         self._written |= {local.array for local in ir.find(loop, ir.Local)}
         self._declared = declared(loop)
@@ -154,8 +155,8 @@ class Ownership:
         match part:
             case ir.Const(value) | formulas.Literal(int(value)):
                 return _sum({(): int(value)})
-            case ir.Uniform() if _is_exact(self._meanings[part]):
-                return self._polynomial(self._meanings[part])
+            case ir.Uniform() if _is_exact(self.meanings[part]):
+                return self._polynomial(self.meanings[part])
             case ir.Var() if part in self._ranges:
                 return self._index(self._ranges[part])
             case ir.Apply(op, args) | formulas.Compute(op, args) if op in _RING:

@@ -10,14 +10,16 @@ import attrs
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.frontend.ownership import Ownership, declared, disjoint
+from accel_sdk.frontend.ownership import Meanings, Ownership, declared, disjoint
 
 _TRUE = ir.Const(np.True_)
 
 
-def sliced(body: ir.Body, wanted: Collection[ir.Var | ir.Array]) -> ir.Body:
-    """What it takes to assign these variables and write these arrays."""
-    private = {local.array for local in ir.find(body, ir.Local)}
+def sliced(body: ir.Body, wanted: Collection[ir.Var | ir.Array], stores: bool = False) -> ir.Body:
+    """What it takes to assign these variables and write these arrays.
+
+    Writes to the other arguments that it reads are left out, unless `stores` is set.
+    """
     needed: set[Any] = set(wanted)
 
     def keep(node: Any) -> Any:
@@ -37,7 +39,8 @@ def sliced(body: ir.Body, wanted: Collection[ir.Var | ir.Array]) -> ir.Body:
     while True:
         count, kept = len(needed), ir.rewrite(body, keep)
         needed.update(ir.find(kept, ir.Var))
-        needed.update(load.array for load in ir.find(kept, ir.Load) if load.array in private)
+        loaded = (load.array for load in ir.find(kept, ir.Load))
+        needed.update(array for array in loaded if stores or array.space == "private")
         if len(needed) == count:
             result: ir.Body = kept
             return result
@@ -87,37 +90,69 @@ def orders(body: ir.Body, loads: Collection[ir.Load]) -> set[str]:
     return found
 
 
-def forwarded(known: Ownership, fresh: Callable[[str], str]) -> ir.Body:
-    """The loop's body, with what an iteration writes to its few own elements held in variables.
+def forwarded(
+    loop: ir.Parallel, meanings: Meanings, fresh: Callable[[str], str]
+) -> ir.Parallel | None:
+    """The loop with variables in place of its writes to arguments, where each has a few elements.
 
-    Those arrays are then read as they were before the loop, and are not written at all.
+    It then reads those arguments only as they were before it.
     """
-    loop, slots = known.loop, {}
-    own = [axis.index for axis in loop.axes]
-    nested = ir.written(tuple(ir.find(loop.body, ir.Parallel)))  # these assign no outer variable
-    for array in sorted(ir.written(loop) - nested, key=lambda array: array.name):
-        accesses = [access for access in ir.accesses(loop.body) if access.array == array]
-        indices = list(dict.fromkeys(known.resolved(access.index) for access in accesses))
-        if (
-            array.space == "argument"
-            and array.dtype != np.float16
-            and not any(isinstance(access, ir.Atomic) for access in accesses)
-            and all(known.depends_only_on(index, own) for index in indices)
-            and all(disjoint(*pair) for pair in itertools.combinations(indices, 2))
-        ):
-            for index in indices:
-                stored = ir.Var(fresh(f"{array.name}_stored"), ir.BOOL)
-                slots[array, index] = stored, ir.Var(fresh(f"{array.name}_new"), array.dtype)
+    for array in sorted(ir.written(loop), key=lambda array: array.name):
+        if array.space == "argument":
+            nested = ir.written(tuple(ir.find(loop.body, ir.Parallel)))  # no variable can leave one
+            atomic = any(update.array == array for update in ir.find(loop, ir.Atomic))
+            if array in nested or atomic or array.dtype == np.float16:
+                return None
+            if (body := _forwarded(array, Ownership(loop, meanings), fresh)) is None:
+                return None
+            loop = ir.Parallel(loop.axes, body)
+    return loop
+
+
+def _uses(tree: Any, array: ir.Array) -> list[ir.Access]:
+    return [access for access in ir.accesses(tree) if access.array == array]
+
+
+def _forwarded(array: ir.Array, known: Ownership, fresh: Callable[[str], str]) -> ir.Body | None:
+    body, accesses = known.loop.body, _uses(known.loop.body, array)
+    indices = list(dict.fromkeys(known.resolved(access.index) for access in accesses))
+    own = [axis.index for axis in known.loop.axes]
+    if all(known.depends_only_on(index, own) for index in indices):
+        if not all(disjoint(*pair) for pair in itertools.combinations(indices, 2)):
+            return None
+        return _in_variables(array, indices, known, fresh)
+    # Failing that, each turn of one inner loop may have elements of its own.
+    around = [
+        x for x in ir.find(body, ir.For, ir.Loop) if len(_uses(x.body, array)) == len(accesses)
+    ]
+    if not around or not isinstance(inner := around[-1], ir.For):
+        return None
+    turns = Ownership(ir.Parallel((inner.axis,), inner.body), known.meanings)
+    if not turns.owns(accesses) or (changed := _forwarded(array, turns, fresh)) is None:
+        return None
+    result: ir.Body = ir.rewrite(body, lambda n: ir.For(n.axis, changed) if n == inner else n)
+    return result
+
+
+def _in_variables(
+    array: ir.Array, indices: list[Any], known: Ownership, fresh: Callable[[str], str]
+) -> ir.Body:
+    """An element is not loaded ahead, as an iteration may never reach it."""
+    slots = {
+        index: (
+            ir.Var(fresh(f"{array.name}_stored"), ir.BOOL),
+            ir.Var(fresh(f"{array.name}_new"), array.dtype),
+        )
+        for index in indices
+    }
 
     def rule(node: Any) -> Any:
-        if isinstance(node, ir.Access) and (
-            slot := slots.get((node.array, known.resolved(node.index)))
-        ):
-            stored, value = slot
-            if isinstance(node, ir.Load):
-                return ir.Select(stored, value, node)
-            return ir.Assign(value, node.value), ir.Assign(stored, _TRUE)
-        return node
+        if not isinstance(node, ir.Access) or node.array != array:
+            return node
+        stored, value = slots[known.resolved(node.index)]
+        if isinstance(node, ir.Load):
+            return ir.Select(stored, value, node)
+        return ir.Assign(value, node.value), ir.Assign(stored, _TRUE)
 
     lets = [ir.Let(var, ir.Const(var.dtype.type(0))) for slot in slots.values() for var in slot]
-    return (*lets, *ir.rewrite(loop.body, rule))
+    return (*lets, *ir.rewrite(known.loop.body, rule))

@@ -11,15 +11,14 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, Error, ShapeError, UsageError
 from accel_sdk.frontend import advice, forms, formulas, numbers
+from accel_sdk.frontend.accumulators import accumulated_name
 from accel_sdk.frontend.builder import Computed, Host, Retry, Role, describe, number
 from accel_sdk.frontend.comparisons import negate
 from accel_sdk.frontend.expressions import Context, Expressions, Requirement, Unusable
 from accel_sdk.frontend.limits import MAX_CALL_DEPTH, Refusal
 from accel_sdk.frontend.merge import Merge
 from accel_sdk.frontend.source import RESULT, Source, assigned_names
-from accel_sdk.frontend.vocabulary import Function, Intrinsic, meaning
-
-_EXTREMES = tuple(map(Intrinsic, ("max", "min", "maximum", "minimum")))
+from accel_sdk.frontend.vocabulary import Function
 
 
 @attrs.frozen
@@ -66,24 +65,9 @@ class Statements(Expressions):
 
     def _statement(self, node: ast.stmt) -> bool:
         if self.sealed or self.accumulators:
-            if (name := self._accumulated_name(node)) and self._accumulate(node, name):
+            if (name := accumulated_name(node, self.value)) and self._accumulate(node, name):
                 return True
         return self._plain_statement(node)
-
-    def _accumulated_name(self, node: ast.stmt) -> str | None:
-        """The `s` of `s += v`, `s -= v`, `s = s + v`, `s = max(s, v)` or `s = min(s, v)`."""
-        match node:
-            case ast.AugAssign(ast.Name(name), ast.Add() | ast.Sub(), value):
-                return None if _mentions(value, name) else name
-            case ast.Assign([ast.Name(name)], ast.BinOp(_, ast.Add() | ast.Sub()) as value):
-                operands = _added(value)
-            case ast.Assign([ast.Name(name)], ast.Call(callee, operands, []) as value):
-                if not _mentions(value, name) or meaning(self.value(callee)) not in _EXTREMES:
-                    return None
-            case _:
-                return None
-        alone = any(isinstance(each, ast.Name) and each.id == name for each in operands)
-        return name if alone and _mentions(value, name) == 1 else None
 
     def _accumulate(self, node: ast.stmt, name: str) -> bool:
         """Translates `s += v` and the like, if `s` is from outside a parallel loop."""
@@ -270,7 +254,7 @@ class Statements(Expressions):
         outer = dict(self.carried)
         for name in sorted(assigned_names([node]) & self._usable() - {*outer, *self.sealed}):
             if self._role(node, name) == "private":
-                self.names[name] = _private(name)
+                self.names[name] = Unusable(advice.private(name))
             else:
                 self.names[name] = self._give_variable(node, name)
         return outer
@@ -328,7 +312,7 @@ class Statements(Expressions):
         accumulators = [name for name, role in roles.items() if role == "accumulator"]
         for name, role in roles.items():
             if role == "private":
-                self._assign_name(name, _private(name))
+                self._assign_name(name, Unusable(advice.private(name)))
             elif role and name in self.sealed:
                 self._learn(self.sealed[name], role)
         outer = self.sealed, self.accumulators, dict(self.carried)
@@ -336,7 +320,10 @@ class Statements(Expressions):
         self.accumulators = {*self.accumulators, *accumulators}
         for name in set(accumulators) - set(self.carried):
             self.names[name] = self._give_variable(node, name)
-        names, self.names = self.names, self.names | {name: _partial(name) for name in accumulators}
+        names, self.names = (
+            self.names,
+            self.names | {name: Unusable(advice.partial(name)) for name in accumulators},
+        )
         with self.b.into() as body:
             self.bind_target(node.target, target)
             self._loop_body(node, None)
@@ -406,35 +393,6 @@ class Statements(Expressions):
             raise error(text)
         located = self.source.locate(node.test, text)
         self.context.requirements.append(Requirement(holds.formula, error, located))
-
-
-def _mentions(node: ast.AST, name: str) -> int:
-    return sum(isinstance(part, ast.Name) and part.id == name for part in ast.walk(node))
-
-
-def _added(node: ast.expr) -> list[ast.expr]:
-    """The terms of a sum that are not subtracted."""
-    match node:
-        case ast.BinOp(left, ast.Add(), right):
-            return _added(left) + _added(right)
-        case ast.BinOp(left, ast.Sub()):
-            return _added(left)
-    return [node]
-
-
-def _private(name: str) -> Unusable:
-    return Unusable(
-        f"`{name}` is assigned inside a parallel loop, so each iteration has its own, which has no "
-        "value before that assignment or after the loop: gather a result with `+=`, `-=`, "
-        f"`{name} = max({name}, ...)` or `min`, or store it in an array"
-    )
-
-
-def _partial(name: str) -> Unusable:
-    return Unusable(
-        f"`{name}` gathers terms from parallel iterations, which have no order: read it after the "
-        "loop, or use `range`"
-    )
 
 
 def _unpack(targets: list[ast.expr], value: Any) -> list[tuple[ast.expr, Any]]:

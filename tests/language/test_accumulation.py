@@ -49,6 +49,8 @@ LOCALS = [
     "\n    n += 1\ny[0] = n",
     "n = 0\nfor i in parallel(rows):\n  for k in range(cols):\n    x[i, k] += 1"
     "\n    if x[i, k] > 2:\n      x[i, k] = 0\n      n += 1\ny[0] = n",
+    "n = 0\nfor i in parallel(rows):\n  for t in range(2):\n    for k in range(cols):"
+    "\n      x[i, k] += 1\n      if x[i, k] > 2:\n        x[i, k] = 0\n        n += 1\ny[0] = n",
     "s = 1\nfor t in range(3):\n  for i in parallel(rows): s += x[i, t]\n  y[t] = s",
     "for i in parallel(rows):\n  s = 0\n  for k in parallel(cols):\n    z[i, k] = 2 * x[i, k]"
     "\n    s += z[i, k]\n  y[i] = s",
@@ -133,7 +135,7 @@ def test_an_element_that_an_iteration_owns_is_a_plain_store(body):
     assert not ir.find(lowered, ir.Atomic, ir.Reduce)
 
 
-@pytest.mark.parametrize("body", [*LOCALS[:9], *LOCALS[10:], *ELEMENTS])
+@pytest.mark.parametrize("body", [*LOCALS[:10], *LOCALS[11:], *ELEMENTS])
 def test_backends_see_parallel_work_with_pure_reductions_and_unique_names(body):
     lowered = program(body).body
     assert not any(loop.axis.index.name == "i" for loop in ir.find(lowered, ir.For))
