@@ -8,6 +8,7 @@ shapes, strides and the device, so results repeat bit for bit, but for atomic su
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -51,6 +52,8 @@ class GpuSchedule:
     """Elements for each item of a warp, beyond which a group takes the row."""
     blocks: tuple[int, ...] = (4, 8)
     """The sides, multiples of 4, of the block of a product that an item may sum."""
+    stack_bytes: int | None = None
+    """For the `local` arrays of a whole group, where its items share one stack, as on a CPU."""
 
     @dialect.validator
     def _check(self, _: object, dialect: Dialect) -> None:
@@ -72,8 +75,17 @@ class GpuSchedule:
     def generate(self, programs: Sequence[ir.Program]) -> Module:
         library, names = Library(self.dialect), Names()
         texts: list[str] = []
-        kernels = [_Writer(self, library, names, texts, program).kernel() for program in programs]
+        kernels = [_Writer(self._fitted(p), library, names, texts, p).kernel() for p in programs]
         return Module(library.module(texts), kernels)
+
+    def _fitted(self, program: ir.Program) -> GpuSchedule:
+        arrays = [local.array for local in ir.find(program.body, ir.Local)]
+        held = sum(
+            a.dtype.itemsize * math.prod(ir.known(n, {}) or 0 for n in a.shape) for a in arrays
+        )
+        if not held or self.stack_bytes is None:
+            return self
+        return attrs.evolve(self, items=min(self.items, max(self.stack_bytes // held, 1)))
 
     def groups(self, count: int | None, each: int, waves: int | None = None) -> int:
         """For `count` iterations, `each` to a group. None is a count that only the device knows."""

@@ -127,6 +127,14 @@ def test_kernels_just_within_the_limits_run(device):
     assert on_device(device, k, np.ones(3, np.float32))[0].tolist() == [123] * 3
 
 
+@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
+def test_as_many_local_arrays_as_are_allowed_fit_the_stack(opencl, schedule):
+    use = "\n    p = local(4096, np.float64)\n    p[x[i] & 4095] = 1\n    x[i] += int(p[i & 4095])"
+    k = define("@kernel\ndef k(x):\n  for i in parallel(len(x)):" + use * 32)
+    device = accel.device(f"{opencl.spec},schedule={schedule}")
+    assert on_device(device, k, np.arange(300))[0].tolist() == list(range(1, 301))
+
+
 def test_an_assertion_is_checked_on_the_host_before_anything_is_written():
     @kernel
     def fill(x, y, value):

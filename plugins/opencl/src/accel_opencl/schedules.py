@@ -33,6 +33,7 @@ def choose(device: cl.Device, options: Mapping[str, str]) -> Schedule:
         max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         local_bytes=device.local_mem_size,
         blocks=(4,) if is_cpu(device) else (4, 8),  # the larger takes a CPU driver long to build
+        stack_bytes=1 << 20 if is_cpu(device) else None,
     )
 
 
