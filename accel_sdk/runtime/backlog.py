@@ -150,8 +150,11 @@ class Backlog(abc.ABC):
     def _done_by(self, marker: Any, deadline: float) -> bool:
         if self._worker.busy:
             return False
-        while not self.poll(marker):
-            if time.perf_counter() > deadline or not on_main_thread():
+        poll, clock = self.poll, time.perf_counter
+        if not on_main_thread():  # no signal comes to it, so it may as well block
+            deadline = 0
+        while not poll(marker):
+            if clock() > deadline:
                 return False
             _yield()
         return True
