@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -92,20 +91,8 @@ class Array:
         return f"<Array {self.dtype}{list(self.shape)} on {device.spec if device else 'no device'}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from accel_sdk.runtime.pickling import reduce_array
-
-        return reduce_array(self)
-
-    def __copy__(self) -> Array:
-        return Array(self.placement, self.base, self.label)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Array:
-        from accel_sdk.runtime.pickling import reduce_array
-
-        copied = self.placement is not None and id(self.placement.storage) in memo
-        make, arguments = reduce_array(self, linked=copied)
-        twin: Array = make(*copy.deepcopy(arguments, memo))
-        return twin
+        base = self.base if isinstance(self.base, Array) else None
+        return Array, (self.placement, base, self.label)
 
     def __len__(self) -> int:
         if not self.shape:

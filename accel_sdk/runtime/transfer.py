@@ -81,7 +81,7 @@ def _over(layout: Layout, memory: Bytes, start: int) -> NDArray[Any]:
     return View(None, *layout[1:]).over(memory, start)
 
 
-def is_sparse(layout: Layout, among: int) -> bool:
+def _is_sparse(layout: Layout, among: int) -> bool:
     """Whether its elements are so few of `among` bytes that they are better moved alone."""
     return among > 2 * layout.nbytes + _SLACK
 
@@ -90,7 +90,9 @@ def _maps(layout: Layout) -> bool:
     """Whether the driver maps it at a cost in proportion to its elements."""
     driver, (low, high) = layout.storage.on().driver, layout.span()
     in_place = hasattr(driver, "share")
-    return high > low and hasattr(driver, "map") and (in_place or not is_sparse(layout, high - low))
+    return (
+        high > low and hasattr(driver, "map") and (in_place or not _is_sparse(layout, high - low))
+    )
 
 
 def _pieces(nbytes: int) -> Iterator[tuple[int, int]]:
@@ -113,7 +115,7 @@ def read(layout: Layout) -> NDArray[Any]:
     storage, (low, high) = layout.storage, layout.span()
     if storage.host is not None:
         return _over(layout, storage.host, 0).copy()
-    if is_sparse(layout, high - low):
+    if _is_sparse(layout, high - low):
         return _gather(layout)
     device, memory = storage.on(), np.empty(high - low, np.uint8)
     for first, last in _pieces(high - low):

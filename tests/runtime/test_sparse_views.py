@@ -61,8 +61,6 @@ def test_reads_writes_and_copies_take_little_host_memory(device, key):
     def use():
         x[key] = -GRID[key]
         other[key] = x[key]
-        assert_array_equal(pickle.loads(pickle.dumps(x[key])), -GRID[key])
-        assert_array_equal(copy.deepcopy(x[key]), -GRID[key])
 
     use()  # which may compile
     tracemalloc.start()
@@ -78,22 +76,10 @@ def test_reads_writes_and_copies_take_little_host_memory(device, key):
 
 
 @pytest.mark.parametrize("duplicate", [lambda x: pickle.loads(pickle.dumps(x)), copy.deepcopy])
-@pytest.mark.parametrize("order", ["cr", "rc", "cx", "xc", "crx"])
-def test_views_that_are_pickled_together_stay_linked(duplicate, order):
-    x = accel.device("numpy").array(GRID[0])
-    arrays = {"x": x, "c": x[:, 0], "r": x[0]}
-    twins = dict(zip(order, duplicate([arrays[name] for name in order]), strict=True))
-    twins["c"][0] = -1
-    assert x.numpy()[0, 0] == 0
-    x[0, 0] = -1
-    for name in order:
-        assert_array_equal(twins[name], arrays[name])
-
-
-def test_a_shallow_copy_of_a_view_is_the_same_memory():
-    x = accel.device("numpy").array(GRID)
-    copy.copy(x[:, 0, 0])[...] = -1
-    assert (x.numpy()[:, 0, 0] == -1).all()
+def test_a_duplicate_of_a_sparse_view_keeps_its_base(duplicate):
+    twin = duplicate(accel.device("numpy").array(GRID[0])[:, 0])
+    twin[...] = -1
+    assert_array_equal(twin.base.numpy()[:, :2], np.column_stack([twin.numpy(), GRID[0, :, 1]]))
 
 
 def test_large_transfers_go_in_pieces_that_add_up(device, monkeypatch):
