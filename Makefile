@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PEERS := .venv-peers
 EMULATED := $(BIN)/python tests/cuda/emulator/run.py
 
-.PHONY: setup conform test fuzz lint test-cuda test-oclgrind test-peers test-install gpu-check bench dist
+.PHONY: setup conform test fuzz lint test-mutants test-cuda test-oclgrind test-peers test-install gpu-check bench dist
 
 conform: setup
 	$(BIN)/accel devices
@@ -43,6 +43,9 @@ $(PEERS)/ready: benchmarks/peers.txt
 bench: setup $(PEERS)/ready
 	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python --out build/bench
 	$(BIN)/python benchmarks/overheads.py --peers $(PEERS)/bin/python
+
+test-mutants: setup
+	$(BIN)/python tests/conformance/broken/mutate.py
 
 test-cuda: setup
 	$(BIN)/python tools/build_pycuda.py

@@ -8,7 +8,7 @@ import pytest
 def test_every_fault_is_caught_by_a_fitting_check(python):
     done = python(Path(__file__).parent / "broken" / "catch.py", "--fitting", 0)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("caught by") >= 50
+    assert done.stdout.count("caught by") >= 30
 
 
 @pytest.mark.parametrize(

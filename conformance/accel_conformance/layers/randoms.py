@@ -14,7 +14,7 @@ from accel_conformance.recipes import check_recipe
 from accel_conformance.scripts import define
 from accel_conformance.trial import Check, Trial
 from accel_conformance.values import CHUNKS, EDGES, WIDE
-from accel_conformance.verdict import expect
+from accel_conformance.verdict import ConformanceError, expect
 from accel_sdk import ir
 
 _DISTRIBUTIONS = ("bits", "uniform", "normal")
@@ -58,7 +58,7 @@ _VECTORS = (
 
 _FIRST_VECTOR = """\
 seed, first, y = np.uint64(0), np.uint64(0), np.zeros(4, np.uint32)
-wanted = {{"y": [{}]}}  # Philox4x32-10
+wanted = {{"y": [{}]}}
 """
 
 
@@ -69,7 +69,10 @@ def _philox(trial: Trial) -> None:
         expect(ir.philox(counter, key) == result, f"the reference misses the vector {vector}")
     build_once(trial, _kernels)
     words = ", ".join(f"0x{word}" for word in _VECTORS[0][2].split())
-    check_recipe(trial, maker(_RANDOM.format("bits")), _FIRST_VECTOR.format(words))
+    try:
+        check_recipe(trial, maker(_RANDOM.format("bits")), _FIRST_VECTOR.format(words))
+    except ConformanceError as failure:
+        raise ConformanceError(f"not Philox4x32-10: {failure.reason}", failure.script) from None
 
 
 def checks() -> Iterator[Check]:

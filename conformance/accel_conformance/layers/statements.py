@@ -98,12 +98,15 @@ def top_level(x, y):
     seen = local(2, np.int32)
     seen[1] += x[0, 0]
     total = sum(x[i, k] for i in range(rows) for k in range(columns))
-    if x[0, 0] > x[rows - 1, 0] or columns == 6:
+    if x[0, 0] + 1000 * (rows - 2) > 20:
         for i in parallel(y.shape):
             y[i] = total + seen[0] - seen[1]
+    else:
+        for i in parallel(rows):
+            y[i, 0] = total
     if columns == 9:
         return
-    y[0, 0] = 7
+    y[0, 0] += 7
 """,
     "time-loops": """\
 @kernel
@@ -114,6 +117,7 @@ def time_loops(x, y):
             y[i, j] = x[rows - 1 - i, j] + t
         for i, j in parallel(x.shape):
             x[i, j] = y[i, columns - 1 - j] * 2
+    x[0, 0] = 99
     while max(x[i, 0] for i in range(rows)) > 3:
         for i in parallel(rows):
             x[i, 0] >>= 1
@@ -260,6 +264,20 @@ wanted = {"y": [n * (n - 1) // 2] * 3}
 """,
         (4099,),
         (WIDE,),
+    ),
+    "time-while": Long(
+        """\
+@kernel
+def long_time_while(y):
+    while y[0] < 0:
+        for i in parallel(len(y)):
+            y[i] += 1
+""",
+        """\
+y = np.array([-n, 0], np.int32)
+wanted = {"y": [0, n]}
+""",
+        (1031,),
     ),
     "nested-parallel": Long(
         """\

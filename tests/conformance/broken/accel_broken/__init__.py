@@ -1,6 +1,7 @@
 """Backends that are broken on purpose, over the numpy driver: "broken:0,fault=NAME".
 
-Each fault names the checks that fit it, and words that their message must hold.
+These are the faults that `mutants` cannot derive, and those whose wording a test pins. Each names
+the checks that fit it, and words that their message must hold.
 """
 
 import attrs
@@ -9,6 +10,8 @@ import numpy as np
 import accel_sdk as accel
 from accel_broken import loops, memory, primitives
 from accel_broken.base import FAULTS, Sound
+from accel_broken.mutants import mutants as catalogue
+from accel_broken.mutating import Mutating
 from accel_numpy import NumpyBackend
 from accel_sdk import ir
 
@@ -36,6 +39,8 @@ class BrokenBackend:
             from accel_sdk.units.softmax import softmax
 
             softmax.implement("broken")(_undivided)
+        if "mutant" in options:
+            return Mutating(None if options["mutant"] == "none" else catalogue()[options["mutant"]])
         if "fault" in options:
             return FAULTS[options["fault"]].make()
         return (Sound, primitives.UndeclaredFlushing, Sound, SloppyDivision, Noisy)[index]()

@@ -7,18 +7,6 @@ from accel_broken.base import Sound, fault, whole, with_stop
 from accel_sdk import ir
 
 
-@fault("memory/transfers", "after `a")
-class UploadIgnoresOffset(Sound):
-    def upload(self, buffer, offset, data):
-        super().upload(buffer, 0, data)
-
-
-@fault("memory/views", "after `a")
-class DownloadIgnoresOffset(Sound):
-    def download(self, buffer, offset, out):
-        super().download(buffer, 0, out)
-
-
 @fault("memory/transfers", "host[...] = 0")
 class LateUpload(Sound):
     """Reads the caller's data only when somebody looks."""
@@ -41,12 +29,6 @@ class MapLosesWrites(Sound):
         return super().map(buffer.copy(), *arguments)
 
 
-@fault("memory/clones", ".clone()")
-class CopyDoesNothing(Sound):
-    def copy(self, *arguments):
-        pass
-
-
 @fault("memory/clones", "after `a")
 class CloneSharesStorage(Sound):
     """Copies on write, but forgets to."""
@@ -64,37 +46,14 @@ class CloneSharesStorage(Sound):
             super().upload(each, offset, data)
 
 
-class Viewing(Sound):
+@fault("memory/strides", "move")
+class IgnoredStrides(Sound):
     def bind(self, executable, views, uniforms):
         return super().bind(executable, [self.view(view) for view in views], uniforms)
 
-
-@fault("memory/offsets", "move: y[0]")
-class IgnoredOffset(Viewing):
-    def view(self, view):
-        return attrs.evolve(view, offset=0) if min(view.strides, default=1) > 0 else view
-
-
-@fault("memory/strides", "move")
-class IgnoredStrides(Viewing):
     def view(self, view):
         dense = tuple(int(np.prod(view.shape[axis + 1 :])) for axis in range(len(view.shape)))
         return attrs.evolve(view, strides=dense) if min(view.strides, default=1) > 0 else view
-
-
-@fault("faults/offsets-past-32-bits", "not equal")
-class Strides32Bit(Viewing):
-    def view(self, view):
-        return attrs.evolve(view, strides=tuple(s % 2**31 if s > 0 else s for s in view.strides))
-
-
-@fault("memory/extents", "y[16] is")
-class DroppedTail(Sound):
-    def rewrite(self, node):
-        def rounded(n):
-            return ir.Select(whole("less", n, 16), n, whole("bitwise_and", n, -16))
-
-        return with_stop(node, rounded) if isinstance(node, ir.Parallel) else node
 
 
 @fault("memory/extents", "past the end")
@@ -126,10 +85,3 @@ class StaleScalar(Sound):
         return super().bind(
             executable, views, uniforms | vars(executable).setdefault("old", floats)
         )
-
-
-@fault("memory/scalars", "was given the scalars")
-class Scalars32Bit(Sound):
-    def bind(self, executable, views, uniforms):
-        narrow = {n: v.astype("i4").astype("i8") for n, v in uniforms.items() if v.dtype == "i8"}
-        return super().bind(executable, views, uniforms | narrow)

@@ -6,7 +6,7 @@ import threading
 import numpy as np
 
 import accel_sdk as accel
-from accel_broken.base import Sound, cut, fault, flush
+from accel_broken.base import Sound, fault, flush
 from accel_sdk import ir
 
 
@@ -37,22 +37,10 @@ class CrudeRangeReduction(Sound):
         return np.sin(np.where(np.abs(a) > 1e4, np.fmod(a, a.dtype.type(2 * np.pi)), a))
 
 
-@fault("primitives/sqrt/float64", "sqrt_of")
-class SinglePrecisionSqrt(Sound):
-    def sqrt_f(self, a):
-        return cut(np.sqrt(a), 24)
-
-
 @fault("primitives/divide/float32", "divide_of")
 class DivideByReciprocal(Sound):
     def divide_f(self, a, b):
         return a * (1 / b)
-
-
-@fault("primitives/multiply/float32", "multiply_of")
-class Float16Intermediates(Sound):
-    def multiply_f(self, a, b):
-        return cut(a * b, 11)
 
 
 @fault("primitives/multiply/float32", "multiply_of")
@@ -90,18 +78,6 @@ class MaskedShift(Sound):
 class SaturatingAdd(Sound):
     def add_i(self, a, b):
         return np.clip(a.astype("i2") + b, -128, 127) if a.dtype == np.int8 else a + b
-
-
-@fault("primitives/less/uint64", "less_of")
-class SignedComparison(Sound):
-    def less_u(self, a, b):
-        return a.astype(f"i{a.itemsize}") < b.astype(f"i{b.itemsize}")
-
-
-@fault("primitives/maximum/float32", "must be exactly nan")
-class MaxDropsNan(Sound):
-    def maximum_f(self, a, b):
-        return np.where(np.isnan(a) | np.isnan(b), np.fmax(a, b), np.maximum(a, b))
 
 
 @fault("primitives/rint/float32", "rint_of")

@@ -1,0 +1,146 @@
+"""Measures the suite by the mutants that it catches: `python mutate.py [--seed N] [PATTERN...]`.
+
+Each check first runs on the sound driver, which notes the sites that it reaches. A mutant then
+meets only the checks that reach its site, the likeliest first, each in a forked process that ends
+at its first failure. Only the survivors of the quick level go on to the full one.
+"""
+
+import argparse
+import collections
+import contextlib
+import fnmatch
+import gc
+import os
+import re
+import signal
+import sys
+import time
+from typing import NamedTuple
+
+from accel_broken.mutants import mutants
+
+import accel_sdk as accel
+from accel_conformance.layers import LAYERS
+from accel_conformance.trial import Trial
+from accel_conformance.verdict import ConformanceError
+from accel_conformance.worker import run_check
+
+TARGET = 0.97  # of the quick level
+_PATIENCE = 10  # times a check's sound run, after which a mutant has hung it
+_SYNONYMS = {"sum": "add", "max": "maximum", "min": "minimum", "matmul": "product", "while": "loop"}
+_SYNONYMS |= {"load": "copy", "store": "copy", "let": "variables", "assign": "variables"}
+_SYNONYMS |= {"constants": "constant", "reductions": "reduce", "guards": "guard"}
+_WRONG, _CRASHED = 1, 2  # a forked check's exit statuses
+
+
+class Record(NamedTuple):
+    reached: collections.Counter
+    seconds: float
+
+
+class Hasty(Trial):
+    """Spends nothing on shrinking a failure, or on its script."""
+
+    @contextlib.contextmanager
+    def example(self, script):
+        try:
+            with super().example(str):
+                yield
+        except ConformanceError as failure:
+            wrong = isinstance(failure.__cause__, AssertionError | accel.Error | None)
+            os._exit(_WRONG if wrong else _CRASHED)
+
+
+class Level:
+    def __init__(self, level, seed):
+        self.level, self.seed, self.device = level, seed, accel.device("broken:0,mutant=none")
+        self.checks = {name: c for layer in LAYERS for name, c in layer.named(level).items()}
+        self.words = {name: _words(name) for name in self.checks}
+        self.records = {}
+
+    def record(self, name):
+        if name not in self.records:
+            driver, start = self.device.driver, time.process_time()
+            driver.reached = collections.Counter()
+            result = run_check(self.checks[name], Trial(self.device, name, self.level, self.seed))
+            if result.status == "failed":
+                sys.exit(f"{name} fails on the sound driver:\n{result.message}")
+            self.records[name] = Record(driver.reached, time.process_time() - start)
+        return self.records[name]
+
+    def fails(self, name, mutant):
+        """A crash or a hang is a failure too, as in the suite."""
+        patience = 1 + _PATIENCE * self.record(name).seconds
+        if not (child := os.fork()):
+            try:
+                signal.setitimer(signal.ITIMER_PROF, patience)
+                self.device.driver.mutant = mutant
+                trial = Hasty(self.device, name, self.level, self.seed)
+                os._exit(run_check(self.checks[name], trial).status == "failed")
+            finally:
+                os._exit(_CRASHED)
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    def catcher(self, mutant):
+        """The first check that fails, if any does."""
+        words, kind = _words(mutant.site), _words(mutant.site.partition(".")[0])
+
+        def promise(name):
+            reached, seconds = self.records.get(name) or ({mutant.site: mutant.past + 1}, 0)
+            shared = len(words & self.words[name]) + len(kind & self.words[name])
+            return reached.get(mutant.site, 0) <= mutant.past, -shared, seconds
+
+        for name in sorted(self.checks, key=promise):
+            if mutant.site in self.record(name).reached and (status := self.fails(name, mutant)):
+                return name + {_WRONG: "", _CRASHED: " (crashed)"}.get(status, " (hung)")
+        return None
+
+
+def _words(name):
+    return {_SYNONYMS.get(word, word) for word in re.split(r"[-/.]|(?<=atomic)_", name)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="of mutants' names")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--verbose", action="store_true", help="say what became of each mutant")
+    options = parser.parse_args()
+    say = print if options.verbose else lambda *words, **_: None
+
+    chosen = [
+        m for n, m in mutants().items() if any(fnmatch.fnmatch(n, p) for p in options.patterns)
+    ]
+    alive = []
+    for mutant in chosen:
+        if evidence := mutant.evidence_of_equivalence():
+            say(f"{mutant.name}: equivalent, with {evidence}", flush=True)
+        else:
+            alive.append(mutant)
+    if not (total := len(alive)):
+        parser.error("no mutant that changes a result has such a name")
+    print(f"{len(chosen):,} mutants, of which {len(chosen) - total:,} change no result", flush=True)
+
+    shares = {}
+    for name in ("quick", "full"):
+        level, survivors = Level(name, options.seed), []
+        for check in level.checks if len(alive) > 500 else ():
+            level.record(check)  # for so many mutants, the best order pays for all the records
+        gc.freeze()  # or each child's collector would copy every page
+        for mutant in alive:
+            start = sum(os.times()[:4])
+            catcher = level.catcher(mutant)
+            say(
+                f"{mutant.name}: {catcher or 'SURVIVES'}, {sum(os.times()[:4]) - start:.2f} s",
+                flush=True,
+            )
+            survivors += [mutant] * (catcher is None)
+        alive, caught = survivors, total - len(survivors)
+        shares[name] = caught / total
+        print(f"The {name} level catches {caught:,} of {total:,}: {shares[name]:.1%}")
+        print(*(f"  survivor: {mutant.name}\n" for mutant in alive), sep="", end="", flush=True)
+    return shares["quick"] < TARGET or shares["full"] < 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
