@@ -14,6 +14,7 @@ import signal
 import sys
 import tempfile
 import time
+import warnings
 from typing import NamedTuple
 
 import accel_sdk as accel
@@ -23,14 +24,19 @@ from accel_sdk.runtime import tuning
 BATCH = 6  # kernels to a build
 BUDGETS = 3_000, 20_000, 20_000, 100_000, 400_000  # operations, of each run of a kernel
 BATCHES_PER_PROCESS = 50  # drivers keep what they have built
-# Half of the builds get other thresholds: those of other machines, or ones that Python can reach.
+# Each schedule gets every theme, and more of those that it has the most code for.
+FAVOURITES = {
+    "CpuSchedule": {"sweeps": 4, "locals": 3, "columns": 2},
+    "GpuSchedule": {"choices": 9, "teams": 2, "elementwise": 2},
+}
+# Most builds get other thresholds: those of other machines, or ones that Python can reach.
 SETTINGS = {
     "vector_bytes": (16, 32, 64),
     "chunk": (64, 4096),
     "lanes": (64, 512, 4096),
     "tile": (16, 64),
     "cache_bytes": (0, 1 << 25),
-    "items": (32, 64, 256),
+    "items": (32, 32, 64),
     "waves": (1, 8),
     "long_row": (2, 8, 32),
 }
@@ -45,7 +51,8 @@ def serve(spec, pipe):
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     device, current = accel.device(spec), {}
     schedule = getattr(device.driver, "schedule", None)
-    pipe.send([name for name in SETTINGS if hasattr(schedule, name)])
+    pipe.send((type(schedule).__name__, [name for name in SETTINGS if hasattr(schedule, name)]))
+    warnings.simplefilter("error")  # such as one of a race, where there is none
     while True:
         settings, work = pipe.recv()
         if settings != current:
@@ -73,7 +80,7 @@ class Worker:
         self.process.start()
         theirs.close()
         try:
-            self.knobs = self.pipe.recv()
+            self.schedule, self.knobs = self.pipe.recv()
         except EOFError:
             sys.exit(f"cannot open {self.spec}")
 
@@ -115,15 +122,23 @@ def report(worker, settings, case, failure, builds):
     print(f"\n# {failure.kind}: {failure.message}".replace("\n", "\n# ")[3:], script, sep="\n")
 
 
+def themes(names, schedule):
+    """Without end, and evenly spread."""
+    shares = {name: FAVOURITES.get(schedule, {}).get(name, 1) for name in names}
+    turns = sorted(
+        ((n + 0.5) / share, name) for name, share in shares.items() for n in range(share)
+    )
+    return itertools.cycle(name for _, name in turns)
+
+
 def fuzz(spec, options):
     """Gives the number of failures."""
     worker, counts = Worker(spec, options.patience), collections.Counter()
-    start, themes = time.monotonic(), itertools.cycle(options.themes)
+    start, drawn = time.monotonic(), themes(options.themes, worker.schedule)
     for batch in itertools.count(1):
         rng = random.Random(f"{options.seed} {batch}")
-        settings = {name: rng.choice(SETTINGS[name]) for name in worker.knobs if batch % 2 == 0}
-        rng.seed(f"{options.seed} {batch} kernels")  # the same ones for every device
-        programs = [draw(rng, next(themes)) for _ in range(BATCH)]
+        settings = {name: rng.choice(SETTINGS[name]) for name in worker.knobs if batch % 3}
+        programs = [draw(rng, next(drawn)) for _ in range(BATCH)]
         runs = [
             [p.case(rng, budget, 2 * (rng.random() > 0.03)) for budget in BUDGETS] for p in programs
         ]

@@ -202,7 +202,7 @@ def clauses(scope: Scope, whole: bool) -> tuple[Scope, str]:
         else:
             text += f" for {k.name} in range({k.dimension if whole else span(inner, k.dimension)})"
             inner = inner.looping(k)
-        if not whole and scope.chance(0.2, "branch"):
+        if not whole and scope.chance(0.2, "branch", "filter"):
             text += f" if {condition(inner.child(depth=0))}"
     return inner, text
 
@@ -238,7 +238,7 @@ def rank(scope: Scope, dtype: str) -> str:
 @condition.add(5)
 def comparison(scope: Scope) -> str:
     template = scope.pick(("V < V", "V >= V", "V > 0", "V <= 1", "V != 1", "V == V"))
-    return fill(template, scope.child(depth=min(scope.depth, 1)), scope.dtype())
+    return fill(template, scope.child(depth=max(scope.depth - 1, 0)), scope.dtype())
 
 
 @condition.add(2)

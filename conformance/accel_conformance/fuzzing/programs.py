@@ -24,7 +24,7 @@ def _without(*tags: str) -> dict[str, float]:
 
 _FLAT = _without("loop", "local", "helper", "extra axis") | {"several axes": 4, "exit": 0.3}
 _REGULAR = _without("ragged", "guard", "atomic", "random", "several axes", "several clauses")
-_REGULAR |= _without("layout", "extra axis", "several loops")
+_REGULAR |= _without("layout", "extra axis", "several loops", "accumulation")
 _ROWS = _REGULAR | _without("exit", "part", "literal extent", "other extent", "columns", "local")
 _ROWS |= _without("computed index", "helper", "narrow") | {"end": 0.1, "broadcast": 0.3}
 _ROWS |= {"new array": 0.6}
@@ -33,6 +33,7 @@ THEMES: Mapping[str, Mapping[str, float]] = {
     "elementwise": _FLAT | {"layout": 2, "random": 4},
     "transposes": _FLAT
     | _without("computed index", "guard", "atomic", "random", "exit", "several loops")
+    | _without("accumulation")
     | {"several axes": 5.5, "columns": 2, "store": 3, "input_element": 3, "branch": 0.3},
     "scatter": {"atomic": 6, "loop": 0.3, "computed index": 3, "broadcast": 3},
     "rows": _ROWS | {"serial": 2, "branch": 0.5, "reduction": 1.5, "normalise": 4},
@@ -44,6 +45,11 @@ THEMES: Mapping[str, Mapping[str, float]] = {
     "teams": _without("literal extent", "columns", "several loops", "narrow")
     | {"reduction": 3, "nesting": 2, "branch": 2, "serial": 1.5, "update": 2, "sweep": 3}
     | {"atomic": 0.3, "other extent": 0.5},
+    "choices": _REGULAR
+    | _without("literal extent", "columns", "narrow", "local", "helper", "sweep", "nesting")
+    | {"choice": 99, "otherwise": 1.8, "update": 8, "total": 4, "extreme": 4, "serial": 0.3}
+    | {"filter": 0.3, "other extent": 0.3, "guard": 0.5, "fuel": 0.5, "deep": 0},
+    "totals": {"accumulation": 3, "atomic": 0.5, "several loops": 2},
     "products": {"product": 100, "top level": 99, "loop": 0.3, "narrow": 0, "floats": 99},
     "steps": {"top level": 99, "time_loop": 15, "parallel": 2, "reduction": 1.5},
     "anything": {},
@@ -95,8 +101,10 @@ def draw(rng: random.Random, theme: str, real: str | None = None, inexact: bool 
         for tag in _OPTIONAL:
             if weights.get(tag, 1) <= 1 and rng.random() < 0.3:
                 weights[tag] = 0
-        draft = Draft(rng, weights, (), fuel=rng.randint(2, 5))
-        scope = Scope(draft)
+        draft = Draft(
+            rng, weights, (), fuel=rng.randint(2, max(int(5 * weights.get("fuel", 1)), 2))
+        )
+        scope = Scope(draft, depth=2 if draft.favour("deep") else 1)
         dtypes = [rng.choice(_WIDE) for _ in range(rng.choice((1, 1, 2)))]
         dtypes += [rng.choice(_NARROW)] * scope.chance(0.3, "narrow")
         if inexact or draft.favour("floats") > 1:
@@ -114,15 +122,17 @@ def _program(scope: Scope) -> Program:
         scope.exits = (lambda scope: "return",)
         body = statements.block(scope)
     else:
-        body = statements.outermost(scope)
+        body = statements.parallel_loop(scope)
         if scope.chance(0.2, "several loops"):
-            body += statements.outermost(scope)
+            body += statements.parallel_loop(scope)
+        body += [statements.shown(scope, place) for place in scope.places]
     used = set(re.findall(r"\w+", "\n".join(body)))
     arguments = tuple(each for each in draft.arguments.values() if each.name in used)
     scope.require(any(each.dimensions is not None for each in arguments))
     scope.require("parallel" in used)
     scope.require(used & {"tanh", "exp", "sin"} or not draft.favour("inexact"))
     scope.require(draft.work.total() >= _FEWEST)
+    scope.require(used & {"sum", "argmax", "argmin"} or draft.favour("total") <= 1)
     scope.require("range" in used or draft.favour("loop") < 1)
     head = f"def drawn({', '.join(each.name for each in arguments)}, m, n, d):"
     source = "\n\n".join([*draft.helpers, "\n".join(["@kernel", *statements.under(head, body)])])

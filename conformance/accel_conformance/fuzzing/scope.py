@@ -19,7 +19,7 @@ from accel_conformance import values
 from accel_conformance.fuzzing.cases import Argument
 
 T = TypeVar("T")
-Use: TypeAlias = Literal["read", "write", "add", "max", "min"]
+Use: TypeAlias = Literal["read", "write", "add", "max", "min", "xor"]
 Pins: TypeAlias = dict[int, str]  # the index that an iteration must use on each of some axes
 
 _MAX_RANK = 4
@@ -133,6 +133,8 @@ class Scope:
     """What writes each statement that may leave from here."""
     sealed: frozenset[Place] | None = None
     """Within an expression, the only places that may change are private, and not among these."""
+    accumulators: tuple[tuple[Place, Use], ...] = ()
+    """Variables from outside the parallel loop, which it may only combine terms into."""
     depth: int = 2
     """How much further expressions may nest."""
 

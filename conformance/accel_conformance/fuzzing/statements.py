@@ -32,6 +32,7 @@ from accel_conformance.fuzzing.scope import (
 Lines: TypeAlias = list[str]
 
 statement: Choice[Lines] = Choice()
+_REDUCTIONS: tuple[Use, ...] = "add", "add", "max", "min"
 
 
 def under(head: str, body: Lines) -> Lines:
@@ -43,11 +44,11 @@ def block(scope: Scope, most: int = 3) -> Lines:
     known = len(scope.places)
     lines = [line for _ in range(scope.pick(range(1, most + 1))) for line in statement(scope)]
     if scope.sealed is None:
-        lines += [_shown(scope, place) for place in scope.places[known:]]
+        lines += [shown(scope, place) for place in scope.places[known:]]
     return lines
 
 
-def _shown(scope: Scope, place: Place) -> str:
+def shown(scope: Scope, place: Place) -> str:
     dtype, text = computed_as(place.dtype), place.name
     if place.dimensions is not None:
         ks = [Index(scope.draft.name("k"), dimension) for dimension in place.dimensions]
@@ -168,10 +169,31 @@ def _combined(scope: Scope, use: Use, dtype: str) -> str:
 
 @statement.add(1.2, "atomic")
 def atomic(scope: Scope) -> Lines:
-    use: Use = scope.pick(("add", "add", "max", "min"))
+    use = scope.pick(_REDUCTIONS)
     dtype = scope.pick([each for each in scope.draft.dtypes if each[-2:] in ("32", "64")])
     place, at = target(scope, use, dtype)
     return [f"atomic_{use}({place.name}, ({at}), {_combined(scope, use, dtype)})"]
+
+
+@statement.add(1, "atomic", "accumulation")
+def accumulate_element(scope: Scope) -> Lines:
+    """Into an element that iterations may share."""
+    dtype = scope.dtype()
+    use: Use = "xor" if not is_float(dtype) and scope.chance(0.1) else "add"
+    place, at = target(scope, use, dtype)
+    operator = "^=" if use == "xor" else scope.pick(("+=", "+=", "-="))
+    return [f"{place.name}[{at}] {operator} {_combined(scope, use, dtype)}"]
+
+
+@statement.add(6, "accumulation")
+def accumulate(scope: Scope) -> Lines:
+    place, use = scope.pick(scope.accumulators)
+    forms = (
+        ("{0} += {1}", "{0} -= {1}", "{0} = {0} + {1}")
+        if use == "add"
+        else ("{0} = {2}({0}, {1})",)
+    )
+    return [scope.pick(forms).format(place.name, _combined(scope, use, place.dtype), use)]
 
 
 # Control
@@ -183,7 +205,9 @@ def branch(scope: Scope) -> Lines:
     lines = under(f"if {condition(scope)}:", block(scope.child(), 2))
     if scope.chance(0.15):
         lines += under(f"elif {condition(scope)}:", block(scope.child(), 1))
-    return lines + (under("else:", block(scope.child(), 2)) if scope.chance(0.5) else [])
+    return lines + (
+        under("else:", block(scope.child(), 2)) if scope.chance(0.5, "otherwise") else []
+    )
 
 
 @statement.add(2, "branch", "exit")
@@ -206,20 +230,31 @@ _WORDS: dict[str, Callable[[Scope], str]] = {
 }
 
 
+def _counted(scope: Scope) -> tuple[str, Scope]:
+    """A serial loop's head, and the scope of its body."""
+    k = loop_index(scope)
+    inner = scope.looping(k, exits=_leaving(scope, "break", "continue"))
+    return f"for {k.name} in range({span(scope, k.dimension)}):", inner
+
+
 @statement.add(4, "loop")
 def serial(scope: Scope) -> Lines:
     _nested(scope)
-    k = loop_index(scope)
-    inner = scope.looping(k, exits=_leaving(scope, "break", "continue"))
-    return under(f"for {k.name} in range({span(scope, k.dimension)}):", block(inner))
+    head, inner = _counted(scope)
+    return under(head, block(inner))
 
 
 def sweep(scope: Scope) -> Lines:
     """A loop that stores as it goes, and may look at what it has stored."""
-    k = loop_index(scope)
-    inner = scope.looping(k, exits=_leaving(scope, "break", "continue"))
+    head, inner = _counted(scope)
     first = (store if scope.chance(0.5, "overwrite") else update)(inner.child(depth=0))
-    return under(f"for {k.name} in range({span(scope, k.dimension)}):", first + block(inner, 2))
+    return under(head, first + block(inner, 2))
+
+
+def choice(scope: Scope) -> Lines:
+    """A loop that goes one way or another at each turn."""
+    head, inner = _counted(scope)
+    return under(head, branch(inner))
 
 
 @statement.add(1, "loop", "exit")
@@ -274,22 +309,35 @@ def _parallel(
 def parallel(scope: Scope) -> Lines:
     scope.require(not scope.regions)
     _nested(scope)
-    return outermost(scope)
+    return parallel_loop(scope)
 
 
-def outermost(scope: Scope) -> Lines:
-    axes = _axes(scope)
-    part = scope.chance(0.1, "ragged")
+def parallel_loop(scope: Scope) -> Lines:
+    """With the variables that it accumulates into before it."""
+    axes, part = _axes(scope), scope.chance(0.1, "ragged")
     head, inner = _parallel(scope, axes, [index(scope, i.dimension) for i in axes if part])
-    opening = sweep(inner) if not scope.regions and scope.chance(0.1, "sweep", "loop") else []
-    return under(head, opening + block(inner, 1 if opening else 4))
+    before, after = [], scope.child()
+    while len(before) < 2 and scope.chance(0.2, "accumulation"):
+        place = after.declare(scope.dtype())
+        before.append(f"{place.name} = {small(scope, place.dtype)}")
+        inner.accumulators += ((place, scope.pick(_REDUCTIONS)),)
+    body = _iteration(inner)
+    scope.places = after.places
+    return [*before, *under(head, body)]
+
+
+def _iteration(scope: Scope) -> Lines:
+    for opening in (sweep, choice):
+        if len(scope.regions) == 1 and scope.chance(0.07, opening.__name__, "loop"):
+            return opening(scope) + (block(scope, 1) if scope.chance(0.5) else [])
+    return block(scope, 4)
 
 
 @statement.add(2, "loop", "nesting")
 def nested_parallel(scope: Scope) -> Lines:
     scope.require(0 < len(scope.regions) < 3)
     _nested(scope)
-    return outermost(scope)
+    return parallel_loop(scope)
 
 
 # Idioms, which a schedule looks for and chance would seldom write
@@ -324,7 +372,7 @@ def product(scope: Scope) -> Lines:
     term = f"{factor(*rows, *depth)} * {factor(*depth, *columns)}"
     total = inner.declare(dtype)
     body = [f"{total.name} = np.{dtype}(sum({term} {each}))", *block(inner, 2)]
-    return under(head, [*body, _shown(inner, total)])
+    return under(head, [*body, shown(inner, total)])
 
 
 @statement.add(0.4, "loop", "reduction", "nesting")
@@ -355,7 +403,7 @@ def _helper(scope: Scope, dtypes: Sequence[str]) -> str:
     def returned(scope: Scope) -> str:
         return f"return {', '.join(value(scope, dtype) for dtype in dtypes)}".strip()
 
-    inner = scope.child(exits=(returned,), depth=2)
+    inner = scope.child(exits=(returned,), accumulators=(), depth=2)
     body = [*block(inner), returned(inner)]
     used = {node.id for node in ast.walk(ast.parse("\n".join(body))) if isinstance(node, ast.Name)}
     known = [place.name for place in (*scope.draft.arguments, *scope.places)]

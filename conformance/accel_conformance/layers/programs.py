@@ -14,10 +14,10 @@ from accel_conformance.fuzzing import Case, build_together, draw, shrink
 from accel_conformance.trial import Check, Level, Trial
 from accel_conformance.verdict import ConformanceError
 
-_THEMES = {
+_THEMES = {  # the quick level takes the first three of each
     "branches": ("elementwise", "transposes", "scatter"),
     "loops": ("columns", "locals", "sweeps"),
-    "nesting": ("teams", "rows"),
+    "nesting": ("teams", "totals", "choices", "rows"),
     "everything": ("anything", "steps", "products"),
 }
 _BUDGETS = 3_000, 20_000, 100_000  # operations, of each run of an exact kernel
@@ -56,7 +56,7 @@ def _check(test: Callable[[Case], None], case: Case) -> None:
 def _programs(themes: tuple[str, ...], real: str, trial: Trial) -> None:
     trial.device.require(np.dtype(real))
     rng = random.Random(int(trial.rng().integers(2**63)))
-    programs = [draw(rng, theme, real) for theme in themes * trial.by_level(1, 4)]
+    programs = [draw(rng, theme, real) for theme in trial.by_level(themes[:3], themes * 3)]
     exact = [program.case(rng, budget) for program in programs for budget in _BUDGETS]
     inexact = [
         draw(rng, theme, real, inexact=True).case(rng, _RADII_BUDGET)
