@@ -26,7 +26,8 @@ def check_backend(
     """Runs what `accel conform` would on one device, whose backend must be an installed plugin.
 
     `select` keeps the checks whose names contain it. A failure is an `AssertionError` with the
-    first failing check's script. A known failure that passes gives a warning.
+    first failing check's script. A known failure that passes gives a warning, and so does a
+    third-party unit that fails on the reference too, where it does not count.
     """
     __tracebackhide__ = True
     patterns = [select] if isinstance(select, str) else select
@@ -36,6 +37,8 @@ def check_backend(
     report = suite.run([device if isinstance(device, str) else accel.device(device).spec])
     for result in report.having("fixed"):
         warnings.warn(f"{result.check} passes, but is listed as a known failure", stacklevel=2)
+    for result in report.having("excused"):
+        warnings.warn(f"{result.check} failed: {result.explanation}", stacklevel=2)
     if failures := report.having("failed"):
         first, *others = failures
         reason = f"{first.check} failed on {first.device}: {first.explanation}"

@@ -61,7 +61,7 @@ def as_junit(report: Report) -> str:
             tests=len(results),
             failures=counts["failed"],
             errors=0,
-            skipped=counts["unsupported"] + counts["blocked"] + counts["known"],
+            skipped=sum(counts[s] for s in ("unsupported", "blocked", "known", "excused")),
             time=round(sum(result.seconds for result in results), 3),
             timestamp=report.started,
         )
@@ -85,8 +85,13 @@ def as_junit(report: Report) -> str:
                 add(case, "failure", f"{result.explanation}\n\n{result.script}", message=summary)
             elif result.status == "fixed":
                 add(case, "system-out", "It passes, but is listed as a known failure.")
+            elif result.status == "excused":
+                text = f"{result.explanation}\n\n{result.script}"
+                add(case, "skipped", text, message=f"excused: {summary} ({result.note})")
             elif result.status != "passed":
                 add(case, "skipped", message=f"{result.status}: {summary}")
+            elif result.message:
+                add(case, "system-out", result.message)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
 

@@ -8,8 +8,11 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
-Status: TypeAlias = Literal["passed", "failed", "unsupported", "blocked", "known", "fixed"]
-"""`known` failed and `fixed` passed, both while listed as known failures."""
+Status: TypeAlias = Literal[
+    "passed", "failed", "unsupported", "blocked", "known", "fixed", "excused"
+]
+"""`known` failed and `fixed` passed, both while listed as known failures. A device is `excused` a
+third-party unit that fails on the reference too."""
 
 
 @attrs.frozen
@@ -45,15 +48,19 @@ class Result:
     """Whether it failed only by floats that are a few ULP out."""
     causes: list[Cause] = attrs.field(factory=list, converter=_causes)
     """What explains its failure."""
+    unit_at_fault: bool = False
+    """Whether it is of a third-party unit that fails on the reference."""
 
     @property
     def blocks(self) -> bool:
         """Whether the layers that build on this one would fail too, and so tell nothing more."""
-        return self.status == "failed" and not self.last_bit and not self.causes
+        return self.status == "failed" and not (self.last_bit or self.causes or self.unit_at_fault)
 
     @property
     def note(self) -> str:
         """A few words to go beside a failure's name."""
+        if self.unit_at_fault:
+            return "the unit's fault, not the device's: it fails on the reference"
         if self.causes:
             return f"explained by {' and '.join(cause.name for cause in self.causes)}"
         return "in the last bits" if self.last_bit else ""
@@ -61,7 +68,8 @@ class Result:
     @property
     def explanation(self) -> str:
         """The message, with each cause and its remedy."""
-        return "\n".join([self.message, *(f"Likely cause: {cause}" for cause in self.causes)])
+        blame = [f"This is {self.note}."] * self.unit_at_fault
+        return "\n".join([self.message, *blame, *(f"Likely cause: {c}" for c in self.causes)])
 
     @property
     def layer(self) -> str:

@@ -27,6 +27,7 @@ from accel_conformance.worker import Lost, Worker
 TIMEOUT = 180.0
 _LOSSES = 3  # crashes and hangs after which the rest of a layer is left out
 _MOST_JOBS = 4
+_REFERENCE = "numpy"
 
 Progress = Callable[[Result], None]
 
@@ -74,6 +75,11 @@ class Suite:
     @property
     def names(self) -> list[str]:
         return [name for _, names in self.groups for name in names]
+
+    @functools.cached_property
+    def third_party(self) -> set[str]:
+        checks = (item for layer in LAYERS for item in layer.named(self.level).items())
+        return {name for name, check in checks if check.third_party}
 
     def expected(self, specs: Sequence[str]) -> Sequence[known.Known]:
         if self.known_failures is None:
@@ -192,18 +198,51 @@ class _Run:
     def attempt(self, worker: Worker, name: str, imprecise: list[str]) -> Result:
         try:
             result = worker.run(name)
-            unexpected = result.status == "failed" and not self.entry(name)
-            return worker.explain(result, imprecise) if unexpected else result
+            if result.status != "failed" or self.entry(name):
+                return result
+            return self.blamed_on_unit(result) or worker.explain(result, imprecise)
         except accel.DeviceError as error:
             result = Result(name, self.spec, "failed", str(error))
         if self.closing or self.entry(name):
             return result
+        if blamed := self.blamed_on_unit(result):
+            return blamed
         self.losses[result.layer] += 1
         try:
             worker.run(name, traced=True)  # once more, to learn which example it was
         except accel.DeviceError as error:
             return attrs.evolve(result, script=error.script if isinstance(error, Lost) else "")
         return result
+
+    def blamed_on_unit(self, failure: Result) -> Result | None:
+        """The result for a third-party unit that fails on the reference, if it is one.
+
+        It still fails a run that is about the unit: one on the reference, or one of units alone.
+        """
+        if failure.check not in self.suite.third_party:
+            return None
+        if not (is_reference := self.spec.partition(":")[0] == _REFERENCE):
+            failure = attrs.evolve(self.on_reference(failure.check), device=self.spec)
+        if failure.status != "failed":
+            return None
+        only_units = {layer.name for layer, _ in self.suite.groups} == {failure.layer}
+        return attrs.evolve(
+            failure,
+            status="failed" if is_reference or only_units else "excused",
+            script=failure.script or self.suite.script(failure.check, _REFERENCE),
+            last_bit=False,
+            unit_at_fault=True,
+        )
+
+    def on_reference(self, name: str) -> Result:
+        suite = self.suite
+        self.workers.append(worker := Worker(_REFERENCE, suite.level, suite.seed, suite.timeout))
+        try:
+            return worker.run(name)
+        except Lost as lost:
+            return Result(name, _REFERENCE, "failed", str(lost))
+        finally:
+            worker.stop()
 
     def entry(self, name: str) -> known.Known | None:
         return next((each for each in self.known if each.covers(name, self.spec)), None)

@@ -55,7 +55,9 @@ def _table(report: Report, spec: str) -> Table:
     mine = [result for result in report.results if result.device == spec]
     rows = report.layers(spec) | {"all": Totals.of(mine)}
     counted = ["passed", "failed", "unsupported"]
-    counted += [status for status in ("blocked", "known", "fixed") if rows["all"].counts[status]]
+    counted += [
+        status for status in ("blocked", "known", "fixed", "excused") if rows["all"].counts[status]
+    ]
     numbers = (Column(name, justify="right") for name in (*counted, "undecided", "error used"))
     table = Table("layer", *numbers, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for name, totals in rows.items():
@@ -104,6 +106,9 @@ def show(report: Report) -> None:
     for spec, info in report.devices.items():
         mine = [result for result in report.results if result.device == spec]
         _show_failures(say, [result for result in mine if result.status == "failed"])
+        for result in (each for each in mine if each.status == "excused"):
+            say(f"\nEXCUSED {result.check} on {spec} ({result.note})", "bold yellow")
+            say(f"{result.message}\nFor its script: accel conform --device numpy -k {result.check}")
         say(f"\n{spec}: {info['name']}, {info['driver']}", "bold")
         console.print(_table(report, spec))
         if worst := Totals.of(mine).worst:
@@ -118,6 +123,11 @@ def show(report: Report) -> None:
         idle.sort(key=lambda result: (result.status, result.message))
         for (status, why), alike in itertools.groupby(idle, lambda r: (r.status, r.message)):
             say(f"{status.capitalize()}: {_some(list(alike))}: {why}")
+        noted = sorted(
+            (r for r in mine if r.status == "passed" and r.message), key=lambda r: r.message
+        )
+        for why, alike in itertools.groupby(noted, lambda result: result.message):
+            say(f"Passed, but {why}: {', '.join(result.check for result in alike)}")
         for result in mine:
             if result.status == "fixed":
                 say(f"Fixed: {result.check} passes, but is listed as a known failure.", "yellow")
@@ -127,5 +137,7 @@ def show(report: Report) -> None:
     )
     if failed:
         say(f"\n{failed} failed {run}.", "red")
+    elif excused := {result.check for result in report.having("excused")}:
+        say(f"\nNo device failed {run}, but {len(excused)} of other packages' units did.", "yellow")
     elif not report.unchecked:
         say(f"\nNothing failed {run}.", "green")

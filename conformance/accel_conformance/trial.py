@@ -120,6 +120,8 @@ class Check:
     run: Callable[[Trial], object]
     group: str = ""
     """Checks of one group run in one process, and so share what it has built."""
+    third_party: bool = False
+    """Whether it runs code from another package, which may be the one at fault."""
 
 
 class _Enough(BaseException):

@@ -27,6 +27,9 @@ def checks(level: Level) -> Iterator[Check]:
         taken = named.get(cls.__name__, cls) is not cls
         named[f"{plugin}.{cls.__name__}" if taken else cls.__name__] = cls
     for name, cls in sorted(named.items()):
-        yield Check(name, functools.partial(_unit, cls), cls.__module__)
+        ours = cls.__module__.startswith("accel_sdk.")
+        yield Check(name, functools.partial(_unit, cls), cls.__module__, third_party=not ours)
     for plugin, reason in accel.broken_plugins().items():
-        yield Check(f"plugin-{plugin}", functools.partial(_broken, plugin, reason))
+        yield Check(
+            f"plugin-{plugin}", functools.partial(_broken, plugin, reason), third_party=True
+        )
