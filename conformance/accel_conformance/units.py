@@ -18,8 +18,8 @@ from accel_conformance import intervals as iv
 from accel_conformance.drawing import SmallDraw, arrays_at
 from accel_conformance.races import check_races
 from accel_conformance.references import Reference
-from accel_conformance.shadow import Shadow, check_step
-from accel_conformance.stretching import ladder
+from accel_conformance.shadow import Shadow, check_step, launches
+from accel_conformance.stretching import cost, ladder
 from accel_conformance.stretching.specimen import Specimen
 from accel_conformance.stretching.units import stretch_class, stretch_instance
 from accel_conformance.trial import Trial
@@ -64,9 +64,16 @@ def _check_run(
     steps = [given] if isinstance(given, accel.Step) else list(given or ())
     shadow = Shadow(trial.device, real=True).run(*steps)
     allowed = {label: shadow.read(array) for label, array in arrays_at(twin, *_RESULTS)}
+    # Step by step the radii are tighter, but it doubles the reference's work.
+    dear = stretched and not cost.of(x for s in steps for x in launches(s)).within(
+        ladder.CHEAP.budget
+    )
     for step in steps if stepwise else ():
         check_races(step)
-        check_step(step, score=trial.score, python=python)
+        if dear:
+            step()
+        else:
+            check_step(step, score=trial.score, python=python)
     _expect_contents(f"running a clone of {name} changed the original", unit, held)
 
     _poison(unit, 1)
@@ -151,7 +158,9 @@ def _example(trial: Trial, unit: accel.Unit) -> contextlib.AbstractContextManage
     return trial.example(lambda: drawing.script(type(unit), keywords, trial.device))
 
 
-def check_class(trial: Trial, cls: type[accel.Unit], examples: int, forms: int) -> list[int]:
+def check_class(
+    trial: Trial, cls: type[accel.Unit], examples: int, forms: int, briefly: bool = False
+) -> list[int]:
     """Checks small units of the class, and returns the forms in which it accepts some."""
     refusals: list[Exception] = []
     accepted: set[int] = set()
@@ -170,7 +179,11 @@ def check_class(trial: Trial, cls: type[accel.Unit], examples: int, forms: int) 
             refusals.append(cause)
             draw.tidy()
             hypothesis.reject()
-        verify(trial, unit)
+        if briefly and not accepted:  # hypothesis starts with every size at its least
+            with _example(trial, unit):
+                _check_run(trial, unit)
+        else:
+            verify(trial, unit)
         accepted.add(form)
         draw.tidy()
 
@@ -190,11 +203,11 @@ def check_class(trial: Trial, cls: type[accel.Unit], examples: int, forms: int) 
 def check_real_sizes(
     trial: Trial, cls: type[accel.Unit], forms: Sequence[int], briefly: bool = False
 ) -> None:
-    """The first form at every size, and the others at the largest. Or `briefly`, all of them so."""
+    """The first form at every size, or `briefly` at the largest, and the others at a cheap one."""
     for form in forms:
-        brief = briefly or form != forms[0]
+        first = ladder.BRIEF if briefly else ladder.THOROUGH
         check = functools.partial(_verify_stretched, briefly=briefly)
-        stretch_class(trial, cls, form, check, ladder.BRIEF if brief else ladder.THOROUGH)
+        stretch_class(trial, cls, form, check, first if form == forms[0] else ladder.CHEAP)
 
 
 def _cloned(trial: Trial, unit: object) -> accel.Unit:

@@ -13,8 +13,9 @@ from accel_conformance.verdict import ConformanceError
 
 
 def _unit(cls: type[accel.Unit], trial: Trial) -> None:
-    forms = check_class(trial, cls, *trial.by_level((2, 1), (20, 5)))
-    check_real_sizes(trial, cls, forms, briefly=trial.level == "quick")
+    briefly = trial.level == "quick"
+    forms = check_class(trial, cls, *trial.by_level((2, 1), (20, 5)), briefly)
+    check_real_sizes(trial, cls, forms, briefly)
 
 
 def _broken(plugin: str, reason: str, trial: Trial) -> None:

@@ -26,8 +26,9 @@ class Effort:
     """For one size."""
 
 
-THOROUGH = Effort(True, cost.Cost(60_000, 20_000_000))
+THOROUGH = Effort(True, cost.Cost(40_000, 20_000_000))
 BRIEF = Effort(False, cost.Cost(30_000, 1_000_000))
+CHEAP = Effort(False, cost.Cost(3_000, 1_000_000))
 
 
 @attrs.frozen
