@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -22,10 +23,11 @@ _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 
 
 class _Update(NamedTuple):
-    """`store` combines its element with something, by `op`. `term` is what it adds, if known."""
+    """`store` combines its element with something. `term` is what it adds, if that is all."""
 
     store: ir.Store
     term: ir.Expr | None
+    is_total: bool = False  # its index never changes, and only updates at that index reach it
 
 
 def _apply(op: str, *args: ir.Expr) -> ir.Apply:
@@ -75,6 +77,32 @@ def _term(value: ir.Expr, var: ir.Var, op: str) -> ir.Expr | None:
     return inner and _apply(value.op, inner, right)
 
 
+def _is_other_use(known: Ownership, index: Any, access: ir.Access, at: Any) -> bool:
+    """Whether an access at `at` shows that the author takes `index` for unshared."""
+    if not isinstance(access, ir.Load):
+        return isinstance(access, ir.Store) and at == index
+    serial = [inner.axis.index for inner in ir.find(known.loop, ir.For)]
+    return not any(  # as with `a[j, 0] += a[j, -1]`, which are apart in all but the least shapes
+        read != own and known.depends_only_on(read) and known.depends_only_on(own, serial)
+        for own, read in zip(index, at, strict=True)
+    )
+
+
+def _if_reached(
+    loop: ir.Parallel, updates: list[_Update], total: ir.Var, store: ir.Store
+) -> ir.Stmt:
+    """If no iteration gets to an update, its element need not even exist."""
+    sure = itertools.takewhile(lambda statement: not slicing.may_leave(statement), loop.body)
+    if {update.store.site for update in updates} & {s.site for s in sure if type(s) is ir.Store}:
+        tests = [ir.Apply("less", (ir.index(0), axis.stop), ir.BOOL) for axis in loop.axes]
+    else:
+        tests = [ir.Apply("not_equal", (total, ir.Const(total.dtype.type(0))), ir.BOOL)]
+    statement: ir.Stmt = store
+    for test in tests:
+        statement = ir.If(test, (statement,))
+    return statement
+
+
 def _serial(loop: ir.Parallel) -> ir.Body:
     return functools.reduce(lambda body, axis: (ir.For(axis, body),), loop.axes[::-1], loop.body)
 
@@ -94,6 +122,7 @@ class _Lowering:
     fresh: Callable[[str], str]
     meanings: Meanings
     narrow_atomics: bool
+    counted: set[ir.Site | None] = attrs.Factory(set)
 
     def loop(self, loop: ir.Parallel) -> ir.Body:
         """Its inner loops have been lowered already."""
@@ -101,15 +130,12 @@ class _Lowering:
         shared = self.shared_updates(loop)
         if not outer and not shared:
             return (loop,)
+        self.counted.update(update.store.site for update in shared)
         before, loop = self.with_fixed_extents(loop)
-        known = Ownership(loop, self.meanings)
-        totals = collections.defaultdict(list)  # the updates of elements that never change
-        for update in shared:
-            index = known.resolved(update.store.index)
-            if update.term is not None and known.depends_only_on(index):
-                totals[update.store.array, index].append(update)
-        summed = [update for updates in totals.values() for update in updates]
-        lowered = self.with_totals(loop, totals, [u for u in shared if u not in summed])
+        known, totals = Ownership(loop, self.meanings), collections.defaultdict(list)
+        for update in (update for update in shared if update.is_total):
+            totals[update.store.array, known.resolved(update.store.index)].append(update)
+        lowered = self.with_totals(loop, totals, [u for u in shared if not u.is_total])
         if lowered is None and totals:
             lowered = self.with_totals(loop, {}, shared)
         return (*before, *(_serial(loop) if lowered is None else lowered))
@@ -133,21 +159,28 @@ class _Lowering:
         ]
         if not updates:
             return []
-        known, accesses, shared = Ownership(loop, self.meanings), ir.accesses(loop.body), []
+        known, shared = Ownership(loop, self.meanings), []
         sites = {update.store.site for update in updates}
-        for update in updates:
-            index = known.resolved(update.store.index)
+        accesses = [(access, known.resolved(access.index)) for access in ir.accesses(loop.body)]
+        owned: dict[tuple[int, ...], bool] = {}
+        for store, term, _ in updates:
+            index = known.resolved(store.index)
             rivals = [
-                access
-                for access in accesses
-                if access.array == update.store.array
-                if not disjoint(index, known.resolved(access.index))
+                (a, at)
+                for a, at in accesses
+                if a.array.name == store.array.name and not disjoint(index, at)
             ]
-            others = [a for a in rivals if a.site not in sites and not isinstance(a, ir.Atomic)]
-            if any(isinstance(a, ir.Load) or known.resolved(a.index) == index for a in others):
+            writers = [a for a, _ in rivals if a.site in sites or isinstance(a, ir.Atomic)]
+            others = [(a, at) for a, at in rivals if a.site not in sites]
+            if any(_is_other_use(known, index, *other) for other in others):
                 continue
-            if not known.owns(access for access in rivals if access not in others):
-                shared.append(update)
+            if (key := tuple(map(id, writers))) not in owned:
+                owned[key] = known.owns(writers)
+            # A serial loop is too dear for what is most likely unique, and else draws a warning.
+            if not owned[key] and (term is not None or not known.is_affine(index)):
+                alone = not others and all(at == index for _, at in rivals)
+                is_total = term is not None and alone and known.depends_only_on(index)
+                shared.append(_Update(store, term, is_total))
         return shared
 
     def with_totals(
@@ -158,7 +191,7 @@ class _Lowering:
     ) -> ir.Body | None:
         """Sums each of `totals` before adding it to its element, and makes atomics of the rest."""
         changes: dict[ir.Site | None, ir.Stmt] = {}
-        for store, term in scattered:
+        for store, term, _ in scattered:
             array = store.array
             if term is None or (array.dtype.itemsize < 4 and not self.narrow_atomics):
                 return None
@@ -166,22 +199,19 @@ class _Lowering:
             changes[store.site] = ir.Atomic("add", array, store.index, value, store.site)
         before, after = [], []
         for (array, index), updates in totals.items():
-            terms = [term for _, term in updates if term is not None]
+            terms = [update.term for update in updates if update.term is not None]
             dtype = np.result_type(*(term.dtype for term in terms))
             dtype = (
                 ir.INDEX if dtype.kind != array.dtype.kind and array.dtype.kind in "iu" else dtype
             )
             total, zero = ir.Var(self.fresh(f"{array.name}_sum"), dtype), ir.Const(dtype.type(0))
-            for (store, _), term in zip(updates, terms, strict=True):
+            for (store, *_), term in zip(updates, terms, strict=True):
                 changes[store.site] = ir.Assign(total, _apply("add", total, _cast(term, dtype)))
             site = updates[0].store.site
             added = _apply("add", _cast(ir.Load(array, index, site), dtype), total)
-            # If no iteration got there, the element need not even exist.
-            any_term = ir.Apply("not_equal", (total, zero), ir.BOOL)
+            store = ir.Store(array, index, _cast(added, array.dtype), site)
             before.append(ir.Let(total, zero))
-            after.append(
-                ir.If(any_term, (ir.Store(array, index, _cast(added, array.dtype), site),))
-            )
+            after.append(_if_reached(loop, updates, total, store))
         changed = ir.rewrite(loop, lambda n: changes.get(n.site, n) if type(n) is ir.Store else n)
         split = self.with_reductions(changed)
         return None if split is None else (*before, *split, *after)
@@ -236,8 +266,8 @@ def lower(
     fresh: Callable[[str], str],
     meanings: Meanings,
     narrow_atomics: bool,
-) -> ir.Body:
-    """`fresh` gives unused names, and `meanings` has the formula of each uniform."""
+) -> tuple[ir.Body, set[ir.Site | None]]:
+    """The new body, and the sites of the updates that it makes safe. `fresh` gives unused names."""
     lowering = _Lowering(fresh, meanings, narrow_atomics)
     lowered: ir.Body = ir.rewrite(body, lambda n: lowering.loop(n) if type(n) is ir.Parallel else n)
-    return lowered
+    return lowered, lowering.counted

@@ -63,7 +63,8 @@ def _hull(a: Interval, b: Interval) -> Interval:
     return Interval(min(a.low, b.low), max(a.high, b.high))
 
 
-def _combine(op: str, a: Interval, b: Interval = _ANY) -> Interval:
+def combine(op: str, a: Interval, b: Interval = _ANY) -> Interval:
+    """All that a primitive may give for integers from these intervals."""
     if op in _CORNERS or (op == "floor_divide" and b.low > 0):
         corners = [_CORNERS.get(op, operator.floordiv)(x, y) for x in a[:2] for y in b[:2]]
         swept = a.over is not None and b.over is not None and not a.over & b.over
@@ -107,7 +108,7 @@ class _Prover:
             return facts[expr]
         match expr:
             case ir.Apply(op, args):
-                found = _combine(op, *(self.interval(arg, facts) for arg in args))
+                found = combine(op, *(self.interval(arg, facts) for arg in args))
             case ir.Cast(source):
                 found = self.interval(source, facts)
             case ir.Select(condition, then, otherwise):
@@ -201,8 +202,16 @@ class _Prover:
                         facts |= {statement.var: Interval(0, max(stop.high - start.low - 1, 0))}
         return facts
 
+    def decided(self, condition: ir.Expr) -> int | None:
+        match condition:
+            case ir.Apply("less", (ir.Const(low), ir.Uniform(name) as high)) if (
+                high.dtype == ir.INDEX
+            ):
+                return int(low < self.uniforms[name])
+        return ir.known(condition, self.uniforms)
+
     def branch(self, branch: ir.If, facts: Facts, certain: bool) -> Facts | None:
-        if (taken := ir.known(branch.condition, self.uniforms)) is not None:
+        if (taken := self.decided(branch.condition)) is not None:
             return self.block(branch.then if taken else branch.otherwise, facts, certain)
         a = self.block(branch.then, self.assume(branch.condition, True, facts), False)
         b = self.block(branch.otherwise, self.assume(branch.condition, False, facts), False)

@@ -5,17 +5,26 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
 import attrs
 
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, RangeError
-from accel_sdk.frontend import formulas, limits, numbers
+from accel_sdk.frontend import bounds, formulas, limits, numbers
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.limits import Refusal
-from accel_sdk.frontend.numbers import DOUBLE, INT, TRUTH, WIDE_INT, Precision, Type
+from accel_sdk.frontend.numbers import (
+    DOUBLE,
+    FLOAT,
+    INT,
+    TRUTH,
+    UNSIGNED,
+    WIDE_INT,
+    Precision,
+    Type,
+)
 
 _REPEATABLE = 12  # nodes
 _UINT64 = Type(numbers.UINT64)
@@ -35,13 +44,17 @@ class Computed:
 
     expr: ir.Expr
     type: Type
+    bounds: numbers.Bounds = attrs.field(default=numbers.UNBOUNDED, kw_only=True)  # of a Python int
 
 
 @attrs.frozen
-class Rounded(Computed):
-    """The Python int of a `whole` float, which it is again beside floats, however large."""
+class Inexact(Computed):
+    """A Python int that 64 bits may not hold, as with `round(1e30)` or `10 ** (i - 2)`.
 
-    whole: Computed
+    Beside floats, `as_float` stands for it.
+    """
+
+    as_float: Computed
 
 
 @attrs.frozen
@@ -86,6 +99,20 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Host | Computed) or numbers.is_number(value)
 
 
+def bounds_of(value: Any) -> numbers.Bounds:
+    if isinstance(value, int):
+        return int(value), int(value)
+    if (known := number(value)).type.dtype == ir.BOOL:
+        return 0, 1
+    if isinstance(known, Computed):
+        return known.bounds if known.type in (INT, WIDE_INT) else numbers.UNBOUNDED
+    return numbers.NATURAL if isinstance(known.formula, formulas.Extent) else numbers.UNBOUNDED
+
+
+def hull(*values: numbers.Bounds) -> numbers.Bounds:
+    return min(low for low, _ in values), max(high for _, high in values)
+
+
 def is_literal(value: Any) -> bool:
     """Whether a value is known while translating."""
     if isinstance(value, tuple):
@@ -98,6 +125,7 @@ class Learned:
     """What an attempt at a translation found out too late, for the next to start from."""
 
     types: dict[Hashable, Type] = attrs.Factory(dict)  # of the values that paths merge into
+    bounds: dict[Hashable, numbers.Bounds] = attrs.Factory(dict)  # of the Python ints among them
     # By loop and name, what an assignment inside a parallel loop makes of an outer local.
     roles: dict[Hashable, Role] = attrs.Factory(dict)
 
@@ -115,6 +143,9 @@ class Builder:
     def __init__(self, precision: Precision, learned: Learned) -> None:
         self.precision, self.real = precision, precision.real
         self.learned = learned
+        self.outgrown: dict[Hashable, numbers.Bounds] = {}  # merges that have left their bounds
+        self.relies_on_bounds = False
+        self.meanings: dict[ir.Uniform, Formula] = {}  # of the uniforms that are Python numbers
         self.line = ""  # the file and line being translated
         self.lines: dict[str, str] = {}  # where each uniform is first used
         self.block: list[ir.Stmt] = []
@@ -149,11 +180,11 @@ class Builder:
     def lower(self, value: Any, dtype: ir.DType) -> ir.Expr:
         """`value` as an expression of `dtype`. A host value is rounded once, here."""
         match number(value):
-            case Rounded(whole=whole) if dtype.kind == "f":
-                return self.lower(self.apply("add", whole, 0), dtype)  # an int has no -0
+            case Inexact(as_float=as_float) if dtype.kind == "f":
+                return self.lower(as_float, dtype)
             case Computed(expr):
                 return expr if expr.dtype == dtype else ir.Cast(expr, dtype)
-            case Host(formula):
+            case Host(formula, type_):
                 if isinstance(formula, formulas.Literal):
                     with contextlib.suppress(RangeError):  # it is due only if this is reached
                         return ir.Const(numbers.convert(formula.value, dtype))
@@ -162,10 +193,23 @@ class Builder:
                     hint = self.hints.get(formula) or "_".join(["of", *formulas.mentions(formula)])
                     self.uniforms[formula, dtype] = ir.Uniform(name := self.name(hint), dtype)
                     self.lines[name] = self.line
+                    if type_.weak:
+                        self.meanings[self.uniforms[formula, dtype]] = formula
                 return self.uniforms[formula, dtype]
 
     def type(self, value: Any) -> Type:
         return number(value).type
+
+    def operand_types(self, values: Sequence[Any], chosen: bool = False) -> tuple[Type, ...]:
+        """Where one of them is `chosen`, Python converts none, so a constant need not fit."""
+        types = [self.type(value) for value in values]
+        if any(isinstance(value, Computed) and value.type in (INT, WIDE_INT) for value in values):
+            narrow = (t.dtype.kind in "iu" and t.dtype.itemsize < 4 for t in types)
+            self.relies_on_bounds |= UNSIGNED in types or any(narrow)
+        checked = (isinstance(v, Host) or (is_literal(v) and not chosen) for v in values)
+        return numbers.operand_types(
+            [*map(numbers.Operand, types, map(bounds_of, values), checked)]
+        )
 
     def computed(self, value: Any) -> Computed:
         """`value` on the device, where a weak float has the kernel's float dtype."""
@@ -184,13 +228,14 @@ class Builder:
             case Host(formula):
                 limits.check_formula(formula)
                 self.hints.setdefault(formula, hint)
-            case Rounded(whole=whole):
-                return self.rounded(self.hold(whole, hint))
-            case Computed(expr, type_):
+            case Inexact(expr, type_, as_float):
+                held = self.hold(Computed(expr, type_), hint)
+                return Inexact(held.expr, type_, self.hold(as_float, f"{hint}_float"))
+            case Computed(expr):
                 if expr in self.mutable or not isinstance(expr, ir.Var | ir.Const | ir.Uniform):
                     var = self.var(hint, expr.dtype)
                     self.emit(ir.Let(var, expr))
-                    return Computed(var, type_)
+                    return attrs.evolve(value, expr=var)
         return value
 
     def shared(self, value: Any) -> Any:
@@ -202,21 +247,36 @@ class Builder:
     def apply(self, op: str, *values: Any) -> Any:
         if op == "power":
             values = values[0], numbers.exponent(number(values[0]).type, values[1])
+            if bounds_of(values[1])[0] < 0 and numbers.is_python_int(self.type(values[1])):
+                values = tuple(map(self.shared, values))
         args = [number(value) for value in values]
         if is_literal(values):
             return numbers.compute(op, *values)
         types = tuple(arg.type for arg in args)
         if host := _formulas(args):
             return Host(formulas.Compute(op, host), numbers.resolve(op, types, DOUBLE)[1])
-        types = numbers.operand_types(types, values)
-        dtype, result = numbers.resolve_on_device(op, types, self.real)
+        types = self.operand_types(values, chosen=op in ("maximum", "minimum"))
+        dtype, result = numbers.resolve(op, types, self.real)
         if numbers.mixes_signs(op, types):
             mixed = self._compare_mixed if op in numbers.COMPARISONS else self._apply_mixed
             return self.cast(mixed(op, *map(self.shared, values)), result)
         if op == "power" and is_literal(values[1]) and values[1] == 2:
-            op, args = "multiply", [self.shared(args[0])] * 2
-        lowered = tuple(self.lower(arg, dtype) for arg in args)
-        return Computed(ir.Apply(op, lowered, result.dtype), result)
+            op, values = "multiply", (self.shared(values[0]),) * 2
+        lowered = tuple(self.lower(value, dtype) for value in values)
+        applied = ir.Apply(op, lowered, result.dtype)
+        if result not in (INT, WIDE_INT):
+            return Computed(applied, result)
+        if op == "power" and bounds_of(values[1])[0] < 0 and self.type(values[1]).weak:
+            base, exponent = values
+            fraction = self.apply("power", self.cast(base, FLOAT), exponent)
+            whole = self.cast(Computed(applied, result), FLOAT)
+            return Inexact(
+                applied, result, self.select(self.apply("less", exponent, 0), fraction, whole)
+            )
+        sides = (bounds.Interval(*bounds_of(value)) for value in values)
+        low, high, _ = bounds.combine(op, *sides)
+        wraps = hull((low, high), numbers.UNBOUNDED) != numbers.UNBOUNDED
+        return Computed(applied, result, bounds=numbers.UNBOUNDED if wraps else (low, high))
 
     def _compare_mixed(self, op: str, *values: Any) -> Any:
         """Compares uint64 with a signed integer exactly, though no dtype holds both."""
@@ -227,7 +287,7 @@ class Builder:
         return self.select(negative, if_negative, self.apply(op, *clamped))
 
     def _apply_mixed(self, op: str, *values: Any) -> Any:
-        """Likewise for `//`, `%`, `max` and `min`. It gives the result's bits as a uint64."""
+        """Likewise for `//`, `%`, `&`, `max` and `min`. It gives the result's bits as a uint64."""
         a, b = map(self.computed, values)
         signed, unsigned = (a, b) if a.type.dtype.kind == "i" else (b, a)
 
@@ -242,6 +302,8 @@ class Builder:
         elif op == "remainder":
             floored = self.apply("subtract" if a is signed else "add", self.cast(b, _UINT64), plain)
             if_negative = self.select(self.apply("equal", plain, 0), plain, floored)
+        elif op == "bitwise_and":
+            if_negative = self.apply(op, self.cast(a, _UINT64), self.cast(b, _UINT64))
         else:
             if_negative = self.cast(unsigned if op == "maximum" else signed, _UINT64)
         return self.select(self.apply("less", signed, 0), if_negative, plain)
@@ -258,11 +320,15 @@ class Builder:
         to = numbers.cast_on_device(source.type, to, self.real)
         rounded = Computed(self.lower(source, to.dtype), to)
         dtype = numbers.widened(to.dtype)
-        return Computed(self.lower(rounded, dtype), attrs.evolve(to, dtype=dtype))
+        return Computed(
+            self.lower(rounded, dtype), attrs.evolve(to, dtype=dtype), bounds=bounds_of(source)
+        )
 
     def rounded(self, whole: Any) -> Any:
         integer = self.cast(whole, WIDE_INT)
-        return Rounded(integer.expr, WIDE_INT, whole) if isinstance(whole, Computed) else integer
+        if not isinstance(whole, Computed):
+            return integer
+        return Inexact(integer.expr, WIDE_INT, self.apply("add", whole, 0))  # an int has no -0
 
     def truth(self, value: Any) -> Any:
         if isinstance(value, str | tuple | None):
@@ -290,13 +356,14 @@ class Builder:
             condition = self.shared(condition)
             return tuple(self.select(condition, *p) for p in zip(then, otherwise, strict=True))
         args = [number(value) for value in (condition, then, otherwise)]
-        type_ = self.join(*numbers.operand_types([arm.type for arm in args[1:]], (then, otherwise)))
+        type_ = self.join(*self.operand_types((then, otherwise), chosen=not _formulas(args)))
         if _formulas(args):
             type_ = numbers.promote([type_], DOUBLE)
             arms = [number(self.cast(arm, type_)) for arm in (then, otherwise)]
             return Host(formulas.Choose(*_formulas([args[0], *arms])), type_)
         lowered = (self.lower(arm, type_.dtype) for arm in args[1:])
-        return Computed(ir.Select(self.lower(condition, ir.BOOL), *lowered), type_)
+        chosen = ir.Select(self.lower(condition, ir.BOOL), *lowered)
+        return Computed(chosen, type_, bounds=hull(bounds_of(then), bounds_of(otherwise)))
 
 
 def _formulas(args: list[Number]) -> tuple[Formula, ...]:

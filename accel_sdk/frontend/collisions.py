@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import collections
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import attrs
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from accel_sdk import ir
 from accel_sdk.frontend.ownership import Meanings, Ownership
-from accel_sdk.frontend.slicing import may_leave
+from accel_sdk.frontend.slicing import may_leave, sliced
 
 _FIRST, _LAST = 17, 2  # turns of each loop that are tried
 _MOST_LANES = 4096
@@ -24,42 +24,62 @@ _MOST_LANES = 4096
 
 @attrs.frozen(eq=False)
 class Suspects:
-    """The stores that may collide, by the first index of their parallel loop."""
+    """The stores of `body` that may collide, by the first index of their parallel loop.
 
-    stores: Mapping[ir.Var, list[ir.Store]]
-    shown: dict[Any, Any] = attrs.Factory(dict)  # the warnings module's record
+    Each comes with whether it gives an element the same value from every iteration.
+    """
 
-    def warn(self, program: ir.Program, uniforms: Mapping[str, Any]) -> None:
+    body: ir.Body = ()
+    stores: Mapping[ir.Var, list[tuple[ir.Store, bool]]] = attrs.Factory(dict)
+    _tried: set[Any] = attrs.Factory(set)
+    _shown: set[ir.Site] = attrs.Factory(set)
+
+    def warn(self, kernel: str, uniforms: Mapping[str, Any]) -> None:
+        """Once for each store. Sizes are tried by their magnitude, so that most cost nothing."""
         if not self.stores:
             return
-        sample = _Sample(self.stores, uniforms, ir.assigned(program.body))
+        if (sizes := tuple(min(int(n).bit_length(), 6) for n in uniforms.values())) in self._tried:
+            return
+        watched = {(axis, s.array) for axis, stores in self.stores.items() for s, _ in stores}
+        sample = _Sample(watched, uniforms, ir.assigned(self.body))
         with np.errstate(all="ignore"):
-            sample.block(program.body, {_LANE: np.zeros(1, np.int64)})
+            sample.block(self.body, {_LANE: np.zeros(1, np.int64)})
         for (axis, array), touches in sample.touches.items():
-            if (found := _collision(touches, self.stores[axis])) and (site := found[0].site):
+            found = _collision(touches, self.stores[axis])
+            if found and (site := found[0].site) and site not in self._shown:
                 message = (
-                    f"in {program.name}: one iteration of a parallel loop writes "
+                    f"in {kernel}: one iteration of a parallel loop writes "
                     f"`{array.name}{found[1]}` and another uses it, so the result depends on their "
                     "order: give each its own elements, gather terms with `+=`, or use `range`"
                 )
-                warnings.warn_explicit(
-                    message, RuntimeWarning, site.file, site.line, registry=self.shown
-                )
+                warnings.warn_explicit(message, RuntimeWarning, site.file, site.line)
+                self._shown.add(site)
+        self._tried.add(sizes)
 
 
-def suspects(body: ir.Body, meanings: Meanings) -> Suspects:
+def suspects(body: ir.Body, safe: Collection[ir.Site | None], meanings: Meanings) -> Suspects:
+    """`safe` has the sites of the updates that will count every term."""
     stores = collections.defaultdict(list)
     for loop in ir.find(body, ir.Parallel):
         known, accesses = Ownership(loop, meanings), ir.accesses(loop.body)
         for array in ir.written(loop):
             own = [access for access in accesses if access.array == array]
             if array.space == "argument" and not known.owns(own):
-                for store in (access for access in own if isinstance(access, ir.Store)):
-                    index, value = known.resolved(store.index), known.resolved(store.value)
-                    # Writing the same value twice does no harm.
-                    if not ir.find(index, ir.Load) and not known.depends_only_on(value, index):
-                        stores[loop.axes[0].index].append(store)
-    return Suspects(dict(stores))
+                for store in (a for a in own if isinstance(a, ir.Store) and a.site not in safe):
+                    if not ir.find(known.resolved(store.index), ir.Load):
+                        stores[loop.axes[0].index].append((store, _repeats(known, store)))
+    return Suspects(body, dict(stores))
+
+
+def _repeats(known: Ownership, store: ir.Store) -> bool:
+    """Whether its value depends on the iteration only through its index."""
+    value = known.resolved(store.value)
+    work = known.resolved((*sliced(known.loop.body, ir.find(value, ir.Var)), ir.Yield(value)))
+    for part in known.resolved(store.index):
+        work = ir.replace(work, part, ir.index(0))
+    loaded = {load.array for load in ir.find(work, ir.Load) if load.array.space == "argument"}
+    axes = {axis.index for axis in known.loop.axes}
+    return axes.isdisjoint(ir.find(work, ir.Var)) and not loaded & ir.written(known.loop)
 
 
 _LANE = "lane"
@@ -70,11 +90,11 @@ Touch = tuple[ir.Access, NDArray[Any]]  # its rows: the iteration, the loop's ru
 class _Sample:
     def __init__(
         self,
-        stores: Mapping[ir.Var, list[ir.Store]],
+        watched: set[tuple[ir.Var, ir.Array]],
         uniforms: Mapping[str, Any],
         changing: set[ir.Var],
     ) -> None:
-        self.stores, self.uniforms, self.changing = stores, uniforms, changing
+        self.watched, self.uniforms, self.changing = watched, uniforms, changing
         self.touches: dict[tuple[ir.Var, ir.Array], list[Touch]] = collections.defaultdict(list)
 
     def value(self, expr: ir.Expr, lanes: Lanes) -> Any:
@@ -139,8 +159,8 @@ class _Sample:
         return lanes
 
     def record(self, access: ir.Access, lanes: Lanes) -> None:
-        for axis, stores in self.stores.items():
-            if (axis, "run") in lanes and any(store.array == access.array for store in stores):
+        for axis, array in self.watched:
+            if (axis, "run") in lanes and array == access.array:
                 try:
                     index = [self.value(part, lanes) for part in access.index]
                 except KeyError:
@@ -153,7 +173,9 @@ def _chosen(lanes: Lanes, which: Any) -> Lanes:
     return {key: values[which] for key, values in lanes.items()}
 
 
-def _collision(touches: list[Touch], stores: list[ir.Store]) -> tuple[ir.Access, list[int]] | None:
+def _collision(
+    touches: list[Touch], stores: list[tuple[ir.Store, bool]]
+) -> tuple[ir.Access, list[int]] | None:
     """One of `stores`, and an element of it that another iteration touches."""
     rows = np.concatenate([rows for _, rows in touches])
     owner = np.repeat(np.arange(len(touches)), [len(rows) for _, rows in touches])
@@ -163,6 +185,10 @@ def _collision(touches: list[Touch], stores: list[ir.Store]) -> tuple[ir.Access,
     element = np.concatenate([[0], np.cumsum(~same)])[: len(rows)]
     contested = np.isin(element, element[1:][same & (rows[1:, 0] != rows[:-1, 0])])
     for n, (access, _) in enumerate(touches):
-        if any(access is store for store in stores) and (hits := contested & (owner == n)).any():
-            return access, rows[hits.argmax(), 2:].tolist()
+        for repeats in (repeats for store, repeats in stores if store is access):
+            hits = contested & (owner == n)
+            if repeats:  # writing one value twice does no harm, unless something else is there too
+                hits &= np.isin(element, element[owner != n])
+            if hits.any():
+                return access, rows[hits.argmax(), 2:].tolist()
     return None

@@ -17,6 +17,7 @@ from accel_sdk.frontend.builder import (
     Computed,
     Host,
     Span,
+    bounds_of,
     describe,
     is_literal,
     number,
@@ -39,7 +40,8 @@ def open_loop(b: Builder, span: Span, hints: list[str]) -> tuple[tuple[ir.Range,
         ir.Range(b.var(hint, ir.INDEX), first, b.lower(stop, ir.INDEX))
         for hint, stop in zip(hints, stops, strict=True)
     )
-    indices = tuple(Computed(axis.index, numbers.WIDE_INT) for axis in axes)
+    within = numbers.NATURAL if strided or bounds_of(start)[0] >= 0 else numbers.UNBOUNDED
+    indices = tuple(Computed(axis.index, numbers.WIDE_INT, bounds=within) for axis in axes)
     if strided:
         return axes, b.apply("add", start, b.apply("multiply", indices[0], step))
     return axes, indices if span.packed else indices[0]

@@ -9,9 +9,17 @@ from typing import Any
 
 from accel_sdk import ir
 from accel_sdk.frontend import numbers
-from accel_sdk.frontend.builder import Builder, Computed, Retry, describe, is_number, number
+from accel_sdk.frontend.builder import (
+    Builder,
+    Computed,
+    Retry,
+    bounds_of,
+    describe,
+    hull,
+    is_number,
+)
 from accel_sdk.frontend.limits import Refusal
-from accel_sdk.frontend.numbers import INT, UNSIGNED, WIDE_INT, Type
+from accel_sdk.frontend.numbers import INT, UNSIGNED, Type
 
 
 class Merge:
@@ -57,11 +65,21 @@ class Merge:
             self._variables[path] = builder.var(self.hint, declared.dtype)
             builder.mutable.add(self._variables[path])
         builder.emit(emit(self._variables[path], builder.lower(value, declared.dtype)))
-        return Computed(self._variables[path], declared)
+        return Computed(self._variables[path], declared, bounds=self._bounds(path, declared))
+
+    def _bounds(self, path: tuple[int, ...], declared: Type) -> numbers.Bounds:
+        """They are widened only once all types have settled, since most ints become NumPy's."""
+        key, seen = (self.key, path), hull(*map(bounds_of, self._values[path]))
+        assumed = self.builder.learned.bounds.get(key, bounds_of(self._values[path][0]))
+        if numbers.is_python_int(declared) and (needed := hull(assumed, seen)) != assumed:
+            if key in self.builder.learned.bounds:  # it keeps growing, as a counter does
+                needed = hull(needed, numbers.NATURAL if needed[0] >= 0 else numbers.UNBOUNDED)
+            self.builder.outgrown[key] = needed
+        return assumed
 
     def _type(self, path: tuple[int, ...]) -> Type:
         builder, values, learned = self.builder, self._values[path], self.builder.learned.types
-        types = numbers.operand_types([builder.type(value) for value in values], values)
+        types = builder.operand_types(values, chosen=True)
         seen = functools.reduce(builder.join, types, types[0])
         declared = learned.setdefault((self.key, path), seen)
         if not seen.weak and not declared.wide:
@@ -72,9 +90,6 @@ class Merge:
             needed = numbers.promote([declared, seen], builder.real)
         if needed == declared:
             return declared
-        if declared.weak and not needed.weak:  # sums with it were taken for sums of Python ints
-            for key in [key for key, type_ in learned.items() if type_ == WIDE_INT]:
-                del learned[key]
         learned[self.key, path] = needed
         raise Retry
 
@@ -87,4 +102,4 @@ def _outline(value: Any) -> Any:
 
 
 def _are_naturals(values: list[Any]) -> bool:
-    return all(v >= 0 if type(v) is int else number(v).type == UNSIGNED for v in values)
+    return all(getattr(v, "type", None) == UNSIGNED or bounds_of(v)[0] >= 0 for v in values)

@@ -2,15 +2,15 @@
 
 Python numbers are *weak*: they take the dtype of what they meet. NumPy scalars are strong.
 
-NumPy raises for a Python int that does not fit the dtype it meets. A device cannot, so the ints
-that it counts with are *wide*: beside an 8 or 16-bit integer they keep their 64 bits.
+NumPy raises for a Python int that does not fit the dtype it meets. A device cannot, so its indices,
+and any int that might not fit, are *wide*: beside an 8 or 16-bit integer they keep their 64 bits.
 """
 
 import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 import numpy as np
@@ -24,6 +24,7 @@ COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_e
 _KEEP_BOOLS = (*COMPARISONS, "bitwise_and", "bitwise_or", "bitwise_xor", "maximum", "minimum")
 _PYTHON: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float}
 _BOOLS_AS_BYTES = ("floor_divide", "remainder", "power", "left_shift", "right_shift")
+_EXACT_IN_SIGN = ("floor_divide", "remainder", "bitwise_and", "maximum", "minimum")
 _SIGN_OF = {"left_shift": 0, "right_shift": 0, "power": 0, "remainder": 1}  # which operand's
 _MAX_BITS = 4096
 
@@ -83,12 +84,31 @@ def type_of(value: Any) -> Type:
     return TRUTH if isinstance(value, bool) else INT if isinstance(value, int) else FLOAT
 
 
-def operand_types(types: Sequence[Type], literals: Sequence[Any]) -> tuple[Type, ...]:
-    """`types`, where an integer that is written beside an unsigned Python int is one too."""
-    return tuple(
-        UNSIGNED if UNSIGNED in types and type(literal) is int and literal >= 0 else type_
-        for type_, literal in zip(types, literals, strict=True)
-    )
+Bounds: TypeAlias = tuple[int, int]  # the least and the greatest value
+UNBOUNDED: Bounds = (-(2**63), 2**63 - 1)
+NATURAL: Bounds = (0, UNBOUNDED[1])
+
+
+class Operand(NamedTuple):
+    type: Type
+    bounds: Bounds = UNBOUNDED  # of a Python int
+    checked: bool = False  # whether the host raises if it does not fit what it meets
+
+
+def operand_types(operands: Sequence[Operand]) -> tuple[Type, ...]:
+    """Their types, but for a Python int whose bounds make it wide or unsigned among the others."""
+    types = [operand.type for operand in operands]
+    strong = [type_.dtype for type_ in types if not type_.weak]
+    common = np.result_type(ir.BOOL, *strong)
+    narrow = np.iinfo(common) if common.kind in "iu" and common.itemsize < 4 else None
+
+    def adjusted(type_: Type, bounds: Bounds, checked: bool) -> Type:
+        if type_ in (INT, WIDE_INT) and UNSIGNED in types and bounds[0] >= 0:
+            return UNSIGNED
+        fits = narrow is None or (narrow.min <= bounds[0] and bounds[1] <= narrow.max)
+        return WIDE_INT if type_ == INT and not (checked or fits) else type_
+
+    return tuple(adjusted(*operand) for operand in operands)
 
 
 def promote(types: Sequence[Type], real: ir.DType) -> Type:
@@ -110,7 +130,7 @@ def mixes_signs(op: str, types: Sequence[Type]) -> bool:
         return False
     if op in COMPARISONS:
         return any(t.dtype == UINT64 for t in types)
-    return UNSIGNED in types and op in ("floor_divide", "remainder", "maximum", "minimum")
+    return UNSIGNED in types and op in _EXACT_IN_SIGN
 
 
 @functools.cache
@@ -149,12 +169,6 @@ def _beside_unsigned(op: str, types: tuple[Type, ...], common: Type) -> Type:
     if op in _SIGN_OF:
         return WIDE_INT if types[_SIGN_OF[op]].dtype.kind == "i" else UNSIGNED
     return UNSIGNED if op in ("maximum", "bitwise_and") else common
-
-
-def resolve_on_device(op: str, types: tuple[Type, ...], real: ir.DType) -> tuple[ir.DType, Type]:
-    """Like `resolve`. A Python int that is counted up or down there is an index, and so is wide."""
-    dtype, result = resolve(op, types, real)
-    return dtype, WIDE_INT if result == INT and op in ("add", "subtract") else result
 
 
 def cast_on_device(source: Type, to: Type, real: ir.DType) -> Type:
@@ -226,7 +240,7 @@ def _left_shift(a: int, b: int) -> int:
 
 
 # On the host, Python's integers keep their unbounded size: `2**64 - 1` is a fine mask.
-_UNBOUNDED: dict[str, Callable[..., int]] = {
+_EXACT: dict[str, Callable[..., int]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": _multiply,
@@ -252,8 +266,8 @@ _COMPARE = {
 
 def compute(op: str, *values: Any) -> Any:
     """Applies a primitive to host scalars."""
-    if op in _UNBOUNDED and all(type(value) is int for value in values):
-        return _UNBOUNDED[op](*values)
+    if op in _EXACT and all(type(value) is int for value in values):
+        return _EXACT[op](*values)
     dtype, result = resolve(op, tuple(map(type_of, values)), DOUBLE)
     return evaluate(op, values, dtype, result, convert)
 

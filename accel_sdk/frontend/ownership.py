@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from accel_sdk import ir
@@ -50,7 +50,7 @@ def disjoint(a: Sequence[ir.Expr], b: Sequence[ir.Expr]) -> bool:
 
 
 class Ownership:
-    """What is known of one loop's indices. `meanings` has the formula of each uniform."""
+    """What is known of one loop's indices. `meanings` has the uniforms that are Python ints."""
 
     def __init__(self, loop: ir.Parallel, meanings: Meanings) -> None:
         self.loop, self.meanings = loop, meanings
@@ -84,11 +84,10 @@ class Ownership:
     def owns(self, accesses: Iterable[ir.Access]) -> bool:
         """Whether no element is reached, through these accesses, by two iterations."""
         indices = {self.resolved(access.index) for access in accesses}
-        rows = [[*index, *_dividends(index, self.depends_only_on)] for index in indices]
         columns = [
-            forms
-            for column in zip(*rows, strict=True)
-            if all(forms := [part and self._linear(part) for part in column])
+            _outermost(forms)
+            for column in [*zip(*indices, strict=True), *self._dividends(indices)]
+            if all(forms := [self._linear(part) for part in column])
         ]
         axes = {self._atom(axis.index) for axis in self.loop.axes}
         known: set[int] = set()  # the indices, of inner loops too, that an element determines
@@ -99,6 +98,20 @@ class Ownership:
         }:
             known |= found
         return axes <= known
+
+    def is_affine(self, index: Sequence[ir.Expr]) -> bool:
+        """Whether a resolved index is linear in the loop's indices, and moves along each axis."""
+        forms: list[Any] = [self._linear(part) for part in index]
+        axes = (self._atom(axis.index) for axis in self.loop.axes)
+        return all(forms) and all(any(axis in form for form in forms) for axis in axes)
+
+    def _dividends(self, indices: Collection[Sequence[ir.Expr]]) -> Iterator[list[ir.Expr]]:
+        """The `e` of each index, where all are `[e // n, e % n]` on two axes, with the one `n`."""
+        for quotients, remainders in itertools.permutations(zip(*indices, strict=True), 2):
+            pairs = [_division(*pair) for pair in zip(quotients, remainders, strict=True)]
+            found = [pair for pair in pairs if pair and self.depends_only_on(pair[1])]
+            if len(found) == len(pairs) and len({divisor for _, divisor in found}) == 1:
+                yield [dividend for dividend, _ in found]
 
     def _tells(self, axis: int, column: list[Any], known: set[int]) -> bool:
         """Whether equal values in `column` imply equal `axis`, given that the `known` are equal."""
@@ -155,7 +168,7 @@ class Ownership:
         match part:
             case ir.Const(value) | formulas.Literal(int(value)):
                 return _sum({(): int(value)})
-            case ir.Uniform() if _is_exact(self.meanings[part]):
+            case ir.Uniform() if part in self.meanings:
                 return self._polynomial(self.meanings[part])
             case ir.Var() if part in self._ranges:
                 return self._index(self._ranges[part])
@@ -171,11 +184,13 @@ class Ownership:
     def _index(self, axis: ir.Range) -> Polynomial:
         atom = self._atom(axis.index)
         self._counts.setdefault(atom, None)
-        start, stop = (self._polynomial(self.resolved(end)) for end in (axis.start, axis.stop))
-        if start is not None and stop is not None:
-            count = _sum(stop, _negative(start))
-            if not any(each in self._counts for term in count for each in term):
-                self._counts[atom] = count
+        start, stop = self._polynomial(self.resolved(axis.start)), self.resolved(axis.stop)
+        for limit in stop.args if getattr(stop, "op", "") == "minimum" else [stop]:
+            if start is not None and (end := self._polynomial(limit)) is not None:
+                count = _sum(end, _negative(start))
+                if not any(each in self._counts for term in count for each in term):
+                    self._counts[atom] = count
+                    break
         return _sum(start or {}, {(atom,): 1})
 
 
@@ -191,18 +206,19 @@ def _is_natural(polynomial: Polynomial, naturals: set[int]) -> bool:
     return all(times > 0 and naturals.issuperset(term) for term, times in polynomial.items())
 
 
-def _is_exact(formula: formulas.Formula) -> bool:
-    """Whether it is arithmetic on extents and written integers, which cannot round or wrap."""
-    if isinstance(formula, formulas.Compute):
-        return formula.op in _RING and all(map(_is_exact, formula.args))
-    return isinstance(formula, formulas.Extent) or type(getattr(formula, "value", None)) is int
+def _outermost(forms: list[Any]) -> list[Linear]:
+    """Of forms that differ only by a constant, the least and the greatest."""
+    groups = collections.defaultdict(list)
+    for form in sorted(forms, key=lambda form: form[None].get((), 0)):
+        terms = ((index, *term) for index, step in form.items() for term in step.items())
+        groups[frozenset(term for term in terms if term[:2] != (None, ()))].append(form)
+    return [form for group in groups.values() for form in group[:: max(len(group) - 1, 1)]]
 
 
-def _dividends(index: Sequence[ir.Expr], is_invariant: Any) -> Iterable[ir.Expr | None]:
-    """For each pair of axes, the `e` of `[e // n, e % n]`, which those two determine."""
-    for pair in itertools.permutations(index, 2):
-        match pair:
-            case ir.Apply("floor_divide", (e, n)), ir.Apply("remainder", args) if args == (e, n):
-                yield e if is_invariant(n) else None
-            case _:
-                yield None
+def _division(quotient: ir.Expr, remainder: ir.Expr) -> tuple[ir.Expr, ...] | None:
+    match quotient, remainder:
+        case ir.Apply("floor_divide", operands), ir.Apply("remainder", others) if (
+            operands == others
+        ):
+            return operands
+    return None

@@ -36,7 +36,10 @@ def sliced(body: ir.Body, wanted: Collection[ir.Var | ir.Array], stores: bool = 
                 return ()
         return node
 
+    backwards = [(n.var, ir.find(n.value, ir.Var)) for n in ir.find(body, ir.Let, ir.Assign)[::-1]]
     while True:
+        for var, uses in backwards:  # a chain of definitions would else take a round for each link
+            needed.update(uses if var in needed else ())
         count, kept = len(needed), ir.rewrite(body, keep)
         needed.update(ir.find(kept, ir.Var))
         loaded = (load.array for load in ir.find(kept, ir.Load))

@@ -131,7 +131,9 @@ def _compiles_to(lines: list[str], code: CodeType) -> bool:
 
 
 def has_negated_exponent(op: ast.operator, right: ast.expr) -> bool:
-    """As in `2 ** -k`, which of Python ints is a float."""
+    """As in `2 ** -k` or `2 ** (-2 * k - 1)`, which of Python ints are floats."""
+    while isinstance(right, ast.BinOp) and isinstance(right.op, ast.Add | ast.Sub | ast.Mult):
+        right = right.left
     return isinstance(op, ast.Pow) and isinstance(getattr(right, "op", None), ast.USub)
 
 

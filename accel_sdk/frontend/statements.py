@@ -377,7 +377,10 @@ class Statements(Expressions):
         self.context.reached = reached
         body = tuple(self.b.block[start:])
         if self.root[0] is not node and (_outer_writes(body) or ir.find(body, ir.Parallel)):
-            raise Refusal("this helper writes to an array: call it in a statement of its own")
+            raise Refusal(
+                "this helper writes to an array or loops in parallel: call it in a statement "
+                "of its own"
+            )
         return result
 
     def _assert(self, node: ast.Assert) -> None:

@@ -54,7 +54,7 @@ class Translation:
     watched: tuple[tuple[Callable[[], Any], Any], ...]
     written: frozenset[str]
     lines: Mapping[str, str] = attrs.Factory(dict)  # where each uniform is first used
-    suspects: collisions.Suspects = attrs.Factory(lambda: collisions.Suspects({}))
+    suspects: collisions.Suspects = attrs.Factory(collisions.Suspects)
 
     def current(self) -> bool:
         """Whether the globals and closure values that were compiled in still hold."""
@@ -144,8 +144,11 @@ def _attempt(
     context = Context(b, b.block)
     Statements(context, source, names).run()
     limits.check_body(tuple(b.block))
-    meanings = {uniform: formula for (formula, _), uniform in b.uniforms.items()}
-    body = accumulation.lower(tuple(b.block), b.name, meanings, narrow_atomics)
+    if b.relies_on_bounds and b.outgrown:
+        b.learned.bounds |= b.outgrown
+        raise Retry
+    written = tuple(b.block)
+    body, counted = accumulation.lower(written, b.name, b.meanings, narrow_atomics)
     arrays = tuple(names[name] for name, kind in kinds.items() if isinstance(kind, ArrayKind))
     program = ir.Program(source.name, arrays, tuple(b.uniforms.values()), body, fastmath)
     return Translation(
@@ -155,5 +158,5 @@ def _attempt(
         tuple(context.watched),
         frozenset(array.name for array in ir.written(program.body) if array.space == "argument"),
         b.lines,
-        collisions.suspects(body, meanings),
+        collisions.suspects(written, counted, b.meanings),
     )

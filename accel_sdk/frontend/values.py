@@ -10,7 +10,7 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError
 from accel_sdk.frontend import numbers
-from accel_sdk.frontend.numbers import INT, TRUTH, WIDE_INT, Precision, Type
+from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH, WIDE_INT, Precision, Type
 
 PRECISION = contextvars.ContextVar("precision", default=Precision())  # noqa: B039
 
@@ -18,17 +18,17 @@ PRECISION = contextvars.ContextVar("precision", default=Precision())  # noqa: B0
 class Value:
     """A number. A `varying` one is computed on the device, and any other on the host.
 
-    `type` is given where `raw` does not show it. `whole` is the float that it was rounded from.
+    `type` is given where `raw` does not show it. `as_float` stands for an int beside floats.
     """
 
-    __slots__ = ("raw", "type", "varying", "whole")
+    __slots__ = ("as_float", "raw", "type", "varying")
     __array_ufunc__ = None  # NumPy's scalars then leave mixed arithmetic to us
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(
-        self, raw: Any, varying: bool = True, type: Type | None = None, whole: Any = None
+        self, raw: Any, varying: bool = True, type: Type | None = None, as_float: Any = None
     ) -> None:
-        self.raw, self.varying, self.type, self.whole = raw, varying, type, whole
+        self.raw, self.varying, self.type, self.as_float = raw, varying, type, as_float
 
     @property
     def dtype(self) -> Any:
@@ -78,8 +78,8 @@ def vary(value: Any) -> Any:
 
 def convert(value: Any, dtype: ir.DType) -> Any:
     """A varying Python number is cast as the device holds it; one from the host must fit."""
-    if isinstance(value, Value) and value.whole is not None and dtype.kind == "f":
-        value = value.whole + 0
+    if isinstance(value, Value) and value.as_float is not None and dtype.kind == "f":
+        value = value.as_float
     plain, type_ = raw(value), ARITHMETIC.type(value)
     if varies(value) and not isinstance(plain, np.generic):
         plain = type_.dtype.type(plain)
@@ -98,6 +98,11 @@ class _Arithmetic:
             raise ArgumentError(f"expected a number, not {plain!r}")
         return Type(self.precision.real, True) if type(plain) is float else numbers.type_of(plain)
 
+    def _operand(self, value: Any, chosen: bool) -> numbers.Operand:
+        checked = not varies(value) and (isinstance(value, Value) or not chosen)
+        bounds = (plain, plain) if type(plain := raw(value)) is int else numbers.UNBOUNDED
+        return numbers.Operand(self.type(value), bounds, checked)
+
     def apply(self, op: str, *values: Any) -> Any:
         values = tuple(value.raw if type(value) is Literal else value for value in values)
         if not all(map(numbers.is_number, raw(values))):
@@ -108,20 +113,21 @@ class _Arithmetic:
         if not any(map(varies, values)):
             result = numbers.compute(op, *raws)
             return Value(result, False) if any(isinstance(v, Value) for v in values) else result
-        types = numbers.operand_types([self.type(value) for value in values], values)
-        dtype, type_ = numbers.resolve_on_device(op, types, self.precision.real)
-        if type_ == WIDE_INT and all(t == INT for t in types) and all(map(varies, values)):
-            if all(abs(number) <= 1 for number in raws):  # sums that have met no element yet
-                type_ = INT
+        chosen = op in ("maximum", "minimum")
+        types = numbers.operand_types([self._operand(value, chosen) for value in values])
+        dtype, type_ = numbers.resolve(op, types, self.precision.real)
+        if type_ == INT and op in ("add", "subtract") and not all(map(varies, values)):
+            type_ = WIDE_INT  # a counter, whose later values cannot be known here
         if op not in numbers.COMPARISONS and numbers.mixes_signs(op, types):
             bits = np.uint64(numbers.compute(op, *map(int, raws)) % 2**64)
             return self.cast(Value(bits), type_)
         if op == "power" and numbers.is_number(values[1]) and values[1] == 2:
             op, values = "multiply", (values[0], values[0])
         exact = op in numbers.COMPARISONS and all(isinstance(v, int | np.integer) for v in raws)
-        return Value(
-            numbers.evaluate(op, raws if exact else values, dtype, type_, convert), type=type_
-        )
+        result = numbers.evaluate(op, raws if exact else values, dtype, type_, convert)
+        if op == "power" and numbers.is_python_int(type_) and raws[1] < 0:
+            return Value(result, type=type_, as_float=self.cast(values[0], FLOAT) ** values[1])
+        return Value(result, type=type_)
 
     def cast(self, value: Any, to: Type) -> Any:
         source = self.type(value)
@@ -140,7 +146,7 @@ class _Arithmetic:
 
     def rounded(self, whole: Any) -> Any:
         integer = self.cast(whole, WIDE_INT)
-        return Value(integer.raw, type=WIDE_INT, whole=whole) if varies(whole) else integer
+        return Value(integer.raw, type=WIDE_INT, as_float=whole + 0) if varies(whole) else integer
 
 
 ARITHMETIC = _Arithmetic()

@@ -48,7 +48,7 @@ class Variant:
     def _prove(self, values: tuple[Any, ...], overflows: bounds.Overflows) -> bounds.Unproved:
         known, program = dict(zip(self._decisive, values, strict=True)), self.translation.program
         unproved = bounds.unproved(program, known, overflows)
-        self.translation.suspects.warn(program, known)
+        self.translation.suspects.warn(program.name, known)
         return unproved
 
     def safe_program(

@@ -51,6 +51,8 @@ LOCALS = [
     "\n    if x[i, k] > 2:\n      x[i, k] = 0\n      n += 1\ny[0] = n",
     "n = 0\nfor i in parallel(rows):\n  for t in range(2):\n    for k in range(cols):"
     "\n      x[i, k] += 1\n      if x[i, k] > 2:\n        x[i, k] = 0\n        n += 1\ny[0] = n",
+    "s = 0\nfor i in parallel(rows):\n  for k in range(cols):\n    old = x[i, k]"
+    "\n    x[i, k] = 2 * old\n    s += old\ny[0] = s",
     "s = 1\nfor t in range(3):\n  for i in parallel(rows): s += x[i, t]\n  y[t] = s",
     "for i in parallel(rows):\n  s = 0\n  for k in parallel(cols):\n    z[i, k] = 2 * x[i, k]"
     "\n    s += z[i, k]\n  y[i] = s",
@@ -75,6 +77,10 @@ ELEMENTS = [
     "for i in parallel(rows):\n  y[0] += 1\n  y[at[i]] += 1",
     "for i in parallel(rows):\n  z[i, 0] = 0"
     "\n  for k in parallel(cols): z[i, at[k] + 1] += x[i, k]",
+    "for i in parallel(rows):\n  if i == 0: y[0] += 5\n  if at[i] < 3: y[i] = 0",
+    "for i in parallel(rows): z[at[i], 0] += x[i, 0] * z[at[i], -1]",
+    "for i in parallel(rows):\n  for d in range(2): z[at[i], d] += x[i, d] * z[at[i], 2]",
+    "for i in parallel(rows): y[-1] += x[i, 0] * y[0]",
     "for i in parallel(rows):\n  if at[i] > 5: y[10**6] += 1",
     "for i in parallel(rows):\n  for k in range(cols + 1): y[i * (cols - 1) // 2 + k] += 1",
 ]
@@ -124,6 +130,9 @@ def program(body, dtype="f4"):
         "for i in parallel(rows):\n  for k in parallel(cols): z[i, k] += 1",
         "for i in parallel(x.size): z[i // cols, i % cols] += 1",
         "for i in parallel(rows): z[i, at[i]] += 1",
+        "w = cols // 2\nfor i, k in parallel(rows - 2, w - 2): y[(i + 1) * w + k + 1] += 1",
+        "for i in parallel(9):\n  for k in range(i * cols, min(i * cols + cols, rows)): y[k] += 1",
+        "for i in parallel(rows):\n  for k in range(1, cols - 1): y[i * cols + k] += 1",
         "for t in range(2):\n  for i in parallel(rows - 1): y[i + at[t]] += 1",
         "for i in parallel(rows): y[at[i]] = y[at[i]] + 1",
         "for i in parallel(rows):\n  y[at[i]] = 0\n  y[at[i]] += 1",
@@ -145,6 +154,16 @@ def test_backends_see_parallel_work_with_pure_reductions_and_unique_names(body):
     names = [node.var.name for node in ir.find(lowered, ir.Let, ir.Reduce)]
     names += [axis.index.name for axis in ir.find(lowered, ir.Range)]
     assert len(names) == len(set(names))
+
+
+def test_quotients_and_remainders_by_two_divisors_prove_nothing():
+    body = "for i in parallel(9):\n  z[i // 2, i % 2] += 1\n  z[i // 3, i % 3] += 1"
+    assert len(ir.find(program(body).body, ir.Atomic)) == 2
+
+
+def test_a_total_that_is_sure_to_be_out_of_range_is_refused_when_bound():
+    with pytest.raises(IndexError, match="index 1000 is out of range"):
+        program("for i in parallel(rows): y[1000] += 0")
 
 
 def test_ownership_is_never_claimed_where_iterations_meet():
@@ -178,6 +197,8 @@ def test_ownership_is_never_claimed_where_iterations_meet():
         "for i in parallel(rows):\n  y[i] = y[rows - 1 - i]",
         "for i in parallel(rows):\n  if i > 0: y[i] += y[i - 1]",
         "for i, k in parallel(x.shape):\n  y[i] = x[i, k]",
+        "for i in parallel(rows):\n  y[i] = x[i, 0]\n  z[i, 0] = y[(i + 1) % rows]",
+        "for i in parallel(rows):\n  y[i] = x[i, 0]\n  y[i + 1] = 0",
         "for i in parallel(rows):\n  for k in parallel(cols): y[i] = x[i, k]",
         "for i in parallel(rows):\n  for k in range(cols): y[k] = x[i, k]",
     ],
@@ -196,6 +217,8 @@ def test_any_other_sure_collision_warns_with_its_line(body):
         "for i in parallel(rows):\n  if i != 3: continue\n  y[0] = x[i, 0]",
         "for i in parallel(rows):\n  if x[i, 0] > 9: y[0] = i",
         "for i in parallel(rows): y[0] = 1",
+        "for i in parallel(rows): y[i // 2] = x[i // 2, 0]",
+        "for i, j in parallel(x.shape): y[i] = sum(x[i, k] for k in range(cols))",
         "for i, k in parallel(x.shape): y[i] = x[i, 0]",
         "for i in parallel(rows // 2): y[i], y[rows - 1 - i] = y[rows - 1 - i], y[i]",
         "for i in parallel(rows):\n  if i % 2: y[i] = y[i - 1] + y[i + 1]",

@@ -216,6 +216,8 @@ def test_types_and_values_are_pythons(device, dtypes):
         ("x[math.floor(p)] + x[round(p)]", np.float32(0.25), "f4", 0.5),
         ("math.ceil(p) << 2", np.float32(2.5), "i4", 12),
         ("2 ** -(i + 3) + 1", np.int8(0), "f4", 1.125),
+        ("8 * p * 2 ** (i - 2) + p * pow(2, -i - 1) + 3 ** (i + 2)", np.float32(1), "f4", 11.5),
+        ("(int(p) & -2) >> 61", np.uint64(2**63 + 1), "i8", 4),
         ("max(p, i - 5)", np.uint32(3), "i8", 3),
         ("min(p, i - 5)", np.uint64(3), "i8", -5),
         ("(int(p) + 1) % 1000", np.uint64(2**63 + 1), "i8", 810),

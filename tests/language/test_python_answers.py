@@ -36,6 +36,10 @@ def test_an_index_keeps_its_width_beside_a_narrow_integer(device, dtype):
         "t = x[i]\nif i % 2: t = 300 * i\ny[i] = t",
         "y[i] = int(i * 300.0) + x[i] + np.where(i % 2, x[i], 300 * i)",
         "k = 0\nwhile k < 300 * i: k += 30000\ny[i] = k + x[i]",
+        "y[i] = 70000 * (i > 0) + x[i] + max(x[i], -1 if i else 0) + min(x[i], 70000)",
+        "base = 0\nif i > 0: base = len(x) * 300\ny[i] = base + x[i]",
+        "s = 1\nfor k in range(i % 20): s *= 2\ny[i] = s + x[i] + np.clip(x[i], -1, 70000)",
+        "best = -70000\nfor k in range(2): best = max(best, x[k])\ny[i] = best",
         "y[i] = sum(300 for k in range(i % 9)) + x[i]",
     ]
     x = np.arange(300).astype(dtype) % 7 + 1
@@ -47,6 +51,8 @@ def test_narrow_integers_wrap_where_no_index_meets_them(device):
         "h = 0\nfor k in range(len(x)): h = h * 31 + x[k]\ny[i] = h",
         "a, b = 0, 0\nfor k in range(len(x)):\n  b += a\n  a += x[k]\ny[i] = b",
         "y[i] = x[i] + (100 if i else 99)",
+        "a, b = 50 if i else 0, 50 if i > 1 else 0\ny[i] = x[i] + (a + b)",
+        "c = x[i]\nfor k in range(8): c = (c << 1) ^ (7 if c & 128 else 0)\ny[i] = c",
     ]
     with np.errstate(over="ignore"):
         check(device, map(loop, bodies), np.full(5, 200, np.uint8), np.zeros(5, np.int64))
@@ -55,6 +61,7 @@ def test_narrow_integers_wrap_where_no_index_meets_them(device):
 def test_the_int_of_a_uint64_stays_positive_through_loops(device):
     bodies = [
         "n, total = int(x[i]), 0\nwhile n > 0: n, total = n // 10, total + n % 10\ny[i] = total",
+        "y[i] = (int(x[i]) | i) % 1000 + (int(x[i]) ^ len(x)) % 7 + (int(x[i]) + i) % 11",
         "best = 0\nfor k in range(len(x)): best = max(best, int(x[k]))\ny[i] = best % 1000",
     ]
     check(device, map(loop, bodies), np.array([2**64 - 3, 5], np.uint64), np.zeros(2, np.int64))
