@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import ctypes.util
 import functools
 import sys
 from collections.abc import Iterator
@@ -27,7 +26,7 @@ def _flushes(least: float = sys.float_info.min) -> bool:
 
 @functools.cache
 def _libm() -> ctypes.CDLL:
-    return ctypes.CDLL(ctypes.util.find_library("m") or "ucrtbase")
+    return ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)  # Python links to it
 
 
 class _Watch:
