@@ -87,5 +87,7 @@ class Dialect:
     which store `$c` if `*$a` is `$b`, and give what it was. Without them, one item does all."""
     warp: Warp | None = None
     """With none, items cooperate only through group-local memory."""
+    packs: bool = True
+    """Whether neighbouring elements may be moved at once, as a struct."""
     conditional_barriers: bool = True
     """Whether the driver is right about a barrier in a branch that the whole group takes."""

@@ -156,7 +156,7 @@ class GpuRenderer(Renderer):
             ]
             dense = " && ".join(test for test in tests if test != "1 == 1") or "true"
             self.line(f"if ({dense}) {extents[-1]} = {count};  // all dense, so one long row")
-        if packs := gpu_access.packs(axes[-1], loop.body):
+        if self.dialect.packs and (packs := gpu_access.packs(axes[-1], loop.body)):
             lanes = gpu_access.lanes(packs)
             whole = f"{count} - {count} % {lanes}"
             if len(axes) > 1:  # a pack must not run over the end of a row

@@ -98,7 +98,11 @@ _ROWS = (
     _ufunc(np.remainder, f=_FLOAT_REMAINDER, i=_REMAINDER, u="return b ? a % b : 0;"),
     _ufunc(np.negative, f="-$a", iu="return ($T)(0 - ($U)a);"),
     _ufunc(np.absolute, f="fabs$f($a)", i="return a < 0 ? ($T)(0 - ($U)a) : a;", ub="$a"),
-    _ufunc(np.sign, fiu="return a > 0 ? ($T)1 : a < 0 ? ($T)-1 : a == 0 ? ($T)0 : a;"),
+    _ufunc(
+        np.sign,
+        f="return a > 0 ? ($T)1 : a < 0 ? ($T)-1 : a == 0 ? ($T)0 : a;",
+        iu="return ($T)((a > 0) - (a < 0));",
+    ),
     Primitive("power", 2, _numeric.power, {"f": "pow$f($a, $b)", "iu": _POWER}, ulp=16),
     Primitive(
         "maximum",
@@ -131,9 +135,9 @@ _ROWS = (
     _ufunc(np.greater, BOOL, fiub="$a > $b"),
     _ufunc(np.greater_equal, BOOL, fiub="$a >= $b"),
     _ufunc(np.isnan, BOOL, f="return a != a;"),
-    # Not `a - a`: for a product, a compiler that contracts would leave its rounding error there.
-    _ufunc(np.isinf, BOOL, f="return a == a && a * 0 != 0;"),
-    _ufunc(np.isfinite, BOOL, f="return a * 0 == 0;"),
+    # With no arithmetic, such as `a - a`, for a compiler to contract or simplify.
+    _ufunc(np.isinf, BOOL, f="return fabs$f(a) == INFINITY;"),
+    _ufunc(np.isfinite, BOOL, f="return fabs$f(a) < INFINITY;"),
     _library(np.floor, "floor"),
     _library(np.ceil, "ceil"),
     _library(np.trunc, "trunc"),

@@ -2,11 +2,27 @@
 
 from __future__ import annotations
 
+import os
 import re
+from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
+import accel_sdk as accel
 from accel_sdk.protocols import DeviceInfo
+
+NO_CACHE: Any = False  # pyopencl's own cache takes locks that outlive a killed process
+
+_TURNS = 1 << 20
+# No compiler has a closed form for this loop, so it must run.
+_LONG_LOOP = f"""\
+__kernel void count(__global uint *a) {{
+    uint state = a[0], turns = 0;
+    for (; turns < {_TURNS} && state != 0; turns++) state = state * state + 2;
+    a[0] = turns;
+}}"""
+_ALLOW = "ACCEL_OPENCL_ALLOW_LOOP_LIMIT"
 
 
 def obstacle(device: cl.Device) -> str:
@@ -18,7 +34,31 @@ def obstacle(device: cl.Device) -> str:
         return "it is not available, or has no compiler"
     if re.search(r"PoCL .*x86_64.*-generic$", device.version):  # then every build fails
         return "this PoCL is too old to know the CPU, so get Debian's or conda-forge's"
+    if (limit := loop_limit(device)) and os.environ.get(_ALLOW) != "1":
+        return (
+            f"its driver silently ends a work-item's loops after {limit:,} turns in all, which "
+            f"gives wrong results; {_ALLOW}=1 accepts that, for testing"
+        )
     return ""
+
+
+def loop_limit(device: cl.Device) -> int:
+    """After how many turns the driver cuts loops short, as llvmpipe does, or else 0.
+
+    Only Mesa's devices are tried, and once: a build can take another driver a second or more.
+    """
+    if "Mesa" not in device.platform.vendor:
+        return 0
+    cache, key = accel.DiskCache(), (_LONG_LOOP, device.name, device.driver_version)
+    if (answer := cache.get(*key)) is None:
+        context, word = cl.Context([device]), np.array([3], np.uint32)
+        queue = cl.CommandQueue(context)
+        buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=word)
+        program = cl.Program(context, _LONG_LOOP).build(["-w"], cache_dir=NO_CACHE)
+        program.count(queue, (1,), (1,), buffer)
+        cl.enqueue_copy(queue, word, buffer)
+        cache.put(answer := b"%d" % word[0], *key)
+    return int(answer) % _TURNS
 
 
 def is_cpu(device: cl.Device) -> bool:

@@ -9,15 +9,13 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 import accel_sdk as accel
-from accel_opencl.capabilities import divides_exactly
+from accel_opencl.capabilities import NO_CACHE, divides_exactly
 
-_NO_CACHE: Any = False  # pyopencl's own cache takes locks that outlive a killed process
 _builder = accel.WorkerThread()
 _FIRST_BUILD_MIB, _LATER_BUILD_MIB = 200, 32  # the first also loads the compiler
 _BINARY_MIB = 288  # PoCL writes a binary into a block of 256, and crashes if it gets none
@@ -64,7 +62,7 @@ def build(
         _require_memory()
         try:
             program = _builder.run(
-                lambda: cl.Program(context, source).build(options, [device], _NO_CACHE)
+                lambda: cl.Program(context, source).build(options, [device], NO_CACHE)
             )
         except cl.Error as error:
             log = re.search(r"Build on [^\n]*\n+(.*\S)\s*\(options: ", str(error), re.DOTALL)

@@ -24,13 +24,15 @@ def from_queue(queue: cl.CommandQueue, **options: str) -> accel.Device:
     """
     import pyopencl as cl
 
-    from accel_opencl.capabilities import describe
+    from accel_opencl.capabilities import describe, obstacle
     from accel_opencl.driver import open_driver
 
     if not isinstance(queue, cl.CommandQueue):
         raise accel.ArgumentError(f"expected a pyopencl.CommandQueue, not {queue!r}")
     if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
         raise accel.UsageError("kernels rely on running in order, which this queue does not do")
+    if reason := obstacle(queue.device):
+        raise accel.DeviceError(f"cannot use {queue.device.name.strip()}: {reason}")
     key = queue.int_ptr, *sorted(options.items())
     if (device := _devices.get(key)) is None or device.closed:
         spec = f"opencl,queue={queue.int_ptr:#x}" + "".join(f",{k}={v}" for k, v in options.items())

@@ -6,13 +6,20 @@ import attrs
 import pyopencl as cl
 
 import accel_sdk as accel
-from accel_opencl.capabilities import is_cpu
-from accel_opencl.dialect import LONG_ATOMICS, OPENCL, OPENCL_ON_A_CPU, OPENCL_WITH_LONG_ATOMICS
+from accel_opencl.capabilities import is_cpu, loop_limit
+from accel_opencl.dialect import (
+    LONG_ATOMICS,
+    OPENCL,
+    OPENCL_ON_A_CPU,
+    OPENCL_WITH_LONG_ATOMICS,
+    UNSIGNED_COMPARISONS,
+)
 from accel_sdk.codegen import CpuSchedule, Dialect, GpuSchedule, Schedule
 
 
 def choose(device: cl.Device, options: Mapping[str, str]) -> Schedule:
-    name = options.get("schedule", "cpu" if is_cpu(device) else "gpu")
+    # The CPU schedule gives each core one long loop, and the GPU schedule many short ones.
+    name = options.get("schedule", "cpu" if is_cpu(device) and not loop_limit(device) else "gpu")
     if "queue" in options:
         raise accel.UsageError("a device made by from_queue has no spec, and cannot be pickled")
     if set(options) - {"schedule"} or name not in ("cpu", "gpu"):
@@ -49,6 +56,9 @@ def _cpu_dialect(device: cl.Device) -> Dialect:
 
 def _gpu_dialect(device: cl.Device) -> Dialect:
     dialect = OPENCL_WITH_LONG_ATOMICS if LONG_ATOMICS in device.extensions else OPENCL
+    if device.platform.name == "rusticl":
+        # Mesa 22.3 crashes while it builds a load of a pack of bytes.
+        return attrs.evolve(dialect, packs=False, overrides=UNSIGNED_COMPARISONS)
     if not (is_cpu(device) and device.platform.name == "Portable Computing Language"):
         return dialect
     return attrs.evolve(
