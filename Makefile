@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PEERS := .venv-peers
 EMULATED := $(BIN)/python tests/cuda/emulator/run.py
 
-.PHONY: setup conform test fuzz lint test-mutants test-cuda test-oclgrind test-peers test-install gpu-check bench dist
+.PHONY: setup conform test fuzz lint test-mutants test-cuda test-oclgrind test-arm test-rusticl test-peers test-install gpu-check bench dist
 
 conform: setup
 	$(BIN)/accel devices
@@ -54,6 +54,14 @@ test-cuda: setup
 
 test-oclgrind: setup
 	oclgrind --data-races --uniform-writes $(BIN)/python -m pytest tests/oclgrind
+
+test-arm:
+	PYTHON=$(PYTHON) tools/on_arm.sh build/arm/site/bin/accel conform --device c --device numpy --timeout 1800
+
+test-rusticl: setup
+	tools/on_rusticl.sh $(BIN)/python -m pytest tests/rusticl
+	ACCEL_OPENCL_ALLOW_LOOP_LIMIT=1 tools/on_rusticl.sh $(BIN)/accel conform --device opencl \
+		--known-failures tests/rusticl/known-failures.txt
 
 gpu-check: setup
 	$(BIN)/python tools/build_pycuda.py

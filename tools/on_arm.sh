@@ -1,0 +1,41 @@
+#!/bin/sh
+# Runs Python on emulated 64-bit ARM, with this checkout and the C example installed:
+#     tools/on_arm.sh -m pytest tests/numpy
+# The first run fills build/arm with QEMU, Debian's Python for arm64, its wheels and a C compiler.
+set -eu
+top=$(cd "$(dirname "$0")/.." && pwd)
+arm=$top/build/arm
+
+install() {
+    "${PYTHON:-python3}" -m pip install --quiet --disable-pip-version-check \
+        --constraint "$top/constraints.txt" "$@"
+}
+
+if [ ! "$arm/ready" -nt "$top/constraints.txt" ] || [ ! "$arm/ready" -nt "$top/pyproject.toml" ]; then
+    rm -rf "$arm"
+    "$top/tools/unpack_debian.sh" "$arm/host" "$(dpkg --print-architecture)" qemu-user
+    "$top/tools/unpack_debian.sh" "$arm/root" arm64 python3 libstdc++6
+    install --target "$arm/host" ziglang
+    version=$(readlink "$arm/root/usr/bin/python3")
+    install --target "$arm/site" --python-version "${version#python}" --only-binary :all: \
+        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
+        pytest pytest-timeout "$top" "$top/examples/backend-c"
+
+    # With -0 this script is `sys.executable`, so that workers are emulated too.
+    cat > "$arm/root/usr/bin/python" <<END
+#!/bin/sh
+exec "$arm/host/usr/bin/qemu-aarch64" -L "$arm/root" -0 "\$0" "$arm/root/usr/bin/python3" "\$@"
+END
+    cat > "$arm/cc" <<END
+#!/bin/sh
+exec "$arm/host/ziglang/zig" cc -target aarch64-linux-gnu.2.28 "\$@"
+END
+    chmod +x "$arm/root/usr/bin/python" "$arm/cc"
+    touch "$arm/ready"
+fi
+
+# The checkout comes first: of the installed copy, only the entry points are used.
+export PYTHONPATH="$top:$top/conformance:$top/plugins/numpy/src:$top/examples/backend-c:$arm/site"
+export LD_LIBRARY_PATH="$arm/host/usr/lib/$(uname -m)-linux-gnu"
+export QEMU_CPU=neoverse-n1 CC="$arm/cc" ACCEL_CACHE_DIR="$arm/cache" ZIG_GLOBAL_CACHE_DIR="$arm/zig"
+exec "$arm/root/usr/bin/python" "$@"
