@@ -26,7 +26,7 @@ BUDGETS = 3_000, 20_000, 20_000, 100_000, 400_000  # operations, of each run of 
 BATCHES_PER_PROCESS = 50  # drivers keep what they have built
 # Each schedule gets every theme, and more of those that it has the most code for.
 FAVOURITES = {
-    "CpuSchedule": {"sweeps": 4, "locals": 3, "columns": 2},
+    "CpuSchedule": {"sweeps": 3, "locals": 5, "columns": 2},
     "GpuSchedule": {"choices": 9, "teams": 2, "elementwise": 2},
 }
 # Most builds get other thresholds: those of other machines, or ones that Python can reach.
@@ -36,7 +36,7 @@ SETTINGS = {
     "lanes": (64, 512, 4096),
     "tile": (16, 64),
     "cache_bytes": (0, 1 << 25),
-    "items": (32, 32, 64),
+    "items": (32, 32, 32, 64),
     "waves": (1, 8),
     "long_row": (2, 8, 32),
 }
@@ -137,10 +137,10 @@ def fuzz(spec, options):
     start, drawn = time.monotonic(), themes(options.themes, worker.schedule)
     for batch in itertools.count(1):
         rng = random.Random(f"{options.seed} {batch}")
-        settings = {name: rng.choice(SETTINGS[name]) for name in worker.knobs if batch % 3}
+        settings = {name: rng.choice(SETTINGS[name]) for name in worker.knobs if batch % 4}
         programs = [draw(rng, next(drawn)) for _ in range(BATCH)]
         runs = [
-            [p.case(rng, budget, 2 * (rng.random() > 0.03)) for budget in BUDGETS] for p in programs
+            [p.case(rng, budget, 2 * (rng.random() > 0.01)) for budget in BUDGETS] for p in programs
         ]
         worker.ask(settings, [case for cases in runs for case in cases])
         for cases in runs:

@@ -27,7 +27,7 @@ _REGULAR = _without("ragged", "guard", "atomic", "random", "several axes", "seve
 _REGULAR |= _without("layout", "extra axis", "several loops", "accumulation")
 _ROWS = _REGULAR | _without("exit", "part", "literal extent", "other extent", "columns", "local")
 _ROWS |= _without("computed index", "helper", "narrow") | {"end": 0.1, "broadcast": 0.3}
-_ROWS |= {"new array": 0.6}
+_ROWS |= {"new array": 0.6, "workspace": 0}
 _COLUMNS = _REGULAR | {"nesting": 0, "columns": 5, "broadcast": 2, "computed index": 0.3}
 THEMES: Mapping[str, Mapping[str, float]] = {
     "elementwise": _FLAT | {"layout": 2, "random": 4},
@@ -38,17 +38,20 @@ THEMES: Mapping[str, Mapping[str, float]] = {
     "scatter": {"atomic": 6, "loop": 0.3, "computed index": 3, "broadcast": 3},
     "rows": _ROWS | {"serial": 2, "branch": 0.5, "reduction": 1.5, "normalise": 4},
     "sweeps": _ROWS
-    | {"sweep": 99, "overwrite": 1.8, "hazard": 4, "total": 12, "extreme": 4}
+    | {"sweep": 99, "overwrite": 1.8, "hazard": 4, "same target": 0.3, "total": 12, "extreme": 4}
     | {"branch": 0.1, "declare": 0.2, "nesting": 0.2, "serial": 0.2, "input_element": 0.4},
     "columns": _COLUMNS | {"serial": 2},
-    "locals": _COLUMNS | {"local": 8, "exit": 0.3, "branch": 0.5, "literal extent": 0.5},
+    "locals": _COLUMNS
+    | {"workspace": 11, "local": 3, "exit": 0.3, "branch": 0.5, "short": 4}
+    | {"literal extent": 0.5, "other extent": 0.3, "computed index": 0.1},
     "teams": _without("literal extent", "columns", "several loops", "narrow")
     | {"reduction": 3, "nesting": 2, "branch": 2, "serial": 1.5, "update": 2, "sweep": 3}
     | {"atomic": 0.3, "other extent": 0.5},
     "choices": _REGULAR
     | _without("literal extent", "columns", "narrow", "local", "helper", "sweep", "nesting")
-    | {"choice": 99, "otherwise": 1.8, "update": 8, "total": 4, "extreme": 4, "serial": 0.3}
-    | {"filter": 0.3, "other extent": 0.3, "guard": 0.5, "fuel": 0.5, "deep": 0},
+    | {"choice": 99, "otherwise": 1.8, "update": 8, "total": 6, "extreme": 6, "serial": 0.3}
+    | {"filter": 0.3, "other extent": 0.3, "guard": 0.5, "fuel": 0.5, "deep": 0}
+    | {"same target": 6, "new array": 0.3, "short": 6, "declare": 0.3, "normalise": 0.3},
     "totals": {"accumulation": 3, "atomic": 0.5, "several loops": 2},
     "products": {"product": 100, "top level": 99, "loop": 0.3, "narrow": 0, "floats": 99},
     "steps": {"top level": 99, "time_loop": 15, "parallel": 2, "reduction": 1.5},
@@ -132,7 +135,7 @@ def _program(scope: Scope) -> Program:
     scope.require("parallel" in used)
     scope.require(used & {"tanh", "exp", "sin"} or not draft.favour("inexact"))
     scope.require(draft.work.total() >= _FEWEST)
-    scope.require(used & {"sum", "argmax", "argmin"} or draft.favour("total") <= 1)
+    scope.require(any(" for k" in line.strip() for line in body) or draft.favour("total") <= 1)
     scope.require("range" in used or draft.favour("loop") < 1)
     head = f"def drawn({', '.join(each.name for each in arguments)}, m, n, d):"
     source = "\n\n".join([*draft.helpers, "\n".join(["@kernel", *statements.under(head, body)])])

@@ -102,7 +102,7 @@ class Draft:
     work: collections.Counter[tuple[str, ...]] = attrs.Factory(collections.Counter)
     """Roughly how many operations stand inside each nest of loops."""
     written: Place | None = None
-    """The array of the latest store. Reading it is the way to find a stale copy."""
+    """The array of the latest store. Using it again is the way to find a stale copy."""
     numbers: Iterator[int] = attrs.Factory(itertools.count)
 
     def favour(self, *tags: str) -> float:
@@ -198,7 +198,7 @@ class Scope:
         if not owned and self.chance(0.3, "broadcast"):
             owners = [each for each in owners if self.chance(0.4)]
         others = [self.latest(others)] if others and not self.chance(0.15, "extra axis") else others
-        dimensions = [*owners, *others]
+        dimensions = owners if owned and self.chance(0.12, "same target") else owners + others
         if len(dimensions) < 2 and self.chance(0.3, "extra axis"):
             dimensions.append(self.pick("nnd"))
         if self.chance(0.2, "columns"):
@@ -217,6 +217,8 @@ class Scope:
             if place.dimensions is not None and suits(place)
             if use == "read" or self.may_change(place)
         ]
+        if use != "read" and self.draft.written in known and self.chance(0.15, "same target"):
+            known = [self.draft.written]
         at_hand = {index.dimension for index in self.indices}
         if self.chance(0.9):
             known = [p for p in known if p.kind == "private" or at_hand >= {*(p.dimensions or ())}]

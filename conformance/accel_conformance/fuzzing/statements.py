@@ -42,7 +42,8 @@ def under(head: str, body: Lines) -> Lines:
 def block(scope: Scope, most: int = 3) -> Lines:
     """Statements, and then stores that show what has become of their variables."""
     known = len(scope.places)
-    lines = [line for _ in range(scope.pick(range(1, most + 1))) for line in statement(scope)]
+    count = 1 if scope.chance(0.1, "short") else scope.pick(range(1, most + 1))
+    lines = [line for _ in range(count) for line in statement(scope)]
     if scope.sealed is None:
         lines += [shown(scope, place) for place in scope.places[known:]]
     return lines
@@ -148,16 +149,15 @@ def exchange(scope: Scope) -> Lines:
 def local(scope: Scope) -> Lines:
     """An axis is literal, or holds one of the sizes, which is then kept within it."""
     dimensions, shape = [], []
-    for _ in range(scope.pick((1, 1, 1, 2))):
-        dimension = scope.pick([*scope.nest, *scope.nest, "n", "2", "3"])
+    for dimension in [scope.pick([*scope.nest * 5, "n", "4"]), *"2" * scope.chance(0.2)]:
         if not dimension.isdigit():
-            scope.draft.limits.setdefault(dimension, scope.pick((8, 12, 16, 16, 40, 64)))
+            scope.draft.limits.setdefault(dimension, scope.pick((9, 13, 16, 16, 21, 33, 65)))
         dimensions.append(dimension)
         shape.append(str(scope.draft.limits.get(dimension, dimension)))
     place = scope.declare(dtype := scope.dtype(), tuple(dimensions))
     lines = [f"{place.name} = local(({', '.join(shape)},), np.{dtype})"]
-    if scope.chance(0.6):
-        text = fill(scope.pick(("T(1)", "S", "V")), scope, dtype)
+    if scope.chance(0.8):
+        text = fill(scope.pick(("T(1)", "T(3)", "S", "V")), scope, dtype)
         lines.append(f"{place.name}[{expressions.subscript(scope, place, {})}] = {text}")
     return lines
 
@@ -251,6 +251,12 @@ def sweep(scope: Scope) -> Lines:
     return under(head, first + block(inner, 2))
 
 
+def workspace(scope: Scope) -> Lines:
+    """A local array, and a loop that may use it."""
+    lines = local(scope)
+    return [*lines, *serial(scope), shown(scope, scope.places[-1])]
+
+
 def choice(scope: Scope) -> Lines:
     """A loop that goes one way or another at each turn."""
     head, inner = _counted(scope)
@@ -327,7 +333,7 @@ def parallel_loop(scope: Scope) -> Lines:
 
 
 def _iteration(scope: Scope) -> Lines:
-    for opening in (sweep, choice):
+    for opening in (sweep, choice, workspace):
         if len(scope.regions) == 1 and scope.chance(0.07, opening.__name__, "loop"):
             return opening(scope) + (block(scope, 1) if scope.chance(0.5) else [])
     return block(scope, 4)
