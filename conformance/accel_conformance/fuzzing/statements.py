@@ -149,15 +149,15 @@ def exchange(scope: Scope) -> Lines:
 def local(scope: Scope) -> Lines:
     """An axis is literal, or holds one of the sizes, which is then kept within it."""
     dimensions, shape = [], []
-    for dimension in [scope.pick([*scope.nest * 5, "n", "4"]), *"2" * scope.chance(0.2)]:
+    for dimension in [scope.pick([*scope.nest * 5, "n", "4"]), *scope.pick(("", "2", "3", "4"))]:
         if not dimension.isdigit():
-            scope.draft.limits.setdefault(dimension, scope.pick((9, 13, 16, 16, 21, 33, 65)))
+            scope.draft.limits.setdefault(dimension, scope.pick((9, 9, 13, 13, 16, 16, 33)))
         dimensions.append(dimension)
         shape.append(str(scope.draft.limits.get(dimension, dimension)))
     place = scope.declare(dtype := scope.dtype(), tuple(dimensions))
     lines = [f"{place.name} = local(({', '.join(shape)},), np.{dtype})"]
     if scope.chance(0.8):
-        text = fill(scope.pick(("T(1)", "T(3)", "S", "V")), scope, dtype)
+        text = fill(scope.pick(("T(1)", "T(3)", "T(5)", "S", "V")), scope, dtype)
         lines.append(f"{place.name}[{expressions.subscript(scope, place, {})}] = {text}")
     return lines
 
