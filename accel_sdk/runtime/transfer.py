@@ -144,6 +144,8 @@ def _as_bits(layout: Layout) -> Layout:
 
 @contextlib.contextmanager
 def mapped(layout: Layout, mode: MapMode) -> Iterator[NDArray[Any]]:
+    if mode == "rw":
+        check(layout, writing=False)
     check(layout, writing=mode != "r")
     storage, (low, high) = layout.storage, layout.span()
     with contextlib.ExitStack() as stack:

@@ -7,8 +7,10 @@ setting, an abbreviation of one, or one with a word that adds nothing.
 from __future__ import annotations
 
 import difflib
+import functools
 import inspect
 import re
+import types
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -81,12 +83,28 @@ def _takers(unit: Unit, value: Any) -> Iterator[str]:
         yield from (name for name, port in declared.ports.items() if port.role == "input")
 
 
+def _mentions(member: object, name: str) -> bool:
+    """Whether the name is in its code, or in any that it wraps or defines, as a generator does."""
+    inner: Iterable[object]
+    match member:
+        case types.CodeType():
+            inner = *member.co_names, *member.co_consts
+        case types.FunctionType():
+            inner = member.__code__, getattr(member, "__wrapped__", None)
+        case property():
+            inner = member.fget, member.fset
+        case functools.cached_property():
+            inner = (member.func,)
+        case _:
+            return isinstance(member, str) and member == name
+    return any(_mentions(each, name) for each in inner)
+
+
 def _used_by(cls: type, name: str) -> bool:
     """Whether a method of a user's class has the name in its code."""
     owners = (owner for owner in cls.__mro__ if not owner.__module__.startswith("accel_sdk."))
-    members = (getattr(m, "fget", m) for owner in owners for m in vars(owner).values())
-    codes = (inspect.unwrap(member).__code__ for member in members if inspect.isfunction(member))
-    return any(name in code.co_names or name in code.co_consts for code in codes)
+    members = (m for owner in owners for m in vars(owner).values() if not isinstance(m, str))
+    return any(_mentions(member, name) for member in members)
 
 
 def warn_if_meant_for_a_setting(unit: Unit, name: str, value: Any) -> None:
@@ -94,7 +112,7 @@ def warn_if_meant_for_a_setting(unit: Unit, name: str, value: Any) -> None:
     frame, level = inspect.currentframe(), 1
     while frame and (level == 1 or frame.f_code.co_name == "__setattr__"):
         frame, level = frame.f_back, level + 1
-    if (frame and frame.f_locals.get("self") is unit) or _used_by(type(unit), name):
+    if _used_by(type(unit), name):
         return
     if any(array is value for member in unit._tree() for *_, array in lifecycle.linked(member)):
         return  # a handle on a port
@@ -102,7 +120,9 @@ def warn_if_meant_for_a_setting(unit: Unit, name: str, value: Any) -> None:
         (*nearest(type(member), name, _takers(member, value)), prefix.removesuffix("."))
         for prefix, member in unit._members()
     ]
-    if best := max(closeness for closeness, _, _ in found):
+    best = max(closeness for closeness, _, _ in found)
+    # Last, because before Python 3.13 `f_locals` is a copy that keeps the caller's arrays alive.
+    if best and not (frame and frame.f_locals.get("self") is unit):
         meant = [f"{path}.{field}".lstrip(".") for n, field, path in found if n == best]
         listed = ", ".join(f"`{each}`" for each in meant[:4]) + ", ..." * (len(meant) > 4)
         warnings.warn(

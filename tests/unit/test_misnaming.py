@@ -1,3 +1,6 @@
+import functools
+import weakref
+
 import numpy as np
 import pytest
 
@@ -76,6 +79,29 @@ def test_names_that_a_class_itself_uses_are_quiet():
     unit.lr = 0.5
     unit.run()
     assert unit.rate == 0.25
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        lambda self: sum(self.lr * k for k in (1, 2)),
+        functools.cached_property(lambda self: self.lr),
+        functools.wraps(len)(lambda self: self.lr),
+    ],
+    ids=["generator", "cached property", "wrapper of a builtin"],
+)
+def test_names_are_quiet_wherever_in_the_class_they_are_used(member):
+    unit = type("Scheduled", (units.GradientDescent,), {"member": member})()
+    unit.lr = 0.5
+    assert unit.lr == 0.5
+
+
+def test_an_own_attribute_does_not_keep_the_callers_arrays_alive():
+    unit, data = Scale(), normal(2)
+    alive = weakref.ref(data)
+    unit.tag = 1
+    del data
+    assert alive() is None
 
 
 def test_a_keyword_from_another_library_is_translated():

@@ -94,6 +94,14 @@ def test_planning_to_keep_an_array_does_not_fill_it(first, hide):
     np.testing.assert_array_equal(out.numpy(), 2 * NEW)
 
 
+@pytest.mark.parametrize("mode", ["r", "rw"])
+def test_a_mapping_shows_no_old_values(first, hide, mode):
+    hide()
+    first.init()
+    with refused(), first.y.map(mode):
+        pass
+
+
 def test_a_workflow_hides_an_array_again_after_its_unit_was_planned_anew(first, hide):
     hide(), hide(), hide()
     first.init().run()
