@@ -47,7 +47,7 @@ class Pack:
     apart: Collection[str] = ()
 
     def _source(self, name: str, parameters: Iterable[str], body: str) -> str:
-        return _under(f"@kernel\ndef {name}({', '.join(parameters)}):", _under(self.loop, body))
+        return under(f"@kernel\ndef {name}({', '.join(parameters)}):", under(self.loop, body))
 
     def _arms(self, level: Level) -> list[str]:
         return [name for name in self.bodies if level == "quick" and name not in self.apart]
@@ -64,7 +64,7 @@ class Pack:
         """
         arms = self._arms("quick")
         test = "if arm[{}]:" if self.loop else "if arm == {}:"
-        body = "".join(_under(test.format(n), self.bodies[each]) for n, each in enumerate(arms))
+        body = "".join(under(test.format(n), self.bodies[each]) for n, each in enumerate(arms))
         source = self._source("any_of", ["arm", *self.parameters.split()], body)
         return maker(source, arm=np.equal(arms, name) if self.loop else arms.index(name))
 
@@ -87,7 +87,8 @@ class Pack:
                 raise
 
 
-def _under(header: str, body: str) -> str:
+def under(header: str, body: str) -> str:
+    """The text of a compound statement, or with no header just the body."""
     body = body.rstrip() + "\n"
     return f"{header}\n{textwrap.indent(body, '    ')}" if header else body
 

@@ -38,7 +38,7 @@ def check_recipe(trial: Trial, make: Maker, recipe: str) -> None:
     names: dict[str, Any] = {"np": np, "raises": False}
     exec(recipe, names)
     example = make(**names)
-    with trial.example(lambda: _script(example, recipe, trial.device, names["raises"])):
+    with trial.example(lambda: _script(example, recipe, trial.device, names)):
         check_exactly(example, names["wanted"], trial.device, names["raises"])
     trial.score.decided += sum(np.size(values) for values in names["wanted"].values())
 
@@ -50,15 +50,15 @@ def run_quoted(function: Callable[[accel.Device], object], trial: Trial) -> None
     trial.score.decided += 1
 
 
-def _script(example: Example, recipe: str, device: accel.Device, raises: bool) -> str:
+def _script(example: Example, recipe: str, device: accel.Device, names: Mapping[str, Any]) -> str:
     script = Script()
     script.imports += [
         "import accel_sdk as accel",
         f"from {Example.__module__} import Example",
         f"from {__name__} import check_exactly",
     ]
-    kernel, hosts = script.name(example.kernel), example.hosts
-    given = (n if n in hosts else script.value(v) for n, v in example.arguments.items())
+    kernel, raises = script.name(example.kernel), names["raises"]
+    given = (name if name in names else script.value(x) for name, x in example.arguments.items())
     script.lines += [
         recipe.strip(),
         f"example = Example.of({kernel}, {', '.join(given)})",

@@ -10,7 +10,7 @@ import numpy as np
 import accel_sdk as accel
 from accel_conformance.kernels import Example
 from accel_conformance.layers import reported as r
-from accel_conformance.packing import build_once
+from accel_conformance.packing import build_once, dtypes_of
 from accel_conformance.recipes import run_quoted
 from accel_conformance.trial import Check, Level, Trial
 
@@ -20,6 +20,7 @@ _QUICK = (
     *(r.aliasing, r.index_out_of_range, r.host_reuse, r.threads, r.absent_device),
 )
 _PROCESSES = (r.teardown, r.fork)
+_DOUBLE = np.dtype(np.float64)
 _SLOW = (r.loops_past_32_bits, r.cache_race)
 
 
@@ -36,6 +37,8 @@ def _kernels(trial: Trial) -> Iterator[Example]:
         (matrix, matrix, 1.0),
     ):
         yield Example.of(r.combine, a, b, gain, a.copy())
+    yield Example.of(r.combine, matrix, matrix, 1.0, matrix)
+    yield from (Example.of(r.root, *np.ones((2, 2), d)) for d in dtypes_of(trial.device, [_DOUBLE]))
     yield Example.of(r.divide, *np.ones((4, 2), np.int32))
     yield Example.of(r.extremes, matrix, matrix.copy())
     yield Example.of(r.scatter, np.zeros(2, np.int64), row)

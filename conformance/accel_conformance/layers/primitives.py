@@ -35,7 +35,7 @@ _BANDS = 32  # of exponents, in a function's plot
 _STRETCHES = ((0, 1), (1, 2**-8), (1, 1), (0, 4), (0, 20), (0, 105), (0, 750), (0, 2**17))
 _HARD = (0.783278, 0.7499424)  # where NumPy's own float32 log and log10 exceed the limit
 # A compiler does not vectorise the arms of a pack, so the commonest float32 functions stay apart.
-_VECTORISED = ("divide", "maximum", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sin", "cos")
+_VECTORISED = ("divide", "sqrt", "exp", "log", "tanh", "sin")
 _EACH = "for i in parallel(len(a)):"
 
 
@@ -263,7 +263,7 @@ def _branch(trial: Trial) -> None:
 
 
 def checks(level: Level) -> Iterator[Check]:
-    for dtype in ir.DTYPES[::-1]:  # the slowest builds first, so that workers end together
+    for dtype in ir.DTYPES:
         group = str(family(dtype, level))
         for op in _statements(dtype):
             yield Check(f"{op}/{dtype}", functools.partial(_primitive, op, dtype), group)

@@ -122,7 +122,7 @@ def _product(form: str, dtype: ir.DType, trial: Trial) -> None:
 
 
 def checks(level: Level) -> Iterator[Check]:
-    for dtype in ir.DTYPES[::-1]:
+    for dtype in ir.DTYPES:
         for form in _forms(dtype, level):
             run = functools.partial(_product, form, dtype)
             yield Check(f"matmul/{form}/{dtype}", run, f"products {family(dtype, level)}")

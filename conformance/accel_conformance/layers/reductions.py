@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from accel_conformance import values
 from accel_conformance.kernels import Example
 from accel_conformance.layers import products, randoms
-from accel_conformance.packing import Maker, Pack, build_once, dtypes_of, family
+from accel_conformance.packing import Maker, Pack, build_once, dtypes_of, family, under
 from accel_conformance.recipes import check_recipe
 from accel_conformance.trial import Check, Level, Trial
 from accel_conformance.values import CHUNKS, EDGES, LONG, WIDE, Host
@@ -24,16 +25,24 @@ _REDUCTIONS = ("sum", "max", "min", "argmax", "argmin")
 _ATOMICS = ("add", "max", "min")
 _FEW = (0, 1, 7, 16, 33, 65, 257, 1025)  # sizes, for a dtype that is not swept
 
-# By output: the reduction that gives it, and the same in NumPy.
-_FORMS = {
-    "whole": ("whole[()] = {}(x[row, k] for k in range(x.shape[1]))\n", "x[row].{}(0, {})"),
-    "rows": (
-        "for i in parallel(x.shape[0]):\n    rows[i] = {}(x[i, k] for k in range(x.shape[1]))\n",
-        "x.{}(1, {})",
+
+class _Form(NamedTuple):
+    loop: str
+    statement: str
+    in_numpy: str
+
+
+_FORMS = {  # by the output that each gives
+    "whole": _Form("", "whole[()] = {}(x[row, k] for k in range(x.shape[1]))", "x[row].{}(0{})"),
+    "rows": _Form(
+        "for i in parallel(x.shape[0]):",
+        "rows[i] = {}(x[i, k] for k in range(x.shape[1]))",
+        "x.{}(1{})",
     ),
-    "columns": (
-        "for k in parallel(x.shape[1]):\n    columns[k] = {}(x[i, k] for i in range(x.shape[0]))\n",
-        "x.{}(0, {})",
+    "columns": _Form(
+        "for k in parallel(x.shape[1]):",
+        "columns[k] = {}(x[i, k] for i in range(x.shape[0]))",
+        "x.{}(0{})",
     ),
 }
 
@@ -47,19 +56,27 @@ def _swept(dtype: ir.DType, level: Level) -> bool:
 
 
 def _forms(op: str, dtype: ir.DType, level: Level) -> list[str]:
-    """Short of a sweep, the two forms that are quickest to build take turns."""
+    """Short of a sweep, rows are quickest to build. In 64 bits they take turns with wholes."""
     if _swept(dtype, level):
         return list(_FORMS)
-    return [("whole", "rows")[(_REDUCTIONS.index(op) + ir.DTYPES.index(dtype)) % 2]]
+    turn = _REDUCTIONS.index(op) + ir.DTYPES.index(dtype)
+    return ["whole" if dtype.itemsize == 8 and turn % 2 else "rows"]
 
 
 @functools.cache
 def _reductions(dtype: ir.DType, level: Level) -> Pack:
+    parameters = "x row whole rows columns"
+    forms = {op: _forms(op, dtype, level) for op in _REDUCTIONS}
+    if all(each == ["rows"] for each in forms.values()):
+        loop, statement, _ = _FORMS["rows"]
+        return Pack(parameters, {f"{op}_of": statement.format(op) for op in forms}, loop)
     bodies = {
-        f"{op}_of": "".join(_FORMS[form][0].format(op) for form in _forms(op, dtype, level))
-        for op in _REDUCTIONS
+        f"{op}_of": "".join(
+            under(_FORMS[f].loop, _FORMS[f].statement.format(op)) for f in forms[op]
+        )
+        for op in forms
     }
-    return Pack("x row whole rows columns", bodies, apart=bodies if _swept(dtype, level) else ())
+    return Pack(parameters, bodies, apart=bodies if _swept(dtype, level) else ())
 
 
 def _result(dtype: ir.DType) -> ir.DType:
@@ -125,8 +142,8 @@ def _long_reduction(op: str, dtype: ir.DType, forms: list[str], shape: tuple[int
     """Only the outputs of `forms` need their full size."""
     sizes = {"whole": (), "rows": shape[:1], "columns": shape[1:]}
     sizes |= {form: (2,) for form in ("rows", "columns") if form not in forms}
-    widely = "dtype=float" * (op == "sum" and dtype.kind == "f")
-    results = (f"{form!r}: {_FORMS[form][1].format(op, widely)}" for form in forms)
+    widely = ", float" * (op == "sum" and dtype.kind == "f")
+    results = (f"{form!r}: {_FORMS[form].in_numpy.format(op, widely)}" for form in forms)
     return (
         _long_terms(op, dtype, shape)
         + "".join(f"{name} = np.full({n}, 90, np.{_result(dtype)})\n" for name, n in sizes.items())
@@ -154,7 +171,7 @@ def _reduction(op: str, dtype: ir.DType, trial: Trial) -> None:
     if _swept(dtype, trial.level):
         columns = [-size for size in trial.by_level(EDGES[3::4], EDGES[1:])]  # negative, to turn
         sizes = [*EDGES, *columns, *trial.by_level(CHUNKS[:1], CHUNKS)]
-        shapes += [(LONG, 1), (3, LONG)]
+        shapes = [(WIDE, 3), (3, WIDE), (LONG, 1), (1, 4 * LONG)]
     _reductions(dtype, trial.level).check(trial, f"{op}_of", test)
 
 
@@ -205,7 +222,7 @@ def _prepare(trial: Trial, dtype: ir.DType) -> None:
 
 
 def checks(level: Level) -> Iterator[Check]:
-    for dtype in ir.DTYPES[::-1]:
+    for dtype in ir.DTYPES:
         group = str(family(dtype, level))
         for op in _REDUCTIONS:
             yield Check(f"{op}/{dtype}", functools.partial(_reduction, op, dtype), group)

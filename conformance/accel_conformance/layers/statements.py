@@ -134,6 +134,16 @@ def atomics(x, y):
         for k in parallel(columns):
             atomic_min(y, (0, k // 2), x[i, k])
 """,
+    "accumulation": """\
+@kernel
+def accumulation(x, y):
+    total = 0
+    for i, j in parallel(x.shape):
+        total += x[i, j]
+        y[x[i, j] % len(y), j] += x[i, j]
+    for j in parallel(x.shape[1]):
+        x[0, j] = total
+""",
     "local": """\
 @kernel
 def local_arrays(x, y):

@@ -10,6 +10,7 @@ import collections
 import contextlib
 import fnmatch
 import gc
+import math
 import os
 import re
 import signal
@@ -26,6 +27,8 @@ from accel_conformance.verdict import ConformanceError
 from accel_conformance.worker import run_check
 
 TARGET = 0.97  # of the quick level
+FIXED = ("memory/", "primitives/", "reductions/", "constructs/")
+"""The layers whose kernels are the same for every seed."""
 _PATIENCE = 10  # times a check's sound run, after which a mutant has hung it
 _SYNONYMS = {"sum": "add", "max": "maximum", "min": "minimum", "matmul": "product", "while": "loop"}
 _SYNONYMS |= {"load": "copy", "store": "copy", "let": "variables", "assign": "variables"}
@@ -86,7 +89,7 @@ class Level:
         words, kind = _words(mutant.site), _words(mutant.site.partition(".")[0])
 
         def promise(name):
-            reached, seconds = self.records.get(name) or ({mutant.site: mutant.past + 1}, 0)
+            reached, seconds = self.records.get(name) or ({}, math.inf)
             shared = len(words & self.words[name]) + len(kind & self.words[name])
             return reached.get(mutant.site, 0) <= mutant.past, -shared, seconds
 
@@ -106,6 +109,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--verbose", action="store_true", help="say what became of each mutant")
     options = parser.parse_args()
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # for checks that start a process
     say = print if options.verbose else lambda *words, **_: None
 
     chosen = [
@@ -125,7 +129,8 @@ def main():
     for name in ("quick", "full"):
         level, survivors = Level(name, options.seed), []
         for check in level.checks if len(alive) > 500 else ():
-            level.record(check)  # for so many mutants, the best order pays for all the records
+            if check.startswith(FIXED):  # for so many mutants, the best order pays for the records
+                level.record(check)
         gc.freeze()  # or each child's collector would copy every page
         for mutant in alive:
             start = sum(os.times()[:4])

@@ -3,26 +3,19 @@
 Only the layers that are the same for every seed count, less the checks that only add size.
 """
 
-import fnmatch
 from typing import get_args
 
 from accel_broken.mutants import mutants
-from mutate import Level
+from mutate import FIXED, Level
 
 from accel_sdk import ir
 
-LAYERS = ("memory/*", "primitives/*", "reductions/*", "constructs/*")
-SLOW = ("memory/large-*", "memory/grids", "constructs/long/*")
-
-
-def matches(name, patterns):
-    return any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
-
+SLOW = ("memory/large-", "memory/grids", "constructs/long/")
 
 if __name__ == "__main__":
     level = Level("quick", seed=0)
     unreached = {*get_args(ir.Node), *(mutant.site for mutant in mutants().values())}
     for name in level.checks:
-        if matches(name, LAYERS) and not matches(name, SLOW):
+        if name.startswith(FIXED) and not name.startswith(SLOW):
             unreached -= level.record(name).reached.keys()
     print(*sorted(map(str, unreached)), sep="\n")
