@@ -112,8 +112,11 @@ def check_dtypes(trial: Trial, test: Callable[[Sequence[ir.DType]], object]) -> 
 
 @functools.cache
 def family(dtype: ir.DType, level: Level) -> tuple[ir.DType, ...]:
-    """The dtypes whose kernels share a build with those of `dtype`, and so a process."""
-    families = ("? i1 i2 i4 i8", "u1 u2 u4 u8", "f2 f8") if level == "quick" else ()
+    """The dtypes whose kernels share a build with those of `dtype`, and so a process.
+
+    They are few, since one build must end within the timeout on the slowest compiler too.
+    """
+    families = ("? i1 u1", "i2 u2 f2", "i4 u4", "i8 u8") if level == "quick" else ()
     members = (tuple(map(np.dtype, codes.split())) for codes in families)
     return next((each for each in members if dtype in each), (dtype,))
 

@@ -33,6 +33,8 @@ _PATIENCE = 10  # times a check's sound run, after which a mutant has hung it
 _SYNONYMS = {"sum": "add", "max": "maximum", "min": "minimum", "matmul": "product", "while": "loop"}
 _SYNONYMS |= {"load": "copy", "store": "copy", "let": "variables", "assign": "variables"}
 _SYNONYMS |= {"constants": "constant", "reductions": "reduce", "guards": "guard"}
+_SYNONYMS |= dict.fromkeys(["break", "continue", "return"], "exits")
+_SYNONYMS |= dict.fromkeys(["upload", "download"], "transfers") | {"copies": "copy"}
 _WRONG, _CRASHED = 1, 2  # a forked check's exit statuses
 
 
@@ -59,7 +61,8 @@ class Level:
         self.level, self.seed, self.device = level, seed, accel.device("broken:0,mutant=none")
         self.checks = {name: c for layer in LAYERS for name, c in layer.named(level).items()}
         self.words = {name: _words(name) for name in self.checks}
-        self.records = {}
+        self.depths = {name: n for n, layer in enumerate(LAYERS) for name in layer.named(level)}
+        self.records, self.catchers = {}, {}
 
     def record(self, name):
         if name not in self.records:
@@ -91,10 +94,13 @@ class Level:
         def promise(name):
             reached, seconds = self.records.get(name) or ({}, math.inf)
             shared = len(words & self.words[name]) + len(kind & self.words[name])
-            return reached.get(mutant.site, 0) <= mutant.past, -shared, seconds
+            proven = name == self.catchers.get(mutant.site)
+            small = reached.get(mutant.site, 0) <= mutant.past
+            return small, not proven, -shared, self.depths[name], seconds
 
         for name in sorted(self.checks, key=promise):
             if mutant.site in self.record(name).reached and (status := self.fails(name, mutant)):
+                self.catchers[mutant.site] = name
                 return name + {_WRONG: "", _CRASHED: " (crashed)"}.get(status, " (hung)")
         return None
 

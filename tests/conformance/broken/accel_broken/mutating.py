@@ -116,7 +116,8 @@ class Mutating(Sound):
 
     def bind(self, program, views, uniforms):
         mutant, longest = self.mutant, max(max(view.shape, default=1) for view in views)
-        self.note([*_sites_of(program), "view", "launch"], max(math.prod(v.shape) for v in views))
+        self.note(_sites_of(program), max(math.prod(view.shape) for view in views))
+        self.note(["view", "launch"], max(view.buffer.size for view in views))
         rewrites = mutant and mutant.site in _sites_of(program) and not _in_arithmetic(mutant)
         evaluator = self.evaluator(program, mutant if rewrites else None)
         views = [mutant.way(view, mutant.past) for view in views] if self.at("view") else views
