@@ -124,7 +124,8 @@ def _scalars(trial: Trial) -> None:
 
 def _passing(dtypes: Sequence[ir.DType], turn: int) -> Example:
     """Two scalars of each dtype, so that all sizes stand beside one another."""
-    arguments, lines = {}, ""
+    arguments: dict[str, object] = {}
+    lines = ""
     for dtype in dtypes:
         pair = np.take(values.specials(dtype), [2 * turn, 2 * turn + 1], mode="wrap")
         arguments |= {f"a_{dtype}": pair[0], f"y_{dtype}": values.poison((2,), dtype)}

@@ -88,7 +88,7 @@ def _close(size: int, dtype: ir.DType, rng: np.random.Generator) -> Host:
     """Values that differ only in their last bits, and lie across the top bit of an integer."""
     bits = np.dtype(f"u{dtype.itemsize}")
     middle = dtype.type(1 if dtype.kind == "f" else 0 if dtype.kind == "i" else ~bits.type(0) >> 1)
-    return (middle.view(bits) + rng.integers(-9, 10, size).astype(bits)).view(dtype)
+    return np.asarray(middle.view(bits) + rng.integers(-9, 10, size).astype(bits)).view(dtype)
 
 
 def _rows(op: str, size: int, dtype: ir.DType, rng: np.random.Generator) -> Host:
