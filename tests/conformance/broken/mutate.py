@@ -27,7 +27,7 @@ from accel_conformance.verdict import ConformanceError
 from accel_conformance.worker import run_check
 
 TARGET = 0.97  # of the quick level
-FIXED = ("memory/", "primitives/", "reductions/", "constructs/")
+FIXED = ("memory/", "primitives/", "reductions/", "constructs/", "faults/")
 """The layers whose kernels are the same for every seed."""
 _PATIENCE = 10  # times a check's sound run, after which a mutant has hung it
 _SYNONYMS = {"sum": "add", "max": "maximum", "min": "minimum", "matmul": "product", "while": "loop"}

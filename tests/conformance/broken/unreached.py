@@ -10,7 +10,7 @@ from mutate import FIXED, Level
 
 from accel_sdk import ir
 
-SLOW = ("memory/large-", "memory/grids", "constructs/long/")
+SLOW = ("memory/large-", "memory/grids", "constructs/long/", "faults/")
 
 if __name__ == "__main__":
     level = Level("quick", seed=0)
