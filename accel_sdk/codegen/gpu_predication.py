@@ -135,5 +135,9 @@ class _Predicator:
             return *bounds, loop
         # The team leaves a reduction only once it has agreed on it, so past all of its barriers.
         result, own = loop.var, ir.Var(self.fresh(loop.var.name), loop.var.dtype)
-        inside = self.parked((attrs.evolve(loop, var=own), ir.Assign(result, own)))
-        return *bounds, ir.Let(result, _zero(result.dtype)), *inside
+        body: ir.Body = (attrs.evolve(loop, var=own), ir.Assign(result, own))
+        for label in sorted(escapes(body)):  # outside it, every member comes to the exit
+            left, finished = self.fresh("left"), self.fresh("finished")
+            inside = (*ir.replace(body, ir.Exit(label), ir.Exit(left)), ir.Exit(finished))
+            body = (ir.Block(finished, (ir.Block(left, inside), ir.Exit(label))),)
+        return *bounds, ir.Let(result, _zero(result.dtype)), *self.parked(body)

@@ -75,7 +75,7 @@ def rewrite(tree: Any, rule: Callable[[Any], Any]) -> Any:
     return rule(attrs.evolve(tree, **parts))
 
 
-def replace(tree: Any, old: ir.Expr, new: ir.Expr) -> Any:
+def replace(tree: Any, old: ir.Node, new: ir.Node) -> Any:
     """Puts `new` wherever `old` is."""
     return rewrite(tree, lambda node: new if node == old else node)
 

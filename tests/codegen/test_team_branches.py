@@ -53,3 +53,22 @@ def test_each_update_happens_once(gpu, shape):
     x = np.random.default_rng(0).integers(-9, 10, shape, np.int32)
     kernels = in_one_arm, after_continue, in_a_while, behind_a_guard
     agree(gpu, *((k, x, np.zeros(len(x), np.int32)) for k in kernels))
+
+
+@kernel
+def gathered_until(x, at, y):
+    for i in parallel(len(y)):
+        total = np.float32(0)
+        while total < 5000:
+            total += sum(x[at[i, k]] for k in range(at.shape[1]))
+        for k in parallel(y.shape[1]):
+            y[i, k] = total
+
+
+def test_a_guard_that_fails_in_one_member_ends_the_row_for_all(gpu):
+    at, y = np.zeros((2, 2000), np.int32), gpu.zeros((2, 8), np.float32)
+    at[1, 5] = 99
+    gathered_until(gpu.array(np.ones(4, np.float32)), gpu.array(at), y)
+    with pytest.raises(IndexError, match="`x`"):
+        gpu.synchronize()
+    assert y.numpy().tolist() == [[6000] * 8, [0] * 8]
