@@ -26,9 +26,11 @@ if [ ! "$arm/ready" -nt "$top/constraints.txt" ] || [ ! "$arm/ready" -nt "$top/p
 #!/bin/sh
 exec "$arm/host/usr/bin/qemu-aarch64" -L "$arm/root" -0 "\$0" "$arm/root/usr/bin/python3" "\$@"
 END
+    # Zig's runtime library would bring its own `log2` and others, in place of the system's.
     cat > "$arm/cc" <<END
 #!/bin/sh
-exec "$arm/host/ziglang/zig" cc -target aarch64-linux-gnu.2.28 "\$@"
+exec "$arm/host/ziglang/zig" cc -target aarch64-linux-gnu.2.28 \\
+    -rtlib=none "$arm/root/lib/aarch64-linux-gnu/libgcc_s.so.1" "\$@"
 END
     chmod +x "$arm/root/usr/bin/python" "$arm/cc"
     touch "$arm/ready"
