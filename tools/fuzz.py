@@ -22,7 +22,9 @@ from accel_conformance.fuzzing import THEMES, build_together, draw, shrink
 from accel_sdk.runtime import tuning
 
 BATCH = 6  # kernels to a build
-BUDGETS = 3_000, 20_000, 20_000, 100_000, 400_000  # operations, of each run of a kernel
+# The runs of each kernel: how many operations each may take, and which size is to be long.
+RUNS = [(3_000, ""), (20_000, "m"), (20_000, "n"), *itertools.product((100_000,), "mnd")]
+RUNS += [(400_000, "m"), (400_000, "n")]
 BATCHES_PER_PROCESS = 50  # drivers keep what they have built
 # Each schedule gets every theme, and more of those that it has the most code for.
 FAVOURITES = {
@@ -140,7 +142,8 @@ def fuzz(spec, options):
         settings = {name: rng.choice(SETTINGS[name]) for name in worker.knobs if batch % 4}
         programs = [draw(rng, next(drawn)) for _ in range(BATCH)]
         runs = [
-            [p.case(rng, budget, 2 * (rng.random() > 0.01)) for budget in BUDGETS] for p in programs
+            [p.case(rng, budget, 2 * (rng.random() > 0.01), long) for budget, long in RUNS]
+            for p in programs
         ]
         worker.ask(settings, [case for cases in runs for case in cases])
         for cases in runs:

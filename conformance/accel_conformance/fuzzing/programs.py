@@ -85,13 +85,18 @@ class Program:
         held = max(count(argument.dimensions or ()) for argument in self.arguments)
         return max(held, sum(operations * count(nest) for nest, operations in self.work.items()))
 
-    def case(self, rng: random.Random, budget: int, least: int = 2) -> Case:
-        """At sizes that cost about `budget` at most. One below 2 may need a build of its own."""
+    def case(self, rng: random.Random, budget: int, least: int = 2, long: str = "") -> Case:
+        """At sizes that cost about `budget` at most. One below 2 may need a build of its own.
+
+        The `long` one is drawn first, and fills a warp or a block of rows if it can.
+        """
         sizes = dict.fromkeys("mnd", least)
-        for name in rng.sample("mnd", 3):
+        for name in sorted(rng.sample("mnd", 3), key=lambda name: name != long):
             most = self.limits.get(name, _SIZES[-1])
             options = [size for size in (*range(least, 2), *_SIZES) if size <= most]
             fitting = [size for size in options if self.cost(sizes | {name: size}) <= budget]
+            if name == long:
+                fitting = [size for size in fitting if size >= 32] or fitting[-3:]
             sizes[name] = rng.choice(fitting[-rng.choice((3, 99, 99)) :] or options[:1])
         stray = any(argument.below for argument in self.arguments) and rng.random() < 0.1
         return Case(self.source, self.arguments, sizes, rng.randrange(1000), stray)

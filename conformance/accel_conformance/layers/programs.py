@@ -20,7 +20,7 @@ _THEMES = {  # the quick level takes the first three of each
     "nesting": ("teams", "totals", "choices", "rows"),
     "everything": ("anything", "steps", "products"),
 }
-_BUDGETS = 3_000, 20_000, 100_000  # operations, of each run of an exact kernel
+_RUNS = (3_000, ""), (50_000, "m"), (50_000, "n")  # operations, and which size is long
 _RADII_BUDGET = 3_000
 _KINDS: tuple[values.Kind, ...] = ("normal", "small", "special")
 _CUTS = 40  # simpler kernels to try: each costs a build
@@ -57,7 +57,7 @@ def _programs(themes: tuple[str, ...], real: str, trial: Trial) -> None:
     trial.device.require(np.dtype(real))
     rng = random.Random(int(trial.rng().integers(2**63)))
     programs = [draw(rng, theme, real) for theme in trial.by_level(themes[:3], themes * 3)]
-    exact = [program.case(rng, budget) for program in programs for budget in _BUDGETS]
+    exact = [p.case(rng, budget, long=long) for p in programs for budget, long in _RUNS]
     inexact = [
         draw(rng, theme, real, inexact=True).case(rng, _RADII_BUDGET)
         for theme in trial.by_level(themes[:1], themes * 2)
