@@ -23,6 +23,7 @@ LAYERS = [
     (units.Dense, {"features": 500, "activation": "relu", "scale": 0.05}),
     (units.Dropout, {"rate": 0.4}),
     (units.Dense, {"features": 10, "scale": 0.05}),
+    (units.Softmax, {}),
 ]
 
 
@@ -32,7 +33,7 @@ def network(
     mean: np.ndarray,
     trained: Sequence[accel.Unit] | None = None,
     **loading: Any,
-) -> tuple[units.BatchLoader, list[accel.Unit], units.SoftmaxCrossEntropy]:
+) -> tuple[units.BatchLoader, list[accel.Unit], units.CrossEntropy]:
     """Loader, layers and loss. Given `trained` layers, it evaluates with their parameters."""
     loader = units.BatchLoader(data=images[..., None], targets=labels, **loading)
     layers = [units.Normalize(x=loader.y, mean=mean, scale=np.full_like(mean, 1 / 75))]
@@ -41,12 +42,10 @@ def network(
             layers.append(kind(x=layers[-1].y, **settings))
         elif kind is not units.Dropout:
             layers.append(kind(x=layers[-1].y, **settings, **trained[n].parameters()))
-    return loader, layers, units.SoftmaxCrossEntropy(x=layers[-1].y, labels=loader.labels)
+    return loader, layers, units.CrossEntropy(x=layers[-1].y, labels=loader.labels)
 
 
-def accuracy(
-    flow: accel.Workflow, loader: units.BatchLoader, loss: units.SoftmaxCrossEntropy
-) -> float:
+def accuracy(flow: accel.Workflow, loader: units.BatchLoader, loss: units.CrossEntropy) -> float:
     """Runs one epoch."""
     loss.reset()
     flow.run(times=loader.batches)
