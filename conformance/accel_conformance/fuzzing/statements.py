@@ -322,7 +322,8 @@ def parallel_loop(scope: Scope) -> Lines:
     """With the variables that it accumulates into before it."""
     axes, part = _axes(scope), scope.chance(0.1, "ragged")
     head, inner = _parallel(scope, axes, [index(scope, i.dimension) for i in axes if part])
-    before, after = [], scope.child()
+    before: Lines = []
+    after = scope.child()
     while len(before) < 2 and scope.chance(0.2, "accumulation"):
         place = after.declare(scope.dtype())
         before.append(f"{place.name} = {small(scope, place.dtype)}")
