@@ -40,7 +40,13 @@ def specials(dtype: ir.DType) -> Host:
         )
     info = np.finfo(dtype)
     sizes = [0, 1, 2, 0.5, 1.5, 2.5, 3, 1 + info.eps, 1 - info.epsneg, np.pi / 2, 1 / info.eps]
-    sizes += [info.smallest_subnormal, info.smallest_normal, info.max, np.inf]
+    sizes += [
+        info.smallest_subnormal,
+        info.smallest_normal / 2,
+        info.smallest_normal,
+        info.max,
+        np.inf,
+    ]
     return np.array([*(sign * size for size in sizes for sign in (1, -1)), np.nan], dtype)
 
 

@@ -40,7 +40,7 @@ def large_copies(device: accel.Device) -> None:
     for size in sizes():
         host = distinct(size)
         source, target = device.array(host), device.array(wanted := ~host)
-        target[5:], wanted[5:] = source[:-5], host[:-5]
+        target[5:], wanted[5:] = source[2:-3], host[2:-3]
         same(f"a copy of {size - 5:,} bytes", target.numpy(), wanted)
         target[-20:-11], wanted[-20:-11] = source[-9:], host[-9:]
         same(f"a copy from and to past byte {size - 20:,}", target.numpy(), wanted)

@@ -122,7 +122,7 @@ def _long_terms(op: str, dtype: ir.DType, shape: tuple[int, ...]) -> str:
         terms = [3 * large, 1, large, 2, -1]
         return f"x = np.resize(np.array({terms} * 999).astype(np.{dtype}), {shape})\n"
     if dtype.kind == "f":
-        pair = np.array([-1 - np.finfo(dtype).eps, -1], dtype)
+        pair = -1 - np.finfo(dtype).eps * np.array([2, 1], dtype)
     elif dtype.kind == "b":
         pair = np.array([False, True])
     else:

@@ -53,7 +53,7 @@ def _reading_dtypes(trial: Trial, dtypes: Sequence[ir.DType]) -> Example:
                 "wide" if dtype.kind != "f" else "normal", (9,), dtype, rng
             )
             arrays[f"y_{dtype}"] = values.poison((99,), texel)
-            lines.append(f"        y_{dtype}[i] = sample(row_{dtype}, at[i], 'point')\n")
+            lines.append(f"        y_{dtype}[i] = sample(row_{dtype}, at[i])\n")
     head = f"@kernel\ndef read_rows({', '.join(arrays)}):\n"
     return maker(head + "".join(lines) + "        pass\n" * (len(lines) == 1))(**arrays)
 

@@ -32,7 +32,12 @@ FIXED = ("memory/", "primitives/", "reductions/", "constructs/", "faults/")
 _PATIENCE = 10  # times a check's sound run, after which a mutant has hung it
 _SYNONYMS = {"sum": "add", "max": "maximum", "min": "minimum", "matmul": "product", "while": "loop"}
 _SYNONYMS |= {"load": "copy", "store": "copy", "let": "variables", "assign": "variables"}
-_SYNONYMS |= {"constants": "constant", "reductions": "reduce", "guards": "guard"}
+_SYNONYMS |= {
+    "constants": "constant",
+    "reductions": "reduce",
+    "guards": "guard",
+    "indices": "index",
+}
 _SYNONYMS |= dict.fromkeys(["break", "continue", "return"], "exits")
 _SYNONYMS |= dict.fromkeys(["upload", "download"], "transfers") | {"copies": "copy"}
 _WRONG, _CRASHED = 1, 2  # a forked check's exit statuses
@@ -89,7 +94,7 @@ class Level:
 
     def catcher(self, mutant):
         """The first check that fails, if any does."""
-        words, kind = _words(mutant.site), _words(mutant.site.partition(".")[0])
+        words, kind = _words(mutant.name), _words(mutant.site.partition(".")[0])
 
         def promise(name):
             reached, seconds = self.records.get(name) or ({}, math.inf)
