@@ -33,6 +33,7 @@ from accel_sdk import ir
 _BANDS = 32  # of exponents, in a function's plot
 # Where functions change their method or leave the range: each is a middle and a reach.
 _STRETCHES = ((0, 1), (1, 2**-8), (1, 1), (0, 4), (0, 20), (0, 105), (0, 750), (0, 2**17))
+_UNDERFLOWS = ((-138, 14), (-1050, 30))  # where exp2 is subnormal
 _HARD = (0.783278, 0.7499424)  # where NumPy's own float32 log and log10 exceed the limit
 # A compiler does not vectorise the arms of a pack, so the commonest float32 functions stay apart.
 _VECTORISED = ("divide", "sqrt", "exp", "log", "tanh", "sin")
@@ -91,6 +92,7 @@ def _spread(dtype: ir.DType, count: int, rng: np.random.Generator) -> Host:
     ]
     if dtype.kind == "f":
         parts += [rng.uniform(mid - reach, mid + reach, count // 2) for mid, reach in _STRETCHES]
+        parts += [rng.uniform(mid - reach, mid + reach, 16) for mid, reach in _UNDERFLOWS]
         parts.append(np.array(_HARD))
         parts.append(np.ldexp(rng.uniform(-1, 1, count), rng.integers(-40, 40, count)))
     with np.errstate(over="ignore"):
