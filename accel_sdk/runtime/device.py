@@ -41,7 +41,7 @@ class Device:
         self.epoch = 0  # changes whenever launches that were bound earlier may be wrong
         self.faults = Faults(self)
         self._opener = opener
-        self._headroom = Headroom() if info.kind == "cpu" else None
+        self._headroom = Headroom()
         self._driver: Driver | None = None
         self._unusable = ""
         self._lock = threading.RLock()
@@ -176,7 +176,7 @@ class Device:
 
     def _allocate(self, nbytes: int) -> Any:
         buffer = self.driver.allocate(nbytes)
-        if self._headroom is not None:
+        if self.info.kind == "cpu":
             self._headroom.check(nbytes)
         return buffer
 
