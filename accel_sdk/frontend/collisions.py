@@ -24,13 +24,10 @@ _MOST_LANES = 4096
 
 @attrs.frozen(eq=False)
 class Suspects:
-    """The stores of `body` that may collide, by the first index of their parallel loop.
-
-    Each comes with whether it gives an element the same value from every iteration.
-    """
+    """The stores of `body` that may collide, by the first index of their parallel loop."""
 
     body: ir.Body = ()
-    stores: Mapping[ir.Var, list[tuple[ir.Store, bool]]] = attrs.Factory(dict)
+    stores: Mapping[ir.Var, list[tuple[ir.Store, Ownership]]] = attrs.Factory(dict)
     _tried: set[Any] = attrs.Factory(set)
     _shown: set[ir.Site] = attrs.Factory(set)
 
@@ -67,7 +64,7 @@ def suspects(body: ir.Body, safe: Collection[ir.Site | None], meanings: Meanings
             if array.space == "argument" and not known.owns(own):
                 for store in (a for a in own if isinstance(a, ir.Store) and a.site not in safe):
                     if not ir.find(known.resolved(store.index), ir.Load):
-                        stores[loop.axes[0].index].append((store, _repeats(known, store)))
+                        stores[loop.axes[0].index].append((store, known))
     return Suspects(body, dict(stores))
 
 
@@ -174,7 +171,7 @@ def _chosen(lanes: Lanes, which: Any) -> Lanes:
 
 
 def _collision(
-    touches: list[Touch], stores: list[tuple[ir.Store, bool]]
+    touches: list[Touch], stores: list[tuple[ir.Store, Ownership]]
 ) -> tuple[ir.Access, list[int]] | None:
     """One of `stores`, and an element of it that another iteration touches."""
     rows = np.concatenate([rows for _, rows in touches])
@@ -184,11 +181,11 @@ def _collision(
     same = (rows[1:, 1:] == rows[:-1, 1:]).all(1)
     element = np.concatenate([[0], np.cumsum(~same)])[: len(rows)]
     contested = np.isin(element, element[1:][same & (rows[1:, 0] != rows[:-1, 0])])
-    for n, (access, _) in enumerate(touches):
-        for repeats in (repeats for store, repeats in stores if store is access):
+    for n in np.unique(owner[contested]):
+        for store, known in (each for each in stores if each[0] is touches[n][0]):
             hits = contested & (owner == n)
-            if repeats:  # writing one value twice does no harm, unless something else is there too
+            if _repeats(known, store):  # that does no harm, unless something else is there too
                 hits &= np.isin(element, element[owner != n])
             if hits.any():
-                return access, rows[hits.argmax(), 2:].tolist()
+                return store, rows[hits.argmax(), 2:].tolist()
     return None
