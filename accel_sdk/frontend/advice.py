@@ -40,7 +40,7 @@ def private(name: str) -> str:
     return (
         f"`{name}` is assigned inside a parallel loop, so each iteration has its own, which has no "
         "value before that assignment or after the loop: gather a result with `+=`, `-=`, "
-        f"`{name} = max({name}, ...)` or `min`, or store it in an array"
+        f"`{name} = max({name}, ...)` or `min`, store it in an array, or loop with `range`"
     )
 
 

@@ -47,7 +47,8 @@ class Suspects:
                 message = (
                     f"in {kernel}: one iteration of a parallel loop writes "
                     f"`{array.name}{found[1]}` and another uses it, so the result depends on their "
-                    "order: give each its own elements, gather terms with `+=`, or use `range`"
+                    "order: give each its own elements, gather with `+=`, `atomic_max` or "
+                    "`atomic_min`, or use `range`"
                 )
                 warnings.warn_explicit(message, RuntimeWarning, site.file, site.line)
                 self._shown.add(site)

@@ -81,6 +81,15 @@ def _to_whole(op: str, unchanged: str) -> Callable[..., Any]:
     return lambda m, x, /: x if _kind(m, x) in unchanged else m.apply(op, x)
 
 
+def _without_digits(function: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(m: Arithmetic, x: Any, digits: Any = None, /) -> Any:
+        if digits is not None:
+            raise Refusal("a kernel rounds to whole numbers: write `np.round(x * 100) / 100`")
+        return function(m, x)
+
+    return checked
+
+
 def _log(m: Arithmetic, x: Any, base: Any = None, /) -> Any:
     natural = _math("log", m, x)
     return natural if base is None else m.apply("divide", natural, _math("log", m, base))
@@ -206,7 +215,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "max": _extreme("max", "maximum"),
     "min": _extreme("min", "minimum"),
     "divmod": _divmod,
-    "round": _to_integer("rint"),
+    "round": _without_digits(_to_integer("rint")),
     "math.log": _log,
     "math.prod": _prod,
     **{f"math.{name}": _unary_math(_primitive(name)) for name in _MATH},
@@ -214,7 +223,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"math.{name}": _classify(name) for name in ("isnan", "isinf", "isfinite")},
     **{f"math.{name}": _to_integer(name) for name in _ROUNDINGS},
     **{f"np.{name}": _to_whole(name, "iub") for name in _ROUNDINGS},
-    "np.round": _to_whole("rint", "iu"),
+    "np.round": _without_digits(_to_whole("rint", "iu")),
     "np.fabs": _fabs,
     "np.fmod": _fmod,
     "np.divmod": _divmod,

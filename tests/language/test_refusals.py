@@ -64,6 +64,7 @@ def test_a_refusal_has_file_line_caret_and_remedy():
         ("for k in range(n): t = 1\nx[i] = t", "t", "may not run"),
         ("t = 0\nfor k in parallel(n): t *= 2", "t", "gather a result"),
         ("x[i] = (x[i] > 0) is True", "(x[i] > 0) is True", "use `==`"),
+        ("x[i] = round(x[i], 2)", "round(x[i], 2)", "np.round(x * 100) / 100"),
         ("x[i] = n is i", "n is i", "use `==`"),
         ("x[i] = x[i] == 1j", "x[i] == 1j", "cannot compare"),
         ("x[i] = max((x[i], 9), (0, 0))[0]", "max((x[i], 9), (0, 0))", "not tuples"),
