@@ -28,11 +28,12 @@ class Suspects:
 
     body: ir.Body = ()
     stores: Mapping[ir.Var, list[tuple[ir.Store, Ownership]]] = attrs.Factory(dict)
+    found: dict[ir.Site, str] = attrs.Factory(dict)  # each store that collides, and where
     _tried: set[Any] = attrs.Factory(set)
     _shown: set[ir.Site] = attrs.Factory(set)
 
-    def warn(self, kernel: str, uniforms: Mapping[str, Any]) -> None:
-        """Once for each store. Sizes are tried by their magnitude, so that most cost nothing."""
+    def search(self, uniforms: Mapping[str, Any]) -> None:
+        """Adds to `found`. Sizes are tried by their magnitude, so that most cost nothing."""
         if not self.stores:
             return
         if (sizes := tuple(min(int(n).bit_length(), 6) for n in uniforms.values())) in self._tried:
@@ -43,16 +44,20 @@ class Suspects:
             sample.block(self.body, {_LANE: np.zeros(1, np.int64)})
         for (axis, array), touches in sample.touches.items():
             found = _collision(touches, self.stores[axis])
-            if found and (site := found[0].site) and site not in self._shown:
-                message = (
-                    f"in {kernel}: one iteration of a parallel loop writes "
-                    f"`{array.name}{found[1]}` and another uses it, so the result depends on their "
-                    "order: give each its own elements, gather with `+=`, `atomic_max` or "
-                    "`atomic_min`, or use `range`"
-                )
-                warnings.warn_explicit(message, RuntimeWarning, site.file, site.line)
-                self._shown.add(site)
+            if found and (site := found[0].site):
+                self.found.setdefault(site, f"{array.name}{found[1]}")
         self._tried.add(sizes)
+
+    def warn(self, kernel: str) -> None:
+        """Once for each store that has been found."""
+        for site in [site for site in self.found if site not in self._shown]:
+            message = (
+                f"in {kernel}: one iteration of a parallel loop writes `{self.found[site]}` and "
+                "another uses it, so the result depends on their order: give each its own "
+                "elements, gather with `+=`, `atomic_max` or `atomic_min`, or use `range`"
+            )
+            warnings.warn_explicit(message, RuntimeWarning, site.file, site.line)
+            self._shown.add(site)
 
 
 def suspects(body: ir.Body, safe: Collection[ir.Site | None], meanings: Meanings) -> Suspects:

@@ -25,7 +25,7 @@ from accel_sdk.runtime.worker import WorkerThread, exit_without_waiting, on_main
 _WINDOW_SECONDS = 0.25
 _WINDOW_BYTES = 16 << 20  # allocated, which the device may hold until the window's work is done
 _UNTIMED = _WINDOW_SECONDS / 4  # what a launch counts for the first time
-_REMEMBERED_COSTS = 4096
+_REMEMBERED_COSTS = 256
 
 _POLL_SECONDS = 100e-6  # for which polling beats handing a wait to another thread
 _DROP_SECONDS = 0.5  # for which dropping borrowed memory waits, to give it back there and then

@@ -21,7 +21,7 @@ from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.faults import Guarded
 from accel_sdk.runtime.layout import Layout
-from accel_sdk.runtime.step import Step
+from accel_sdk.runtime.step import Step, chain
 from accel_sdk.runtime.transfer import mapped
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Variant:
     def _prove(self, values: tuple[Any, ...], overflows: bounds.Overflows) -> bounds.Unproved:
         known, program = dict(zip(self._decisive, values, strict=True)), self.translation.program
         unproved = bounds.unproved(program, known, overflows)
-        self.translation.suspects.warn(program.name, known)
+        self.translation.suspects.search(known)
         return unproved
 
     def safe_program(
@@ -106,6 +106,9 @@ class Call(Step):
         if launch := implemented(self.kernel, self.device, self.arguments):
             return lambda: launch
         programs.append(self.program)
+        if (suspects := self.variant.translation.suspects).found:
+            # Only as it launches, so that a check for races can give its error first.
+            return lambda: chain([functools.partial(suspects.warn, self.name), self.body()])
         return self.body
 
     def body(self) -> Launch:

@@ -205,7 +205,7 @@ def test_ownership_is_never_claimed_where_iterations_meet():
 )
 def test_any_other_sure_collision_warns_with_its_line(body):
     with pytest.warns(RuntimeWarning, match=r"in k: one iteration .* writes `y\[\d+\]`") as seen:
-        program(body)
+        on_device(accel.device("numpy"), make(body), *arguments())
     assert [warning.lineno for warning in seen] == [5]
 
 
@@ -228,7 +228,7 @@ def test_any_other_sure_collision_warns_with_its_line(body):
 )
 def test_iterations_that_may_well_be_independent_get_no_warning(body):
     with warnings.catch_warnings(record=True, action="always") as seen:
-        program(body)
+        on_device(accel.device("numpy"), make(body), *arguments())
     assert not seen
 
 

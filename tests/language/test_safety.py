@@ -107,8 +107,7 @@ def test_a_failed_guard_outside_parallel_loops_ends_the_kernel(device):
 
 
 def test_an_index_that_other_iterations_write_is_read_once_for_its_guard_and_its_use():
-    with pytest.warns(RuntimeWarning, match="depends on their order"):
-        step = bind("y[at[0]] = x[at[0]]\nat[0] = i")
+    step = bind("y[at[0]] = x[at[0]]\nat[0] = i")
     uses = [a for a in ir.accesses(step.program.body) if a.array.name in ("x", "y")]
     assert len(uses) == 2
     assert not any(ir.find(use.index, ir.Load) for use in uses)

@@ -30,6 +30,8 @@ def obstacle(task: Task) -> str:
         return f"{step.name} has an implementation of its own"
     if step.messages:
         return f"{step.name} has indices that need a guard"
+    if step.variant.translation.suspects.found:
+        return f"{step.name} has iterations that collide"
     return ""
 
 
