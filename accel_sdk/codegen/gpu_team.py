@@ -139,12 +139,23 @@ class TeamRenderer(ScatterRenderer):
                 self._wait()
                 self._alone((statement,))
                 self._wait()
+            case ir.Loop((*turn, leave)) if self._is_predicated(statement):
+                # Straight after a barrier, its exit cannot be merged into the branches before it.
+                before, self._looping = self._looping, True
+                with self.braces("for (;;)"):
+                    self.block(tuple(turn))
+                    self._wait()
+                    self.statement(leave)
+                self._looping = before
             case ir.For() | ir.Loop():
                 before, self._looping = self._looping, True
                 super().statement(statement)
                 self._looping = before
             case _:
                 super().statement(statement)
+
+    def _is_predicated(self, loop: ir.Loop) -> bool:
+        return not self.dialect.conditional_barriers and any(map(_may_wait, ir.walk(loop)))
 
     def _contended(self, tree: Any) -> bool:
         """Whether `tree` writes an array that the row also uses at some other time."""

@@ -48,10 +48,23 @@ def behind_a_guard(x, y):
             y[i] += sum(x[i, k] for k in range(x.shape[1]))
 
 
+@kernel
+def breaking_last(x, y):
+    for i in parallel(len(x)):
+        for t in range(5):
+            if i > 1:
+                x[i, t] -= sum(x[i, k] for k in range(5, x.shape[1]))
+            else:
+                x[i, t] *= 2
+                if t % 3 == 0:
+                    break
+        y[i] += 1
+
+
 @pytest.mark.parametrize("shape", [(3, 32), (70, 40), (5, 300)], ids=str)
 def test_each_update_happens_once(gpu, shape):
     x = np.random.default_rng(0).integers(-9, 10, shape, np.int32)
-    kernels = in_one_arm, after_continue, in_a_while, behind_a_guard
+    kernels = in_one_arm, after_continue, in_a_while, behind_a_guard, breaking_last
     agree(gpu, *((k, x, np.zeros(len(x), np.int32)) for k in kernels))
 
 
