@@ -18,7 +18,7 @@ import warnings
 from typing import NamedTuple
 
 import accel_sdk as accel
-from accel_conformance.fuzzing import THEMES, build_together, draw, shrink
+from accel_conformance.inputs.fuzzing import THEMES, build_together, draw, shrink
 from accel_sdk.runtime import tuning
 
 BATCH = 6  # kernels to a build

@@ -14,7 +14,7 @@ class Debug(Linker):
     history = True
 
     def link(self, plan: Plan, launches: Sequence[Launch]) -> Launch:
-        from accel_conformance.debugging import run_checked
+        from accel_conformance.checks.debug_mode import run_checked
 
         return functools.partial(run_checked, plan)
 
@@ -31,6 +31,6 @@ def accel_modes() -> list[accel.Mode]:
 
 @accel.hookimpl
 def accel_commands() -> list[Any]:
-    from accel_conformance.cli import conform
+    from accel_conformance.runner.cli import conform
 
     return [conform]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import accel_sdk as accel
-from accel_conformance.textures import CASES, check_texture
+from accel_conformance.checks.textures import CASES, check_texture
 from accel_sdk.lang import kernel, parallel, sample
 from accel_sdk.protocols import Texturing
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import accel_sdk as accel
-from accel_conformance.layers.workflows import builder, results, sources
+from accel_conformance.checks.layers.workflows import builder, results, sources
 from accel_sdk.workflow import Mode
 
 PASSES = [each.name for each in Mode().passes()]

@@ -14,10 +14,10 @@ from pathlib import Path
 from accel_broken import FAULTS
 
 import accel_sdk as accel
-from accel_conformance.layers import LAYERS
-from accel_conformance.suite import Suite
-from accel_conformance.trial import Trial
-from accel_conformance.worker import run_check
+from accel_conformance.checks.layers import LAYERS
+from accel_conformance.inputs.context import Context
+from accel_conformance.runner.suite import Suite
+from accel_conformance.runner.worker import run_check
 
 CHECKS = {name: check for layer in LAYERS for name, check in layer.named("quick").items()}
 FATAL = ("crash", "hang")
@@ -26,8 +26,10 @@ FATAL = ("crash", "hang")
 def failures(name, seed, fitting):
     spec, pattern = f"broken:0,fault={name}", FAULTS[name].check
     if fitting and name not in FATAL:
-        trials = (Trial(accel.device(spec), n, seed=seed) for n in fnmatch.filter(CHECKS, pattern))
-        results = (run_check(CHECKS[trial.name], trial) for trial in trials)
+        trials = (
+            Context(accel.device(spec), n, seed=seed) for n in fnmatch.filter(CHECKS, pattern)
+        )
+        results = (run_check(CHECKS[context.name], context) for context in trials)
         return (result for result in results if result.status == "failed")
     suite = Suite(seed=seed, select=[pattern] * fitting, timeout=8 if name == "hang" else 180)
     return suite.run([spec]).having("failed")

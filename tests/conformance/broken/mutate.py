@@ -21,10 +21,10 @@ from typing import NamedTuple
 from accel_broken.mutants import mutants
 
 import accel_sdk as accel
-from accel_conformance.layers import LAYERS
-from accel_conformance.trial import Trial
-from accel_conformance.verdict import ConformanceError
-from accel_conformance.worker import run_check
+from accel_conformance.checks.layers import LAYERS
+from accel_conformance.inputs.context import Context
+from accel_conformance.oracle.compare import ConformanceError
+from accel_conformance.runner.worker import run_check
 
 TARGET = 0.97  # of the quick level
 FIXED = ("memory/", "primitives/", "reductions/", "constructs/", "faults/")
@@ -48,7 +48,7 @@ class Record(NamedTuple):
     seconds: float
 
 
-class Hasty(Trial):
+class FailFast(Context):
     """Spends nothing on shrinking a failure, or on its script."""
 
     @contextlib.contextmanager
@@ -73,7 +73,7 @@ class Level:
         if name not in self.records:
             driver, start = self.device.driver, time.process_time()
             driver.reached = collections.Counter()
-            result = run_check(self.checks[name], Trial(self.device, name, self.level, self.seed))
+            result = run_check(self.checks[name], Context(self.device, name, self.level, self.seed))
             if result.status == "failed":
                 sys.exit(f"{name} fails on the sound driver:\n{result.message}")
             self.records[name] = Record(driver.reached, time.process_time() - start)
@@ -86,8 +86,8 @@ class Level:
             try:
                 signal.setitimer(signal.ITIMER_PROF, patience)
                 self.device.driver.mutant = mutant
-                trial = Hasty(self.device, name, self.level, self.seed)
-                os._exit(run_check(self.checks[name], trial).status == "failed")
+                context = FailFast(self.device, name, self.level, self.seed)
+                os._exit(run_check(self.checks[name], context).status == "failed")
             finally:
                 os._exit(_CRASHED)
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import attrs
 import numpy as np
 
-from accel_broken import statements, transfers, ways
+from accel_broken import operators, statements, transfers
 from accel_sdk import ir
 
 _ELEMENTS = (2**8, 2**12, 2**16)  # for arithmetic, and serial loops
@@ -24,25 +24,27 @@ _SUMMED = list(map(np.dtype, "i8 u8 f4 f8".split()))
 
 @attrs.frozen
 class Mutant:
-    """`way` changes the function `right` if there is one, and else the site's node or call."""
+    """`operator` changes the function `right` if there is one, and else the site's node or call."""
 
     site: str
-    way: Callable
+    operator: Callable
     past: int = 0
     right: Callable | None = None
     operands: tuple[np.dtype, int] | None = None  # their dtype and number
 
     @property
     def name(self):
-        way = getattr(self.way, "func", self.way).__name__.strip("_").replace("_", "-")
-        return f"{self.site}.{way}" + f".past-{self.past}" * bool(self.past)
+        operator = (
+            getattr(self.operator, "func", self.operator).__name__.strip("_").replace("_", "-")
+        )
+        return f"{self.site}.{operator}" + f".past-{self.past}" * bool(self.past)
 
     def evidence_of_equivalence(self):
         stacked = self.site.startswith("reduce.")
-        return self.right and _evidence(self.way, self.right, *self.operands, stacked)
+        return self.right and _evidence(self.operator, self.right, *self.operands, stacked)
 
 
-_evidence = functools.cache(ways.evidence_of_equivalence)
+_evidence = functools.cache(operators.evidence_of_equivalence)
 
 
 def _second(old, new):
@@ -59,20 +61,20 @@ def _functions():
                 dtype,
                 row.arity,
                 _ELEMENTS,
-                [ways.other_sign] * bool(row.operand),
+                [operators.other_sign] * bool(row.operand),
             )
     for source, target in itertools.permutations(ir.DTYPES, 2):
         if source in _COMPUTED or target == np.float32:
             cast = functools.partial(ir.convert, dtype=target)
-            yield f"cast.{source}.{target}", cast, source, 1, _ELEMENTS, [ways.skipped]
+            yield f"cast.{source}.{target}", cast, source, 1, _ELEMENTS, [operators.skipped]
     for dtype in ir.DTYPES:
         moves = {"load": _EXTENTS, "store": _EXTENTS, "scalar": (), "constant": ()}
         if dtype in _COMPUTED:
             moves |= {"select": _ELEMENTS, "let": _ELEMENTS[:1], "assign": _ELEMENTS[:1]}
         for kind, sizes in moves.items():
-            yield f"{kind}.{dtype}", _second, dtype, 2, sizes, [ways.other_sign]
+            yield f"{kind}.{dtype}", _second, dtype, 2, sizes, [operators.other_sign]
         texel = np.promote_types(dtype, np.float32)
-        yield f"sample.{dtype}", _second, texel, 2, (), [ways.flushed, ways.nan_as_zero]
+        yield f"sample.{dtype}", _second, texel, 2, (), [operators.flushed, operators.nan_as_zero]
         for op in ("add", "maximum", "minimum"):
             if dtype.itemsize >= 4:
                 yield f"atomic.{op}.{dtype}", getattr(np, op), dtype, 2, _EXTENTS, []
@@ -84,7 +86,7 @@ def _functions():
             dtype,
             2,
             _EXTENTS,
-            [ways.skipped],
+            [operators.skipped],
         )
 
 
@@ -98,12 +100,14 @@ def _values():
     turns = itertools.count()
     for site, right, dtype, arity, sizes, unfit in _functions():
         row, first = ir.PRIMITIVES.get(site.partition(".")[0]), next(turns)
-        for turn, way in enumerate((w for w in ways.ways_for(dtype) if w not in unfit), first):
-            rare = way in (ways.flushed, ways.nan_as_zero)
+        for turn, operator in enumerate(
+            (w for w in operators.operators_for(dtype) if w not in unfit), first
+        ):
+            rare = operator in (operators.flushed, operators.nan_as_zero)
             past = 0 if rare else (0, *sizes)[turn % (len(sizes) + 1)]
-            if way is ways.off_by_one and row and row.ulp and dtype.kind == "f":
-                way = functools.partial(way, ulps=int(row.ulp) + 2)
-            yield Mutant(site, way, past, right, (dtype, arity))
+            if operator is operators.off_by_one and row and row.ulp and dtype.kind == "f":
+                operator = functools.partial(operator, ulps=int(row.ulp) + 2)
+            yield Mutant(site, operator, past, right, (dtype, arity))
 
 
 def _each(sites, changes, sizes=(0,)):
@@ -114,8 +118,8 @@ def _statements():
     s = statements
     for dtype in map(np.dtype, ("f4", "f8")):
         site = [f"product.{dtype}"]
-        yield from _each(site, [ways.narrowed, ways.off_by_one], (0, *_ELEMENTS))
-        yield from _each(site, [ways.flushed, ways.nan_as_zero])
+        yield from _each(site, [operators.narrowed, operators.off_by_one], (0, *_ELEMENTS))
+        yield from _each(site, [operators.flushed, operators.nan_as_zero])
     for turn, (op, dtype) in enumerate(_reductions()):
         site, past = [f"reduce.{op}.{dtype}"], _EXTENTS[turn % 3]
         yield from _each(site, [s.skips_first])

@@ -71,7 +71,9 @@ class Mutating(Sound):
     def span(self, site, offset, nbytes):
         self.note([site], offset + nbytes)
         return (
-            self.mutant.way(offset, nbytes, self.mutant.past) if self.at(site) else (offset, nbytes)
+            self.mutant.operator(offset, nbytes, self.mutant.past)
+            if self.at(site)
+            else (offset, nbytes)
         )
 
     def upload(self, buffer, offset, data):
@@ -108,7 +110,9 @@ class Mutating(Sound):
         def rule(node, sites):
             if mutant.site not in sites:
                 return node
-            return _tapped(node) if mutant.right else mutant.way(node, mutant.site, mutant.past)
+            return (
+                _tapped(node) if mutant.right else mutant.operator(node, mutant.site, mutant.past)
+            )
 
         if mutant is not None:
             program = attrs.evolve(program, body=rewrite_sites(program.body, rule))
@@ -120,13 +124,15 @@ class Mutating(Sound):
         self.note(["view", "launch"], max(view.buffer.size for view in views))
         rewrites = mutant and mutant.site in _sites_of(program) and not _in_arithmetic(mutant)
         evaluator = self.evaluator(program, mutant if rewrites else None)
-        views = [mutant.way(view, mutant.past) for view in views] if self.at("view") else views
+        views = [mutant.operator(view, mutant.past) for view in views] if self.at("view") else views
 
         def launch():
             self.queued += 1
             self.counts, self.uniforms, self.longest = collections.Counter(), uniforms, longest
             given = views, uniforms
-            if not self.at("launch") or (given := mutant.way(*given, self.queued, mutant.past)):
+            if not self.at("launch") or (
+                given := mutant.operator(*given, self.queued, mutant.past)
+            ):
                 Sound.bind(self, evaluator, *given)()
 
         return launch
@@ -141,7 +147,7 @@ class Mutating(Sound):
 
     def wrong(self, node, *operands):
         shape, operands = np.broadcast(*operands).shape, [np.atleast_1d(x) for x in operands]
-        result = self.mutant.way(self.mutant.right, *operands).reshape(shape)
+        result = self.mutant.operator(self.mutant.right, *operands).reshape(shape)
         if self.mutant.past:
             right = self.mutant.right(*operands).reshape(shape)
             result = np.where(self.late(node, shape), result, right)
@@ -170,7 +176,7 @@ class Mutating(Sound):
         super().atomic(node, memory, at[~late], terms[~late])
         touched, where = np.unique(at[late], return_inverse=True)
         if touched.size:
-            memory[touched] = self.mutant.way(scattered, memory[touched], terms[late])
+            memory[touched] = self.mutant.operator(scattered, memory[touched], terms[late])
 
     def reduces_wrongly(self, node):
         if self.at(f"reduce.{node.op}.{node.dtype}") and self.mutant.right:
@@ -180,7 +186,7 @@ class Mutating(Sound):
     def reduce(self, node, terms, count, earlier):
         if self.reduces_wrongly(node):
             rows = terms.reshape(-1, math.prod(terms.shape[-count:]))
-            result = self.mutant.way(self.mutant.right, rows)
+            result = self.mutant.operator(self.mutant.right, rows)
             terms, count = result.reshape(*terms.shape[:-count], 1), 1
         return super().reduce(node, terms, count, earlier)
 
@@ -188,16 +194,18 @@ class Mutating(Sound):
         if not self.reduces_wrongly(node):
             return super().search(node, terms, first, earlier)
         rows = terms.reshape(-1, terms.shape[-1])
-        found = self.mutant.way(self.mutant.right, rows).reshape(terms.shape[:-1])
+        found = self.mutant.operator(self.mutant.right, rows).reshape(terms.shape[:-1])
         best = np.take_along_axis(terms, found[..., None] % terms.shape[-1], -1)[..., 0]
         if earlier is None:
             return first + found, best
         both = np.stack(np.broadcast_arrays(earlier[1], best), -1)
-        later = self.mutant.way(self.mutant.right, both.reshape(-1, 2)).reshape(both.shape[:-1])
+        later = self.mutant.operator(self.mutant.right, both.reshape(-1, 2)).reshape(
+            both.shape[:-1]
+        )
         return np.where(later, first + found, earlier[0]), np.where(later, best, earlier[1])
 
     def product(self, left, right, earlier):
         if self.at(f"product.{left.dtype}") and self.longest > self.mutant.past:
-            result = self.mutant.way(np.matmul, left, right)
+            result = self.mutant.operator(np.matmul, left, right)
             return result if earlier is None else result + earlier
         return super().product(left, right, earlier)

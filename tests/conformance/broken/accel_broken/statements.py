@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from accel_broken.base import whole
-from accel_conformance.values import poison
+from accel_conformance.inputs.values import poison
 from accel_sdk import ir
 
 
@@ -14,14 +14,14 @@ def _on_axis(change):
     """Lets `change(axis, body, past)`, which gives the first two anew, take any kind of loop."""
 
     @functools.wraps(change)
-    def way(node, site, past):
+    def operator(node, site, past):
         if isinstance(node, ir.For):
             return ir.For(*change(node.axis, node.body, past))
         axes, n = list(node.axes), int(site[-1]) if isinstance(node, ir.Parallel) else 0
         axes[n], body = change(axes[n], node.body, past)
         return attrs.evolve(node, axes=tuple(axes), body=body)
 
-    return way
+    return operator
 
 
 def _stop_moved(axis, by, past):

@@ -1,0 +1,1 @@
+"""The checks: of one kernel, of one unit, and the layers of the whole suite."""

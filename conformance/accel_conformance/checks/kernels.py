@@ -1,0 +1,84 @@
+"""Checks a kernel on a device against its body's bounds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+import accel_sdk as accel
+from accel_conformance.inputs import values
+from accel_conformance.inputs.context import SEEDS, Context
+from accel_conformance.inputs.kernel_examples import Example
+from accel_conformance.inputs.stretching.kernels import stretch_kernel
+from accel_conformance.oracle.predict import written_by
+from accel_conformance.oracle.races import check_races
+from accel_sdk import ir
+
+
+def _redrawn(example: Example, step: Any, kind: values.Kind, rng: np.random.Generator) -> Example:
+    program = getattr(step, "program", None)
+    indexes = program is None or len(program.arrays) > len(step.layouts)
+    loops = program is None or bool(ir.find(program.body, ir.Loop))
+    drawn = {}
+    for name, host in example.hosts.items():
+        low, high = (host.min(), host.max()) if host.size else (0, 0)
+        if name in written_by(step) and step.layouts[name] not in step.reads:
+            new = values.poison(host.shape, host.dtype)
+        elif host.dtype.kind in "iu" and indexes:
+            new = rng.permutation(host.ravel()).reshape(host.shape)
+        elif host.dtype.kind in "iu":
+            within = (int(low), int(high) + 1) if low < high else (0, 4)
+            new = values.filled(kind, host.shape, host.dtype, rng, within)
+        elif loops and host.dtype.kind == "f":  # another value might never end a `while`
+            new = (
+                values.filled(kind, host.shape, host.dtype, rng, (low, high))
+                if low < high
+                else host
+            )
+        else:
+            new = values.filled(kind, host.shape, host.dtype, rng)
+        drawn[name] = values.arranged(np.array(new), values.layout_of(host))
+    return example.replaced(drawn)
+
+
+def check_kernel(
+    kernel: accel.Kernel,
+    /,
+    *args: Any,
+    device: accel.Device | str | None = None,
+    examples: int = 10,
+    **kwargs: Any,
+) -> None:
+    """Checks `kernel` on these arguments, and on `examples` more with their dtypes and shapes.
+
+    Unless `examples` is 0, each dimension then goes in turn to real sizes. The device, with any
+    `implement` that it has, and `kernel.python` must both stay within the body's bounds. The
+    arguments are left as they were. A failure is an `AssertionError`.
+    """
+    __tracebackhide__ = True
+    if not isinstance(kernel, accel.Kernel):
+        raise accel.ArgumentError(f"check_kernel takes a function under @kernel, not {kernel!r}")
+    example = Example.of(kernel, *args, **kwargs)
+    given = {n: v for n, v in example.arguments.items() if isinstance(v, accel.Array)}
+    home = next((array.device for array in given.values()), None)
+    context = Context(accel.device(device or home), kernel.name)
+    example = example.replaced(
+        {name: values.arranged(a.numpy(), values.layout_of(a)) for name, a in given.items()}
+    )
+    if not example.hosts:
+        raise accel.ArgumentError(f"{kernel.name} is given no array, so there is nothing to check")
+    step, _ = example.bind(context.device)
+    with context.example(lambda: example.script(context.device)):
+        check_races(step)
+    if examples:  # first, as a drawn failure is simpler than a given one
+        context.explore(
+            st.tuples(st.sampled_from(values.KINDS), SEEDS),
+            lambda drawn: _redrawn(example, step, drawn[0], context.rng(drawn[1])).check(context),
+            examples,
+        )
+    example.check(context)
+    if examples:
+        stretch_kernel(context, example, step)
+    context.score.require_decided(kernel.name)

@@ -1,0 +1,117 @@
+"""Each kind of statement, in a small kernel of its own, and loops of very many turns."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from accel_conformance.checks.batching import build_once, check_dtypes, dtypes_of, factory
+from accel_conformance.checks.layers import statements
+from accel_conformance.checks.recipes import check_recipe
+from accel_conformance.inputs import values
+from accel_conformance.inputs.context import Check, Context, Level
+from accel_conformance.inputs.kernel_examples import Example
+from accel_conformance.inputs.values import WIDE
+from accel_sdk import ir
+
+_WHOLE = np.dtype(np.int32)
+_SHAPES = ((1, 1), (4, 6), (67, 9), (3, 70))  # `kernel.python` runs the first two as well
+
+
+def _running(source: str, shape: tuple[int, int], rng: np.random.Generator) -> Example:
+    x = rng.integers(-9, 10, shape, _WHOLE)
+    return factory(source)(x=x, y=values.poison(shape, _WHOLE))
+
+
+def _statement(source: str, context: Context) -> None:
+    shapes = (*_SHAPES, *context.by_level((), ((0, 3), (1031, 33), (33, 1031))))
+    context.sweep(shapes, lambda shape, rng: _running(source, shape, rng).check(context))
+
+
+def _long(name: str, context: Context) -> None:
+    source, recipe, quick, full = statements.LONG[name]
+    for n in context.by_level(quick, (*quick, *full)):
+        check_recipe(context, factory(source), f"n = {n}\n{recipe}")
+
+
+def _guarding(at: Sequence[Sequence[int]]) -> Example:
+    arrays = {name: np.arange(5, dtype=_WHOLE) for name in ("x", "stored", "counted")}
+    y = values.poison((len(at),), _WHOLE)
+    return factory(statements.GUARDS)(at=np.array(at, np.int64), y=y, **arrays)
+
+
+def _guards(context: Context) -> None:
+    """No guard fails, and then each in turn: just past either end, and past 32 bits."""
+    inside = [[n] * 5 for n in range(5)]
+    _guarding(inside).check(context)
+    for site in range(5):
+        for index in (5, -1, 2**32):
+            _guarding([*inside[:4], [index if n == site else 4 for n in range(5)]]).check(context)
+    check_recipe(context, factory(statements.GUARDS), statements.FAILED_GUARDS.format(n=WIDE))
+
+
+def _in_dtypes(name: str, dtypes: Sequence[ir.DType], size: int, rng: Any) -> Example:
+    """A kernel whose loop holds its statements once for each dtype."""
+    arguments = {"order": rng.permutation(size).astype(_WHOLE)}
+    lines = ""
+    for dtype in dtypes:
+        arguments[f"x_{dtype}"] = np.resize(values.specials(dtype), size)
+        arguments[f"y_{dtype}"] = values.poison((size,), dtype)
+        lines += statements.TYPED[name].format(d=dtype)
+    head = f"@kernel\ndef {name}_of({', '.join(arguments)}):\n    for i in parallel(len(order)):\n"
+    return factory(head + lines)(**arguments)
+
+
+def _typed(name: str, context: Context) -> None:
+    def test(dtypes: Sequence[ir.DType]) -> None:
+        context.sweep(
+            (2, 301), lambda size, rng: _in_dtypes(name, dtypes, size, rng).check(context)
+        )
+
+    check_dtypes(context, test)
+
+
+def _spelling(dtypes: Sequence[ir.DType]) -> Example:
+    outputs, lines = {}, ""
+    for dtype in dtypes:
+        constants = values.specials(dtype).tolist()
+        outputs[f"y_{dtype}"] = values.poison((len(constants),), dtype)
+        lines += "".join(f"    y_{dtype}[{n}] = {value!r}\n" for n, value in enumerate(constants))
+    return factory(f"@kernel\ndef constants({', '.join(outputs)}):\n{lines}")(**outputs)
+
+
+def _constants(context: Context) -> None:
+    check_dtypes(context, lambda dtypes: _spelling(dtypes).check(context, python=False))
+
+
+def _loops(context: Context) -> Iterator[Example]:
+    yield from (_running(source, (2, 2), context.rng()) for source in statements.SMALL.values())
+
+
+def _others(context: Context) -> Iterator[Example]:
+    dtypes = dtypes_of(context.device)
+    yield from (_in_dtypes(name, dtypes, 2, context.rng()) for name in statements.TYPED)
+    yield _spelling(dtypes)
+    yield _guarding([[0] * 5] * 2)
+    for source, recipe, *_ in statements.LONG.values():
+        exec(f"n = 3\n{recipe}", names := {"np": np})
+        yield factory(source)(**names)
+
+
+def _built(kernels: Callable[[Context], Iterator[Example]], run: Any, context: Context) -> None:
+    build_once(context, kernels)
+    run(context)
+
+
+def checks(level: Level) -> Iterator[Check]:
+    for name, source in statements.SMALL.items():
+        run = functools.partial(_statement, source)
+        yield Check(name, functools.partial(_built, _loops, run), "statements")
+    others: dict[str, Callable[[Context], None]] = {"constants": _constants, "guards": _guards}
+    others |= {f"dtypes/{name}": functools.partial(_typed, name) for name in statements.TYPED}
+    others |= {f"long/{name}": functools.partial(_long, name) for name in statements.LONG}
+    for name, other in others.items():
+        yield Check(name, functools.partial(_built, _others, other), "others")

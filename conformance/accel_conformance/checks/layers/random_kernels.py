@@ -1,0 +1,75 @@
+"""Random kernels: exact ones against plain Python, and ones with library functions by bounds."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import random
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from accel_conformance.inputs import values
+from accel_conformance.inputs.context import Check, Context, Level
+from accel_conformance.inputs.fuzzing import Case, build_together, draw, shrink
+from accel_conformance.oracle.compare import ConformanceError
+
+_THEMES = {  # the quick level takes the first three of each
+    "branches": ("elementwise", "transposes", "scatter"),
+    "loops": ("columns", "locals", "sweeps"),
+    "nesting": ("teams", "totals", "choices", "rows"),
+    "everything": ("anything", "steps", "products"),
+}
+_RUNS = (3_000, ""), (50_000, "m"), (50_000, "n")  # operations, and which size is long
+_INEXACT_BUDGET = 3_000
+_KINDS: tuple[values.Kind, ...] = ("normal", "small", "special")
+_CUTS = 40  # simpler kernels to try: each costs a build
+
+
+def _exactly(context: Context, case: Case) -> None:
+    with context.example(lambda: case.script(context.device.spec)):
+        context.score.decided += case.check(context.device)
+
+
+def _within_bounds(context: Context, case: Case) -> None:
+    for kind in _KINDS:
+        case.example(kind).check(context)
+
+
+def _check(test: Callable[[Case], None], case: Case) -> None:
+    failures: list[ConformanceError] = []
+
+    def fails(case: Case) -> bool:
+        try:
+            test(case)
+        except ConformanceError as failure:
+            if not failures or type(failure.__cause__) is type(failures[0].__cause__):
+                failures.append(failure)
+                return True
+        return False
+
+    if fails(case):
+        shrink(case, fails, _CUTS)
+        raise failures[-1]
+
+
+def _programs(themes: tuple[str, ...], real: str, context: Context) -> None:
+    context.device.require(np.dtype(real))
+    rng = random.Random(int(context.rng().integers(2**63)))
+    programs = [draw(rng, theme, real) for theme in context.by_level(themes[:3], themes * 3)]
+    exact = [p.case(rng, budget, long=long) for p in programs for budget, long in _RUNS]
+    inexact = [
+        draw(rng, theme, real, inexact=True).case(rng, _INEXACT_BUDGET)
+        for theme in context.by_level(themes[:1], themes * 2)
+    ]
+    if not context.traced:
+        build_together(context.device, (case.example() for case in exact + inexact))
+    for test, cases in ((_exactly, exact), (_within_bounds, inexact)):
+        for case in cases:
+            _check(functools.partial(test, context), case)
+
+
+def checks(level: Level) -> Iterator[Check]:
+    reals = ["float32"] + ["float64"] * (level == "full")
+    for (name, themes), real in itertools.product(_THEMES.items(), reals):
+        yield Check(f"{name}/{real}", functools.partial(_programs, themes, real))

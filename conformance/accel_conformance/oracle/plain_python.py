@@ -1,0 +1,84 @@
+"""Runs a kernel's text as plain Python. Nothing here comes from the compiler or from `lang`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+
+class Undefined(Exception):
+    """Python gives no one answer for these arguments, so any device may differ from it."""
+
+
+def _require_exact(magnitude: Any, dtype: np.dtype[Any]) -> None:
+    """All floats here are integers, which add exactly in any order while they are small."""
+    if not magnitude < 2 ** np.finfo(dtype).nmant:
+        raise Undefined(f"a {dtype} may have been rounded")
+
+
+def _sum(terms: Iterable[Any]) -> Any:
+    terms = list(terms)
+    if terms and isinstance(terms[0], np.floating):
+        _require_exact(np.abs(terms).sum(dtype=float), terms[0].dtype)
+    return sum(terms)
+
+
+def _parallel(*extents: Any) -> Iterable[Any]:
+    if isinstance(extents[0], tuple):
+        return itertools.product(*map(range, extents[0]))
+    return itertools.product(*map(range, extents)) if extents[1:] else range(extents[0])
+
+
+def _atomic(op: Callable[[Any, Any], Any], array: Any, index: Any, value: Any) -> None:
+    array[index] = op(array[index], value)
+
+
+def _random_bits(seed: int, counter: int) -> np.uint32:
+    """Philox4x32-10."""
+    word = 2**32
+    (k1, k0), (c1, c0), c2, c3 = divmod(seed, word), divmod(counter // 4, word), 0, 0
+    for _ in range(10):
+        p, q = divmod(c0 * 0xD2511F53, word), divmod(c2 * 0xCD9E8D57, word)
+        c0, c1, c2, c3 = q[0] ^ c1 ^ k0, q[1], p[0] ^ c3 ^ k1, p[1]
+        k0, k1 = (k0 + 0x9E3779B9) % word, (k1 + 0xBB67AE85) % word
+    return np.uint32((c0, c1, c2, c3)[counter % 4])
+
+
+NAMES = {
+    "np": np,
+    "kernel": lambda function: function,
+    "function": lambda function: function,
+    "parallel": _parallel,
+    "local": np.zeros,
+    "sum": _sum,
+    "argmax": lambda terms: int(np.argmax(list(terms))),
+    "argmin": lambda terms: int(np.argmin(list(terms))),
+    "atomic_add": functools.partial(_atomic, operator.add),
+    "atomic_max": functools.partial(_atomic, max),
+    "atomic_min": functools.partial(_atomic, min),
+    "random_bits": _random_bits,
+}
+
+
+def results(source: str, arguments: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The arrays as `drawn` in `source` leaves them, or None if it indexes out of range."""
+    arrays = {name: a.copy() for name, a in arguments.items() if isinstance(a, np.ndarray)}
+    names = dict(NAMES)
+    exec(source, names)
+    drawn: Any = names["drawn"]
+    try:
+        with np.errstate(all="ignore", invalid="raise"):
+            drawn(**{**arguments, **arrays})
+    except IndexError:
+        return None
+    except (ArithmeticError, ValueError, NameError) as error:  # such as the `max` of nothing
+        raise Undefined(str(error)) from error
+    for array in arrays.values():
+        if array.dtype.kind == "f":
+            _require_exact(np.abs(array).max(initial=0), array.dtype)
+    return arrays

@@ -1,0 +1,1 @@
+"""Runs the suite in worker processes, and reports what it found."""

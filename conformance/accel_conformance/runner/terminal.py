@@ -1,0 +1,143 @@
+"""The live display, and the summary that follows it. Names and messages are never markup."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+from accel_conformance.runner.reports import percent, printable
+from accel_conformance.runner.results import Report, Result, Totals
+
+_DETAILED = 3  # failures of each device that are shown with their scripts
+_WIDEST = 2000  # characters of a script's line
+
+
+@contextlib.contextmanager
+def progress(total: int) -> Iterator[Callable[[Result], None]]:
+    """On a terminal, a bar for each device. In a log, a line as each layer begins."""
+    console, lock = Console(stderr=True, markup=False, highlight=False), threading.Lock()
+    columns = (
+        TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[check]}")
+    )
+    bars = Progress(
+        next(columns), BarColumn(), MofNCompleteColumn(), next(columns),
+        console=console, transient=True, disable=not console.is_terminal,
+    )  # fmt: skip
+    tasks: dict[str, TaskID] = {}
+    begun: set[tuple[str, str]] = set()
+
+    def advance(result: Result) -> None:
+        with lock:
+            if result.device not in tasks:
+                tasks[result.device] = bars.add_task(result.device, total=total, check="")
+            bars.update(tasks[result.device], advance=1, check=printable(result.check))
+            if not console.is_terminal and (result.device, result.layer) not in begun:
+                begun.add((result.device, result.layer))
+                console.print(f"{result.device}: {result.layer}")
+            if result.status == "failed":
+                console.print(
+                    printable(f"{result.device}: {_heading(result)}"), style="red", soft_wrap=True
+                )
+
+    with bars:
+        yield advance
+
+
+def _table(report: Report, spec: str) -> Table:
+    mine = [result for result in report.results if result.device == spec]
+    rows = report.layers(spec) | {"all": Totals.of(mine)}
+    counted = ["passed", "failed", "unsupported"]
+    counted += [
+        status for status in ("blocked", "known", "fixed", "excused") if rows["all"].counts[status]
+    ]
+    numbers = (Column(name, justify="right") for name in (*counted, "undecided", "error used"))
+    table = Table("layer", *numbers, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for name, totals in rows.items():
+        table.add_row(
+            name,
+            *(
+                Text(
+                    str(totals.counts[s]), "bold red" if s == "failed" and totals.counts[s] else ""
+                )
+                for s in counted
+            ),
+            percent(totals.undecided),
+            percent(totals.worst.share) if totals.worst else "none",
+            style="bold" if name == "all" else None,
+        )
+    return table
+
+
+def _heading(failure: Result, where: str = "") -> str:
+    return f"FAILED {failure.check}{where}" + f" ({failure.note})" * bool(failure.note)
+
+
+def _some(results: Sequence[Result]) -> str:
+    return results[0].check + f" and {len(results) - 1} more" * (len(results) > 1)
+
+
+def _show_failures(say: Callable[..., None], failures: Sequence[Result]) -> None:
+    """Those without a cause come first. Of those with the same causes, one stands for all."""
+    samples = {tuple(each.causes): each for each in reversed(failures) if each.causes}
+    shown = [each for each in failures if not each.causes] + list(samples.values())
+    for result in shown[:_DETAILED]:
+        say(f"\n{_heading(result, f' on {result.device}')}", "bold red")
+        fits = max(map(len, result.script.splitlines())) <= _WIDEST
+        script = result.script if fits else "Its script is long: see --json or --html.\n"
+        say(f"{result.message}\n\n{script}")
+    for result in shown[_DETAILED:]:
+        say(f"{_heading(result)}: {result.message.strip().partition(chr(10))[0]}")
+
+
+def show(report: Report) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+
+    def say(text: str = "", style: str | None = None) -> None:
+        console.print(printable(text), style=style, soft_wrap=True)
+
+    for spec, info in report.devices.items():
+        mine = [result for result in report.results if result.device == spec]
+        _show_failures(say, [result for result in mine if result.status == "failed"])
+        for result in (each for each in mine if each.status == "excused"):
+            say(f"\nEXCUSED {result.check} on {spec} ({result.note})", "bold yellow")
+            say(f"{result.message}\nFor its script: accel conform --device numpy -k {result.check}")
+        say(f"\n{spec}: {info['name']}, {info['driver']}", "bold")
+        console.print(_table(report, spec))
+        if worst := Totals.of(mine).worst:
+            say(
+                f"The worst result, in {worst.check}, used {percent(worst.share)} of its allowed "
+                "error. Over 100% is a failure."
+            )
+        for cause, results in report.causes(spec).items():
+            say(f"Likely cause of {_some(results)}: {cause.name}", "bold yellow")
+            say(f"  Seen: {cause.evidence}.\n  Remedy: {cause.remedy}")
+        idle = [result for result in mine if result.status in ("blocked", "unsupported")]
+        idle.sort(key=lambda result: (result.status, result.message))
+        for (status, why), alike in itertools.groupby(idle, lambda r: (r.status, r.message)):
+            say(f"{status.capitalize()}: {_some(list(alike))}: {why}")
+        noted = sorted(
+            (r for r in mine if r.status == "passed" and r.message), key=lambda r: r.message
+        )
+        for why, alike in itertools.groupby(noted, lambda result: result.message):
+            say(f"Passed, but {why}: {', '.join(result.check for result in alike)}")
+        for result in mine:
+            if result.status == "fixed":
+                say(f"Fixed: {result.check} passes, but is listed as a known failure.", "yellow")
+    failed, run = (
+        len(report.having("failed")),
+        f"at the {report.level} level, with seed {report.seed}",
+    )
+    if failed:
+        say(f"\n{failed} failed {run}.", "red")
+    elif excused := {result.check for result in report.having("excused")}:
+        say(f"\nNo device failed {run}, but {len(excused)} of other packages' units did.", "yellow")
+    elif not report.unchecked:
+        say(f"\nNothing failed {run}.", "green")
