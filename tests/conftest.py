@@ -21,6 +21,7 @@ settings.load_profile("seeded")
 
 # What the plugin does for a program that has not imported pyopencl, as some of these tests do.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+os.environ["ACCEL_VERIFY_IR"] = "1"
 
 NAMED = os.environ.get("ACCEL_TEST_DEVICES", "").split()
 

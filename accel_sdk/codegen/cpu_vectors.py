@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 import attrs
 
 from accel_sdk import ir
-from accel_sdk.codegen.dialect import tag
 from accel_sdk.codegen.expressions import Library
+from accel_sdk.ir.text import tag
 
 LINE = 64  # bytes of a cache line
 

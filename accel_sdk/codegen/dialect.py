@@ -4,13 +4,6 @@ from collections.abc import Mapping
 
 import attrs
 
-from accel_sdk import ir
-
-
-def tag(dtype: ir.DType) -> str:
-    """A dtype's short name, such as "f32"."""
-    return "b8" if dtype.kind == "b" else f"{dtype.kind}{dtype.itemsize * 8}"
-
 
 @attrs.frozen(kw_only=True)
 class Warp:

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import attrs
 
 from accel_sdk import ir
-from accel_sdk.codegen.dialect import tag
 from accel_sdk.codegen.gpu_access import neighbours
 from accel_sdk.codegen.gpu_render import GpuRenderer
+from accel_sdk.ir.text import tag
 
 PARTS = ir.Uniform("depth parts", ir.INDEX)
 _RUN = 4  # adjacent rows or columns that an item takes, which it can read in one access

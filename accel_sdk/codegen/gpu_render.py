@@ -12,10 +12,10 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.codegen import gpu_access
-from accel_sdk.codegen.dialect import tag
 from accel_sdk.codegen.expressions import Library, grouped
 from accel_sdk.codegen.gpu_access import Element, Pack
 from accel_sdk.codegen.render import Parameters, Renderer
+from accel_sdk.ir.text import tag
 
 _QUOTIENT = """\
 // A GPU takes some hundred instructions to divide in 64 bits.

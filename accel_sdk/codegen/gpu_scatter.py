@@ -10,9 +10,10 @@ import attrs
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.codegen.dialect import Dialect, tag
+from accel_sdk.codegen.dialect import Dialect
 from accel_sdk.codegen.expressions import Library, grouped
 from accel_sdk.codegen.gpu_render import GpuRenderer
+from accel_sdk.ir.text import tag
 
 # Added to anything, this much gives the same sum whether or not subnormals are flushed.
 _LARGE_ENOUGH = "1e-30f"

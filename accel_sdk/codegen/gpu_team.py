@@ -17,11 +17,11 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.codegen import gpu_access, sums
-from accel_sdk.codegen.dialect import tag
 from accel_sdk.codegen.expressions import Library
 from accel_sdk.codegen.gpu_predication import predicated
 from accel_sdk.codegen.gpu_scatter import ScatterRenderer, scattered
 from accel_sdk.codegen.render import Accumulator
+from accel_sdk.ir.text import tag
 
 _INT = np.dtype(np.int32)
 

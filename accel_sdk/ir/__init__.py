@@ -1,21 +1,9 @@
 """What a backend compiles: typed, immutable nodes, their primitives, and ways to walk them."""
 
 from accel_sdk.ir._numeric import convert, identity, philox
-from accel_sdk.ir.analysis import (
-    accesses,
-    assigned,
-    children,
-    estimate_trips,
-    find,
-    known,
-    operands,
-    replace,
-    rewrite,
-    trips,
-    walk,
-    written,
-)
-from accel_sdk.ir.contraction import Contraction, Factor, contraction
+from accel_sdk.ir.analysis.contraction import Contraction, Factor, contraction
+from accel_sdk.ir.analysis.cost import estimate_trips, known, trips
+from accel_sdk.ir.analysis.effects import accesses, assigned, written
 from accel_sdk.ir.nodes import (
     BOOL,
     DTYPES,
@@ -57,6 +45,7 @@ from accel_sdk.ir.nodes import (
 from accel_sdk.ir.primitives import PRIMITIVES, Primitive
 from accel_sdk.ir.reuse import reuse
 from accel_sdk.ir.sampling import lower_samples, sample
+from accel_sdk.ir.tree import children, find, operands, replace, rewrite, walk
 
 __all__ = [
     "BOOL",

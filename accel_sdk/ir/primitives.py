@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from accel_sdk.ir import _numeric
-from accel_sdk.ir.nodes import BOOL, DType
+from accel_sdk.ir.nodes import BOOL, Apply, DType, Expr
 
 
 @attrs.frozen
@@ -179,3 +179,8 @@ _ROWS = (
 )
 
 PRIMITIVES: Mapping[str, Primitive] = {row.name: row for row in _ROWS}
+
+
+def apply(op: str, *args: Expr) -> Apply:
+    """A primitive on operands that already have the dtype that it takes."""
+    return Apply(op, args, PRIMITIVES[op].result or args[0].dtype)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import attrs
 
 from accel_sdk.ir import nodes as ir
-from accel_sdk.ir.analysis import accesses, assigned, find, replace, rewrite, walk, written
+from accel_sdk.ir.analysis.effects import accesses, assigned, written
 from accel_sdk.ir.primitives import PRIMITIVES
+from accel_sdk.ir.tree import find, replace, rewrite, walk
 
 
 def reuse(program: ir.Program) -> ir.Program:

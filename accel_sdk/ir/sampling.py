@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from accel_sdk.ir import nodes as ir
 from accel_sdk.ir._numeric import convert
-from accel_sdk.ir.analysis import find, operands, rewrite
-from accel_sdk.ir.primitives import PRIMITIVES
+from accel_sdk.ir.primitives import PRIMITIVES, apply
+from accel_sdk.ir.tree import find, operands, rewrite
 
 _FAR = 2.0**52  # where no float has a fraction left, and int64 is still far from overflow
 
@@ -133,7 +133,7 @@ class _Statements(_Recipe):
         return ir.Const(dtype.type(value))
 
     def primitive(self, op: str, *args: Any) -> Any:
-        return ir.Apply(op, args, PRIMITIVES[op].result or args[0].dtype)
+        return apply(op, *args)
 
     def cast(self, value: Any, dtype: ir.DType) -> Any:
         if value.dtype == np.float16:

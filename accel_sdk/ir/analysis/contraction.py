@@ -10,7 +10,8 @@ from typing import get_args
 import attrs
 
 from accel_sdk.ir import nodes as ir
-from accel_sdk.ir.analysis import assigned, find, written
+from accel_sdk.ir.analysis.effects import assigned, written
+from accel_sdk.ir.tree import find
 
 _PURE = (ir.Let, ir.Assign, ir.If, ir.Range, *get_args(ir.Expr))
 

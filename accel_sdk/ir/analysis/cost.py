@@ -1,0 +1,78 @@
+"""How long loops are, how large arrays are, and roughly how much work a piece of IR is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from accel_sdk.ir import nodes as ir
+from accel_sdk.ir.primitives import PRIMITIVES
+from accel_sdk.ir.tree import axes, bodies, find, operands, traits
+
+_GUESSED_TRIPS = 32  # of a loop whose length depends on data
+_CALL_COST = 8  # of a library function, where a load or an addition is 1
+
+
+def known(expr: ir.Expr, uniforms: Mapping[str, Any]) -> int | None:
+    """The value of an integer that the host knows."""
+    match expr:
+        case ir.Const(value):
+            return int(value)
+        case ir.Uniform(name):
+            return int(uniforms[name])
+    return None
+
+
+def trips(axis: ir.Range, uniforms: Mapping[str, Any]) -> int | None:
+    """How often a loop runs, if the host knows."""
+    start, stop = known(axis.start, uniforms), known(axis.stop, uniforms)
+    return None if start is None or stop is None else max(stop - start, 0)
+
+
+def constant_trips(axis: ir.Range) -> int | None:
+    """How often a loop runs, if that is the same for all arguments."""
+    literal = isinstance(axis.start, ir.Const) and isinstance(axis.stop, ir.Const)
+    return trips(axis, {}) if literal else None
+
+
+def estimate_trips(axes: tuple[ir.Range, ...], uniforms: Mapping[str, Any]) -> int:
+    """Like `trips` for a nest of loops, with a guess for each that depends on data."""
+    counts = (trips(axis, uniforms) for axis in axes)
+    return math.prod(_GUESSED_TRIPS if count is None else count for count in counts)
+
+
+def extents(array: ir.Array) -> list[int]:
+    """The shape of an array that a program declares itself."""
+    return [known(extent, {}) or 0 for extent in array.shape]
+
+
+def nbytes(array: ir.Array) -> int:
+    return math.prod(extents(array)) * array.dtype.itemsize
+
+
+def is_costly(node: ir.Node) -> bool:
+    """Whether it is a function that takes many instructions."""
+    return isinstance(node, ir.Apply) and bool(PRIMITIVES[node.op].ulp or node.op == "random_bits")
+
+
+def operations(body: ir.Body) -> Callable[[Mapping[str, Any]], int]:
+    """Roughly how many simple operations `body` takes, as a function of the uniforms."""
+    fixed, loops, pending = 1, [], list(body)
+    while pending:
+        statement = pending.pop()
+        for node in find(operands(statement), ir.Apply, ir.Load):
+            fixed += _CALL_COST if is_costly(node) else 1
+        inner: ir.Body = sum(bodies(statement), ())
+        if traits(statement).is_loop:
+            loops.append((tuple(axes(statement)), operations(inner)))
+        else:
+            pending += inner
+
+    def count(uniforms: Mapping[str, Any]) -> int:
+        return fixed + sum(
+            (estimate_trips(ranges, uniforms) if ranges else _GUESSED_TRIPS) * each(uniforms)
+            for ranges, each in loops
+        )
+
+    return count

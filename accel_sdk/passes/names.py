@@ -1,0 +1,54 @@
+"""New names for what a pass declares or copies, as names are unique in a program."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+import attrs
+
+from accel_sdk import ir
+from accel_sdk.ir.analysis.effects import declarations
+
+
+def stem(name: str) -> str:
+    """What a name was made from: `i'2` is a copy of `i`. No author's name has a prime."""
+    return name.partition("'")[0]
+
+
+class Names:
+    """Hands out the names for one program."""
+
+    def __init__(self) -> None:
+        self._counts: collections.Counter[str] = collections.Counter()
+
+    def fresh(self, hint: str) -> str:
+        self._counts[hint := stem(hint)] += 1
+        return f"{hint}'{self._counts[hint]}"
+
+    def var(self, hint: str, dtype: ir.DType = ir.INDEX) -> ir.Var:
+        return ir.Var(self.fresh(hint), dtype)
+
+    def array(self, hint: str, dtype: ir.DType, *shape: int) -> ir.Array:
+        """A private one, in C order."""
+        unit = len(shape) - 1 if shape else None
+        return ir.Array(self.fresh(hint), dtype, tuple(map(ir.index, shape)), unit, "private")
+
+    def copy(self, tree: Any) -> Any:
+        """`tree` with new names for all that it declares, so that it can stand beside itself."""
+        own = (n for n in declarations(tree) if isinstance(n, ir.Var) or n.space != "scratch")
+        new: dict[Any, Any] = {
+            named: attrs.evolve(named, name=self.fresh(named.name)) for named in own
+        }
+        labels = {block.label: self.fresh(block.label) for block in ir.find(tree, ir.Block)}
+
+        def rule(node: Any) -> Any:
+            if isinstance(node, ir.Var):
+                return new.get(node, node)
+            if isinstance(node, ir.Block | ir.Exit) and node.label in labels:
+                return attrs.evolve(node, label=labels[node.label])
+            if array := new.get(getattr(node, "array", None)):
+                return attrs.evolve(node, array=array)
+            return node
+
+        return ir.rewrite(tree, rule) if new or labels else tree

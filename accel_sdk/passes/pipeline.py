@@ -1,0 +1,81 @@
+"""Runs passes in order, and verifies or prints the IR after each when that is asked for."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import TypeVar
+
+import attrs
+
+from accel_sdk import ir
+from accel_sdk.ir.text import show
+from accel_sdk.ir.verify import InvalidIRError, verify, verify_body
+from accel_sdk.passes.names import Names
+
+
+@attrs.frozen(kw_only=True)
+class Context:
+    """What a pass over one stage of a kernel is told. A schedule adds what it knows of a device."""
+
+    kernel: str
+    names: Names
+    given: Sequence[ir.Array | ir.Var]  # what the stage may use without declaring it
+
+
+C = TypeVar("C", bound=Context)
+
+_verifying = ContextVar("verifying", default=False)
+
+
+@contextlib.contextmanager
+def verifying() -> Iterator[None]:
+    """Verifies what is compiled meanwhile, as `$ACCEL_VERIFY_IR` does for all."""
+    token = _verifying.set(True)
+    try:
+        yield
+    finally:
+        _verifying.reset(token)
+
+
+def _inspect(kernel: str, step: str, tree: ir.Program | ir.Body, check: Callable[[], None]) -> None:
+    if (pattern := os.environ.get("ACCEL_DUMP_IR")) and fnmatch.fnmatchcase(kernel, pattern):
+        print(f"# {kernel}, after {step}\n{show(tree)}\n", file=sys.stderr)
+    if _verifying.get() or os.environ.get("ACCEL_VERIFY_IR"):
+        try:
+            check()
+        except InvalidIRError as error:
+            raise InvalidIRError(f"{kernel}, after {step}: {error}") from None
+
+
+def checked(program: ir.Program, step: str) -> ir.Program:
+    """`program`, which `step` has just made."""
+    _inspect(program.name, step, program, lambda: verify(program))
+    return program
+
+
+def run_on_program(
+    passes: Iterable[Callable[[ir.Program], ir.Program]], program: ir.Program
+) -> ir.Program:
+    for each in passes:
+        if (result := each(program)).body is not program.body:
+            program = checked(result, each.__name__)
+    return program
+
+
+def run(passes: Iterable[Callable[[ir.Body, C], ir.Body]], body: ir.Body, context: C) -> ir.Body:
+    """A pass that has nothing to do returns the very body that it was given."""
+
+    def check() -> None:
+        verify_body(body, context.given)
+
+    _inspect(context.kernel, "split", body, check)
+    for each in passes:
+        before, body = body, each(body, context)
+        if body is not before:
+            _inspect(context.kernel, each.__name__, body, check)
+    return body
