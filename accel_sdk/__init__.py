@@ -1,5 +1,6 @@
 """Write a unit once, and run it on any installed backend."""
 
+from accel_sdk import _released  # noqa: F401
 from accel_sdk.errors import (
     AllocationError,
     ArgumentError,
@@ -19,19 +20,19 @@ from accel_sdk.errors import (
     UsageError,
 )
 from accel_sdk.hookspecs import hookimpl
-from accel_sdk.runtime.array import Array
-from accel_sdk.runtime.backlog import Backlog
+from accel_sdk.runtime.backends.backlog import Backlog
+from accel_sdk.runtime.backends.cache import DiskCache
+from accel_sdk.runtime.backends.plugins import broken_plugins, registered_units
+from accel_sdk.runtime.backends.worker import WorkerThread
 from accel_sdk.runtime.builtin import copy, matmul
-from accel_sdk.runtime.cache import DiskCache
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.discovery import device, devices, unavailable
 from accel_sdk.runtime.kernel import Kernel
-from accel_sdk.runtime.native import NativeProgram
-from accel_sdk.runtime.plugins import broken_plugins, registered_units
-from accel_sdk.runtime.step import Step, repeat
-from accel_sdk.runtime.texture import Texture
-from accel_sdk.runtime.worker import WorkerThread
-from accel_sdk.unit.ports import counter, input, output, parameter, state
+from accel_sdk.runtime.launch.step import Step, repeat
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.runtime.memory.texture import Texture
+from accel_sdk.runtime.native.program import NativeProgram
+from accel_sdk.unit.declare.ports import counter, input, output, parameter, state
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.control import Until, When
 from accel_sdk.workflow.modes import Mode

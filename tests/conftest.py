@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import accel_sdk as accel
-from accel_sdk.runtime import plugins
+from accel_sdk.runtime.backends import plugins
 
 settings.register_profile(
     "seeded",

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import accel_sdk as accel
 from accel_conformance.inputs.fuzzing import THEMES, build_together, draw, shrink
-from accel_sdk.runtime import tuning
+from accel_sdk.runtime.backends import tuning
 
 BATCH = 6  # kernels to a build
 # The runs of each kernel: how many operations each may take, and which size is to be long.
@@ -119,7 +119,7 @@ def report(worker, settings, case, failure, builds):
 
     if builds:
         case = shrink(case, fails, builds // 10 if failure.kind == "hang" else builds)
-    setup = ["from accel_sdk.runtime import tuning", f"tuning.attempt(device, {settings})"]
+    setup = ["from accel_sdk.runtime.backends import tuning", f"tuning.attempt(device, {settings})"]
     script = case.script(worker.spec, *(setup if settings else ()))
     print(f"\n# {failure.kind}: {failure.message}".replace("\n", "\n# ")[3:], script, sep="\n")
 

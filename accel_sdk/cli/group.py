@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from accel_sdk.cli import listings, measuring, scaffold
+from accel_sdk.cli import benchmark, listings, scaffold
 from accel_sdk.errors import Error
-from accel_sdk.runtime import plugins
+from accel_sdk.runtime.backends import plugins
 
 
 class _Refusal(click.ClickException):
@@ -37,7 +37,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[listings.devices, listings.units, measuring.bench, measuring.tune, scaffold.new],
+    commands=[listings.devices, listings.units, benchmark.bench, benchmark.tune, scaffold.new],
 )
 @click.version_option(package_name="accel-sdk")
 def main() -> None:

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 import attrs
 import click
 
-from accel_sdk.runtime import discovery, plugins
+from accel_sdk.runtime import discovery
+from accel_sdk.runtime.backends import plugins
 
 as_json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON instead of a table."

@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from accel_sdk.errors import FileError, UsageError
-from accel_sdk.runtime import install, plugins
+from accel_sdk.runtime.backends import install, plugins
 
 _FILES = {
     "pyproject.toml": "pyproject.toml",

@@ -15,17 +15,17 @@ from numpy.typing import ArrayLike, DTypeLike
 from accel_sdk import ir
 from accel_sdk.errors import AllocationError, DeviceError, Error, UnsupportedError
 from accel_sdk.protocols import Buildable, DeviceInfo, Driver
-from accel_sdk.runtime import exchange, transfer
-from accel_sdk.runtime.array import Array
-from accel_sdk.runtime.faults import Faults
-from accel_sdk.runtime.foreign import SharingError
-from accel_sdk.runtime.layout import Layout, as_dtype, as_shape
-from accel_sdk.runtime.memory import Headroom, insist
-from accel_sdk.runtime.storage import Storage
+from accel_sdk.runtime.backends.faults import Faults
+from accel_sdk.runtime.backends.out_of_memory import Headroom, insist
+from accel_sdk.runtime.memory import exchange, transfer
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.runtime.memory.dlpack import SharingError
+from accel_sdk.runtime.memory.layout import Layout, as_dtype, as_shape
+from accel_sdk.runtime.memory.storage import Storage
 
 if TYPE_CHECKING:
-    from accel_sdk.runtime.native import NativeProgram
-    from accel_sdk.runtime.templates import Includes
+    from accel_sdk.runtime.native.program import NativeProgram
+    from accel_sdk.runtime.native.templates import Includes
 
 _REMEMBERED_BUILDS = 128
 
@@ -147,7 +147,8 @@ class Device:
         `values` fill the template. `includes` lists the folders of what it includes, or maps names
         to texts. `options` go to the compiler. Programs are cached by their rendered text.
         """
-        from accel_sdk.runtime import native, templates
+        from accel_sdk.runtime.native import program as native
+        from accel_sdk.runtime.native import templates
 
         if not isinstance(self.driver, Buildable):
             raise UnsupportedError(f"{self.spec} does not compile hand-written source")

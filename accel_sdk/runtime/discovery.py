@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from accel_sdk.errors import ArgumentError, DeviceError, Error, UsageError
 from accel_sdk.protocols import CONTRACT, Backend, DeviceInfo, Driver
-from accel_sdk.runtime import install, plugins, tuning
+from accel_sdk.runtime.backends import install, plugins, tuning
 from accel_sdk.runtime.device import Device
 
 _SPEC = re.compile(r"([a-z_][\w-]*)(?::(\d{1,9}))?((?:,[a-z_]\w*=[\w.+-]+)*)", re.ASCII)

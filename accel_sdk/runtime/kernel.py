@@ -21,14 +21,21 @@ from accel_sdk.frontend.translate import (
     translate,
 )
 from accel_sdk.runtime import discovery
-from accel_sdk.runtime.array import Array
-from accel_sdk.runtime.call import Call, HostCall, OpaqueCall, Variant, check_writes, overlap_error
 from accel_sdk.runtime.device import Device
-from accel_sdk.runtime.layout import Layout, as_dtype, as_shape
-from accel_sdk.runtime.step import Step, common_device
-from accel_sdk.runtime.storage import Storage
-from accel_sdk.runtime.texture import Texture
-from accel_sdk.runtime.texturing import TexturedCall, textured
+from accel_sdk.runtime.launch.call import (
+    Call,
+    HostCall,
+    OpaqueCall,
+    Variant,
+    check_writes,
+    overlap_error,
+)
+from accel_sdk.runtime.launch.step import Step, common_device
+from accel_sdk.runtime.launch.textured_call import TexturedCall, textured
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.runtime.memory.layout import Layout, as_dtype, as_shape
+from accel_sdk.runtime.memory.storage import Storage
+from accel_sdk.runtime.memory.texture import Texture
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -9,10 +9,10 @@ import numpy as np
 from accel_sdk.errors import Error
 from accel_sdk.protocols import Bytes, DeviceInfo
 from accel_sdk.runtime import discovery
-from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.device import Device
-from accel_sdk.runtime.layout import Layout
-from accel_sdk.runtime.storage import Storage
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.runtime.memory.layout import Layout
+from accel_sdk.runtime.memory.storage import Storage
 
 
 def reopen(spec: str, backend: str, info: DeviceInfo) -> Device:

@@ -16,19 +16,23 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from accel_sdk.errors import ArgumentError, Error, PlacementError, StateError, UsageError
-from accel_sdk.runtime import discovery, plugins, transfer
-from accel_sdk.runtime.array import Array
+from accel_sdk.runtime import discovery
+from accel_sdk.runtime.backends import plugins
 from accel_sdk.runtime.device import Device
-from accel_sdk.runtime.layout import Layout, as_dtype, as_shape
-from accel_sdk.runtime.step import Step, as_count
-from accel_sdk.runtime.storage import Storage
-from accel_sdk.unit import lifecycle, misnaming, naming, settings, states
-from accel_sdk.unit.cloning import Cloner
-from accel_sdk.unit.lifecycle import Clock
-from accel_sdk.unit.plan import Planner
-from accel_sdk.unit.ports import Port, fields
-from accel_sdk.unit.runner import Controlled, Runner
-from accel_sdk.unit.shapes import Dimensions
+from accel_sdk.runtime.launch.step import Step, as_count
+from accel_sdk.runtime.memory import transfer
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.runtime.memory.layout import Layout, as_dtype, as_shape
+from accel_sdk.runtime.memory.storage import Storage
+from accel_sdk.unit.declare import naming, settings, typos
+from accel_sdk.unit.declare.ports import Port, fields
+from accel_sdk.unit.declare.shapes import Dimensions
+from accel_sdk.unit.execute import allocation
+from accel_sdk.unit.execute.allocation import Clock
+from accel_sdk.unit.execute.plan import Planner
+from accel_sdk.unit.execute.runner import Controlled, Runner
+from accel_sdk.unit.persist import state_dict
+from accel_sdk.unit.persist.cloning import Cloner
 
 U = TypeVar("U", bound="Unit")
 
@@ -71,7 +75,7 @@ def define(cls: type[U]) -> type[U]:
 
 def _no_such(cls: type, name: str) -> ArgumentError:
     names = [each for each, field in fields(cls).all.items() if field.init]
-    closeness, meant = misnaming.nearest(cls, name, names)
+    closeness, meant = typos.nearest(cls, name, names)
     near = (
         [meant]
         if closeness
@@ -195,17 +199,17 @@ class Unit:
             self._scratch.append(Array(None, label=f"{self.name}.scratch{self._scratch_used}"))
         array = self._scratch[self._scratch_used]
         self._scratch_used += 1
-        lifecycle.resize(array, self.device, as_dtype(dtype), as_shape(shape))
+        allocation.resize(array, self.device, as_dtype(dtype), as_shape(shape))
         return array
 
     def resize(self, **shapes: Sequence[int]) -> None:
         """In `on_run`, gives outputs other shapes. Their consumers follow in the same run."""
         for name, shape in shapes.items():
             port = fields(type(self)).ports.get(name)
-            if port is None or port.role != "output" or not lifecycle.owns(self, name):
+            if port is None or port.role != "output" or not allocation.owns(self, name):
                 raise UsageError(f"{self.name} has no output of its own called `{name}`")
             self._resized[name] = as_shape(shape)
-            lifecycle.resize(
+            allocation.resize(
                 self._own[name], self.device, self._own[name].dtype, self._resized[name]
             )
 
@@ -229,35 +233,35 @@ class Unit:
 
     def valid_range(self, name: str) -> tuple[Any, Any] | None:
         """A port's `within`, with its names resolved."""
-        dimensions: Dimensions = lifecycle.resolve(self, self.device)
+        dimensions: Dimensions = allocation.resolve(self, self.device)
         return dimensions.bounds(self.ports()[name])
 
     def parameters(self) -> dict[str, Array]:
         """The trainable arrays, each once, under keys such as "fc1.weights"."""
-        return states.arrays(self._members(), ("parameter",))
+        return state_dict.arrays(self._members(), ("parameter",))
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """Host copies of all parameters, state and counters."""
-        return states.read(self._initialised()._members())
+        return state_dict.read(self._initialised()._members())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Takes what `state_dict` gave. If any of it does not fit, nothing changes."""
-        states.write(self._initialised()._members(), state)
+        state_dict.write(self._initialised()._members(), state)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the state and the scalar settings to one safetensors file, atomically."""
-        from accel_sdk.unit import snapshot
+        from accel_sdk.unit.persist import snapshot
 
         snapshot.save(self._initialised(), path)
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Takes what `save` wrote, on any backend. If any of it does not fit, nothing changes."""
-        from accel_sdk.unit import snapshot
+        from accel_sdk.unit.persist import snapshot
 
         snapshot.load(self._initialised(), path)
 
     def __reduce__(self) -> Any:
-        from accel_sdk.unit import pickling
+        from accel_sdk.unit.persist import pickling
 
         return pickling.reduce(self)
 
@@ -276,7 +280,7 @@ class Unit:
                 if difflib.get_close_matches(name, declared.all, 1, 0.75):
                     raise _no_such(type(self), name)
                 if self._built:
-                    misnaming.warn_if_meant_for_a_setting(self, name, value)
+                    typos.warn_if_meant_for_a_setting(self, name, value)
             return super().__setattr__(name, value)
         if name in declared.counters:
             return super().__setattr__(name, value)
@@ -331,7 +335,7 @@ class Unit:
             return self._own[name]
         held: Array | None = getattr(self, name, None)
         if value is not None and held is not None and held.placement and held.layout.storage.device:
-            states.overwrite(held, value)
+            state_dict.overwrite(held, value)
             return held
         array = self._own.setdefault(name, Array(None))
         if value is not None:
@@ -372,7 +376,7 @@ class Unit:
         return getattr(self.on_run, "__func__", None) is not Unit.on_run
 
     def _devices(self) -> Iterator[Device]:
-        layouts = (a.placement for unit in self._tree() for _, _, a in lifecycle.linked(unit))
+        layouts = (a.placement for unit in self._tree() for _, _, a in allocation.linked(unit))
         return (layout.storage.device for layout in layouts if layout and layout.storage.device)
 
     def _initialised(self) -> Self:

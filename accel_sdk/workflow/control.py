@@ -10,9 +10,9 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.errors import ShapeError
 from accel_sdk.protocols import Launch
-from accel_sdk.runtime.array import Array
-from accel_sdk.unit import ports
-from accel_sdk.unit.runner import Controlled
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.unit.declare import ports
+from accel_sdk.unit.execute.runner import Controlled
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.workflow import Workflow
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, StateError
-from accel_sdk.runtime.array import Array
-from accel_sdk.runtime.layout import Layout
-from accel_sdk.runtime.storage import Storage
-from accel_sdk.unit import lifecycle
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.runtime.memory.layout import Layout
+from accel_sdk.runtime.memory.storage import Storage
+from accel_sdk.unit.execute import allocation
 from accel_sdk.unit.unit import Unit
 
 # What stands in for the gradient of a parameter that has none, and so keeps its place in the twin.
@@ -73,7 +73,7 @@ class Flat:
 
     def _ports(self, *roles: str) -> Iterator[tuple[Unit, str, Array]]:
         for unit in self.units:
-            for name, port, array in lifecycle.linked(unit):
+            for name, port, array in allocation.linked(unit):
                 if port.role in roles and array.placement is not None:
                     yield unit, name, array
 

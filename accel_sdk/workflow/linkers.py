@@ -11,9 +11,9 @@ import numpy as np
 
 from accel_sdk.errors import NumericError
 from accel_sdk.protocols import Launch
-from accel_sdk.runtime.step import replay
-from accel_sdk.unit import lifecycle
-from accel_sdk.unit.plan import Plan
+from accel_sdk.runtime.launch.step import replay
+from accel_sdk.unit.execute import allocation
+from accel_sdk.unit.execute.plan import Plan
 from accel_sdk.unit.unit import Unit
 
 
@@ -65,7 +65,7 @@ class NanGuard(Linker):
 
 
 def _faults(unit: Unit, *roles: str) -> Iterator[str]:
-    for name, port, array in lifecycle.linked(unit):
+    for name, port, array in allocation.linked(unit):
         if port.role in roles and array.placement is not None and array.dtype.kind == "f":
             values = array.numpy()
             if (bad := ~np.isfinite(values)).any():

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import attrs
 
 from accel_sdk.errors import ArgumentError, UsageError
-from accel_sdk.runtime import plugins
-from accel_sdk.unit.plan import Plan
+from accel_sdk.runtime.backends import plugins
+from accel_sdk.unit.execute.plan import Plan
 from accel_sdk.workflow.linkers import Linker, NanGuard, Replay
 from accel_sdk.workflow.passes import arena, copies, fusion, redundancy, updates
 from accel_sdk.workflow.profiling import Profile

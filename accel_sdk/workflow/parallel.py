@@ -8,15 +8,16 @@ from typing import Any, Self
 import attrs
 
 from accel_sdk.errors import UsageError
-from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.device import Device
-from accel_sdk.unit import lifecycle, snapshot, states
-from accel_sdk.unit.ports import fields
-from accel_sdk.unit.runner import Controlled
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.unit.declare.ports import fields
+from accel_sdk.unit.execute import allocation
+from accel_sdk.unit.execute.runner import Controlled
+from accel_sdk.unit.persist import snapshot, state_dict
 from accel_sdk.unit.unit import Unit, define
-from accel_sdk.workflow import merging
+from accel_sdk.workflow import all_reduce
+from accel_sdk.workflow.dataflow import whole
 from accel_sdk.workflow.ranks import Ranks, ranks
-from accel_sdk.workflow.wiring import whole
 from accel_sdk.workflow.workflow import Workflow
 
 
@@ -72,41 +73,41 @@ class DataParallel(Workflow):
             )
         updates = {unit: found for unit in units if (found := _updates(unit))}
         gradients = [gradient for found in updates.values() for gradient in found]
-        if updates and not any(map(merging.is_loss, units)):
+        if updates and not any(map(all_reduce.is_loss, units)):
             raise UsageError(
                 f"{self.name} cannot weight the ranks' gradients, for no unit is a loss: "
                 "one with outputs `loss` and `gradient`, and a `mean` setting"
             )
         local: set[int] = set()  # the arrays that depend on this rank's samples
-        merged = {id(array) for unit in updates for *_, array in lifecycle.linked(unit)}
+        merged = {id(array) for unit in updates for *_, array in allocation.linked(unit)}
         for unit in units:
             if unit is next(iter(updates), None):
-                self._before[unit] = [merging.AllReduce(arrays=gradients)]
+                self._before[unit] = [all_reduce.AllReduce(arrays=gradients)]
                 local -= {id(whole(gradient)) for gradient in gradients}
-            ports = [(port.role, id(whole(array))) for _, port, array in lifecycle.linked(unit)]
+            ports = [(port.role, id(whole(array))) for _, port, array in allocation.linked(unit)]
             if _loads(unit) or any(key in local for _, key in ports):
                 if "shard" in fields(type(unit)).settings:
                     unit.shard = job.rank, job.size
                 local |= {key for role, key in ports if role == "output"}
-                merged |= {id(array) for array, _ in merging.tallies(unit).values()}
+                merged |= {id(array) for array, _ in all_reduce.tallies(unit).values()}
                 self._merge_after(unit)
-            elif merging.is_loss(unit):
+            elif all_reduce.is_loss(unit):
                 raise UsageError(f"{unit.name} must score what a loader of {self.name} gives")
-        kept = states.arrays(self._members())
+        kept = state_dict.arrays(self._members())
         unmerged = {key: array for key, array in kept.items() if id(array) not in merged}
         last = next(unit for unit in reversed(units) if not isinstance(unit, Workflow))
-        self._after.setdefault(last, []).append(merging.Audit(unmerged=unmerged))
+        self._after.setdefault(last, []).append(all_reduce.Audit(unmerged=unmerged))
 
     def _merge_after(self, unit: Any) -> None:
-        if (loss := merging.is_loss(unit)) and not hasattr(unit, "mean"):
+        if (loss := all_reduce.is_loss(unit)) and not hasattr(unit, "mean"):
             raise UsageError(
                 f"{unit.name} needs a `mean` setting, to say whether it averages over the batch"
             )
-        if loss or merging.tallies(unit):
-            recall = merging.Recall(unit=unit)
+        if loss or all_reduce.tallies(unit):
+            recall = all_reduce.Recall(unit=unit)
             arrays = [unit.loss, unit.gradient] if loss else []
             self._before.setdefault(unit, []).append(recall)
-            self._after[unit] = [merging.Merge(recall=recall, arrays=arrays)]
+            self._after[unit] = [all_reduce.Merge(recall=recall, arrays=arrays)]
 
     def _spliced(self, order: Iterable[Any]) -> Iterator[Any]:
         for item in order:
@@ -137,6 +138,6 @@ def _updates(unit: Unit) -> list[Array]:
     ports = unit.ports()
     return [
         array
-        for name, port, array in lifecycle.linked(unit)
+        for name, port, array in allocation.linked(unit)
         if port.role == "input" and name[0] == "d" and name[1:] in ports and ports[name[1:]].kept
     ]

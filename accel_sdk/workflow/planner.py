@@ -11,13 +11,13 @@ import attrs
 
 from accel_sdk.errors import ArgumentError, DTypeError, StateError
 from accel_sdk.protocols import Launch
-from accel_sdk.runtime.storage import Storage
-from accel_sdk.unit import lifecycle
-from accel_sdk.unit.plan import Plan, Planner
+from accel_sdk.runtime.memory.storage import Storage
+from accel_sdk.unit.execute import allocation
+from accel_sdk.unit.execute.plan import Plan, Planner
 from accel_sdk.unit.unit import Unit
+from accel_sdk.workflow.dataflow import Wiring
 from accel_sdk.workflow.flat import Flat
 from accel_sdk.workflow.modes import Mode
-from accel_sdk.workflow.wiring import Wiring
 
 if TYPE_CHECKING:
     from accel_sdk.workflow.workflow import Workflow
@@ -48,7 +48,7 @@ class WorkflowPlanner(Planner):
         """Finds the units that use each storage. Whoever reads a result counts as the workflow."""
         self._users = collections.defaultdict(set)
         for unit in self.units:
-            for _, _, array in lifecycle.linked(unit):
+            for _, _, array in allocation.linked(unit):
                 if array.placement is not None:
                     self._users[array.layout.storage].add(unit)
         results = (array.placement for array in self.flow._results(self._wiring))
@@ -62,9 +62,9 @@ class WorkflowPlanner(Planner):
         quiet = {u for u in plan.units if not u._works_on_host() and not u._is_workflow}
         fresh, temporaries = set(), {}
         for unit in plan.units:
-            linked = lifecycle.linked(unit)
+            linked = allocation.linked(unit)
             outputs = [
-                a for name, p, a in linked if p.role == "output" and lifecycle.owns(unit, name)
+                a for name, p, a in linked if p.role == "output" and allocation.owns(unit, name)
             ]
             for array in (*outputs, *unit._scratch[: unit._scratch_used]):
                 if array.placement is not None:

@@ -16,8 +16,8 @@ import numpy as np
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.builtin import copy
 from accel_sdk.runtime.device import Device
-from accel_sdk.unit.plan import Plan
-from accel_sdk.unit.snapshot import reporting
+from accel_sdk.unit.execute.plan import Plan
+from accel_sdk.unit.persist.snapshot import reporting
 from accel_sdk.workflow.linkers import Linker
 
 _EVENTS = 100_000  # the latest are kept for the trace

@@ -12,9 +12,9 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.errors import MissingFileError, SnapshotError, StateError, UsageError
-from accel_sdk.runtime.array import Array
-from accel_sdk.unit import snapshot, states
-from accel_sdk.unit.ports import input
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.unit.declare.ports import input
+from accel_sdk.unit.persist import snapshot, state_dict
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.parallel import ranks_of
 
@@ -75,7 +75,7 @@ class Snapshotter(Unit):
     def on_init(self) -> None:
         members = list(self._workflow()._members())
         later = members[[unit for _, unit in members].index(self) + 1 :]
-        if key := next(iter(states.arrays(later)), None):
+        if key := next(iter(state_dict.arrays(later)), None):
             raise UsageError(
                 f"{self.name} would save before {key} has changed in that run: list it last"
             )

@@ -8,18 +8,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from accel_sdk.errors import ArgumentError, StateError, UsageError
-from accel_sdk.runtime.array import Array
 from accel_sdk.runtime.device import Device
-from accel_sdk.unit import lifecycle
-from accel_sdk.unit.plan import Plan, Planner
-from accel_sdk.unit.runner import Controlled
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.unit.execute import allocation
+from accel_sdk.unit.execute.plan import Plan, Planner
+from accel_sdk.unit.execute.runner import Controlled
 from accel_sdk.unit.unit import Unit, define
-from accel_sdk.workflow import explaining
+from accel_sdk.workflow import explain
+from accel_sdk.workflow.dataflow import Wiring, whole
 from accel_sdk.workflow.flat import Flat
 from accel_sdk.workflow.modes import Mode
 from accel_sdk.workflow.planner import WorkflowPlanner
 from accel_sdk.workflow.profiling import Profile
-from accel_sdk.workflow.wiring import Wiring, whole
 
 
 @define
@@ -56,7 +56,7 @@ class Workflow(Unit):
                 )
         self._name_units()
         if listed:
-            ports = {id(whole(a)) for unit in self._tree() for *_, a in lifecycle.linked(unit)}
+            ports = {id(whole(a)) for unit in self._tree() for *_, a in allocation.linked(unit)}
             for array in listed:
                 if id(whole(array)) not in ports:
                     raise UsageError(
@@ -71,9 +71,7 @@ class Workflow(Unit):
     @property
     def nbytes(self) -> int:
         """The size of all the buffers that a run works on, those of its inputs too."""
-        return sum(
-            buffer.nbytes for buffer in explaining.buffers(self._planned("add up memory")[1])
-        )
+        return sum(buffer.nbytes for buffer in explain.buffers(self._planned("add up memory")[1]))
 
     @property
     def flat_parameters(self) -> Array:
@@ -100,13 +98,13 @@ class Workflow(Unit):
             planner.mode.name
             or f"{planner.linker.name}: {', '.join(p.name for p in planner.passes)}"
         )
-        return explaining.explain(f"{self.name} on {self.device.spec} ({mode})", plans)
+        return explain.explain(f"{self.name} on {self.device.spec} ({mode})", plans)
 
     def draw(self) -> str:
         """The units and their links as Graphviz text, which a notebook shows as a picture."""
         plans = self._planned("be drawn")[1] if self._begun else []
         units = [unit for unit in self._tree() if not unit._is_workflow or unit.ports()]
-        return explaining.draw(self.name, units, plans)
+        return explain.draw(self.name, units, plans)
 
     def __getitem__(self, name: str) -> Unit:
         """The unit of this name, which is how to reach into a clone."""
@@ -169,7 +167,9 @@ class Workflow(Unit):
             if isinstance(unit, Workflow):
                 yield from unit._results(wiring, by_default)
             elif by_default:
-                made = (array for _, port, array in lifecycle.linked(unit) if port.role == "output")
+                made = (
+                    array for _, port, array in allocation.linked(unit) if port.role == "output"
+                )
                 yield from (array for array in made if id(array) not in wiring.consumers)
 
     def _start(self, device: Device) -> None:

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 import accel_sdk as accel
 from accel_sdk.cli import main
-from accel_sdk.runtime import tuning
+from accel_sdk.runtime.backends import tuning
 
 
 def command(*arguments):
@@ -65,7 +65,7 @@ def test_tune_stores_the_fastest_candidate_that_is_right(opencl, tmp_path, monke
             return opencl.driver.schedule.chunk
 
     monkeypatch.setenv("ACCEL_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr("accel_sdk.cli.measuring._workloads", lambda device: [Workload()])
+    monkeypatch.setattr("accel_sdk.cli.benchmark._workloads", lambda device: [Workload()])
     monkeypatch.setattr(tuning, "knobs", lambda driver: {"chunk": (64, 1, 128)})
     output = command("tune", "--device", opencl.spec).stdout
     tuning.attempt(opencl, {})

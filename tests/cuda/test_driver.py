@@ -13,7 +13,7 @@ from accel_cuda import launches, nvrtc, staging
 from accel_cuda.context import checked
 from accel_sdk import units
 from accel_sdk.lang import kernel, parallel
-from accel_sdk.runtime.step import link
+from accel_sdk.runtime.launch.step import link
 
 
 @kernel

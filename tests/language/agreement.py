@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from accel_sdk.runtime.step import link
+from accel_sdk.runtime.launch.step import link
 
 LAYOUTS = ("dense", "strided", "reversed", "transposed")
 

@@ -5,7 +5,7 @@ import pytest
 
 from accel_sdk import ir
 from accel_sdk.lang import argmax, atomic_add, atomic_max, kernel, parallel, random_bits
-from accel_sdk.runtime import tuning
+from accel_sdk.runtime.backends import tuning
 
 
 @pytest.fixture(params=[0, 1 << 40], ids=["streamed", "cached"])

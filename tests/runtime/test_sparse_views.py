@@ -83,7 +83,7 @@ def test_a_duplicate_of_a_sparse_view_keeps_its_base(duplicate):
 
 
 def test_large_transfers_go_in_pieces_that_add_up(device, monkeypatch):
-    monkeypatch.setattr("accel_sdk.runtime.transfer._PIECE", 300_000)
+    monkeypatch.setattr("accel_sdk.runtime.memory.transfer._PIECE", 300_000)
     x = device.array(GRID)
     assert_array_equal(x.clone().numpy(), GRID)
     x[...] = GRID[1]

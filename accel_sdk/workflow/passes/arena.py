@@ -5,9 +5,9 @@ from __future__ import annotations
 import bisect
 import collections
 
-from accel_sdk.runtime.layout import Layout
-from accel_sdk.runtime.storage import Storage
-from accel_sdk.unit.plan import Plan
+from accel_sdk.runtime.memory.layout import Layout
+from accel_sdk.runtime.memory.storage import Storage
+from accel_sdk.unit.execute.plan import Plan
 from accel_sdk.workflow.passes import usage
 
 _ALIGNMENT = 64  # a cache line, and more than any vector load asks for

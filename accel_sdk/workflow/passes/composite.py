@@ -11,10 +11,10 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.frontend import formulas
 from accel_sdk.frontend.translate import Translation
-from accel_sdk.runtime.array import Array
-from accel_sdk.runtime.call import Call, Variant
-from accel_sdk.runtime.layout import Layout
-from accel_sdk.unit.plan import Task
+from accel_sdk.runtime.launch.call import Call, Variant
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.runtime.memory.layout import Layout
+from accel_sdk.unit.execute.plan import Task
 from accel_sdk.workflow.passes import usage
 
 MAX_STEPS = 32

@@ -15,10 +15,10 @@ from typing import NamedTuple
 import attrs
 
 from accel_sdk.runtime.builtin import copy
-from accel_sdk.runtime.call import Call
-from accel_sdk.runtime.layout import Layout
-from accel_sdk.runtime.storage import Storage
-from accel_sdk.unit.plan import Plan
+from accel_sdk.runtime.launch.call import Call
+from accel_sdk.runtime.memory.layout import Layout
+from accel_sdk.runtime.memory.storage import Storage
+from accel_sdk.unit.execute.plan import Plan
 from accel_sdk.workflow.passes import usage
 
 

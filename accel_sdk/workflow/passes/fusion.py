@@ -6,8 +6,8 @@ import collections
 from collections.abc import Mapping
 
 from accel_sdk import ir
-from accel_sdk.runtime.storage import Storage
-from accel_sdk.unit.plan import Plan, Task
+from accel_sdk.runtime.memory.storage import Storage
+from accel_sdk.unit.execute.plan import Plan, Task
 from accel_sdk.workflow.passes import composite, loops, usage
 from accel_sdk.workflow.passes.composite import Composite, Member
 from accel_sdk.workflow.passes.loops import Footprint

@@ -6,11 +6,11 @@ import collections
 from collections.abc import Hashable, Iterator, Sequence
 
 from accel_sdk.frontend.identity import fingerprint
-from accel_sdk.runtime.array import Array
-from accel_sdk.runtime.call import Call
-from accel_sdk.runtime.layout import Layout
-from accel_sdk.runtime.storage import Storage
-from accel_sdk.unit.plan import Plan, Task
+from accel_sdk.runtime.launch.call import Call
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.runtime.memory.layout import Layout
+from accel_sdk.runtime.memory.storage import Storage
+from accel_sdk.unit.execute.plan import Plan, Task
 from accel_sdk.workflow.passes import usage
 
 

@@ -11,10 +11,10 @@ from typing import Any
 import attrs
 
 from accel_sdk import ir
-from accel_sdk.runtime.array import Array
-from accel_sdk.runtime.call import Call, Variant
-from accel_sdk.runtime.layout import Layout
-from accel_sdk.unit.plan import Plan, Task
+from accel_sdk.runtime.launch.call import Call, Variant
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.runtime.memory.layout import Layout
+from accel_sdk.unit.execute.plan import Plan, Task
 from accel_sdk.workflow import flat
 from accel_sdk.workflow.passes import composite, loops, usage
 from accel_sdk.workflow.passes.composite import Composite

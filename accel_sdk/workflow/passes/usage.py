@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 import attrs
 
-from accel_sdk.runtime.array import Array
-from accel_sdk.runtime.call import Call
-from accel_sdk.runtime.layout import Layout
-from accel_sdk.runtime.step import Step
-from accel_sdk.runtime.storage import Storage
-from accel_sdk.unit.plan import Plan, Task
+from accel_sdk.runtime.launch.call import Call
+from accel_sdk.runtime.launch.step import Step
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.runtime.memory.layout import Layout
+from accel_sdk.runtime.memory.storage import Storage
+from accel_sdk.unit.execute.plan import Plan, Task
 
 
 def touched(step: Step) -> Iterable[Layout]:

@@ -41,8 +41,8 @@ class CudaBackend:
         ]
 
     def open(self, index: int, options: Mapping[str, str]) -> Driver:
-        from accel_cuda.abilities import FullDriver
         from accel_cuda.context import primary
+        from accel_cuda.full_driver import FullDriver
 
         if options and options not in ({"cublas": "on"}, {"cublas": "off"}):
             given = ",".join(f"{key}={value}" for key, value in options.items())

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 import accel_sdk as accel
 from accel_numpy.evaluator import Evaluator
+from accel_numpy.inlining import nested
 from accel_numpy.memory import Memory
-from accel_numpy.nesting import nested
 from accel_sdk import ir
 from accel_sdk.protocols import Bytes, DeviceInfo, Launch, MapMode, View
 

@@ -18,7 +18,7 @@ import numpy as np
 from accel_numpy.arithmetic import Arithmetic
 from accel_numpy.lanes import Affine, Lanes, Mask, affine, tiles
 from accel_numpy.memory import Memory, Update, scatter, write
-from accel_numpy.tape import Direct, Tape
+from accel_numpy.recording import Direct, Tape
 from accel_sdk import ir
 
 TILE = 1 << 18  # lanes

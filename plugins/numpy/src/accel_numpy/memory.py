@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from accel_numpy.lanes import Affine, Lanes, Mask
-from accel_numpy.tape import Direct
+from accel_numpy.recording import Direct
 from accel_sdk.protocols import View
 
 Update: TypeAlias = Callable[[Any, Any, Any], None]  # of elements, at positions, with values

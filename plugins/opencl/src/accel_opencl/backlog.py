@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyopencl as cl
 
 import accel_sdk as accel
-from accel_opencl.failures import reporting, translated
+from accel_opencl.errors import reporting, translated
 
 _DEPTH = 1024
 

@@ -17,7 +17,7 @@ import accel_sdk as accel
 from accel_opencl import compiler
 from accel_opencl.backlog import EventBacklog
 from accel_opencl.capabilities import is_cpu
-from accel_opencl.failures import reporting, translated
+from accel_opencl.errors import reporting, translated
 from accel_opencl.native import SCALARS, OpenCLModule
 from accel_opencl.schedules import choose
 from accel_opencl.textures import Images

@@ -15,7 +15,7 @@ import pyopencl as cl
 
 import accel_sdk as accel
 from accel_opencl import compiler
-from accel_opencl.failures import reporting
+from accel_opencl.errors import reporting
 from accel_sdk.protocols import Entry, Grid, Launch, Parameter, View
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from pyopencl._cl import _enqueue_copy_buffer_to_image
 
 import accel_sdk as accel
 from accel_opencl.backlog import EventBacklog
-from accel_opencl.failures import reporting
+from accel_opencl.errors import reporting
 from accel_sdk import ir
 from accel_sdk.protocols import Sampling, View
 

@@ -1,0 +1,163 @@
+"""Steps: work that is described once and launched many times."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import operator
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+from accel_sdk import ir
+from accel_sdk.errors import ArgumentError, PlacementError, UsageError
+from accel_sdk.protocols import Launch
+from accel_sdk.runtime.backends.faults import FaultWord, Guarded
+from accel_sdk.runtime.backends.out_of_memory import insist
+from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.memory.layout import Layout
+
+
+class Step(abc.ABC):
+    """Plain data until it is first called. After that, a call only launches."""
+
+    name: str
+    device: Device
+    arguments: Mapping[str, Any]
+    _launch: Launch
+    _epoch = -1
+
+    def __call__(self) -> None:
+        if self._epoch != self.device.epoch:
+            for layout in self.reads:
+                layout.storage.rely_on()
+            for layout in self.writes:
+                layout.storage.stale = layout.storage.unreadable
+            (self._launch,), self._epoch = link([self]), self.device.epoch
+        self._launch()
+
+    def __repr__(self) -> str:
+        return f"<Step {self.name} on {self.device.spec}>"
+
+    @property
+    @abc.abstractmethod
+    def reads(self) -> Sequence[Layout]:
+        """The arrays whose earlier contents it may use."""
+
+    @property
+    @abc.abstractmethod
+    def writes(self) -> Sequence[Layout]: ...
+
+    @property
+    @abc.abstractmethod
+    def form(self) -> Hashable:
+        """Equal for steps that differ at most in their arguments' values."""
+
+    @abc.abstractmethod
+    def given(self, changes: Mapping[str, Any]) -> Step:
+        """The same step with other values, of the same kinds, for some arguments."""
+
+    @abc.abstractmethod
+    def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
+        """Adds what it needs compiled to `programs`, and returns what then makes its launch."""
+
+
+def link(steps: Sequence[Step]) -> list[Launch]:
+    """The launch of each step, with all that they need compiled in one batch."""
+    programs: list[ir.Program] = []
+    finishers = [step.prepare(programs) for step in steps]
+    if programs:
+        steps[0].device.compile(programs)
+    return [insist(step.device, f) for step, f in zip(steps, finishers, strict=True)]
+
+
+def chain(launches: Sequence[Launch], times: int = 1) -> Launch:
+    def run() -> None:
+        for _ in range(times):
+            for launch in launches:
+                launch()
+
+    return launches[0] if len(launches) == 1 == times else run
+
+
+def replay(device: Device, launches: Sequence[Launch], times: int = 1) -> Launch:
+    """Like `chain`, but recorded as one launch where the driver can do that."""
+
+    def record(bare: Sequence[Launch]) -> Launch:
+        if len(bare) > 1 and hasattr(device.driver, "capture"):
+            bare = [device.driver.capture(bare)]
+        return chain(bare, times)
+
+    def bind(word: FaultWord) -> Launch:
+        return record([e.bound_to(word) if isinstance(e, Guarded) else e for e in launches])
+
+    if guarded := [each for each in launches if isinstance(each, Guarded)]:
+        return Guarded(device, bind, [layout for each in guarded for layout in each.writes])
+    return record(launches)
+
+
+def common_device(what: str, devices: Iterable[tuple[str, Device]]) -> Device | None:
+    first: tuple[str, Device] | None = None
+    for name, device in devices:
+        first = first or (name, device)
+        if device is not first[1]:
+            raise PlacementError(
+                f"{what}: `{first[0]}` is on {first[1].spec} but `{name}` is on {device.spec}: "
+                "move one with device.array(...)"
+            )
+    return first[1] if first else None
+
+
+class Repeat(Step):
+    def __init__(self, times: int, steps: Sequence[Step]) -> None:
+        if not steps or not all(isinstance(step, Step) for step in steps):
+            raise ArgumentError("repeat takes a count and then steps, such as kernel.bind(...)")
+        self.times, self.steps = times, tuple(steps)
+        self.name = f"{times} x ({', '.join(step.name for step in steps)})"
+        common_device("repeat", ((step.name, step.device) for step in steps))
+        self.device = steps[0].device
+        self.arguments = {
+            f"{n}.{name}": value
+            for n, step in enumerate(steps)
+            for name, value in step.arguments.items()
+        }
+
+    @property
+    def form(self) -> Hashable:
+        return self.times, *(step.form for step in self.steps)
+
+    def given(self, changes: Mapping[str, Any]) -> Step:
+        merged = {**self.arguments, **changes}
+        return Repeat(
+            self.times,
+            [
+                step.given({name: merged[f"{n}.{name}"] for name in step.arguments})
+                for n, step in enumerate(self.steps)
+            ],
+        )
+
+    @functools.cached_property
+    def reads(self) -> Sequence[Layout]:
+        return [layout for step in self.steps for layout in step.reads]
+
+    @functools.cached_property
+    def writes(self) -> Sequence[Layout]:
+        return [layout for step in self.steps for layout in step.writes]
+
+    def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
+        finishers = [step.prepare(programs) for step in self.steps]
+        return lambda: replay(self.device, [finish() for finish in finishers], self.times)
+
+
+def repeat(times: int, *steps: Step) -> Step:
+    """One step that runs `steps` in order, `times` over."""
+    return Repeat(as_count(times), steps)
+
+
+def as_count(times: int) -> int:
+    try:
+        count = operator.index(times)
+    except TypeError:
+        raise ArgumentError(f"a number of times is an integer, not {times!r}") from None
+    if count < 0:
+        raise UsageError(f"a number of times cannot be negative, as {count} is")
+    return count

@@ -1,0 +1,1 @@
+"""Arrays, the storage behind them, and the ways in which their elements are moved and shared."""

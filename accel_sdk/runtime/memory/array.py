@@ -1,0 +1,195 @@
+"""Arrays in a device's memory."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from accel_sdk import ir
+from accel_sdk.errors import ArgumentError, StateError, UsageError
+from accel_sdk.protocols import MapMode, View
+from accel_sdk.runtime.memory import exchange, transfer
+from accel_sdk.runtime.memory.layout import Layout, as_shape
+
+if TYPE_CHECKING:
+    from accel_sdk.runtime.device import Device
+
+
+class Array:
+    """Elements on a device. Basic indexing, `.T` and `.reshape` give views; kernels do arithmetic.
+
+    Make one with `Device.array`, `Device.empty` or `Device.zeros`.
+    """
+
+    __slots__ = ("__weakref__", "base", "label", "placement")
+    __array_ufunc__ = None  # `ndarray + Array` would otherwise download in silence
+
+    def __init__(self, layout: Layout | None, base: object = None, label: str = "") -> None:
+        self.placement = layout  # None for a unit's port until `init`; it changes on resizing
+        self.base = base
+        self.label = label  # the port that it is, if any
+
+    @property
+    def layout(self) -> Layout:
+        if self.placement is None:
+            raise StateError(f"{self.label} has no shape or memory yet: call `init` first")
+        return self.placement
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    @property
+    def dtype(self) -> ir.DType:
+        return self.layout.dtype
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes, as in NumPy."""
+        return tuple(stride * self.dtype.itemsize for stride in self.layout.strides)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.layout.nbytes
+
+    @property
+    def contiguous(self) -> bool:
+        """Whether the elements lie side by side in C order."""
+        return self.layout.contiguous
+
+    @property
+    def readonly(self) -> bool:
+        """Whether it shares memory that must not be written."""
+        return self.layout.storage.readonly
+
+    @property
+    def device(self) -> Device:
+        return self.layout.storage.on()
+
+    @property
+    def view(self) -> View:
+        """Its place in the driver's memory, for implementations written for one backend."""
+        return self.layout.view()
+
+    def __repr__(self) -> str:
+        if self.placement is None:
+            return f"<Array {self.label}, before init>"
+        device = self.placement.storage.device
+        return f"<Array {self.dtype}{list(self.shape)} on {device.spec if device else 'no device'}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        base = self.base if isinstance(self.base, Array) else None
+        return Array, (self.placement, base, self.label)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentError("an array with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise UsageError(f"an array of shape {self.shape} is neither true nor false")
+        return bool(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number(), spec) if spec else repr(self)
+
+    def _number(self) -> Any:
+        if self.size != 1:
+            raise UsageError(f"an array of shape {self.shape} is not one number")
+        return self.numpy().item()
+
+    def _viewed(self, layout: Layout) -> Array:
+        return Array(layout, self if self.base is None else self.base, self.label)
+
+    def __getitem__(self, key: Any) -> Array:
+        return self._viewed(self.layout.select(key))
+
+    @property
+    def T(self) -> Array:
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> Array:
+        order = as_shape(axes[0] if len(axes) == 1 else axes, -self.ndim)
+        return self._viewed(self.layout.transpose(order or tuple(reversed(range(self.ndim)))))
+
+    def reshape(self, *shape: Any) -> Array:
+        """A view of another shape. Where that would take a copy, it raises."""
+        return self._viewed(
+            self.layout.reshape(as_shape(shape[0] if len(shape) == 1 else shape, -1))
+        )
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """Writes a scalar, a host array or another Array, broadcast and cast to fit."""
+        target = self.layout.select(key)
+        if isinstance(value, Array):
+            value = value.layout
+        elif target.storage.device is not None:
+            value = exchange.source(target.storage.device, value)
+        transfer.write(target, value)
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host, once all queued work is done."""
+        return transfer.read(self.layout)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is not False:
+            return np.asarray(self.numpy(), dtype)
+        if dtype is not None and np.dtype(dtype) != self.dtype:
+            raise UsageError(f"an array of {self.dtype} becomes {np.dtype(dtype)} only as a copy")
+        return exchange.host_view(self.layout)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return exchange.dlpack_device(self.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        layout = (self.clone() if copy else self).layout
+        return exchange.to_dlpack(layout, stream, max_version, dl_device, copy)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return exchange.cuda_interface(self.placement)
+
+    def pin(self) -> View:
+        """Its `view`, for handing to another library: from here on no plan moves its memory."""
+        exchange.pin(self.layout)
+        return self.view
+
+    def map(self, mode: MapMode = "rw") -> contextlib.AbstractContextManager[NDArray[Any]]:
+        """The elements as an ndarray, for one `with` block. With "w" they start undefined."""
+        if mode not in ("r", "rw", "w"):
+            raise UsageError(f'the mode of a mapping is "r", "rw" or "w", not {mode!r}')
+        return transfer.mapped(self.layout, mode)
+
+    def clone(self) -> Array:
+        """A contiguous copy on the same device."""
+        return self.device.array(self)

@@ -1,0 +1,1 @@
+"""What a unit declares: its settings, its ports and their shapes."""

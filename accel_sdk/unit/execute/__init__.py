@@ -1,0 +1,1 @@
+"""Gives units their memory, plans their steps, and runs them."""

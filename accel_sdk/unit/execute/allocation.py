@@ -1,0 +1,163 @@
+"""Gives a unit's own arrays their shapes, memory and first contents."""
+
+from __future__ import annotations
+
+import inspect
+import zlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from accel_sdk import ir
+from accel_sdk.errors import ArgumentError, Error, PlacementError, ShapeError
+from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.runtime.memory.layout import Layout
+from accel_sdk.runtime.memory.storage import Storage
+from accel_sdk.unit.declare.ports import Port, fields
+from accel_sdk.unit.declare.shapes import Dimensions
+
+if TYPE_CHECKING:
+    from accel_sdk.unit.unit import Unit
+
+
+class Clock:
+    """Ticks whenever any unit or port changes, so that a run can see at a glance that none has."""
+
+    now = 0
+
+
+def linked(unit: Unit) -> Iterator[tuple[str, Port, Array]]:
+    """Every array at a port."""
+    for name, port in fields(type(unit)).ports.items():
+        value = getattr(unit, name)
+        for array in value if isinstance(value, tuple) else () if value is None else (value,):
+            yield name, port, array
+
+
+def owns(unit: Unit, name: str) -> bool:
+    return unit._own.get(name) is getattr(unit, name) or f"{name}[0]" in unit._own
+
+
+def place(array: Array, layout: Layout | None) -> None:
+    if array.placement != layout:
+        array.placement = layout
+        Clock.now += 1
+
+
+def resize(array: Array, device: Device, dtype: ir.DType, shape: tuple[int, ...]) -> None:
+    """Keeps the storage, and so the views of it, and grows it if need be."""
+    old = array.placement
+    if old is None or (old.dtype, old.shape) != (dtype, shape):
+        device.require(dtype)
+        layout = Layout.dense(old.storage if old else Storage(device), dtype, shape)
+        layout.storage.reserve(layout.nbytes)
+        place(array, layout)
+
+
+def resolve(unit: Unit, device: Device) -> Dimensions:
+    """Checks what the unit was given, and then makes the rest to fit."""
+    dimensions, ports = Dimensions(unit), fields(type(unit)).ports
+    for name, port in ports.items():
+        if port.role == "input" and not port.optional and not _given(getattr(unit, name)):
+            raise ArgumentError(f"{unit.name} needs its input `{name}`: pass {name}=...")
+    arrays = sorted(linked(unit), key=lambda item: item[1].role != "input")
+    made = [
+        (name, port, array)
+        for name, port, array in arrays
+        if port.role != "input" and owns(unit, name) and name not in unit._preset
+    ]
+    given = [item for item in arrays if item not in made]
+    for name, port, array in sorted(given, key=lambda item: callable(item[1].shape)):
+        unused = port.role != "input" or port.optional
+        if not (
+            unused and array.placement is None and callable(port.shape) and port.shape(unit) is None
+        ):
+            dimensions.match(name, port, array)
+    for name, _, array in given:
+        if array.placement is not None:
+            _admit(dimensions.describe(name, array), array.layout, device)
+    for name, port, array in made:
+        position = getattr(unit, name).index(array) if port.many else None
+        shape = unit._resized.get(name, dimensions.shape(name, port, position))
+        if shape is not None and port.kept:
+            _keep(unit, name, port, dimensions, device, shape)
+        elif shape is not None and port.each and port.dtype in (None, port.each):
+            resize(array, device, getattr(unit, port.each)[position].dtype, shape)
+        elif shape is not None:
+            resize(array, device, dimensions.dtypes(port)[0], shape)
+    return dimensions
+
+
+def _given(value: object) -> bool:
+    return isinstance(value, Array) or bool(value)
+
+
+def _admit(what: str, layout: Layout, device: Device) -> None:
+    storage = layout.storage
+    if storage.device is None:
+        device.require(layout.dtype)
+        storage.adopt(device)
+    elif storage.device is not device:
+        raise PlacementError(
+            f"{what} is on {storage.device.spec}, but the unit is on {device.spec}: "
+            "move it with device.array(...)"
+        )
+
+
+def _keep(
+    unit: Unit,
+    name: str,
+    port: Port,
+    dimensions: Dimensions,
+    device: Device,
+    shape: tuple[int, ...],
+) -> None:
+    """Initialises state once. What has a row for each sample keeps its rows through a resize."""
+    array, dtype = unit._own[name], dimensions.dtypes(port)[0]
+    old, first_new = array.placement, 0
+    if old is not None:
+        if (old.dtype, old.shape) == (dtype, shape):
+            return
+        if port.role == "parameter":
+            raise ShapeError(
+                f"{array.label} is {old.dtype} {old.shape}, and would lose its values to become "
+                f"{dtype} {shape}: make a new unit for that"
+            )
+        leading = port.shape.split()[:1] if isinstance(port.shape, str) else []
+        if set(leading) & set(dimensions.extents) and (old.dtype, old.shape[1:]) == (
+            dtype,
+            shape[1:],
+        ):
+            first_new = old.storage.nbytes * old.shape[0] // old.nbytes if old.nbytes else 0
+    value = _initial(unit, name, port.init, shape, dtype)
+    try:
+        resize(array, device, dtype, shape)
+        if first_new:
+            array[first_new:] = np.broadcast_to(value, shape)[first_new:]
+        else:
+            array[...] = value
+    except Error as error:
+        place(array, old)
+        raise type(error)(f"{array.label}: {error}") from None
+
+
+def _initial(unit: Unit, name: str, init: Any, shape: tuple[int, ...], dtype: ir.DType) -> Any:
+    if not callable(init):
+        return init
+    rng = np.random.default_rng([unit.random_seed, zlib.crc32(name.encode())])
+    offered = {"shape": shape, "dtype": dtype, "rng": rng}
+    try:
+        parameters = inspect.signature(init).parameters.values()
+    except ValueError:  # such as np.zeros
+        return init(shape)
+    wanted = [
+        p
+        for p in parameters
+        if p.name in offered or (p.default is p.empty and p.kind < p.VAR_POSITIONAL)
+    ]
+    positional = [offered.get(p.name, unit) for p in wanted if p.kind == p.POSITIONAL_ONLY]
+    return init(
+        *positional, **{p.name: offered.get(p.name, unit) for p in wanted[len(positional) :]}
+    )

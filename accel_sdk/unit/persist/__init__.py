@@ -1,0 +1,1 @@
+"""Copies of units: clones, pickles and snapshots."""

@@ -1,0 +1,106 @@
+"""Copies units, so that the copies share with each other what the originals did, and no more."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from accel_sdk.errors import ArgumentError
+from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.runtime.memory.storage import Storage
+from accel_sdk.runtime.pickling import filled, whole
+from accel_sdk.unit.execute import allocation
+
+if TYPE_CHECKING:
+    from accel_sdk.unit.unit import Unit
+
+Link: TypeAlias = "tuple[Unit, Unit, tuple[str, ...]]"
+"""A unit, one that was derived from it, and the fields in which that one follows it."""
+
+_NOT_COPIED = ("_runner", "_scratch", "_followers", "_device", "_root")
+
+
+def attributes(unit: Unit) -> dict[str, Any]:
+    """What a copy takes over."""
+    return {name: value for name, value in vars(unit).items() if name not in _NOT_COPIED}
+
+
+def links(units: Sequence[Unit]) -> list[Link]:
+    among = set(units)
+    return [
+        (unit, follower, names)
+        for unit in units
+        for follower, names in unit._followers.items()
+        if follower in among
+    ]
+
+
+def relink(links: Sequence[Link]) -> None:
+    for unit, follower, names in links:
+        unit._followers[follower] = names
+
+
+class Cloner:
+    """With no device, the copies' arrays wait on the host for `init`."""
+
+    def __init__(self, units: Sequence[Unit], device: Device | None) -> None:
+        self.device = device
+        self.twins = {id(unit): type(unit).__new__(type(unit)) for unit in units}
+        self._stale: dict[Storage, str] = {}
+        self._memo: dict[int, Any] = dict(self.twins)
+        self._memo |= {id(unit._device): device for unit in units if unit._device}
+        # Arrays go first and straight to the device. `deepcopy` then finds them wherever they are.
+        for unit in units:
+            self._copy_arrays(attributes(unit))
+        for unit in units:
+            for name, value in attributes(unit).items():
+                vars(self.twins[id(unit)])[name] = self._copy(unit, name, value)
+        relink([(self.twins[id(a)], self.twins[id(b)], names) for a, b, names in links(units)])
+        self._mark_stale_inputs()
+
+    def _mark_stale_inputs(self) -> None:
+        """An input that was optimised away has no values to copy: its copy must be given some."""
+        for twin in self.twins.values():
+            for _, port, array in allocation.linked(twin):
+                if port.role == "input" and array.placement is not None:
+                    array.layout.storage.stale = self._stale.get(array.layout.storage, "")
+
+    def _copy(self, unit: Unit, name: str, value: Any) -> Any:
+        try:
+            return copy.deepcopy(value, self._memo)
+        except TypeError as error:
+            raise ArgumentError(
+                f"cannot clone {unit.name}.{name}: {error}. Give its class a `__deepcopy__`"
+            ) from None
+
+    def _copy_arrays(self, value: Any) -> None:
+        if isinstance(value, Array):
+            self._array(value)
+        elif isinstance(value, tuple | list | dict):
+            for item in value.values() if isinstance(value, dict) else value:
+                self._copy_arrays(item)
+
+    def _array(self, array: Array) -> Any:
+        if id(array) not in self._memo:
+            if (layout := array.placement) is not None:
+                if self.device is not None:
+                    self.device.require(layout.dtype)
+                layout = layout._replace(storage=self._storage(layout.storage))
+            base = self._array(array.base) if isinstance(array.base, Array) else None
+            self._memo[id(array)] = Array(layout, base, array.label)
+        return self._memo[id(array)]
+
+    def _storage(self, storage: Storage) -> Any:
+        if id(storage) not in self._memo:
+            waiting = None if self.device else np.zeros(storage.nbytes, np.uint8)
+            twin = self._memo[id(storage)] = Storage(self.device, waiting)
+            twin.reserve(storage.nbytes)
+            if filled(storage):
+                whole(twin)[...] = whole(storage)
+            else:
+                self._stale[twin] = storage.stale or storage.unreadable
+        return self._memo[id(storage)]

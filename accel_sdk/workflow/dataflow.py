@@ -1,0 +1,60 @@
+"""Who makes and who reads each array in a list of units."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Sequence
+
+from accel_sdk.errors import UsageError
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.unit.execute import allocation
+from accel_sdk.unit.unit import Unit
+
+
+def whole(array: Array) -> Array:
+    return array.base if isinstance(array.base, Array) else array
+
+
+class Wiring:
+    def __init__(self, units: Sequence[Unit]) -> None:
+        self.units = units
+        self.producer: dict[int, Unit] = {}  # by the id of an output
+        self.consumers: dict[int, list[Unit]] = {}
+        self.outputs: list[Array] = []
+        for unit in units:
+            for name, port, array in allocation.linked(unit):
+                if port.role == "output" and allocation.owns(unit, name):
+                    self.producer[id(array)] = unit
+                    self.outputs.append(array)
+                else:
+                    self.consumers.setdefault(id(whole(array)), []).append(unit)
+
+    def sources(self, unit: Unit) -> list[tuple[str, Array, Unit]]:
+        """Each input of `unit` that one of the units makes, with that unit."""
+        inputs = (
+            (name, whole(a)) for name, port, a in allocation.linked(unit) if port.role == "input"
+        )
+        return [(name, a, self.producer[id(a)]) for name, a in inputs if id(a) in self.producer]
+
+    def check(self) -> None:
+        """Refuses an order in which a unit would read what has not been computed yet."""
+        done: set[Unit] = set()
+        for unit in self.units:
+            for name, array, producer in self.sources(unit):
+                if producer not in done:
+                    self._refuse_cycles()
+                    raise UsageError(
+                        f"{unit.name} is listed before {producer.name}, which makes its input "
+                        f"`{name}` ({array.label}): list {producer.name} first"
+                    )
+            done.add(unit)
+
+    def _refuse_cycles(self) -> None:
+        graph = {unit: [producer for *_, producer in self.sources(unit)] for unit in self.units}
+        try:
+            graphlib.TopologicalSorter(graph).prepare()
+        except graphlib.CycleError as error:
+            cycle = " -> ".join(unit.name for unit in error.args[1])
+            raise UsageError(
+                f"these units form a cycle: {cycle}. Carry values over as state"
+            ) from None
