@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs Python on emulated 64-bit ARM, with this checkout and the C example installed:
-#     tools/on_arm.sh -m pytest tests/numpy
+#     tools/on_arm.sh -m pytest tests/plugins/numpy
 # The first run fills build/arm with QEMU, Debian's Python for arm64, its wheels and a C compiler.
 set -eu
 top=$(cd "$(dirname "$0")/.." && pwd)

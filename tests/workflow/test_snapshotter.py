@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import accel_sdk as accel
-from durable.networks import bits, network, parts
+from networks import bits, network, parts
 
 
 def training(folder, **settings):

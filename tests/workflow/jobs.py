@@ -9,7 +9,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk import units
-from durable.networks import parts
+from networks import parts
 
 
 def regression():

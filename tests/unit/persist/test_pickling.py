@@ -7,7 +7,7 @@ import pytest
 
 import accel_sdk as accel
 from accel_sdk import units
-from durable.networks import bits, network, parts, python, trained
+from networks import bits, network, parts, python, trained
 
 
 def pickled(value):
@@ -72,7 +72,7 @@ def test_a_spawned_worker_reopens_the_device(device):
 FORK = """
 import multiprocessing, sys
 import accel_sdk as accel
-from durable.networks import network
+from networks import network
 
 flow = network(sys.argv[1], runs=1)
 USES = [

@@ -1,4 +1,4 @@
-"""What the examples claim. tests/examples runs each of them as a script."""
+"""What the examples claim. test_run_examples.py runs each of them as a script."""
 
 from importlib import import_module
 from pathlib import Path

@@ -10,7 +10,7 @@ import numpy as np
 import accel_sdk as accel
 from accel_sdk import units
 
-PATHS = str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])
+PATHS = str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(PATHS), "PYTHONWARNINGS": "error"}
 
 

@@ -19,7 +19,7 @@ import signal, sys, threading
 import numpy as np
 import accel_sdk as accel
 from accel_sdk.lang import kernel, parallel
-from runtime.test_interrupts import open_device
+from runtime.backends.test_interrupts import open_device
 
 @kernel
 def spin(x):
@@ -72,14 +72,14 @@ EVERY_WAIT = """[
 def open_device(spec):
     if spec != "c":
         return accel.device(spec)
-    path = Path(__file__).parents[2] / "examples" / "backend-c" / "accel_c.py"
+    path = Path(__file__).parents[3] / "examples" / "backend-c" / "accel_c.py"
     found = importlib.util.spec_from_file_location("accel_c", path)
     found.loader.exec_module(module := importlib.util.module_from_spec(found))
     return accel.Device("c:0", "c", module.CBackend().probe()[0], module.CDriver)
 
 
 def run(tmp_path, text, spec):
-    tests = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r})"
+    tests = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r})"
     (script := tmp_path / "endless.py").write_text(tests + ENDLESS + text)
     return subprocess.run(
         [sys.executable, script, spec], capture_output=True, text=True, timeout=240

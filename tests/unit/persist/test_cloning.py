@@ -9,7 +9,7 @@ import pytest
 
 import accel_sdk as accel
 from accel_sdk import units
-from durable.networks import assert_close, bits, network, parts
+from networks import assert_close, bits, network, parts
 
 
 def test_a_clone_is_equal_and_goes_on_alike(device):

@@ -12,8 +12,8 @@ import accel_sdk as accel
 from accel_sdk import units
 from accel_sdk.workflow import parallel
 from accel_sdk.workflow.ranks import Ranks
-from durable import jobs
-from durable.networks import ENVIRONMENT, assert_close, network, parts, python
+from networks import ENVIRONMENT, assert_close, network, parts, python
+from workflow import jobs
 
 EXAMPLE = Path(__file__).parents[2] / "examples/train_mlp.py"
 
@@ -112,7 +112,7 @@ def test_outside_mpiexec_it_is_a_plain_workflow_without_mpi4py():
     source = """
 import sys
 import accel_sdk as accel
-from durable.networks import bits, network, parts
+from networks import bits, network, parts
 
 flow = accel.DataParallel(parts()).init("numpy")
 flow.run(4)

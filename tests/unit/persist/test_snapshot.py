@@ -10,7 +10,7 @@ import safetensors.numpy
 
 import accel_sdk as accel
 from accel_sdk import ir, units
-from durable.networks import assert_close, bits, network, parts, python
+from networks import assert_close, bits, network, parts, python
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def rewrite(path, arrays=None, **metadata):
 
 RESUME = """
 import sys
-from durable.networks import network
+from networks import network
 
 flow = network(sys.argv[1])
 flow.load(sys.argv[2])

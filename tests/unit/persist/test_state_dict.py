@@ -3,7 +3,7 @@ import pytest
 
 import accel_sdk as accel
 from accel_sdk import units
-from durable.networks import bits, network, parts
+from networks import bits, network, parts
 
 
 def test_keys_name_the_unit_and_port_and_shared_arrays_appear_once():

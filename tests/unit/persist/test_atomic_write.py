@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import accel_sdk as accel
-from durable.networks import bits, network, python
+from networks import bits, network, python
 
 KILLS = """
 import os, random, signal, sys, time
@@ -55,7 +55,7 @@ print(kills, interrupted)
 NO_ROOM = """
 import resource, sys
 import accel_sdk as accel
-from durable.networks import network
+from networks import network
 
 flow = network(runs=2)
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
