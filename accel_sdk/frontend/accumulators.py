@@ -6,9 +6,9 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from accel_sdk.frontend.vocabulary import Intrinsic, meaning
+from accel_sdk.frontend.callees import Builtin, meaning
 
-_EXTREMES = tuple(map(Intrinsic, ("max", "min", "maximum", "minimum")))
+_EXTREMES = ("max", "min", "maximum", "minimum")
 
 
 def accumulated_name(node: ast.stmt, evaluate: Callable[[ast.expr], Any]) -> str | None:
@@ -19,7 +19,8 @@ def accumulated_name(node: ast.stmt, evaluate: Callable[[ast.expr], Any]) -> str
         case ast.Assign([ast.Name(name)], ast.BinOp(_, ast.Add() | ast.Sub()) as value):
             operands = _added(value)
         case ast.Assign([ast.Name(name)], ast.Call(callee, operands, []) as value):
-            if not _mentions(value, name) or meaning(evaluate(callee)) not in _EXTREMES:
+            called = _mentions(value, name) and meaning(evaluate(callee))
+            if not isinstance(called, Builtin) or called.name not in _EXTREMES:
                 return None
         case _:
             return None

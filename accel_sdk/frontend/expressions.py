@@ -28,13 +28,13 @@ from accel_sdk.frontend.builder import (
     is_number,
     number,
 )
+from accel_sdk.frontend.callees import Builtin, Helper, meaning
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.functions import REDUCTIONS
 from accel_sdk.frontend.limits import MAX_TERMS, Refusal
 from accel_sdk.frontend.merge import Merge
 from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH
 from accel_sdk.frontend.source import MISSING, Source, has_negated_exponent
-from accel_sdk.frontend.vocabulary import Function, Intrinsic, meaning
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide",
@@ -86,7 +86,7 @@ class Expressions(abc.ABC):
         self.root: tuple[ast.AST | None, str] = None, ""  # a statement's value, and its name
 
     @abc.abstractmethod
-    def inline(self, node: ast.Call, helper: Function, arguments: dict[str, Any]) -> Any: ...
+    def inline(self, node: ast.Call, helper: Helper, arguments: dict[str, Any]) -> Any: ...
 
     @abc.abstractmethod
     def bind_target(self, target: ast.expr, value: Any) -> None:
@@ -286,28 +286,28 @@ class Expressions(abc.ABC):
         if called is None and not any(callee is constant for constant in _CONSTANT_CALLS):
             raise Refusal(advice.unknown_call(ast.unparse(node.func), callee))
         match called, node.args, node.keywords:
-            case Intrinsic(name), [ast.GeneratorExp() as generator], [] if name in REDUCTIONS:
+            case Builtin(name), [ast.GeneratorExp() as generator], [] if name in REDUCTIONS:
                 return self._reduce(REDUCTIONS[name], generator, 0, hint or name.rpartition(".")[2])
         args = self._values(node.args)
         if any(keyword.arg is None for keyword in node.keywords):
             raise Refusal("`**` is not supported: name each argument")
         kwargs = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
         match called:
-            case Function(source=source):
+            case Helper(source=source):
                 return self.inline(
                     node, called, forms.bind(source.signature, args, kwargs).arguments
                 )
-            case Intrinsic(name) if name in forms.FORMS:
+            case Builtin(name) if name in forms.FORMS:
                 signature = inspect.signature(form := forms.FORMS[name])
                 extras = {"hint": hint or name, "site": self.site(node)}
                 kwargs |= {key: extras[key] for key in extras if key in signature.parameters}
                 forms.bind(signature, (self.b, *args), kwargs)
                 return form(self.b, *args, **kwargs)
-        arity = ir.PRIMITIVES[called.name].arity if isinstance(called, Intrinsic) else 1
+        arity = ir.PRIMITIVES[called.name].arity if isinstance(called, Builtin) else 1
         if kwargs or len(args) != arity:
             raise Refusal(f"in a kernel `{ast.unparse(node.func)}` takes {arity} plain argument(s)")
         match called:
-            case Intrinsic(name):
+            case Builtin(name):
                 return self.b.apply(name, *args)
             case numbers.Type():
                 return self.b.cast(args[0], called)

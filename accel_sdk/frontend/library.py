@@ -2,15 +2,11 @@
 
 import numpy as np
 
+from accel_sdk.frontend import callees
 from accel_sdk.frontend.vocabulary import Function, Intrinsic
 
 random_bits = Intrinsic("random_bits")
-
-
-@Function
-def clip(value, low, high):
-    raised = value if low is None else np.maximum(value, low)
-    return raised if high is None else np.minimum(raised, high)
+clip = Function(callees.clip)
 
 
 @Function

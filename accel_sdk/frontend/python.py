@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, BoundsError, KernelError, ShapeError
 from accel_sdk.frontend import numbers, sampling
+from accel_sdk.frontend.callees import Builtin, Helper, meaning
 from accel_sdk.frontend.functions import FUNCTIONS, REDUCTIONS, flatten
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import FLOAT, INT, WIDE_INT, Precision, Type
@@ -36,7 +37,6 @@ from accel_sdk.frontend.values import (
     varies,
     vary,
 )
-from accel_sdk.frontend.vocabulary import Function, Intrinsic, meaning
 
 
 class Elements:
@@ -156,9 +156,9 @@ _FORMS: dict[str, Callable[..., Any]] = {
 
 def _callee(callee: Any) -> Any:
     match called := meaning(callee):
-        case Intrinsic(name):
+        case Builtin(name):
             return _FORMS.get(name) or functools.partial(ARITHMETIC.apply, name)
-        case Function(source=source):
+        case Helper(source=source):
             return _function(source)
         case Type():
             return lambda value: ARITHMETIC.cast(value, called)
@@ -316,7 +316,7 @@ def run(
         PRECISION.reset(token)
 
 
-def call(callee: Intrinsic | Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+def call(callee: Builtin | Helper, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     """Calls an intrinsic or a helper from outside any kernel, with plain values in and out."""
     result = _callee(callee)(
         *(_wrap("array", arg) if isinstance(arg, np.ndarray) else arg for arg in args), **kwargs

@@ -13,12 +13,12 @@ from accel_sdk.errors import DTypeError, Error, ShapeError, UsageError
 from accel_sdk.frontend import advice, forms, formulas, numbers
 from accel_sdk.frontend.accumulators import accumulated_name
 from accel_sdk.frontend.builder import Computed, Host, Retry, Role, describe, number
+from accel_sdk.frontend.callees import Helper
 from accel_sdk.frontend.comparisons import negate
 from accel_sdk.frontend.expressions import Context, Expressions, Requirement, Unusable
 from accel_sdk.frontend.limits import MAX_CALL_DEPTH, Refusal
 from accel_sdk.frontend.merge import Merge
 from accel_sdk.frontend.source import RESULT, Source, assigned_names
-from accel_sdk.frontend.vocabulary import Function
 
 
 @attrs.frozen
@@ -367,7 +367,7 @@ class Statements(Expressions):
             ]
         return self.result
 
-    def inline(self, node: ast.Call, helper: Function, arguments: dict[str, Any]) -> Any:
+    def inline(self, node: ast.Call, helper: Helper, arguments: dict[str, Any]) -> Any:
         if len(self.path) >= MAX_CALL_DEPTH:
             raise Refusal(
                 f"helpers are inlined, and nest at most {MAX_CALL_DEPTH} deep: use a loop"

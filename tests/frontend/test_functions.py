@@ -13,7 +13,7 @@ import pytest
 
 import accel_sdk as accel
 from accel_sdk import ir, lang
-from accel_sdk.frontend.vocabulary import FORMS, meaning
+from accel_sdk.frontend.callees import FORMS, meaning
 from language.agreement import in_python, together
 from language.authors import define
 

@@ -84,7 +84,7 @@ def test_a_failed_guard_touches_nothing_and_ends_only_its_iteration(device, wild
     step = scatter.bind(device.array(at), memory[10:70], finished)
     for _ in range(3):
         step()
-        with pytest.raises(accel.BoundsError, match=r"test_safety.py:\d+: in scatter: .* `y`"):
+        with pytest.raises(accel.BoundsError, match=r"test_guards.py:\d+: in scatter: .* `y`"):
             device.synchronize()
     assert np.flatnonzero(memory.numpy()).tolist() == [*range(10, 23), *range(25, 70)]
     assert np.flatnonzero(~finished.numpy()).tolist() == [4]

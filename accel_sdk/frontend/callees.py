@@ -1,0 +1,68 @@
+"""The callables that mean something in a kernel, under all their spellings."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from accel_sdk import ir
+from accel_sdk.frontend.functions import FUNCTIONS
+from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH, Type
+from accel_sdk.frontend.source import Source
+
+FORMS = (
+    *("parallel", "range", "len", "local", "flat_index", "sample"),
+    *("argmax", "argmin", "atomic_add", "atomic_min", "atomic_max"),
+)
+
+
+@attrs.frozen
+class Builtin:
+    """A primitive, or one of `FORMS` or `FUNCTIONS`."""
+
+    name: str
+
+
+class Helper:
+    """A function that is inlined."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.source = Source(function)
+        functools.update_wrapper(self, function)  # type: ignore[arg-type]
+
+
+Meaning: TypeAlias = Builtin | Helper | Type
+
+
+def clip(value: Any, low: Any, high: Any) -> Any:
+    raised = value if low is None else np.maximum(value, low)
+    return raised if high is None else np.minimum(raised, high)
+
+
+@functools.cache
+def _spellings() -> dict[Any, Meaning]:
+    table: dict[Any, Meaning] = {int: INT, bool: TRUTH, float: FLOAT}
+    table |= {dtype.type: Type(dtype) for dtype in ir.DTYPES}
+    table |= {np.longlong: table[np.int64], np.ulonglong: table[np.uint64]}
+    for name in (*ir.PRIMITIVES, *FORMS):
+        table |= {getattr(m, name): Builtin(name) for m in (np, builtins) if hasattr(m, name)}
+    for name in FUNCTIONS:
+        module, _, member = name.rpartition(".")
+        table[getattr({"": builtins, "math": math, "np": np}[module], member)] = Builtin(name)
+    return table | {abs: table[np.abs], pow: table[np.power], np.clip: Helper(clip)}
+
+
+def meaning(callee: Any) -> Meaning | None:
+    """What a call of `callee` does: a builtin, a helper or a cast."""
+    if isinstance(callee, Builtin | Helper):
+        return callee
+    try:
+        return _spellings().get(callee)
+    except TypeError:  # unhashable
+        return None
