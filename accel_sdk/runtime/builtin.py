@@ -2,6 +2,8 @@
 
 from accel_sdk.frontend.vocabulary import Intrinsic
 from accel_sdk.runtime.kernel import kernel
+from accel_sdk.runtime.memory import transfer
+from accel_sdk.runtime.memory.array import Array
 
 parallel = Intrinsic("parallel")
 
@@ -12,6 +14,9 @@ def copy(source, target):
     assert source.shape == target.shape, "the shapes differ"
     for i in parallel(target.shape):
         target[i] = source[i]
+
+
+transfer.bind_copy = lambda source, target: copy.bind(Array(source), Array(target))
 
 
 @kernel

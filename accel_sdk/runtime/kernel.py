@@ -21,7 +21,7 @@ from accel_sdk.frontend.translate import (
     translate,
 )
 from accel_sdk.runtime import discovery
-from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.launch.call import (
     Call,
     HostCall,
@@ -35,7 +35,7 @@ from accel_sdk.runtime.launch.textured_call import TexturedCall, textured
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout, as_dtype, as_shape
 from accel_sdk.runtime.memory.storage import Storage
-from accel_sdk.runtime.memory.texture import Texture
+from accel_sdk.runtime.memory.texture import Texture, sampling_defaults
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -101,7 +101,7 @@ class Kernel:
         from accel_sdk.frontend import python
 
         arguments = self._arguments(args, kwargs)
-        sampling = {name: texture._sampling for name, texture in _unwrap(arguments).items()}
+        sampling = {name: sampling_defaults(t) for name, t in _unwrap(arguments).items()}
         for name, value in arguments.items():
             if isinstance(value, Array):
                 raise ArgumentError(f"{self.name}.python takes ndarrays: pass {name}.numpy()")
@@ -151,7 +151,7 @@ class Kernel:
         return dict(bound.arguments)
 
     def _call(
-        self, device: Device, arguments: dict[str, Any], textures: Mapping[str, Texture]
+        self, device: BaseDevice, arguments: dict[str, Any], textures: Mapping[str, Texture]
     ) -> Step:
         if self.opaque:
             opaque = OpaqueCall(self, device, arguments)
@@ -187,7 +187,7 @@ class Kernel:
         for name, value in arguments.items():
             if isinstance(value, Array) and name not in self._constants:
                 layout = value.layout
-                sampling = textures[name]._sampling if name in textures else ()
+                sampling = sampling_defaults(textures[name]) if name in textures else ()
                 first = (
                     seen.setdefault(layout, name) if all(layout.shape) and not sampling else name
                 )
@@ -227,7 +227,7 @@ def _hashable(value: object) -> bool:
     return True
 
 
-def _stand_in(device: Device, name: str, host: np.ndarray[Any, Any]) -> Array:
+def _stand_in(device: BaseDevice, name: str, host: np.ndarray[Any, Any]) -> Array:
     layout = Layout.dense(Storage(device), as_dtype(host.dtype), as_shape(host.shape))
     device.require(layout.dtype)
     layout.storage.reserve(layout.nbytes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def filled(storage: Storage) -> bool:
     )
 
 
-def reduce_storage(storage: Storage) -> tuple[Any, ...]:
+def _reduce_storage(storage: Storage) -> tuple[Any, ...]:
     contents = whole(storage).numpy() if filled(storage) else None
     return _storage, (storage.device, storage.nbytes, contents, storage.unreadable or storage.stale)
 
@@ -58,3 +59,7 @@ def _storage(
         whole(storage)[...] = contents
     storage.unreadable = unreadable
     return storage
+
+
+copyreg.pickle(Device, lambda device: (reopen, (device.spec, device.backend, device.info)))
+copyreg.pickle(Storage, _reduce_storage)

@@ -375,7 +375,7 @@ class Unit:
     def _works_on_host(self) -> bool:
         return getattr(self.on_run, "__func__", None) is not Unit.on_run
 
-    def _devices(self) -> Iterator[Device]:
+    def _devices(self) -> Iterator[Any]:
         layouts = (a.placement for unit in self._tree() for _, _, a in allocation.linked(unit))
         return (layout.storage.device for layout in layouts if layout and layout.storage.device)
 

@@ -3,37 +3,33 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from accel_sdk.frontend.bounds import Message
-from accel_sdk.protocols import Launch, View
-from accel_sdk.runtime.memory.layout import Layout
-
-if TYPE_CHECKING:
-    from accel_sdk.runtime.device import Device
+from accel_sdk.protocols import Driver, View
 
 
 class FaultWord:
     """The word of device memory in which one thread's failed guards leave their code."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, buffer: Any, driver: Callable[[], Driver]) -> None:
         self.thread = threading.current_thread()
         self.unread = False  # whether guarded work has been queued since its thread last looked
         self.shown = 0  # the code that another thread has been told of
-        self.view = View(device.allocate(4), np.dtype(np.int32), (), (), 0)
-        self._device = device
+        self.view = View(buffer, np.dtype(np.int32), (), (), 0)
+        self._driver = driver  # not the driver itself, which a closed device lets go of
         self.clear()
 
     def read(self) -> int:
         code = np.empty(1, np.int32)
-        self._device.driver.download(self.view.buffer, 0, code.view(np.uint8))
+        self._driver().download(self.view.buffer, 0, code.view(np.uint8))
         return int(code[0])
 
     def clear(self) -> None:
-        self._device.driver.upload(self.view.buffer, 0, np.zeros(4, np.uint8))
+        self._driver().upload(self.view.buffer, 0, np.zeros(4, np.uint8))
         self.shown = 0
 
 
@@ -44,9 +40,9 @@ class _Own(threading.local):
 class Faults:
     """A device's fault words, one for each thread, and what each code means."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, new_word: Callable[[], FaultWord]) -> None:
         self.own = _Own()
-        self._device = device
+        self._new_word = new_word
         self._lock = threading.RLock()
         self._words: list[FaultWord] = []
         self._messages: list[Message] = []
@@ -70,14 +66,14 @@ class Faults:
                         word.thread = threading.current_thread()
                         break
                 else:
-                    self._words.append(word := FaultWord(self._device))
+                    self._words.append(word := self._new_word())
             self.own.word = word
         return self.own.word
 
-    def check(self, read: Layout | None = None) -> None:
+    def check(self, wrote: Callable[[FaultWord], bool] | None = None) -> None:
         """Raises for a guard that failed in this thread's work, or in that of one that has ended.
 
-        Of a live thread's failure, another hears only if it reads what the guarded work wrote.
+        Of a live thread's failure, another hears only if that work `wrote` what it is reading.
         """
         own = self.own.word
         if own is not None and own.unread and (code := _take(own)):
@@ -85,15 +81,15 @@ class Faults:
             raise error(text)
         for word in self._words:
             if word.unread and word is not own:
-                self._check_other(word, read)
+                self._check_other(word, wrote)
 
-    def _check_other(self, word: FaultWord, read: Layout | None) -> None:
+    def _check_other(self, word: FaultWord, wrote: Callable[[FaultWord], bool] | None) -> None:
         thread = word.thread
         if not thread.is_alive():
             with self._lock:
                 shown = word.shown
                 code = _take(word) if word.unread and word.thread is thread else 0
-        elif read is not None and _wrote(word, read):
+        elif wrote is not None and wrote(word):
             shown, code = word.shown, word.read()
             word.shown = code
         else:
@@ -108,36 +104,3 @@ def _take(word: FaultWord) -> int:
         word.clear()
     word.unread = False  # last, so that an interrupted wait loses nothing
     return code
-
-
-def _wrote(word: FaultWord, read: Layout) -> bool:
-    writer, place = read.storage.guarded_write or (None, ())
-    return writer is word and read.overlaps(Layout(read.storage, *place))
-
-
-class Guarded:
-    """A launch that may fail a guard. `bind` makes it for the word of each thread that calls it."""
-
-    def __init__(
-        self, device: Device, bind: Callable[[FaultWord], Launch], writes: Sequence[Layout]
-    ) -> None:
-        self.writes, self._bind, self._faults = writes, bind, device.faults
-        self._launches: dict[FaultWord, Launch] = {}
-        self._places = [(layout.storage, layout[1:]) for layout in writes]
-        self.bound_to(self._faults.word())
-
-    def bound_to(self, word: FaultWord) -> Launch:
-        if word not in self._launches:
-            self._launches[word] = self._bind(word)
-        return self._launches[word]
-
-    def __call__(self) -> None:
-        word = self._faults.own.word or self._faults.word()
-        launch = self._launches.get(word) or self.bound_to(word)
-        for storage, place in self._places:
-            storage.guarded_write = word, place
-        word.unread = True
-        try:
-            launch()
-        finally:
-            word.unread = True  # a wait within the launch may have looked already

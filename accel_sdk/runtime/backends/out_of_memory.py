@@ -6,14 +6,12 @@ import functools
 import gc
 import mmap
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
 from accel_sdk.errors import AllocationError
-
-if TYPE_CHECKING:
-    from accel_sdk.runtime.device import Device
+from accel_sdk.protocols import Driver
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -62,12 +60,12 @@ def reporting_exhaustion(function: Callable[P, T]) -> Callable[P, T]:
 
 
 @reporting_exhaustion
-def insist(device: Device, allocate: Callable[[], T]) -> T:
+def retry_allocation(driver: Driver, allocate: Callable[[], T]) -> T:
     """Tries once more if memory runs out, without what cycles and queued work were keeping."""
     try:
         return allocate()
     except MemoryError:
         pass
     gc.collect()
-    device.driver.synchronize()
+    driver.synchronize()
     return allocate()

@@ -17,8 +17,8 @@ import attrs
 
 from accel_sdk.errors import FileError
 from accel_sdk.protocols import DeviceInfo
+from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.backends.cache import DiskCache
-from accel_sdk.runtime.device import Device
 
 D = TypeVar("D")
 _FORMAT = 1
@@ -51,14 +51,14 @@ def tuned(driver: D, info: DeviceInfo) -> D:
     return driver
 
 
-def attempt(device: Device, settings: Mapping[str, int]) -> None:
+def attempt(device: BaseDevice, settings: Mapping[str, int]) -> None:
     """Has the device use the defaults but for `settings`, in the steps bound so far too."""
     _set(device.driver, settings)
-    device._executables.clear()
+    device.executables.clear()
     device.epoch += 1
 
 
-def store(device: Device, settings: Mapping[str, int]) -> Path:
+def store(device: BaseDevice, settings: Mapping[str, int]) -> Path:
     path = _path(device.info, device.driver)
     record = {"format": _FORMAT, "device": device.info.name, "settings": dict(settings)}
     try:

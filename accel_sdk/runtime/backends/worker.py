@@ -109,7 +109,7 @@ def exit_without_waiting() -> None:
     with contextlib.suppress(AttributeError, OSError, TypeError):
         libc = ctypes.CDLL(None)
         # Once Python has shut down, skip the static destructors of a compiler that may be at work.
-        libc.on_exit(libc._exit, None)
+        libc.on_exit(libc["_exit"], None)
         # Python before 3.14 ends a thread that returns during shutdown by unwinding its stack,
         # which C++ bindings answer with std::terminate. Have that thread sleep instead.
         set_terminate = ctypes.CDLL("libstdc++.so.6")["_ZSt13set_terminatePFvvE"]

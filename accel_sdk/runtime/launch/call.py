@@ -7,7 +7,7 @@ import copy
 import functools
 import itertools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,18 +17,27 @@ from accel_sdk.errors import ArgumentError, Error, UsageError
 from accel_sdk.frontend import bounds
 from accel_sdk.frontend.translate import Translation
 from accel_sdk.protocols import Launch
-from accel_sdk.runtime.backends.faults import Guarded
-from accel_sdk.runtime.device import Device
-from accel_sdk.runtime.launch.step import Step, chain
+from accel_sdk.runtime.backends.base import BaseDevice
+from accel_sdk.runtime.launch.step import Guarded, Step, chain
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.transfer import mapped
 
-if TYPE_CHECKING:
-    from accel_sdk.runtime.kernel import Kernel
-
 _REMEMBERED_PROOFS = 256
 _Hosts = Sequence[tuple[NDArray[Any], Array]]  # ndarrays, and their stand-ins on the device
+
+
+class KernelLike(Protocol):
+    """What a step needs of the `Kernel` that bound it."""
+
+    name: str
+    function: Callable[..., Any]
+    writes: frozenset[str]
+    implementations: dict[str, list[Callable[..., Any]]]
+
+    def apply(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any: ...
+
+    def __hash__(self) -> int: ...
 
 
 class Variant:
@@ -65,10 +74,10 @@ class Call(Step):
     def __init__(
         self,
         name: str,
-        device: Device,
+        device: BaseDevice,
         variant: Variant,
         arguments: Mapping[str, Any],
-        kernel: Kernel | None = None,
+        kernel: KernelLike | None = None,
     ) -> None:
         self.name, self.device, self.kernel = name, device, kernel
         self.variant, self.arguments = variant, arguments
@@ -130,7 +139,9 @@ class Call(Step):
 class OpaqueCall(Step):
     """A kernel whose body is ordinary NumPy. It runs on the host unless it is implemented."""
 
-    def __init__(self, kernel: Kernel, device: Device, arguments: Mapping[str, Any]) -> None:
+    def __init__(
+        self, kernel: KernelLike, device: BaseDevice, arguments: Mapping[str, Any]
+    ) -> None:
         self.name, self.device, self.kernel, self.arguments = kernel.name, device, kernel, arguments
         self.layouts = {n: v.layout for n, v in arguments.items() if isinstance(v, Array)}
 
@@ -154,11 +165,10 @@ class OpaqueCall(Step):
         return lambda: launch or self.body()
 
     def body(self) -> Launch:
-        return copy.copy(
-            self
-        )._on_host  # a step keeps its launch, and a cycle would keep its arrays
+        # Of a copy, since a step keeps its launch and a cycle would keep its arrays.
+        return copy.copy(self).run_on_host
 
-    def _on_host(self) -> None:
+    def run_on_host(self) -> None:
         with contextlib.ExitStack() as stack:
             hosts = {
                 layout: stack.enter_context(mapped(layout, "rw" if layout in self.writes else "r"))
@@ -211,7 +221,7 @@ def _round_trip(hosts: _Hosts, launch: Launch, results: _Hosts) -> None:
 
 
 def implemented(
-    kernel: Kernel | None, device: Device, arguments: Mapping[str, Any]
+    kernel: KernelLike | None, device: BaseDevice, arguments: Mapping[str, Any]
 ) -> Launch | None:
     """The launch from the newest implementation that takes these arguments, if any does."""
     if kernel is None:

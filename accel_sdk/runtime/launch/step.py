@@ -11,9 +11,9 @@ from typing import Any
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, PlacementError, UsageError
 from accel_sdk.protocols import Launch
-from accel_sdk.runtime.backends.faults import FaultWord, Guarded
-from accel_sdk.runtime.backends.out_of_memory import insist
-from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.backends.base import BaseDevice
+from accel_sdk.runtime.backends.faults import FaultWord
+from accel_sdk.runtime.backends.out_of_memory import retry_allocation
 from accel_sdk.runtime.memory.layout import Layout
 
 
@@ -21,7 +21,7 @@ class Step(abc.ABC):
     """Plain data until it is first called. After that, a call only launches."""
 
     name: str
-    device: Device
+    device: Any  # the `Device` that it runs on
     arguments: Mapping[str, Any]
     _launch: Launch
     _epoch = -1
@@ -67,7 +67,7 @@ def link(steps: Sequence[Step]) -> list[Launch]:
     finishers = [step.prepare(programs) for step in steps]
     if programs:
         steps[0].device.compile(programs)
-    return [insist(step.device, f) for step, f in zip(steps, finishers, strict=True)]
+    return [retry_allocation(s.device.driver, f) for s, f in zip(steps, finishers, strict=True)]
 
 
 def chain(launches: Sequence[Launch], times: int = 1) -> Launch:
@@ -79,7 +79,35 @@ def chain(launches: Sequence[Launch], times: int = 1) -> Launch:
     return launches[0] if len(launches) == 1 == times else run
 
 
-def replay(device: Device, launches: Sequence[Launch], times: int = 1) -> Launch:
+class Guarded:
+    """A launch that may fail a guard. `bind` makes it for the word of each thread that calls it."""
+
+    def __init__(
+        self, device: BaseDevice, bind: Callable[[FaultWord], Launch], writes: Sequence[Layout]
+    ) -> None:
+        self.writes, self._bind, self._faults = writes, bind, device.faults
+        self._launches: dict[FaultWord, Launch] = {}
+        self._places = [(layout.storage, layout[1:]) for layout in writes]
+        self.bound_to(self._faults.word())
+
+    def bound_to(self, word: FaultWord) -> Launch:
+        if word not in self._launches:
+            self._launches[word] = self._bind(word)
+        return self._launches[word]
+
+    def __call__(self) -> None:
+        word = self._faults.own.word or self._faults.word()
+        launch = self._launches.get(word) or self.bound_to(word)
+        for storage, place in self._places:
+            storage.guarded_write = word, place
+        word.unread = True
+        try:
+            launch()
+        finally:
+            word.unread = True  # a wait within the launch may have looked already
+
+
+def replay(device: BaseDevice, launches: Sequence[Launch], times: int = 1) -> Launch:
     """Like `chain`, but recorded as one launch where the driver can do that."""
 
     def record(bare: Sequence[Launch]) -> Launch:
@@ -95,8 +123,8 @@ def replay(device: Device, launches: Sequence[Launch], times: int = 1) -> Launch
     return record(launches)
 
 
-def common_device(what: str, devices: Iterable[tuple[str, Device]]) -> Device | None:
-    first: tuple[str, Device] | None = None
+def common_device(what: str, devices: Iterable[tuple[str, BaseDevice]]) -> BaseDevice | None:
+    first: tuple[str, BaseDevice] | None = None
     for name, device in devices:
         first = first or (name, device)
         if device is not first[1]:

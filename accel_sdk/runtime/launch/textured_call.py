@@ -21,7 +21,7 @@ from accel_sdk.runtime.launch.call import Call, implemented, overlap_error
 from accel_sdk.runtime.launch.step import Step, chain
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
-from accel_sdk.runtime.memory.texture import Texture
+from accel_sdk.runtime.memory.texture import Texture, image_of, settings_of, with_array
 
 _F32 = np.dtype(np.float32)
 _FAR = 2.0**52
@@ -59,13 +59,13 @@ class TexturedCall(Step):
 
     @property
     def form(self) -> Hashable:
-        return self.call.form, *(texture._form for texture in self.textures.values())
+        return self.call.form, *map(settings_of, self.textures.values())
 
     def given(self, changes: Mapping[str, Any]) -> Step:
         return TexturedCall(self.call.given(changes), self.textures)
 
     def _texture(self, name: str) -> Texture:
-        return self.textures[name]._over(self.arguments[name])
+        return with_array(self.textures[name], self.arguments[name])
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
         arguments = {**self.arguments, **{name: self._texture(name) for name in self.textures}}
@@ -78,7 +78,7 @@ class TexturedCall(Step):
         refresh: dict[Launch, None] = {}
         handles, textures = {}, {name: self._texture(name) for name in self.textures}
         for binding in self.bindings:
-            image = textures[binding.argument]._image(len(binding.sampling.address))
+            image = image_of(textures[binding.argument], len(binding.sampling.address))
             refresh |= dict.fromkeys(image.refresh)
             storage = Storage(self.device)
             storage.buffer = self.device.driver.texture(image.memory, binding.sampling)

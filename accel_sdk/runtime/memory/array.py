@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,11 +13,9 @@ from numpy.typing import DTypeLike, NDArray
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, StateError, UsageError
 from accel_sdk.protocols import MapMode, View
+from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.memory import exchange, transfer
 from accel_sdk.runtime.memory.layout import Layout, as_shape
-
-if TYPE_CHECKING:
-    from accel_sdk.runtime.device import Device
 
 
 class Array:
@@ -76,7 +74,8 @@ class Array:
         return self.layout.storage.readonly
 
     @property
-    def device(self) -> Device:
+    def device(self) -> Any:
+        """The `Device` that it is on."""
         return self.layout.storage.on()
 
     @property
@@ -192,4 +191,16 @@ class Array:
 
     def clone(self) -> Array:
         """A contiguous copy on the same device."""
-        return self.device.array(self)
+        return copy_to(self.device, self, None)
+
+
+def copy_to(device: BaseDevice, data: Any, dtype: ir.DType | None) -> Array:
+    """A new array with the elements of an Array, a host array or another library's."""
+    source = data.layout if isinstance(data, Array) else exchange.source(device, data)
+    if not isinstance(source, Layout):
+        source = transfer.to_host(source, dtype)
+    target = transfer.allocate(
+        device, source.dtype if dtype is None else dtype, as_shape(source.shape)
+    )
+    transfer.write(target, source)
+    return Array(target)

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.errors import AllocationError, DeviceError, StateError, UnsupportedError, UsageError
+from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.memory import dlpack, transfer
 from accel_sdk.runtime.memory.dlpack import HOST, Region, SharingError
 from accel_sdk.runtime.memory.layout import Layout, as_dtype, as_shape
 from accel_sdk.runtime.memory.storage import Storage
 
-if TYPE_CHECKING:
-    from accel_sdk.runtime.device import Device
-
 _LEGACY_STREAM, _NO_STREAM = 1, -1
 _NOWHERE = 256  # NumPy takes a null address as a request to allocate
 
 
-def share(device: Device, data: Any, dtype: ir.DType | None) -> Layout:
+def share(device: BaseDevice, data: Any, dtype: ir.DType | None) -> Layout:
     """The memory of another library's array."""
     try:
         layout = _shared(device, data)
@@ -40,7 +38,7 @@ def share(device: Device, data: Any, dtype: ir.DType | None) -> Layout:
     return layout
 
 
-def source(device: Device, data: Any) -> Any:
+def source(device: BaseDevice, data: Any) -> Any:
     """What to copy `data` from: its own layout if it is on `device` already."""
     if not isinstance(data, np.ndarray | np.generic | list | tuple | int | float):
         with contextlib.suppress(SharingError):
@@ -49,7 +47,7 @@ def source(device: Device, data: Any) -> Any:
     return data
 
 
-def _adopted(device: Device, data: Any) -> Layout | None:
+def _adopted(device: BaseDevice, data: Any) -> Layout | None:
     try:
         found = device.driver.adopt(data) if hasattr(device.driver, "adopt") else None
     except UsageError as error:
@@ -62,7 +60,7 @@ def _adopted(device: Device, data: Any) -> Layout | None:
     return layout
 
 
-def _shared(device: Device, data: Any) -> Layout:
+def _shared(device: BaseDevice, data: Any) -> Layout:
     driver = device.driver
     if dlpack.is_masked(data):
         raise SharingError("it has a mask")
@@ -121,7 +119,7 @@ def region(layout: Layout) -> Region:
     return Region(address, layout.dtype, layout.shape, strides, storage.readonly, owner)
 
 
-def dlpack_device(device: Device) -> tuple[int, int]:
+def dlpack_device(device: BaseDevice) -> tuple[int, int]:
     """Memory that DLPack cannot reach counts as the host's, where a copy of it can go."""
     return getattr(device.driver, "dlpack_device", HOST)
 
@@ -133,7 +131,7 @@ def host_view(layout: Layout) -> np.ndarray[Any, Any]:
         raise SharingError(f"the memory of {device.spec} reaches the host only as a copy")
     shown = region(layout).ndarray()
     device.driver.synchronize()
-    device.faults.check(layout)
+    device.faults.check(layout.written_under)
     return shown
 
 

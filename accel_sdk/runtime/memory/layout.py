@@ -90,11 +90,16 @@ class Layout(NamedTuple):
         if space is not other_space:
             return False
         try:
-            return np.shares_memory(self._ghost(start), other._ghost(other_start), _OVERLAP_EFFORT)  # type: ignore[arg-type]
+            return np.shares_memory(self._dummy(start), other._dummy(other_start), _OVERLAP_EFFORT)  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             return True
 
-    def _ghost(self, start: int = 0) -> np.ndarray[Any, Any]:
+    def written_under(self, word: object) -> bool:
+        """Whether the last guarded write to its storage touched it, and reports to this word."""
+        writer, place = self.storage.guarded_write or (None, ())
+        return writer is word and self.overlaps(Layout(self.storage, *place))
+
+    def _dummy(self, start: int = 0) -> np.ndarray[Any, Any]:
         """An ndarray of this layout with no memory behind it, for NumPy to reason about."""
         size = self.dtype.itemsize
         interface = {

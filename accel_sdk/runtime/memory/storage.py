@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from accel_sdk.errors import StateError
 from accel_sdk.protocols import Bytes
-
-if TYPE_CHECKING:
-    from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.backends.base import BaseDevice
 
 
 class Storage:
     """`nbytes` on a device: in a buffer of its own, allocated when first needed, or in a parent."""
 
-    def __init__(self, device: Device | None = None, host: Bytes | None = None) -> None:
+    def __init__(self, device: BaseDevice | None = None, host: Bytes | None = None) -> None:
         self.device = device
         self.host = host  # the contents, until there is a device
         self.nbytes = 0 if host is None else host.size
@@ -28,11 +26,6 @@ class Storage:
         self.stale = ""  # why it lacks its latest values, until something fills it
         self._relied_on = False
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from accel_sdk.runtime.pickling import reduce_storage
-
-        return reduce_storage(self)
-
     @property
     def movable(self) -> bool:
         """Whether it is a buffer of its own, whose address no other library has."""
@@ -42,7 +35,7 @@ class Storage:
     def placed(self) -> bool:
         return self.buffer is not None or self.parent is not None
 
-    def on(self) -> Device:
+    def on(self) -> BaseDevice:
         if self.device is None:
             raise StateError("this array is on no device yet: call `init` on its unit first")
         return self.device
@@ -59,7 +52,7 @@ class Storage:
             self._relied_on = False
             self.on().epoch += 1
 
-    def adopt(self, device: Device) -> None:
+    def adopt(self, device: BaseDevice) -> None:
         """Gives a device to storage that has none."""
         if self.host is not None:
             buffer = device.allocate(self.nbytes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from accel_sdk.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, UsageError
 from accel_sdk.frontend import numbers
 from accel_sdk.protocols import Launch, Sampling, Texturing
+from accel_sdk.runtime.memory import transfer
 from accel_sdk.runtime.memory.array import Array
 
 _FILTERS, _ADDRESSES = ("linear", "point"), ("clamp", "border", "wrap", "mirror")
@@ -51,7 +53,6 @@ class Texture:
     hardware: bool = attrs.field(default=False, kw_only=True)
     frozen: bool = attrs.field(default=False, kw_only=True)
     dims: int | None = attrs.field(default=None, kw_only=True)
-    _images: dict[Any, Image] = attrs.field(init=False, factory=dict, repr=False)
 
     def __attrs_post_init__(self) -> None:
         array = self.array
@@ -85,70 +86,74 @@ class Texture:
                 f"{array.dtype}: convert it, or drop hardware=True"
             )
 
-    @property
-    def _sampling(self) -> tuple[tuple[str, Any], ...]:
-        """Its defaults for the keywords of `sample`."""
-        names = ("filter", "address", "normalized", "fill", "scaled")
-        return tuple((name, getattr(self, name)) for name in names)
 
-    @property
-    def _form(self) -> Hashable:
-        """All but the array."""
-        return self._sampling, self.hardware, self.frozen, self.dims
-
-    def _over(self, array: Array) -> Texture:
-        """The same settings for the array that a step was given, which a plan may have moved."""
-        same = isinstance(self.array, Array) and self.array.layout == array.layout
-        return self if same else attrs.evolve(self, array=array)
-
-    def _image(self, dims: int) -> Image:
-        """Texture memory for the array, with its first `dims` axes sampled."""
-        assert isinstance(self.array, Array)
-        array = self.array[...]  # a port may be resized
-        if (key := (dims, array.layout)) in self._images:
-            return self._images[key]
-        channels = array.shape[-1] if array.ndim > dims else 1
-        if not (0 <= array.ndim - dims <= 1 and channels <= 4 and array.size):
-            raise ShapeError(
-                f"a hardware texture has {dims} axes that are not empty, and then at most 4 "
-                f"channels, which the shape {array.shape} does not fit"
-            )
-        device, dtype = array.device, np.dtype(np.uint8 if self.scaled else np.float32)
-        shape = (*array.shape[:dims], 1 if channels == 1 else 4)
-        memory, texels = device.driver.image(dtype, shape), array
-        texels = texels if array.ndim > dims else texels[..., None]
-        refresh: list[Launch] = []
-        if (texels.dtype, texels.shape) != (dtype, shape) or not texels.contiguous:
-            source, texels = texels, device.zeros(shape, dtype)
-            refresh.append(_copying(source, texels[..., :channels]))
-        refresh.append(functools.partial(_fill, memory, texels))
-        if self.frozen:  # at the first launch, as a unit's input is not filled before that
-            refresh = [functools.partial(_use_up, refresh)]
-        return self._images.setdefault(key, Image(memory, refresh))
-
-    def _for_native(self, dims: int | None) -> tuple[tuple[Any, ...], Sequence[Launch]]:
-        """The arguments for a hand-written kernel, and what its launch must run first."""
-        array, address = self.array, self.address
-        assert isinstance(array, Array)
-        stated = {dims, self.dims, len(address) if isinstance(address, tuple) else None} - {None}
-        if len(stated) > 1:
-            raise ShapeError(f"the kernel and its Texture disagree on the dimensions: {stated}")
-        guess = min(array.ndim - (array.ndim > 2 and array.shape[-1] <= 4), 3)
-        dims = max(next(iter(stated), None) or guess, 1)
-        modes = address if isinstance(address, tuple) else (address,) * dims
-        if not self.normalized and {"wrap", "mirror"} & set(modes):
-            raise UnsupportedError(
-                "in a hand-written kernel, the hardware's wrap and mirror need normalized=True"
-            )
-        image = self._image(dims)
-        sampling = Sampling(self.filter, modes, self.normalized, float(self.fill))
-        return array.device.driver.texture(image.memory, sampling), image.refresh
+_images: weakref.WeakKeyDictionary[Texture, dict[Any, Image]] = weakref.WeakKeyDictionary()
 
 
-def _copying(source: Array, target: Array) -> Launch:
-    from accel_sdk.runtime.builtin import copy  # kernels take textures, so they come later
+def sampling_defaults(texture: Texture) -> tuple[tuple[str, Any], ...]:
+    """Its defaults for the keywords of `sample`."""
+    names = ("filter", "address", "normalized", "fill", "scaled")
+    return tuple((name, getattr(texture, name)) for name in names)
 
-    return copy.bind(source, target)
+
+def settings_of(texture: Texture) -> Hashable:
+    """All but the array."""
+    return sampling_defaults(texture), texture.hardware, texture.frozen, texture.dims
+
+
+def with_array(texture: Texture, array: Array) -> Texture:
+    """The same settings for the array that a step was given, which a plan may have moved."""
+    same = isinstance(texture.array, Array) and texture.array.layout == array.layout
+    return texture if same else attrs.evolve(texture, array=array)
+
+
+def image_of(texture: Texture, dims: int) -> Image:
+    """Texture memory for the array, with its first `dims` axes sampled."""
+    assert isinstance(texture.array, Array)
+    array = texture.array[...]  # a port may be resized
+    images = _images.setdefault(texture, {})
+    if (key := (dims, array.layout)) in images:
+        return images[key]
+    channels = array.shape[-1] if array.ndim > dims else 1
+    if not (0 <= array.ndim - dims <= 1 and channels <= 4 and array.size):
+        raise ShapeError(
+            f"a hardware texture has {dims} axes that are not empty, and then at most 4 "
+            f"channels, which the shape {array.shape} does not fit"
+        )
+    device, dtype = array.device, np.dtype(np.uint8 if texture.scaled else np.float32)
+    shape = (*array.shape[:dims], 1 if channels == 1 else 4)
+    memory, texels = device.driver.image(dtype, shape), array
+    texels = texels if array.ndim > dims else texels[..., None]
+    refresh: list[Launch] = []
+    if (texels.dtype, texels.shape) != (dtype, shape) or not texels.contiguous:
+        source, texels = texels, Array(transfer.allocate(device, dtype, shape))
+        texels[...] = 0
+        refresh.append(transfer.bind_copy(source.layout, texels[..., :channels].layout))
+    refresh.append(functools.partial(_fill, memory, texels))
+    if texture.frozen:  # at the first launch, as a unit's input is not filled before that
+        refresh = [functools.partial(_use_up, refresh)]
+    return images.setdefault(key, Image(memory, refresh))
+
+
+def native_arguments(
+    texture: Texture, dims: int | None
+) -> tuple[tuple[Any, ...], Sequence[Launch]]:
+    """The arguments for a hand-written kernel, and what its launch must run first."""
+    array, address = texture.array, texture.address
+    assert isinstance(array, Array)
+    stated = {dims, texture.dims, len(address) if isinstance(address, tuple) else None} - {None}
+    if len(stated) > 1:
+        raise ShapeError(f"the kernel and its Texture disagree on the dimensions: {stated}")
+    guess = min(array.ndim - (array.ndim > 2 and array.shape[-1] <= 4), 3)
+    dims = max(next(iter(stated), None) or guess, 1)
+    modes = address if isinstance(address, tuple) else (address,) * dims
+    if not texture.normalized and {"wrap", "mirror"} & set(modes):
+        raise UnsupportedError(
+            "in a hand-written kernel, the hardware's wrap and mirror need normalized=True"
+        )
+    image = image_of(texture, dims)
+    sampling = Sampling(texture.filter, modes, texture.normalized, float(texture.fill))
+    return array.device.driver.texture(image.memory, sampling), image.refresh
 
 
 def _use_up(launches: list[Launch]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,27 @@ from numpy.typing import NDArray
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, Error, RangeError, ShapeError, StateError, UsageError
 from accel_sdk.frontend import numbers
-from accel_sdk.protocols import Bytes, MapMode, View
+from accel_sdk.protocols import Bytes, Launch, MapMode, View
+from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.backends.out_of_memory import reporting_exhaustion
 from accel_sdk.runtime.memory import dlpack
 from accel_sdk.runtime.memory.layout import Layout, as_dtype
+from accel_sdk.runtime.memory.storage import Storage
 
 _SMALL = 1 << 20  # bytes that are cheaper to broadcast on the host than to launch a kernel for
 _SLACK = 64 << 10  # bytes that are cheaper to move for nothing than to leave out
 _PIECE = 128 << 20  # bytes that the host copies between two looks at Ctrl-C
+
+bind_copy: Callable[[Layout, Layout], Launch] = NotImplemented
+"""A copy that has gaps or casts takes a kernel, which `runtime.builtin` registers here."""
+
+
+def allocate(device: BaseDevice, dtype: ir.DType, shape: tuple[int, ...]) -> Layout:
+    layout = Layout.dense(Storage(device), dtype, shape)
+    device.require(dtype)
+    layout.storage.reserve(layout.nbytes)
+    layout.storage.locate()
+    return layout
 
 
 def as_bytes(array: NDArray[Any]) -> Bytes:
@@ -121,7 +134,7 @@ def read(layout: Layout) -> NDArray[Any]:
     for first, last in _pieces(high - low):
         buffer, start = storage.locate()
         device.driver.download(buffer, start + low + first, memory[first:last])
-    device.faults.check(layout)
+    device.faults.check(layout.written_under)
     return np.asarray(_over(layout, memory, low), order="C")
 
 
@@ -131,8 +144,8 @@ def _gather(layout: Layout) -> NDArray[Any]:
             _assign(host := np.empty(layout.shape, layout.dtype), memory)
         return host
     device = layout.storage.on()
-    device.faults.check(layout)
-    dense = device.empty(layout.shape, layout.dtype).layout
+    device.faults.check(layout.written_under)
+    dense = allocate(device, layout.dtype, layout.shape)
     _copy(_as_bits(layout), _as_bits(dense))
     return read(dense)
 
@@ -153,7 +166,7 @@ def mapped(layout: Layout, mode: MapMode) -> Iterator[NDArray[Any]]:
             host = _over(layout, storage.host, 0)
         elif _maps(layout):
             driver = storage.on().driver
-            storage.on().faults.check(None if mode == "w" else layout)
+            storage.on().faults.check(None if mode == "w" else layout.written_under)
             buffer, start = storage.locate()
             kept = "rw" if mode == "w" and not layout.contiguous else mode  # the gaps are not ours
             memory = stack.enter_context(driver.map(buffer, start + low, high - low, kept))
@@ -203,19 +216,18 @@ def _upload(target: Layout, host: NDArray[Any]) -> None:
         with mapped(target, "w") as memory:
             _assign(memory, host)
     else:
-        _copy(_as_bits(device.array(host).layout), _as_bits(target))
+        _upload(dense := allocate(device, host.dtype, host.shape), host)
+        _copy(_as_bits(dense), _as_bits(target))
 
 
 def _copy(source: Layout, target: Layout) -> None:
-    from accel_sdk.runtime.builtin import copy
-    from accel_sdk.runtime.memory.array import Array
-
     check(source, writing=False)
     spread = source.broadcast(target.shape)
     if not target.nbytes or spread == target:
         return
     if source.overlaps(target):
-        _copy(Array(source).clone().layout, target)
+        _copy(source, clone := allocate(source.storage.on(), source.dtype, source.shape))
+        _copy(clone, target)
     elif source.dtype == target.dtype and spread.contiguous and target.contiguous:
         (a, a_start), (b, b_start) = source.storage.locate(), target.storage.locate()
         driver = target.storage.on().driver
@@ -223,4 +235,4 @@ def _copy(source: Layout, target: Layout) -> None:
         for first, last in _pieces(target.nbytes):
             driver.copy(a, a_start + first, b, b_start + first, last - first)
     else:
-        copy(Array(spread), Array(target))
+        bind_copy(spread, target)()

@@ -21,11 +21,11 @@ from accel_sdk.errors import (
 )
 from accel_sdk.frontend import numbers
 from accel_sdk.protocols import Entry, Grid, Launch, NativeModule, Parameter
-from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.launch.step import Step, chain, common_device
-from accel_sdk.runtime.memory.array import Array
+from accel_sdk.runtime.memory.array import Array, copy_to
 from accel_sdk.runtime.memory.layout import Layout, as_shape
-from accel_sdk.runtime.memory.texture import Texture
+from accel_sdk.runtime.memory.texture import Texture, native_arguments, settings_of, with_array
 
 if TYPE_CHECKING:
     from accel_sdk.runtime.native.templates import Rendering
@@ -35,7 +35,9 @@ _POSITION = re.compile(rf'"?{_FILE}"?(?::|\(|, line )(\d+)(?::\d+|\))?')
 _CONSTANT = "constant "  # before the name of a constant, among a step's arguments
 
 
-def build(device: Device, rendering: Rendering, options: Sequence[str]) -> NativeProgram:
+def compile_source(
+    device: BaseDevice, rendering: Rendering, options: Sequence[str]
+) -> NativeProgram:
     try:
         module = device.driver.build(f'#line 1 "{_FILE}"\n{rendering.text}\n', options)
     except CompileError as error:
@@ -52,7 +54,7 @@ def build(device: Device, rendering: Rendering, options: Sequence[str]) -> Nativ
 class NativeProgram:
     """What `Device.build` gives. `source` is the rendered text."""
 
-    def __init__(self, device: Device, source: str, module: NativeModule) -> None:
+    def __init__(self, device: Any, source: str, module: NativeModule) -> None:
         self.device, self.source, self._module = device, source, module
 
     def __repr__(self) -> str:
@@ -132,7 +134,7 @@ class NativeCall(Step):
 
     def __init__(
         self,
-        device: Device,
+        device: BaseDevice,
         module: NativeModule,
         name: str,
         grid: Grid,
@@ -163,12 +165,12 @@ class NativeCall(Step):
 
     @property
     def form(self) -> Hashable:
-        textures = ((key, texture._form) for key, texture in self.textures.items())
+        textures = ((key, settings_of(texture)) for key, texture in self.textures.items())
         return self.module, self.name, self.grid, *self.targets, *textures
 
     def given(self, changes: Mapping[str, Any]) -> Step:
         merged = {**self.arguments, **changes}
-        merged |= {key: texture._over(merged[key]) for key, texture in self.textures.items()}
+        merged |= {key: with_array(texture, merged[key]) for key, texture in self.textures.items()}
         return NativeCall(self.device, self.module, self.name, self.grid, self.targets, merged)
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
@@ -182,8 +184,8 @@ class NativeCall(Step):
         arguments, constants = [], {}
         for key, value in self.arguments.items():
             if key in self.textures:
-                texture = self.textures[key]._over(value)
-                value, refresh = texture._for_native(self.targets[key].texture or None)
+                texture = with_array(self.textures[key], value)
+                value, refresh = native_arguments(texture, self.targets[key].texture or None)
                 before += refresh
             else:
                 value = value.view if isinstance(value, Array) else value.tobytes()
@@ -194,7 +196,7 @@ class NativeCall(Step):
         return chain([*before, self.module.bind(self.name, self.grid, arguments, constants)])
 
 
-def _checked(device: Device, target: Parameter, value: Any) -> Any:
+def _checked(device: BaseDevice, target: Parameter, value: Any) -> Any:
     """`value` as the step keeps it. Errors complete the sentence "x is float *, but ..."."""
     if isinstance(value, Texture) and target.texture is not None:
         if not value.hardware:
@@ -208,7 +210,7 @@ def _checked(device: Device, target: Parameter, value: Any) -> Any:
         typed = isinstance(value, np.ndarray | np.generic)
         if typed and value.dtype.fields and target.dtype is None:
             value = np.frombuffer(value.tobytes(), np.uint8)
-        value = device.array(value, None if typed else target.dtype)
+        value = copy_to(device, value, None if typed else target.dtype)
     if not isinstance(value, Array):
         raise ArgumentError(f"it was given {_describe(value)}: pass device.array(...)")
     layout = value.layout

@@ -27,7 +27,7 @@ def queue(opencl):
 def mine(request, queue, monkeypatch):
     """The second treats the device as it would a GPU."""
     if request.param == "own memory":
-        monkeypatch.setattr("accel_opencl.driver.is_cpu", lambda device: False)
+        monkeypatch.setattr("accel_opencl.full_driver.is_cpu", lambda device: False)
     device = accel_opencl.from_queue(queue)
     yield device
     device.close()

@@ -3,37 +3,35 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import Any
 
 import pycuda.driver as cuda
 
 import accel_sdk as accel
 
-if TYPE_CHECKING:
-    from accel_cuda.context import Context
-
 _DEPTH = 256  # a launch blocks inside the driver once about a thousand are queued
 
 
 class StreamBacklog(accel.Backlog):
-    def __init__(self, context: Context, events: list[cuda.Event]) -> None:
+    def __init__(
+        self, context: AbstractContextManager[None], stream: cuda.Stream, events: list[cuda.Event]
+    ) -> None:
         super().__init__(_DEPTH)
-        self._context = context
-        self._events = itertools.cycle(
-            events
-        )  # one that is recorded again only marks a later place
+        self._context, self._stream = context, stream
+        self._events = itertools.cycle(events)  # recording one again only marks a later place
 
     def mark(self) -> cuda.Event:
         with self._context:
-            return next(self._events).record(self._context.stream)
+            return next(self._events).record(self._stream)
 
     def poll(self, marker: Any) -> bool:
         with self._context:
-            return bool(marker.is_done() if marker is self._context.stream else marker.query())
+            return bool(marker.is_done() if marker is self._stream else marker.query())
 
     def block(self, marker: Any) -> None:
         with self._context:
             marker.synchronize()
 
     def finish(self) -> None:
-        self.wait(self._context.stream)
+        self.wait(self._stream)

@@ -63,7 +63,7 @@ class Context:
             # Graphs are recorded on a stream of their own, so that other threads can work on.
             self.recorder = keep(cuda.Stream(_NON_BLOCKING))
             events = keep([cuda.Event(cuda.event_flags.DISABLE_TIMING) for _ in range(_MARKERS)])
-        self.backlog = StreamBacklog(self, events)
+        self.backlog = StreamBacklog(self, self.stream, events)
         self._leased: dict[int, Any] = keep({})  # a block that is freed with no context aborts
         self.recording = threading.RLock()
 

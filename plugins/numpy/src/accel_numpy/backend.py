@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 import accel_sdk as accel
 from accel_numpy.evaluator import Evaluator
-from accel_numpy.inlining import nested
+from accel_numpy.inlining import inline_single_uses
 from accel_numpy.memory import Memory
 from accel_sdk import ir
 from accel_sdk.protocols import Bytes, DeviceInfo, Launch, MapMode, View
@@ -43,7 +43,7 @@ class NumpyDriver:
         target[offset : offset + nbytes] = source[source_offset : source_offset + nbytes]
 
     def compile(self, programs: Sequence[ir.Program]) -> list[Evaluator]:
-        return [Evaluator(nested(ir.reuse(program))) for program in programs]
+        return [Evaluator(inline_single_uses(ir.reuse(program))) for program in programs]
 
     def bind(
         self, executable: Evaluator, views: Sequence[View], uniforms: Mapping[str, Any]

@@ -18,7 +18,7 @@ import numpy as np
 from accel_numpy.arithmetic import Arithmetic
 from accel_numpy.lanes import Affine, Lanes, Mask, affine, tiles
 from accel_numpy.memory import Memory, Update, scatter, write
-from accel_numpy.recording import Direct, Tape
+from accel_numpy.recording import Eager, Recording
 from accel_sdk import ir
 
 TILE = 1 << 18  # lanes
@@ -48,9 +48,9 @@ class Evaluator:
             nonlocal replay
             if replay is not None:
                 return replay()
-            tape = Tape() if next(launches) == 2 and self.recordable else Direct()
+            tape = Recording() if next(launches) == 2 and self.recordable else Eager()
             _Run(self, dict(named), dict(numbers), widths, tape).block(self.body)
-            if isinstance(tape, Tape) and not tape.abandoned:
+            if isinstance(tape, Recording) and not tape.abandoned:
                 replay = tape.replay()
 
         return np.errstate(all="ignore")(launch)
@@ -88,7 +88,7 @@ class _Run:
         memory: dict[str, Memory],
         values: dict[str, Any],
         widths: dict[int, int],
-        tape: Direct,
+        tape: Eager,
     ) -> None:
         self.code, self.math, self.widths = code, code.arithmetic, widths
         self.memory, self.values, self.tape, self.do = memory, values, tape, tape.call
@@ -132,7 +132,7 @@ class _Run:
     def apply(self, node: ir.Apply, operands: list[Any]) -> Any:
         """Overwrites an operand that was computed just for this, as that is in the cache."""
         operation = self.math.operation(node)
-        if type(self.tape) is Direct and isinstance(operation, np.ufunc):
+        if type(self.tape) is Eager and isinstance(operation, np.ufunc):
             for arg, operand in zip(node.args, operands, strict=True):
                 if operand.shape == self.lanes != () and self.is_new(arg, node.dtype):
                     return operation(*operands, out=operand)

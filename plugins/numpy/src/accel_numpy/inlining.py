@@ -12,7 +12,7 @@ from accel_sdk import ir
 _MAX_NODES = 100  # of an expression, which is evaluated by recursion
 
 
-def nested(program: ir.Program) -> ir.Program:
+def inline_single_uses(program: ir.Program) -> ir.Program:
     mentions = collections.Counter(ir.find(program.body, ir.Var))
 
     def fits(earlier: ir.Stmt, later: ir.Stmt) -> bool:

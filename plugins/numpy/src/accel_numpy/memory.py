@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from accel_numpy.lanes import Affine, Lanes, Mask
-from accel_numpy.recording import Direct
+from accel_numpy.recording import Eager
 from accel_sdk.protocols import View
 
 Update: TypeAlias = Callable[[Any, Any, Any], None]  # of elements, at positions, with values
@@ -22,7 +22,7 @@ class _Address(NamedTuple):
     affine: Affine
     rest: Any
 
-    def values(self, lanes: Lanes, tape: Direct) -> Any:
+    def values(self, lanes: Lanes, tape: Eager) -> Any:
         first = (self.affine.first + 2**63) % 2**64 - 2**63
         offsets = Affine(first, self.affine.steps).values(lanes)
         if self.rest is None:
@@ -46,7 +46,7 @@ class Memory:
         whole = view.buffer.size - view.buffer.size % view.dtype.itemsize
         return cls(view.buffer[:whole].view(view.dtype), Affine(view.offset), view.strides)
 
-    def _address(self, index: Sequence[Any], depth: int, tape: Direct) -> _Address:
+    def _address(self, index: Sequence[Any], depth: int, tape: Eager) -> _Address:
         first, rest = self.origin.first, None
         steps = [*self.origin.steps, *[0] * (depth - len(self.origin.steps))]
         for part, stride in zip(index, self.strides, strict=True):
@@ -61,7 +61,7 @@ class Memory:
                 first += int(part) * stride
         return _Address(Affine(first, tuple(steps)), rest)
 
-    def _view(self, at: Affine, shape: Sequence[int], tape: Direct) -> Any:
+    def _view(self, at: Affine, shape: Sequence[int], tape: Eager) -> Any:
         elements, size = self.elements, self.elements.itemsize
         try:
             view = np.ndarray(
@@ -71,7 +71,7 @@ class Memory:
             return None
         return tape.source(view) if elements.size else None
 
-    def load(self, index: Sequence[Any], lanes: Lanes, tape: Direct) -> Any:
+    def load(self, index: Sequence[Any], lanes: Lanes, tape: Eager) -> Any:
         """The elements, perhaps as a view."""
         at, rest = address = self._address(index, len(lanes), tape)
         if rest is None:
@@ -92,13 +92,13 @@ class Memory:
                 return tape.call(_gather_rows, self.elements, rows, starts, at.steps[-1])
         return tape.call(_gather, tape.source(self.elements), address.values(lanes, tape))
 
-    def whole(self, shape: Sequence[int], tape: Direct) -> Any:
+    def whole(self, shape: Sequence[int], tape: Eager) -> Any:
         """All of an argument, or one zero if it is empty, for masked lanes to read."""
         if not all(shape):
             return np.zeros((1,) * len(shape), self.elements.dtype)
         return self._view(Affine(self.origin.first, self.strides), shape, tape)
 
-    def window(self, index: Sequence[Any], lanes: Lanes, tape: Direct) -> Any:
+    def window(self, index: Sequence[Any], lanes: Lanes, tape: Eager) -> Any:
         """A view with an element for each lane, or None."""
         at, rest = self._address(index, len(lanes), tape)
         if rest is not None or any(
@@ -107,7 +107,7 @@ class Memory:
             return None
         return self._view(at, lanes, tape)
 
-    def positions(self, index: Sequence[Any], lanes: Lanes, tape: Direct) -> Any:
+    def positions(self, index: Sequence[Any], lanes: Lanes, tape: Eager) -> Any:
         """Each lane's place in `elements`."""
         return self._address(index, len(lanes), tape).values(lanes, tape)
 

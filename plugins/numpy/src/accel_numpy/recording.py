@@ -10,7 +10,7 @@ import numpy as np
 _MAX_CALLS, _MAX_BYTES = 2000, 1 << 25  # past these, interpreting is a small part of the cost
 
 
-class Direct:
+class Eager:
     """Makes each call and remembers nothing."""
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -29,7 +29,7 @@ class Direct:
         """The evaluator has to steer by `value`."""
 
 
-class Tape(Direct):
+class Recording(Eager):
     """Calls whose arguments are all the same at each launch are made once, and not recorded."""
 
     def __init__(self) -> None:

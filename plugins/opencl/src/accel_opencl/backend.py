@@ -28,7 +28,7 @@ class OpenCLBackend:
 
     def open(self, index: int, options: Mapping[str, str]) -> Driver:
         device = _devices()[index]
-        from accel_opencl.driver import open_driver
+        from accel_opencl.full_driver import open_driver
 
         return open_driver(device, options)
 

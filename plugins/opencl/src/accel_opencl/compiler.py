@@ -102,7 +102,7 @@ def _binary(program: cl.Program, device: cl.Device) -> bytes:
     # held, which stops Ctrl-C and every other thread, so ask its OpenCL library first.
     with contextlib.suppress(AttributeError):  # Windows does not show a module's imports
         sizes = (ctypes.c_size_t * program.num_devices)()
-        ctypes.CDLL(cl._cl.__file__).clGetProgramInfo(
+        ctypes.CDLL(cl._cl.__file__).clGetProgramInfo(  # noqa: SLF001
             ctypes.c_void_p(program.int_ptr),
             cl.program_info.BINARY_SIZES,
             ctypes.c_size_t(ctypes.sizeof(sizes)),

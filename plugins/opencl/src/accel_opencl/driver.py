@@ -16,11 +16,7 @@ import pyopencl as cl
 import accel_sdk as accel
 from accel_opencl import compiler
 from accel_opencl.backlog import EventBacklog
-from accel_opencl.capabilities import is_cpu
 from accel_opencl.errors import reporting, translated
-from accel_opencl.native import SCALARS, OpenCLModule
-from accel_opencl.schedules import choose
-from accel_opencl.textures import Images
 from accel_sdk import ir
 from accel_sdk.codegen import Schedule, Scheduled
 from accel_sdk.protocols import Bytes, Launch, MapMode, View
@@ -158,13 +154,6 @@ class OpenCLDriver:
             with reporting:
                 self.backlog.last = memory.base.release(self._queue)
 
-    def type_name(self, dtype: ir.DType) -> str:
-        return next((name for name, each in SCALARS.items() if each == dtype), "uchar")
-
-    @reporting
-    def build(self, source: str, options: Sequence[str]) -> OpenCLModule:
-        return OpenCLModule(self, source, options)
-
     def address(self, buffer: Any) -> int:
         """OpenCL shows no addresses, so each buffer gets a range far above the host's."""
         parent = buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
@@ -236,18 +225,3 @@ class HostMemory(OpenCLDriver):
     def address(self, buffer: cl.Buffer) -> int:
         with self.map(buffer, 0, 1, "r") as memory:
             return memory.ctypes.data
-
-
-@reporting
-def open_driver(
-    device: cl.Device, options: Mapping[str, str], queue: cl.CommandQueue | None = None
-) -> OpenCLDriver:
-    schedule = choose(device, options)
-    parts = (Images,) * bool(device.image_support) + (
-        HostMemory if is_cpu(device) else OpenCLDriver,
-    )
-    context = queue.context if queue else cl.Context([device])  # Intel's queues do not keep theirs
-    made = queue or cl.CommandQueue(context, device)
-    driver: OpenCLDriver = type("OpenCLDriver", parts, {})(made, schedule)  # only what it can do
-    driver.backlog.shared = queue is not None
-    return driver

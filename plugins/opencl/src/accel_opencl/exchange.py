@@ -25,7 +25,7 @@ def from_queue(queue: cl.CommandQueue, **options: str) -> accel.Device:
     import pyopencl as cl
 
     from accel_opencl.capabilities import describe, obstacle
-    from accel_opencl.driver import open_driver
+    from accel_opencl.full_driver import open_driver
 
     if not isinstance(queue, cl.CommandQueue):
         raise accel.ArgumentError(f"expected a pyopencl.CommandQueue, not {queue!r}")

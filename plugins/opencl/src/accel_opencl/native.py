@@ -7,7 +7,7 @@ import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import numpy as np
@@ -15,11 +15,10 @@ import pyopencl as cl
 
 import accel_sdk as accel
 from accel_opencl import compiler
+from accel_opencl.driver import OpenCLDriver
 from accel_opencl.errors import reporting
+from accel_sdk import ir
 from accel_sdk.protocols import Entry, Grid, Launch, Parameter, View
-
-if TYPE_CHECKING:
-    from accel_opencl.driver import OpenCLDriver
 
 SCALARS = dict(
     zip(
@@ -34,6 +33,17 @@ _SPACES: dict[int, str] = {
     cl.kernel_arg_address_qualifier.CONSTANT: "constant",
     cl.kernel_arg_address_qualifier.LOCAL: "shared",
 }
+
+
+class Building(OpenCLDriver):
+    """The part of a driver that compiles hand-written source."""
+
+    def type_name(self, dtype: ir.DType) -> str:
+        return next((name for name, each in SCALARS.items() if each == dtype), "uchar")
+
+    @reporting
+    def build(self, source: str, options: Sequence[str]) -> OpenCLModule:
+        return OpenCLModule(self, source, options)
 
 
 class OpenCLModule:
