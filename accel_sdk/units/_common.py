@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import accel_sdk as accel
+from accel_sdk.unit.declare.base import state_of
 
 Host: TypeAlias = NDArray[Any]
 Results: TypeAlias = dict[str, Any]
@@ -22,7 +23,8 @@ ANYTHING = (*NUMBERS, np.dtype(bool))
 
 def given(unit: accel.Unit, name: str) -> bool:
     """Whether a state port holds what the caller passed, and not what the unit made for itself."""
-    return unit._own.get(name) is not getattr(unit, name) or name in unit._preset
+    state = state_of(unit)
+    return state.own.get(name) is not getattr(unit, name) or name in state.preset
 
 
 def widened(array: accel.Array) -> np.dtype[Any]:

@@ -102,25 +102,27 @@ class Blending(accel.Unit):
         width = offset + length + draw.size(0, 3)
         return {"input_offset": offset, "length": draw.choice(length, None), "...": (width,)}
 
-    def _spans(self) -> tuple[slice, slice]:
-        """The columns of `x`, and those of `y`."""
-        width, start = math.prod(self.x.shape[1:]), self.input_offset
-        length = max(width - start, 0) if self.length is None else self.length
-        if start + length > width:
-            raise accel.ShapeError(
-                f"{self.name} takes columns {start} to {start + length} of `x`, which has {width}"
-            )
-        return slice(start, start + length), slice(self.output_offset, self.output_offset + length)
 
-    def _fitting(self, array: accel.Array | None) -> Shape:
-        """The shape of `array` if it has room for the result, or else the least that has."""
-        batch, width = len(self.x), self._spans()[1].stop
-        shape = array.shape if array is not None and array.placement else ()
-        return shape if shape[:1] == (batch,) and math.prod(shape[1:]) >= width else (batch, width)
+def _blended_columns(unit: Blending) -> tuple[slice, slice]:
+    """The columns of `x`, and those of `y`."""
+    width, start = math.prod(unit.x.shape[1:]), unit.input_offset
+    length = max(width - start, 0) if unit.length is None else unit.length
+    if start + length > width:
+        raise accel.ShapeError(
+            f"{unit.name} takes columns {start} to {start + length} of `x`, which has {width}"
+        )
+    return slice(start, start + length), slice(unit.output_offset, unit.output_offset + length)
+
+
+def _fitting(unit: Blending, array: accel.Array | None) -> Shape:
+    """The shape of `array` if it has room for the result, or else the least that has."""
+    batch, width = len(unit.x), _blended_columns(unit)[1].stop
+    shape = array.shape if array is not None and array.placement else ()
+    return shape if shape[:1] == (batch,) and math.prod(shape[1:]) >= width else (batch, width)
 
 
 def _blended_shape(unit: "BlendColumns") -> Shape:
-    return unit._fitting(unit.y if given(unit, "y") else None)
+    return _fitting(unit, unit.y if given(unit, "y") else None)
 
 
 @accel.define
@@ -136,11 +138,11 @@ class BlendColumns(Blending):
     y: accel.Array = accel.state(_blended_shape)
 
     def steps(self) -> Steps:
-        x, (source, target) = (yield from rows(self, self.x)), self._spans()
+        x, (source, target) = (yield from rows(self, self.x)), _blended_columns(self)
         yield blend.bind(x[:, source], as_rows(self.y)[:, target], self.alpha, self.beta)
 
     def reference(self, x: Host, y: Host) -> Results:
-        (source, target), flat = self._spans(), host_rows(y).copy()
+        (source, target), flat = _blended_columns(self), host_rows(y).copy()
         old = self.beta * flat[:, target] if self.beta else 0
         flat[:, target] = self.alpha * host_rows(x)[:, source] + old
         return {"y": flat.reshape(y.shape)}
@@ -153,14 +155,14 @@ class BlendColumns(Blending):
 class BlendColumnsGradient(Blending):
     """`dx` is `alpha * dy` in the columns that were taken, and 0 in the rest."""
 
-    dy: accel.Array = accel.input(lambda unit: unit._fitting(unit.dy), "x")
+    dy: accel.Array = accel.input(lambda unit: _fitting(unit, unit.dy), "x")
     dx: accel.Array = accel.output("B ...")
 
     def steps(self) -> Steps:
-        dy, (source, target) = (yield from rows(self, self.dy)), self._spans()
+        dy, (source, target) = (yield from rows(self, self.dy)), _blended_columns(self)
         yield blend_gradient.bind(dy[:, target], as_rows(self.dx), self.alpha, source.start)
 
     def reference(self, x: Host, dy: Host) -> Results:
-        (source, target), dx = self._spans(), np.zeros_like(host_rows(x))
+        (source, target), dx = _blended_columns(self), np.zeros_like(host_rows(x))
         dx[:, source] = self.alpha * host_rows(dy)[:, target]
         return {"dx": dx.reshape(x.shape)}

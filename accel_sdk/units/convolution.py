@@ -1,6 +1,7 @@
 """The convolutional layer."""
 
 import math
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -9,7 +10,17 @@ import numpy as np
 import accel_sdk as accel
 from accel_sdk.units._common import Host, Results, Shape, Steps
 from accel_sdk.units.filling import Filling, gabor
-from accel_sdk.units.layer import Layer, LayerGradient, first_bias, first_weights
+from accel_sdk.units.layer import (
+    Layer,
+    LayerGradient,
+    by_neuron,
+    filling_scale,
+    first_bias,
+    first_weights,
+    host_by_neuron,
+    host_stored,
+    stored_shape,
+)
 from accel_sdk.units.window import Padding, Pair, Window, margins, pair
 
 Either: TypeAlias = "Conv2D | Conv2DGradient"
@@ -24,7 +35,7 @@ def _y_shape(unit: Either) -> Shape:
 
 
 def _weights_shape(unit: Either) -> Shape:
-    return unit._stored(unit.filters, *_window(unit).size, unit.x.shape[3])
+    return stored_shape(unit, *_by_neuron_shape(unit))
 
 
 def _bias_shape(unit: Either) -> Shape | None:
@@ -33,8 +44,16 @@ def _bias_shape(unit: Either) -> Shape | None:
 
 def _first_filters(unit: "Conv2D", shape: Shape, rng: np.random.Generator) -> Host:
     if unit.filling != "gabor":
-        return first_weights(unit, shape, rng)
-    return unit._host_stored(gabor(unit._scale(), unit._by_neuron_shape(), rng))
+        return first_weights(_limits, unit, shape, rng)
+    return host_stored(unit, gabor(filling_scale(_limits, unit), _by_neuron_shape(unit), rng))
+
+
+def _by_neuron_shape(unit: Either) -> Shape:
+    return (unit.filters, *_window(unit).size, unit.x.shape[3])
+
+
+def _limits(unit: "Conv2D") -> tuple[float, float]:
+    return 1 / (unit.input_max * math.sqrt(math.prod(_by_neuron_shape(unit)[1:]) or 1)), 0.05
 
 
 def _example(draw: Any) -> dict[str, Any]:
@@ -71,24 +90,18 @@ class Conv2D(Layer):
     x: accel.Array = accel.input("B H W C")
     y: accel.Array = accel.output(_y_shape)
     weights: accel.Array = accel.parameter(_weights_shape, init=_first_filters)
-    bias: accel.Array = accel.parameter(_bias_shape, init=first_bias)
-
-    def _by_neuron_shape(self) -> Shape:
-        return (self.filters, *_window(self).size, self.x.shape[3])
-
-    def _limits(self) -> tuple[float, float]:
-        return 1 / (self.input_max * math.sqrt(math.prod(self._by_neuron_shape()[1:]) or 1)), 0.05
+    bias: accel.Array = accel.parameter(_bias_shape, init=partial(first_bias, _limits))
 
     @classmethod
     def example(cls, draw: Any) -> dict[str, Any]:
         return _example(draw)
 
     def steps(self) -> Steps:
-        yield _window(self).gather(self.x, self._by_neuron(self.weights), self.y)
+        yield _window(self).gather(self.x, by_neuron(self, self.weights), self.y)
         yield from self._finish(self.y, self.bias)
 
     def reference(self, x: Host, weights: Host, bias: Host | None = None) -> Results:
-        z = np.einsum("bijuvc,fuvc->bijf", _window(self).patches(x), self._host_by_neuron(weights))
+        z = np.einsum("bijuvc,fuvc->bijf", _window(self).patches(x), host_by_neuron(self, weights))
         return {"y": self._host_finish(z, bias)}
 
     def backward(self, dy: accel.Array) -> "Conv2DGradient":
@@ -118,16 +131,16 @@ class Conv2DGradient(LayerGradient):
     def steps(self) -> Steps:
         delta = yield from self._delta(self.y, self.dy, self.dbias)
         if self.need_dx:
-            yield from _window(self).spread(delta, self._by_neuron(self.weights), self.dx)
-        yield _window(self).match(self.x, delta, self._by_neuron(self.dweights))
+            yield from _window(self).spread(delta, by_neuron(self, self.weights), self.dx)
+        yield _window(self).match(self.x, delta, by_neuron(self, self.dweights))
 
     def reference(self, x: Host, y: Host, dy: Host, weights: Host) -> Results:
         window, delta = _window(self), self._host_delta(y, dy)
         dweights = np.einsum("bijf,bijuvc->fuvc", delta, window.patches(x))
-        results = {"dweights": self._host_stored(dweights)}
+        results = {"dweights": host_stored(self, dweights)}
         if self.use_bias:
             results["dbias"] = delta.sum((0, 1, 2))
         if self.need_dx:
-            patches = np.tensordot(delta, self._host_by_neuron(weights), 1)
+            patches = np.tensordot(delta, host_by_neuron(self, weights), 1)
             results["dx"] = window.overlay(patches, x.shape[1:3])
         return results

@@ -1,6 +1,7 @@
 """The transpose of a convolution."""
 
 import math
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -9,7 +10,16 @@ import numpy as np
 import accel_sdk as accel
 from accel_sdk.lang import function, kernel, parallel
 from accel_sdk.units._common import Host, Results, Shape, Steps
-from accel_sdk.units.layer import Layer, LayerGradient, first_bias, first_weights
+from accel_sdk.units.layer import (
+    Layer,
+    LayerGradient,
+    by_neuron,
+    first_bias,
+    first_weights,
+    host_by_neuron,
+    host_stored,
+    stored_shape,
+)
 from accel_sdk.units.window import Padding, Pair, Window, margins, pair
 
 Either: TypeAlias = "ConvTranspose2D | ConvTranspose2DGradient"
@@ -36,7 +46,7 @@ def _filter_shape(unit: Either) -> Shape:
             raise accel.ArgumentError(
                 f"{unit.name} needs `channels` and `size`, or `weights` (F, ky, kx, channels)"
             )
-        _, height, width, depth = unit._by_neuron(unit.weights).shape
+        _, height, width, depth = by_neuron(unit, unit.weights).shape
         size, channels = size or (height, width), channels or depth
     return (*Window.of(size, 1).size, channels)
 
@@ -59,7 +69,7 @@ def _y_shape(unit: Either) -> Shape:
 
 
 def _weights_shape(unit: Either) -> Shape:
-    return unit._stored(unit.x.shape[3], *_filter_shape(unit))
+    return stored_shape(unit, unit.x.shape[3], *_filter_shape(unit))
 
 
 def _bias_shape(unit: Either) -> Shape | None:
@@ -79,6 +89,10 @@ def _host_average(unit: Either, images: Host) -> Host:
     ones = np.ones((1, *unit.x.shape[1:3], *window.size, 1), images.dtype)
     counts = window.overlay(ones, images.shape[1:3])
     return np.asarray(images / np.maximum(counts, 1))
+
+
+def _limits(unit: "ConvTranspose2D") -> tuple[float, float]:
+    return 1 / math.sqrt(math.prod(_filter_shape(unit)) or 1), 0.05
 
 
 def _example(draw: Any) -> dict[str, Any]:
@@ -111,24 +125,21 @@ class ConvTranspose2D(Layer):
     use_bias: bool = False
     x: accel.Array = accel.input("B H W F")
     y: accel.Array = accel.output(_y_shape)
-    weights: accel.Array = accel.parameter(_weights_shape, init=first_weights)
-    bias: accel.Array = accel.parameter(_bias_shape, init=first_bias)
-
-    def _limits(self) -> tuple[float, float]:
-        return 1 / math.sqrt(math.prod(_filter_shape(self)) or 1), 0.05
+    weights: accel.Array = accel.parameter(_weights_shape, init=partial(first_weights, _limits))
+    bias: accel.Array = accel.parameter(_bias_shape, init=partial(first_bias, _limits))
 
     @classmethod
     def example(cls, draw: Any) -> dict[str, Any]:
         return _example(draw)
 
     def steps(self) -> Steps:
-        yield from _window(self).spread(self.x, self._by_neuron(self.weights), self.y)
+        yield from _window(self).spread(self.x, by_neuron(self, self.weights), self.y)
         if self.overlap == "mean":
             yield _average(self, self.y, self.y)
         yield from self._finish(self.y, self.bias)
 
     def reference(self, x: Host, weights: Host, bias: Host | None = None) -> Results:
-        patches = np.tensordot(x, self._host_by_neuron(weights), 1)
+        patches = np.tensordot(x, host_by_neuron(self, weights), 1)
         images = _window(self).overlay(patches, _y_shape(self)[1:3])
         return {"y": self._host_finish(_host_average(self, images), bias)}
 
@@ -168,15 +179,15 @@ class ConvTranspose2DGradient(LayerGradient):
             yield _average(self, delta, averaged)
             delta = averaged
         if self.need_dx:
-            yield _window(self).gather(delta, self._by_neuron(self.weights), self.dx)
-        yield _window(self).match(delta, self.x, self._by_neuron(self.dweights))
+            yield _window(self).gather(delta, by_neuron(self, self.weights), self.dx)
+        yield _window(self).match(delta, self.x, by_neuron(self, self.dweights))
 
     def reference(self, x: Host, y: Host, dy: Host, weights: Host) -> Results:
         delta = self._host_delta(y, dy)
         patches = _window(self).patches(_host_average(self, delta))
-        results = {"dweights": self._host_stored(np.einsum("bijf,bijuvc->fuvc", x, patches))}
+        results = {"dweights": host_stored(self, np.einsum("bijf,bijuvc->fuvc", x, patches))}
         if self.use_bias:
             results["dbias"] = delta.sum((0, 1, 2))
         if self.need_dx:
-            results["dx"] = np.einsum("bijuvc,fuvc->bijf", patches, self._host_by_neuron(weights))
+            results["dx"] = np.einsum("bijuvc,fuvc->bijf", patches, host_by_neuron(self, weights))
         return results

@@ -1,6 +1,7 @@
 """The fully connected layer."""
 
 import math
+from functools import partial
 from typing import Any, TypeAlias
 
 import attrs
@@ -8,7 +9,17 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.units._common import Host, Results, Shape, Steps, viewed
-from accel_sdk.units.layer import Layer, LayerGradient, extents, first_bias, first_weights
+from accel_sdk.units.layer import (
+    Layer,
+    LayerGradient,
+    by_neuron,
+    extents,
+    first_bias,
+    first_weights,
+    host_by_neuron,
+    host_stored,
+    stored_shape,
+)
 
 Either: TypeAlias = "Dense | DenseGradient"
 
@@ -27,11 +38,16 @@ def _y_shape(unit: Either) -> Shape:
 
 def _weights_shape(unit: Either) -> Shape:
     _, depth, neurons = _sizes(unit)
-    return unit._stored(neurons, depth)
+    return stored_shape(unit, neurons, depth)
 
 
 def _bias_shape(unit: Either) -> Shape | None:
     return _sizes(unit)[2:] if unit.use_bias else None
+
+
+def _limits(unit: "Dense") -> tuple[float, float]:
+    gain = {"tanh": 9, "scaled_tanh": 9, "sigmoid": 1}.get(unit.activation or "", 10)
+    return math.sqrt(gain / sum(_weights_shape(unit))), 0.5
 
 
 def _example(draw: Any) -> dict[str, Any]:
@@ -59,12 +75,8 @@ class Dense(Layer):
     batch_axes: int = attrs.field(default=1, validator=attrs.validators.gt(0))
     x: accel.Array = accel.input("B ...")
     y: accel.Array = accel.output(_y_shape)
-    weights: accel.Array = accel.parameter(_weights_shape, init=first_weights)
-    bias: accel.Array = accel.parameter(_bias_shape, init=first_bias)
-
-    def _limits(self) -> tuple[float, float]:
-        gain = {"tanh": 9, "scaled_tanh": 9, "sigmoid": 1}.get(self.activation or "", 10)
-        return math.sqrt(gain / sum(_weights_shape(self))), 0.5
+    weights: accel.Array = accel.parameter(_weights_shape, init=partial(first_weights, _limits))
+    bias: accel.Array = accel.parameter(_bias_shape, init=partial(first_bias, _limits))
 
     @classmethod
     def example(cls, draw: Any) -> dict[str, Any]:
@@ -74,11 +86,11 @@ class Dense(Layer):
         samples, depth, neurons = _sizes(self)
         x = yield from viewed(self, self.x, samples, depth)
         y = self.y.reshape(samples, neurons)
-        yield accel.matmul.bind(x, self._by_neuron(self.weights).T, y)
+        yield accel.matmul.bind(x, by_neuron(self, self.weights).T, y)
         yield from self._finish(y, self.bias)
 
     def reference(self, x: Host, weights: Host, bias: Host | None = None) -> Results:
-        z = x.reshape(_sizes(self)[:2]) @ self._host_by_neuron(weights).T
+        z = x.reshape(_sizes(self)[:2]) @ host_by_neuron(self, weights).T
         return {"y": self._host_finish(z, bias).reshape(_y_shape(self))}
 
     def backward(self, dy: accel.Array) -> "DenseGradient":
@@ -109,7 +121,7 @@ class DenseGradient(LayerGradient):
         delta = yield from viewed(self, delta, samples, neurons)
         if self.need_dx:
             dx = self.dx.reshape(samples, depth)
-            yield accel.matmul.bind(delta, self._by_neuron(self.weights), dx)
+            yield accel.matmul.bind(delta, by_neuron(self, self.weights), dx)
         x = yield from viewed(self, self.x, samples, depth)
         left, right = (x, delta) if self.transposed else (delta, x)
         yield accel.matmul.bind(left.T, right, self.dweights)
@@ -117,9 +129,9 @@ class DenseGradient(LayerGradient):
     def reference(self, x: Host, y: Host, dy: Host, weights: Host) -> Results:
         samples, depth, neurons = _sizes(self)
         delta = self._host_delta(y, dy).reshape(samples, neurons)
-        results = {"dweights": self._host_stored(delta.T @ x.reshape(samples, depth))}
+        results = {"dweights": host_stored(self, delta.T @ x.reshape(samples, depth))}
         if self.use_bias:
             results["dbias"] = delta.sum(0)
         if self.need_dx:
-            results["dx"] = (delta @ self._host_by_neuron(weights)).reshape(x.shape)
+            results["dx"] = (delta @ host_by_neuron(self, weights)).reshape(x.shape)
         return results

@@ -146,6 +146,10 @@ def row_counts(x, edges, counts):
             atomic_add(counts, (i, first), 1)
 
 
+def _row_count(unit: RowHistograms) -> int:
+    return min(len(unit.x), unit.rows or len(unit.x))
+
+
 @accel.define
 class RowHistograms(accel.Unit):
     """A histogram of each of the first `rows` rows of `x`, or of all, over that row's own range.
@@ -159,19 +163,16 @@ class RowHistograms(accel.Unit):
         default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
     )
     x: accel.Array = accel.input("B ...")
-    counts: accel.Array = accel.output(lambda unit: (unit._rows(), unit.bins), np.int64)
+    counts: accel.Array = accel.output(lambda unit: (_row_count(unit), unit.bins), np.int64)
     edges: accel.Array = accel.output(
-        lambda unit: (unit._rows(), unit.bins + 1),
+        lambda unit: (_row_count(unit), unit.bins + 1),
         lambda unit: widened(unit.x),
     )
 
-    def _rows(self) -> int:
-        return min(len(self.x), self.rows or len(self.x))
-
     def steps(self) -> Steps:
         x = yield from rows(self, self.x)
-        yield row_edges.bind(x[: self._rows()], self.edges)
-        yield row_counts.bind(x[: self._rows()], self.edges, self.counts)
+        yield row_edges.bind(x[: _row_count(self)], self.edges)
+        yield row_counts.bind(x[: _row_count(self)], self.edges, self.counts)
 
     def reference(self, x: Host) -> Results:
         counts = np.zeros(self.counts.shape, np.int64)

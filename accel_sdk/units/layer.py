@@ -1,7 +1,7 @@
 """What the layers with weights share: a linear map, then a bias, then an activation."""
 
-from collections.abc import Generator
-from typing import Any
+from collections.abc import Callable, Generator
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -27,18 +27,22 @@ class Affine(accel.Unit):
     use_bias: bool = True
     transposed: bool = False
 
-    def _stored(self, neurons: int, *rest: int) -> Shape:
-        """The shape of weights that have these axes unless they are `transposed`."""
-        return (*rest, neurons) if self.transposed else (neurons, *rest)
 
-    def _by_neuron(self, weights: accel.Array) -> accel.Array:
-        return weights.transpose(-1, *range(weights.ndim - 1)) if self.transposed else weights
+def stored_shape(unit: Affine, neurons: int, *rest: int) -> Shape:
+    """The shape of weights that have these axes unless they are `transposed`."""
+    return (*rest, neurons) if unit.transposed else (neurons, *rest)
 
-    def _host_by_neuron(self, weights: Host) -> Host:
-        return np.moveaxis(weights, -1, 0) if self.transposed else weights
 
-    def _host_stored(self, weights: Host) -> Host:
-        return np.moveaxis(weights, 0, -1) if self.transposed else weights
+def by_neuron(unit: Affine, weights: accel.Array) -> accel.Array:
+    return weights.transpose(-1, *range(weights.ndim - 1)) if unit.transposed else weights
+
+
+def host_by_neuron(unit: Affine, weights: Host) -> Host:
+    return np.moveaxis(weights, -1, 0) if unit.transposed else weights
+
+
+def host_stored(unit: Affine, weights: Host) -> Host:
+    return np.moveaxis(weights, 0, -1) if unit.transposed else weights
 
 
 @accel.define
@@ -49,15 +53,6 @@ class Layer(Affine):
     bias_scale: float | None = None
     seed: int | None = None
 
-    def _limits(self) -> tuple[float, float]:
-        """The default scale of a uniform filling, and the most that any default scale may be."""
-        raise NotImplementedError
-
-    def _scale(self) -> float:
-        uniform, most = self._limits()
-        default = min(most, uniform / 3 if self.filling == "gaussian" else uniform)
-        return default if self.scale is None else self.scale
-
     def _finish(self, y: accel.Array, bias: accel.Array) -> Steps:
         if self.use_bias or self.activation:
             yield finish_layer.bind(y, bias if self.use_bias else None, self.activation)
@@ -66,12 +61,22 @@ class Layer(Affine):
         return REFERENCES[self.activation][0](z + bias if self.use_bias else z)
 
 
-def first_weights(unit: Layer, shape: Shape, rng: np.random.Generator) -> Host:
-    return fill(unit.filling, unit._scale(), shape, rng)
+Limits: TypeAlias = Callable[[Any], tuple[float, float]]
+"""A layer's default scale of a uniform filling, and the most that any default scale may be."""
 
 
-def first_bias(unit: Layer, shape: Shape, rng: np.random.Generator) -> Host:
-    scale = unit._scale() if unit.bias_scale is None else unit.bias_scale
+def filling_scale(limits: Limits, unit: Layer) -> float:
+    uniform, most = limits(unit)
+    default = min(most, uniform / 3 if unit.filling == "gaussian" else uniform)
+    return default if unit.scale is None else unit.scale
+
+
+def first_weights(limits: Limits, unit: Layer, shape: Shape, rng: np.random.Generator) -> Host:
+    return fill(unit.filling, filling_scale(limits, unit), shape, rng)
+
+
+def first_bias(limits: Limits, unit: Layer, shape: Shape, rng: np.random.Generator) -> Host:
+    scale = filling_scale(limits, unit) if unit.bias_scale is None else unit.bias_scale
     return fill(unit.bias_filling, scale, shape, rng)
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 import accel_sdk as accel
 from accel_sdk import ir
 from accel_sdk.lang import kernel, parallel, random_bits
+from accel_sdk.unit.declare.base import state_of
 from accel_sdk.units._common import ANYTHING
 
 ROUNDS = 6
@@ -80,14 +81,9 @@ class Loader(accel.Unit):
         """The number of runs in an epoch."""
         return -(-self.samples // self.batch_size)
 
-    def _rows(self, position: int) -> range:
-        """This shard's places in an epoch's order, for the batch that starts at `position`."""
-        rank, ranks = self.shard
-        return range(position + rank, min(position + self.batch_size, self.samples), ranks)
-
     def _batch_at(self, epoch: int, position: int) -> NDArray[np.int64]:
         """This shard's samples: `permute` on the host, for one batch."""
-        at = np.array(self._rows(position), np.uint64)
+        at = np.array(shard_rows(self, position), np.uint64)
         bits, seed = _half_bits(self.samples), np.uint64(self.random_seed)
         pending = np.full(len(at), self.shuffle)
         while pending.any():
@@ -115,12 +111,18 @@ class Loader(accel.Unit):
         return int(self.epoch), int(self.position)
 
 
+def shard_rows(unit: Loader, position: int) -> range:
+    """This shard's places in an epoch's order, for the batch that starts at `position`."""
+    rank, ranks = unit.shard
+    return range(position + rank, min(position + unit.batch_size, unit.samples), ranks)
+
+
 def _like_targets(unit: "BatchLoader") -> tuple[int, ...] | None:
     return None if unit.targets is None else (unit.samples, *unit.targets.shape[1:])
 
 
 def _batch_of(unit: "BatchLoader", array: accel.Array | None) -> tuple[int, ...] | None:
-    return None if array is None else (len(unit._rows(0)), *array.shape[1:])
+    return None if array is None else (len(shard_rows(unit, 0)), *array.shape[1:])
 
 
 @accel.define
@@ -136,7 +138,7 @@ class BatchLoader(Loader):
     targets: accel.Array | None = accel.input(_like_targets, ANYTHING, optional=True)
     y: accel.Array = accel.output(lambda u: _batch_of(u, u.data))
     labels: accel.Array = accel.output(lambda u: _batch_of(u, u.targets), "targets")
-    indices: accel.Array = accel.output(lambda u: (len(u._rows(0)),), np.int64)
+    indices: accel.Array = accel.output(lambda u: (len(shard_rows(u, 0)),), np.int64)
 
     @classmethod
     def example(cls, draw: Any) -> dict[str, Any]:
@@ -167,11 +169,11 @@ class BatchLoader(Loader):
             noise = self.device.empty((ROUNDS, 1 << bits), np.int64)
             permute(self._permutation, noise, np.uint64(seed), epoch, bits, self.shuffle)
             self._cursor[...] = position
-        size = len(self._rows(position))
+        size = len(shard_rows(self, position))
         shapes = {"y": (size, *self.data.shape[1:]), "indices": (size,)}
         if self.targets is not None:
             shapes["labels"] = size, *self.targets.shape[1:]
-        if shapes != self._resized:
+        if shapes != state_of(self).resized:
             self.resize(**shapes)
         self._ready = epoch, position + self.batch_size, self.shuffle, seed
         self.epoch, self.position = self._after(epoch, position)

@@ -24,15 +24,16 @@ class Pool(accel.Unit):
         height, width = (extent + draw.size(0) for extent in size)
         return {"size": size, "stride": stride, "B": draw.size(), "H": height, "W": width}
 
-    def _window(self) -> Window:
-        return Window.of(self.size, self.stride or self.size)
-
     def _geometry(self) -> tuple[Shape, Shape]:
-        return self._window().size, self._window().stride
+        return _window(self).size, _window(self).stride
+
+
+def _window(unit: Pool) -> Window:
+    return Window.of(unit.size, unit.stride or unit.size)
 
 
 def _y_shape(unit: Pool) -> Shape:
-    return unit._window().maps_shape(f"{unit.name}.x", unit.x.shape, unit.x.shape[3])
+    return _window(unit).maps_shape(f"{unit.name}.x", unit.x.shape, unit.x.shape[3])
 
 
 @function
@@ -93,7 +94,7 @@ class MaxPool2D(Pool):
         yield max_pool.bind(self.x, self.y, self.argmax, *self._geometry())
 
     def reference(self, x: Host) -> Results:
-        window = self._window()
+        window = _window(self)
         patches = window.patches(x)
         patches = patches.reshape(*patches.shape[:3], math.prod(window.size), x.shape[3])
         return {"y": patches.max(3), "argmax": patches.argmax(3)}
@@ -113,13 +114,13 @@ class MaxPool2DGradient(Pool):
     @property
     def area(self) -> int:
         """The number of pixels in a window."""
-        return math.prod(self._window().size)
+        return math.prod(_window(self).size)
 
     def steps(self) -> Steps:
         yield unpool.bind(self.dy, self.argmax, self.dx, *self._geometry())
 
     def reference(self, x: Host, argmax: Host, dy: Host) -> Results:
-        window = self._window()
+        window = _window(self)
         won = argmax[:, :, :, None, None] == np.arange(self.area).reshape(*window.size, 1)
         return {"dx": window.overlay(np.where(won, dy[:, :, :, None, None], 0), x.shape[1:3])}
 
@@ -134,7 +135,7 @@ class AvgPool2D(Pool):
         yield average_pool.bind(self.x, self.y, *self._geometry())
 
     def reference(self, x: Host) -> Results:
-        return {"y": self._window().patches(x).mean((3, 4))}
+        return {"y": _window(self).patches(x).mean((3, 4))}
 
     def backward(self, dy: accel.Array) -> "AvgPool2DGradient":
         return self.derive(AvgPool2DGradient, dy=dy)
@@ -151,6 +152,6 @@ class AvgPool2DGradient(Pool):
         yield unpool.bind(self.dy, None, self.dx, *self._geometry())
 
     def reference(self, x: Host, dy: Host) -> Results:
-        window = self._window()
+        window = _window(self)
         shares = dy[:, :, :, None, None] / np.full((*window.size, 1), math.prod(window.size))
         return {"dx": window.overlay(shares, x.shape[1:3])}

@@ -40,6 +40,22 @@ def _finite(unit: object, field: "attrs.Attribute[float]", value: float) -> None
         raise ValueError(f"'{field.name}' must be finite: {value}")
 
 
+def _turn(unit: "Rotate") -> complex:
+    """Exact at every right angle."""
+    quarters, rest = divmod(float(unit.angle), 90)
+    radians = math.radians(rest)
+    return (1, 1j, -1, -1j)[int(quarters) % 4] * complex(math.cos(radians), math.sin(radians))
+
+
+def _size(unit: "Rotate", height: int, width: int) -> tuple[int, int]:
+    if not (unit.expand and height and width):
+        return height, width
+    turn = _turn(unit) * float(unit.zoom)
+    cos, sin = abs(turn.real), abs(turn.imag)
+    down, across = height * cos + width * sin, width * cos + height * sin
+    return math.ceil(round(down, 6)), math.ceil(round(across, 6))
+
+
 @accel.define
 class Rotate(accel.Unit):
     """Turns images anticlockwise about their centres by `angle` degrees, and magnifies by `zoom`.
@@ -53,38 +69,24 @@ class Rotate(accel.Unit):
     expand: bool = False
     fill: float = 0.0
     x: accel.Array = accel.input("B H W C", PIXELS)
-    y: accel.Array = accel.output(lambda u: (len(u.x), *u._size(*u.x.shape[1:3]), u.x.shape[3]))
+    y: accel.Array = accel.output(lambda u: (len(u.x), *_size(u, *u.x.shape[1:3]), u.x.shape[3]))
 
     @classmethod
     def example(cls, draw: Any) -> dict[str, Any]:
         angle = draw.choice(lambda: draw.real(-180, 180), lambda: 90.0 * draw.size(0, 4))
         return {"angle": angle(), "zoom": draw.real(0.5, 1.5)}
 
-    def _turn(self) -> complex:
-        """Exact at every right angle."""
-        quarters, rest = divmod(float(self.angle), 90)
-        radians = math.radians(rest)
-        return (1, 1j, -1, -1j)[int(quarters) % 4] * complex(math.cos(radians), math.sin(radians))
-
-    def _size(self, height: int, width: int) -> tuple[int, int]:
-        if not (self.expand and height and width):
-            return height, width
-        turn = self._turn() * float(self.zoom)
-        cos, sin = abs(turn.real), abs(turn.imag)
-        down, across = height * cos + width * sin, width * cos + height * sin
-        return math.ceil(round(down, 6)), math.ceil(round(across, 6))
-
     def steps(self) -> Steps:
-        turn, grey = self._turn() / float(self.zoom), self.x.shape[3] == 1
+        turn, grey = _turn(self) / float(self.zoom), self.x.shape[3] == 1
         if self.y.size:
             yield rotate.bind(self.x, self.y, turn.real, turn.imag, float(self.fill), grey)
 
     def reference(self, x: Host) -> Results:
         """Weighs every pixel with a tent, and gives `fill` the weight that is left."""
-        height, width = self._size(*x.shape[1:3])
+        height, width = _size(self, *x.shape[1:3])
         down, across = np.mgrid[:height, :width]
         places = across - (width - 1) / 2 + 1j * (down - (height - 1) / 2)
-        places = places * self._turn() / self.zoom
+        places = places * _turn(self) / self.zoom
         rows, columns = (
             np.maximum(1 - abs(at[..., None] + (n - 1) / 2 - np.arange(n)), 0)
             for at, n in ((places.imag, x.shape[1]), (places.real, x.shape[2]))

@@ -20,6 +20,7 @@ from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
 from accel_sdk.runtime.pickling import whole
+from accel_sdk.unit.declare.base import BaseUnit
 from accel_sdk.unit.declare.ports import input
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.ranks import ranks
@@ -28,7 +29,7 @@ _ALIGN = 64
 _KINDS = "sum", "max", "min", "scaled max"  # the last is of values that a loss's `mean` divides
 
 
-def tallies(unit: Unit) -> dict[str, tuple[Array, str]]:
+def tallies(unit: BaseUnit) -> dict[str, tuple[Array, str]]:
     """The state in use that adds up over samples, and how."""
     declared: dict[str, str] = getattr(unit, "tallies", {})
     for name, how in declared.items():
@@ -39,7 +40,7 @@ def tallies(unit: Unit) -> dict[str, tuple[Array, str]]:
     return {name: (getattr(unit, name), how) for name, how in declared.items()}
 
 
-def is_loss(unit: Unit) -> bool:
+def is_loss(unit: BaseUnit) -> bool:
     return {"loss", "gradient"} <= {n for n, port in unit.ports().items() if port.role == "output"}
 
 
@@ -56,7 +57,7 @@ def _metrics(unit: Any) -> dict[str, tuple[Array, str]]:
 
 
 @contextlib.contextmanager
-def _on_host(unit: Unit) -> Iterator[dict[str, tuple[NDArray[Any], str]]]:
+def _on_host(unit: BaseUnit) -> Iterator[dict[str, tuple[NDArray[Any], str]]]:
     """Maps a unit's metrics. They move into one buffer, since each mapping waits for the device."""
     metrics = _metrics(unit)
     storages = list(dict.fromkeys(array.layout.storage for array, _ in metrics.values()))
@@ -79,11 +80,11 @@ def _on_host(unit: Unit) -> Iterator[dict[str, tuple[NDArray[Any], str]]]:
 class Recall(Unit):
     """Notes a unit's tallies before it runs, which tells this rank's part from what all had."""
 
-    unit: Unit
+    unit: BaseUnit
 
     def on_run(self) -> None:
         with _on_host(self.unit) as metrics:
-            self._had = {name: values.copy() for name, (values, _) in metrics.items()}
+            self.earlier = {name: values.copy() for name, (values, _) in metrics.items()}
             for values, how in metrics.values():
                 if how == "scaled max":
                     values[...] = 0
@@ -101,7 +102,7 @@ class Merge(_Exchange):
     @np.errstate(all="ignore")  # a loss that has diverged is a value, as it is on the device
     def on_run(self) -> None:
         unit: Any = self.recall.unit
-        had, averages = self.recall._had, is_loss(unit) and unit.mean
+        had, averages = self.recall.earlier, is_loss(unit) and unit.mean
         with _on_host(unit) as metrics:
             own = len(unit.gradient) if averages else 1
             if averages and "seen" in metrics:
@@ -146,7 +147,7 @@ def _merged(how: str, had: NDArray[Any], total: NDArray[Any], divisor: float) ->
 
 def _summed(purpose: str, parts: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     flat = np.concatenate(list(parts.values()), axis=None)
-    ranks()._add(purpose, flat)
+    ranks().all_reduce(purpose, flat)
     pieces = np.split(flat, np.cumsum([part.size for part in parts.values()]))
     return {
         name: piece.reshape(part.shape)
@@ -164,7 +165,7 @@ class AllReduce(_Exchange):
     def on_run(self) -> None:
         for layout in _joined(self.arrays):
             with Array(layout).map("rw") as gradients:
-                ranks()._add("sum the gradients", gradients)
+                ranks().all_reduce("sum the gradients", gradients)
 
 
 def _joined(arrays: Sequence[Array]) -> list[Layout]:
@@ -200,7 +201,7 @@ class Audit(Unit):
                 for key, array in self.unmerged.items()
                 if array.placement
             }
-            everyones = ranks()._gather("compare the state", own)
+            everyones = ranks().all_gather("compare the state", own)
             for key in own:
                 if len({theirs.get(key) for theirs in everyones}) > 1:
                     raise UsageError(

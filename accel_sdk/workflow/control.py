@@ -12,6 +12,7 @@ from accel_sdk.errors import ShapeError
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.unit.declare import ports
+from accel_sdk.unit.declare.base import BaseUnit
 from accel_sdk.unit.execute.runner import Controlled
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.workflow import Workflow
@@ -35,7 +36,7 @@ class When(Workflow):
     def __init__(self, units: Iterable[Unit], *, flag: Any, **fields: Any) -> None:
         super().__init__(units, flag=flag, **fields)
 
-    def _order(self) -> Sequence[Unit | Controlled]:
+    def __accel_order__(self) -> Sequence[BaseUnit | Controlled]:
         return [self, Controlled(self._drive, self._inner_order())]
 
     def _drive(self, body: Launch) -> None:
@@ -61,7 +62,7 @@ class Until(Workflow):
     ) -> None:
         super().__init__(units, flag=flag, limit=limit, **fields)
 
-    def _order(self) -> Sequence[Unit | Controlled]:
+    def __accel_order__(self) -> Sequence[BaseUnit | Controlled]:
         return [Controlled(self._drive, self._inner_order()), self]
 
     def _drive(self, body: Launch) -> None:

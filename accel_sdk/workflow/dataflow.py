@@ -7,38 +7,35 @@ from collections.abc import Sequence
 
 from accel_sdk.errors import UsageError
 from accel_sdk.runtime.memory.array import Array
-from accel_sdk.unit.execute import allocation
-from accel_sdk.unit.unit import Unit
+from accel_sdk.unit.declare.base import BaseUnit, linked, owns
 
 
 def whole(array: Array) -> Array:
     return array.base if isinstance(array.base, Array) else array
 
 
-class Wiring:
-    def __init__(self, units: Sequence[Unit]) -> None:
+class Dataflow:
+    def __init__(self, units: Sequence[BaseUnit]) -> None:
         self.units = units
-        self.producer: dict[int, Unit] = {}  # by the id of an output
-        self.consumers: dict[int, list[Unit]] = {}
+        self.producer: dict[int, BaseUnit] = {}  # by the id of an output
+        self.consumers: dict[int, list[BaseUnit]] = {}
         self.outputs: list[Array] = []
         for unit in units:
-            for name, port, array in allocation.linked(unit):
-                if port.role == "output" and allocation.owns(unit, name):
+            for name, port, array in linked(unit):
+                if port.role == "output" and owns(unit, name):
                     self.producer[id(array)] = unit
                     self.outputs.append(array)
                 else:
                     self.consumers.setdefault(id(whole(array)), []).append(unit)
 
-    def sources(self, unit: Unit) -> list[tuple[str, Array, Unit]]:
+    def sources(self, unit: BaseUnit) -> list[tuple[str, Array, BaseUnit]]:
         """Each input of `unit` that one of the units makes, with that unit."""
-        inputs = (
-            (name, whole(a)) for name, port, a in allocation.linked(unit) if port.role == "input"
-        )
+        inputs = ((name, whole(a)) for name, port, a in linked(unit) if port.role == "input")
         return [(name, a, self.producer[id(a)]) for name, a in inputs if id(a) in self.producer]
 
     def check(self) -> None:
         """Refuses an order in which a unit would read what has not been computed yet."""
-        done: set[Unit] = set()
+        done: set[BaseUnit] = set()
         for unit in self.units:
             for name, array, producer in self.sources(unit):
                 if producer not in done:

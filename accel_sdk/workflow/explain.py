@@ -8,10 +8,9 @@ import subprocess
 from collections.abc import Sequence
 
 from accel_sdk.runtime.memory.storage import Storage
-from accel_sdk.unit.execute import allocation
+from accel_sdk.unit.declare.base import BaseUnit, linked, path_of, state_of, works_on_host
 from accel_sdk.unit.execute.plan import Plan
-from accel_sdk.unit.unit import Unit
-from accel_sdk.workflow.dataflow import Wiring, whole
+from accel_sdk.workflow.dataflow import Dataflow, whole
 from accel_sdk.workflow.passes import usage
 
 
@@ -26,8 +25,8 @@ def buffers(plans: Sequence[Plan]) -> dict[Storage, str]:
     """Each buffer that the plans work on, and what it holds."""
     pooled = {block: f"pool {n}" for plan in plans for n, block in enumerate(plan.pool)}
     names: dict[Storage, dict[str, None]] = collections.defaultdict(dict)
-    arrays = [a for plan in plans for unit in plan.units for *_, a in allocation.linked(unit)]
-    arrays += [a for plan in plans for unit in plan.units for a in unit._scratch]
+    arrays = [a for plan in plans for unit in plan.units for *_, a in linked(unit)]
+    arrays += [a for plan in plans for unit in plan.units for a in state_of(unit).scratch]
     for array in arrays:
         if array.placement is not None and array.label:
             names[array.layout.storage.root()[0]][array.label] = None
@@ -40,7 +39,7 @@ def explain(title: str, plans: Sequence[Plan]) -> Text:
     sections: dict[str, list[str]] = collections.defaultdict(list)
     number = 0
     for plan in plans:
-        sections["Launches"] += [f"host: {u.name}.on_run" for u in plan.units if u._works_on_host()]
+        sections["Launches"] += [f"host: {u.name}.on_run" for u in plan.units if works_on_host(u)]
         for task in plan.tasks:
             sections["Launches"].append(f"{(number := number + 1)}. {task}")
     held = buffers(plans)
@@ -71,30 +70,30 @@ def _quoted(*lines: str) -> str:
     return '"' + "\\n".join(line.translate(escapes) for line in lines) + '"'
 
 
-def draw(name: str, units: Sequence[Unit], plans: Sequence[Plan]) -> Drawing:
+def draw(name: str, units: Sequence[BaseUnit], plans: Sequence[Plan]) -> Drawing:
     """Units that run as one launch share a box, and arrays that were optimised away are dashed."""
-    wiring, ids = Wiring(units), {unit: f"u{n}" for n, unit in enumerate(units)}
+    dataflow, ids = Dataflow(units), {unit: f"u{n}" for n, unit in enumerate(units)}
     hidden = {storage for plan in plans for storage in plan.hidden}
     lines = [
         'node [shape=box, style=rounded, fontname="sans-serif"]',
         'edge [fontname="sans-serif"]',
     ]
-    lines += [f"{ids[u]} [label={_quoted(u._path or u.name, type(u).__name__)}]" for u in units]
+    lines += [f"{ids[u]} [label={_quoted(path_of(u), type(u).__name__)}]" for u in units]
     for n, task in enumerate(task for plan in plans for task in plan.tasks):
-        if len(members := [ids[unit] for unit in task.units if unit in ids]) > 1:
-            lines.append(f"subgraph cluster_{n} {{ color=gray; {'; '.join(members)} }}")
+        if len(fused := [ids[unit] for unit in task.units if unit in ids]) > 1:
+            lines.append(f"subgraph cluster_{n} {{ color=gray; {'; '.join(fused)} }}")
     outside: dict[int, str] = {}
     for unit in units:
-        for port_name, port, array in allocation.linked(unit):
+        for port_name, port, array in linked(unit):
             if port.role != "input":
                 continue
             layout, key = array.placement, id(whole(array))
-            if key not in wiring.producer and key not in outside:
+            if key not in dataflow.producer and key not in outside:
                 outside[key] = f"a{len(outside)}"
                 lines.append(
                     f"{outside[key]} [label={_quoted(array.label or 'array')}, shape=plain]"
                 )
-            source = outside.get(key) or ids[wiring.producer[key]]
+            source = outside.get(key) or ids[dataflow.producer[key]]
             label = _quoted(port_name, *[f"{layout.dtype} {layout.shape}"] if layout else [])
             style = ", style=dashed" if layout and layout.storage in hidden else ""
             lines.append(f"{source} -> {ids[unit]} [label={label}{style}]")

@@ -11,8 +11,7 @@ from accel_sdk.errors import DTypeError, StateError
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
-from accel_sdk.unit.execute import allocation
-from accel_sdk.unit.unit import Unit
+from accel_sdk.unit.declare.base import BaseUnit, linked, state_of
 
 # What stands in for the gradient of a parameter that has none, and so keeps its place in the twin.
 _ZEROS: weakref.WeakKeyDictionary[Storage, Array] = weakref.WeakKeyDictionary()
@@ -63,7 +62,7 @@ def join(storages: Sequence[Storage], dtype: ir.DType) -> Layout:
 class Flat:
     """The parameters of some units, in the order of their declaration."""
 
-    def __init__(self, units: Sequence[Unit]) -> None:
+    def __init__(self, units: Sequence[BaseUnit]) -> None:
         self.units = units
         self.arrays: dict[Storage, Array] = {}
         for _, _, array in self._ports("parameter"):
@@ -71,9 +70,9 @@ class Flat:
             if array.nbytes and (known is None or not whole(known.layout)):
                 self.arrays[array.layout.storage] = array
 
-    def _ports(self, *roles: str) -> Iterator[tuple[Unit, str, Array]]:
+    def _ports(self, *roles: str) -> Iterator[tuple[BaseUnit, str, Array]]:
         for unit in self.units:
-            for name, port, array in allocation.linked(unit):
+            for name, port, array in linked(unit):
                 if port.role in roles and array.placement is not None:
                     yield unit, name, array
 
@@ -94,7 +93,7 @@ class Flat:
         found: dict[Storage, Array] = {}
         listed = set(self.units)
 
-        def offer(array: Array, name: str, unit: Unit) -> None:
+        def offer(array: Array, name: str, unit: BaseUnit) -> None:
             gradient = getattr(unit, f"d{name}", None)
             if array.layout.storage in self.arrays and isinstance(gradient, Array):
                 if (
@@ -106,7 +105,7 @@ class Flat:
         for unit, name, array in self._ports("input"):
             offer(array, name, unit)
         for unit, name, array in self._ports("parameter"):
-            for follower in listed.intersection(unit._followers):
+            for follower in listed.intersection(state_of(unit).followers):
                 offer(array, name, follower)
         for unit, name, array in self._ports("state"):
             offer(array, name, unit)

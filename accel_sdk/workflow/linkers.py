@@ -12,9 +12,8 @@ import numpy as np
 from accel_sdk.errors import NumericError
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.launch.step import replay
-from accel_sdk.unit.execute import allocation
+from accel_sdk.unit.declare.base import BaseUnit, linked, path_of
 from accel_sdk.unit.execute.plan import Plan
-from accel_sdk.unit.unit import Unit
 
 
 class Linker(abc.ABC):
@@ -64,18 +63,18 @@ class NanGuard(Linker):
         return run
 
 
-def _faults(unit: Unit, *roles: str) -> Iterator[str]:
-    for name, port, array in allocation.linked(unit):
+def _faults(unit: BaseUnit, *roles: str) -> Iterator[str]:
+    for name, port, array in linked(unit):
         if port.role in roles and array.placement is not None and array.dtype.kind == "f":
             values = array.numpy()
             if (bad := ~np.isfinite(values)).any():
                 first = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
-                where = f"{unit._path or unit.name}.{name}"
+                where = f"{path_of(unit)}.{name}"
                 share = f"{bad.sum()} of {bad.size} not finite"
                 yield f"{where} has {values[first]} at {first} ({share})"
 
 
-def _guard(unit: Unit) -> None:
+def _guard(unit: BaseUnit) -> None:
     for fault in _faults(unit, "output", "state", "parameter"):
         cause = next(_faults(unit, "input"), None)
         raise NumericError(

@@ -49,10 +49,11 @@ class Query:
     exclude: frozenset[str] = attrs.field(default=frozenset(), converter=_names)
     cutoff: float = math.inf
 
-    def _selects(self, candidate: Pass) -> bool:
-        marks = {candidate.name, *candidate.tags}
-        wanted = self.include & marks and self.require <= marks and not self.exclude & marks
-        return bool(wanted) and candidate.position < self.cutoff
+
+def _selects(query: Query, candidate: Pass) -> bool:
+    marks = {candidate.name, *candidate.tags}
+    wanted = query.include & marks and query.require <= marks and not query.exclude & marks
+    return bool(wanted) and candidate.position < query.cutoff
 
 
 def _as_query(query: Query | str | Iterable[str]) -> Query:
@@ -104,16 +105,9 @@ class Mode:
         mode.passes()
         return mode
 
-    def _linker_class(self) -> type[Linker]:
-        if isinstance(self.linker, str):
-            return _entry("linker", _registry("linker", type, _LINKERS), self.linker)
-        if not (isinstance(self.linker, type) and issubclass(self.linker, Linker)):
-            raise ArgumentError(f"expected a Linker class or the name of one, not {self.linker!r}")
-        return self.linker
-
     def passes(self) -> list[Pass]:
         """Those that it runs, in order."""
-        every, linker, query = _registry("pass", Pass, _PASSES), self._linker_class(), self.query
+        every, linker, query = _registry("pass", Pass, _PASSES), linker_class(self), self.query
         tags = dict.fromkeys(tag for each in every.values() for tag in each.tags)
         if taken := every.keys() & tags:
             raise UsageError(f"{min(taken)!r} names both a pass and a tag: {_listed(every | tags)}")
@@ -126,10 +120,18 @@ class Mode:
         ):
             _entry("pass or tag", every | tags, name)
         needed, refused = Query(linker.needs), Query(linker.refuses)
-        chosen = (p for p in every.values() if query._selects(p) or needed._selects(p))
+        chosen = (p for p in every.values() if _selects(query, p) or _selects(needed, p))
         return sorted(
-            (p for p in chosen if not refused._selects(p)), key=lambda p: (p.position, p.name)
+            (p for p in chosen if not _selects(refused, p)), key=lambda p: (p.position, p.name)
         )
+
+
+def linker_class(mode: Mode) -> type[Linker]:
+    if isinstance(mode.linker, str):
+        return _entry("linker", _registry("linker", type, _LINKERS), mode.linker)
+    if not (isinstance(mode.linker, type) and issubclass(mode.linker, Linker)):
+        raise ArgumentError(f"expected a Linker class or the name of one, not {mode.linker!r}")
+    return mode.linker
 
 
 _PASSES = (

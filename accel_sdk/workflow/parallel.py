@@ -10,8 +10,8 @@ import attrs
 from accel_sdk.errors import UsageError
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.memory.array import Array
+from accel_sdk.unit.declare.base import BaseUnit, home_device, initialised, linked, members, walk
 from accel_sdk.unit.declare.ports import fields
-from accel_sdk.unit.execute import allocation
 from accel_sdk.unit.execute.runner import Controlled
 from accel_sdk.unit.persist import snapshot, state_dict
 from accel_sdk.unit.unit import Unit, define
@@ -30,27 +30,26 @@ class DataParallel(Workflow):
     """
 
     def __init__(self, units: Iterable[Unit], **fields: Any) -> None:
-        self._before: dict[Unit, list[Unit]] = {}
-        self._after: dict[Unit, list[Unit]] = {}
+        self._before: dict[BaseUnit, list[BaseUnit]] = {}
+        self._after: dict[BaseUnit, list[BaseUnit]] = {}
         super().__init__(units, **fields)
         if (job := ranks()).size > 1:
             self._divide(job)
 
     def init(self, device: Device | str | None = None) -> Self:
         """As `Workflow.init`, on `accel.ranks().device(device)`, and with rank 0's state."""
-        home = self._device or next(self._devices(), None)
-        return super().init(ranks().device(home if device is None else device))
+        return super().init(ranks().device(home_device(self) if device is None else device))
 
     def on_init(self) -> None:
         if (job := ranks()).size > 1:
-            sizes = {u.name: getattr(u, "samples", None) for u in self._tree() if _loads(u)}
-            for rank, theirs in enumerate(job._gather(f"start {self.name}", sizes)):
+            sizes = {u.name: getattr(u, "samples", None) for u in walk(self) if _loads(u)}
+            for rank, theirs in enumerate(job.all_gather(f"start {self.name}", sizes)):
                 if theirs != sizes:
                     raise UsageError(
                         f"each rank needs the whole data set, but the samples are {sizes} "
                         f"on rank {job.rank} and {theirs} on rank {rank}"
                     )
-            contents = job._from_first("share the first state", lambda: snapshot.capture(self))
+            contents = job.broadcast("share the first state", lambda: snapshot.capture(self))
             snapshot.restore(self, contents, "the state of rank 0")
 
     def save(self, path: snapshot.PathLike) -> None:
@@ -59,11 +58,11 @@ class DataParallel(Workflow):
 
     def load(self, path: snapshot.PathLike) -> None:
         """Rank 0 reads the file for all, so the ranks need share no file system."""
-        contents = ranks()._from_first("load a snapshot", lambda: snapshot.read(path))
-        snapshot.restore(self._initialised(), contents, path)
+        contents = ranks().broadcast("load a snapshot", lambda: snapshot.read(path))
+        snapshot.restore(initialised(self), contents, path)
 
     def _divide(self, job: Ranks) -> None:
-        units = list(super()._tree())
+        units: list[Any] = list(super().__accel_walk__())
         if any(isinstance(unit, DataParallel) for unit in units[:-1]):
             raise UsageError(f"{self.name} holds another DataParallel: make that a Workflow")
         if not any(map(_loads, units)):
@@ -79,12 +78,12 @@ class DataParallel(Workflow):
                 "one with outputs `loss` and `gradient`, and a `mean` setting"
             )
         local: set[int] = set()  # the arrays that depend on this rank's samples
-        merged = {id(array) for unit in updates for *_, array in allocation.linked(unit)}
+        merged = {id(array) for unit in updates for *_, array in linked(unit)}
         for unit in units:
             if unit is next(iter(updates), None):
                 self._before[unit] = [all_reduce.AllReduce(arrays=gradients)]
                 local -= {id(whole(gradient)) for gradient in gradients}
-            ports = [(port.role, id(whole(array))) for _, port, array in allocation.linked(unit)]
+            ports = [(port.role, id(whole(array))) for _, port, array in linked(unit)]
             if _loads(unit) or any(key in local for _, key in ports):
                 if "shard" in fields(type(unit)).settings:
                     unit.shard = job.rank, job.size
@@ -93,7 +92,7 @@ class DataParallel(Workflow):
                 self._merge_after(unit)
             elif all_reduce.is_loss(unit):
                 raise UsageError(f"{unit.name} must score what a loader of {self.name} gives")
-        kept = state_dict.arrays(self._members())
+        kept = state_dict.arrays(members(self))
         unmerged = {key: array for key, array in kept.items() if id(array) not in merged}
         last = next(unit for unit in reversed(units) if not isinstance(unit, Workflow))
         self._after.setdefault(last, []).append(all_reduce.Audit(unmerged=unmerged))
@@ -116,28 +115,28 @@ class DataParallel(Workflow):
             else:
                 yield from (*self._before.get(item, ()), item, *self._after.get(item, ()))
 
-    def _tree(self) -> Iterator[Unit]:
-        return self._spliced(super()._tree())
+    def __accel_walk__(self) -> Iterator[BaseUnit]:
+        return self._spliced(super().__accel_walk__())
 
-    def _order(self) -> Sequence[Unit | Controlled]:
-        return list(self._spliced(super()._order()))
+    def __accel_order__(self) -> Sequence[BaseUnit | Controlled]:
+        return list(self._spliced(super().__accel_order__()))
 
 
-def ranks_of(unit: Unit) -> Ranks:
+def ranks_of(unit: BaseUnit) -> Ranks:
     """The ranks that hold this unit's state in common."""
-    return ranks() if any(isinstance(each, DataParallel) for each in unit._tree()) else Ranks()
+    return ranks() if any(isinstance(each, DataParallel) for each in walk(unit)) else Ranks()
 
 
-def _loads(unit: Unit) -> bool:
+def _loads(unit: BaseUnit) -> bool:
     """A layer with a `shard`, such as dropout, only follows how its input is divided."""
     return "shard" in fields(type(unit)).settings and not hasattr(unit, "backward")
 
 
-def _updates(unit: Unit) -> list[Array]:
+def _updates(unit: BaseUnit) -> list[Array]:
     """An optimiser has the gradient of its state `p` as its input `dp`."""
     ports = unit.ports()
     return [
         array
-        for name, port, array in allocation.linked(unit)
+        for name, port, array in linked(unit)
         if port.role == "input" and name[0] == "d" and name[1:] in ports and ports[name[1:]].kept
     ]

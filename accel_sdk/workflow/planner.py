@@ -4,37 +4,44 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
 from accel_sdk.errors import ArgumentError, DTypeError, StateError
 from accel_sdk.protocols import Launch
+from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.storage import Storage
-from accel_sdk.unit.execute import allocation
+from accel_sdk.unit.declare.base import (
+    BaseUnit,
+    is_workflow,
+    linked,
+    owns,
+    scratch_in_use,
+    walk,
+    works_on_host,
+)
 from accel_sdk.unit.execute.plan import Plan, Planner
-from accel_sdk.unit.unit import Unit
-from accel_sdk.workflow.dataflow import Wiring
+from accel_sdk.workflow.dataflow import Dataflow
 from accel_sdk.workflow.flat import Flat
-from accel_sdk.workflow.modes import Mode
-
-if TYPE_CHECKING:
-    from accel_sdk.workflow.workflow import Workflow
+from accel_sdk.workflow.modes import Mode, linker_class
 
 
 class WorkflowPlanner(Planner):
-    def __init__(self, flow: Workflow, mode: Mode) -> None:
-        self.flow, self.mode, self.units = flow, mode, list(flow._tree())
-        self.passes, self.linker = mode.passes(), mode._linker_class()()
+    def __init__(
+        self, flow: BaseUnit, mode: Mode, results: Callable[[Dataflow], Iterable[Array]]
+    ) -> None:
+        self.flow, self.mode, self.units = flow, mode, list(walk(flow))
+        self.passes, self.linker = mode.passes(), linker_class(mode)()
         self.pool: list[Storage] = []
-        self._wiring: Wiring
-        self._users: dict[Storage, set[Unit]] = {}
+        self._results = results  # the arrays that must stay readable
+        self._dataflow: Dataflow
+        self._users: dict[Storage, set[BaseUnit]] = {}
         self._kept: set[Storage] = set()
 
     def check(self) -> None:
-        self._wiring, self._users = Wiring(self.units), {}
-        self._wiring.check()
+        self._dataflow, self._users = Dataflow(self.units), {}
+        self._dataflow.check()
 
     def shaped(self) -> None:
         flat = Flat(self.units)
@@ -44,29 +51,26 @@ class WorkflowPlanner(Planner):
             flat.gradients()
         self._kept = {array.layout.storage for array in flat.known_gradients().values()}
 
-    def _survey(self) -> None:
+    def _find_users(self) -> None:
         """Finds the units that use each storage. Whoever reads a result counts as the workflow."""
         self._users = collections.defaultdict(set)
         for unit in self.units:
-            for _, _, array in allocation.linked(unit):
+            for _, _, array in linked(unit):
                 if array.placement is not None:
                     self._users[array.layout.storage].add(unit)
-        results = (array.placement for array in self.flow._results(self._wiring))
+        results = (array.placement for array in self._results(self._dataflow))
         for storage in (*(layout.storage for layout in results if layout), *self._kept):
             self._users[storage].add(self.flow)
 
     def optimise(self, plan: Plan) -> Plan:
         if not self._users:
-            self._survey()
+            self._find_users()
         # Host work may look at any port of its unit.
-        quiet = {u for u in plan.units if not u._works_on_host() and not u._is_workflow}
+        quiet = {u for u in plan.units if not works_on_host(u) and not is_workflow(u)}
         fresh, temporaries = set(), {}
         for unit in plan.units:
-            linked = allocation.linked(unit)
-            outputs = [
-                a for name, p, a in linked if p.role == "output" and allocation.owns(unit, name)
-            ]
-            for array in (*outputs, *unit._scratch[: unit._scratch_used]):
+            outputs = [a for name, p, a in linked(unit) if p.role == "output" and owns(unit, name)]
+            for array in (*outputs, *scratch_in_use(unit)):
                 if array.placement is not None:
                     fresh.add(storage := array.layout.storage)
                     if storage.movable and self._users[storage] <= quiet:

@@ -51,13 +51,13 @@ class Ranks:
         _, comma, options = (spec or "").partition(",")
         return discovery.device(f"{backend}:{self._local_rank % count}{comma}{options}")
 
-    def _add(self, purpose: str, array: NDArray[Any]) -> None:
+    def all_reduce(self, purpose: str, array: NDArray[Any]) -> None:
         """Replaces `array` by its sum over the ranks."""
 
-    def _gather(self, purpose: str, value: T) -> list[T]:
+    def all_gather(self, purpose: str, value: T) -> list[T]:
         return [value]
 
-    def _from_first(self, purpose: str, produce: Callable[[], T]) -> T:
+    def broadcast(self, purpose: str, produce: Callable[[], T]) -> T:
         """What `produce` returns or raises on rank 0."""
         return produce()
 
@@ -73,7 +73,7 @@ class _Job(Ranks):
         sys.excepthook = self._crash
         atexit.register(self._leave)
 
-    def _meet(self, purpose: str) -> None:
+    def _barrier(self, purpose: str) -> None:
         """Precedes every exchange, so that a rank that has left or strayed is an error."""
         if os.getpid() != self._pid:
             raise StateError(f"a process forked from a rank cannot {purpose}: only the rank can")
@@ -87,26 +87,26 @@ class _Job(Ranks):
                 f"rank {self.rank} wants to {purpose}, but rank {other} wants to {purposes[other]}"
             )
 
-    def _add(self, purpose: str, array: NDArray[Any]) -> None:
-        self._meet(f"{purpose} ({array.size} {array.dtype})")
+    def all_reduce(self, purpose: str, array: NDArray[Any]) -> None:
+        self._barrier(f"{purpose} ({array.size} {array.dtype})")
         dtype = np.promote_types(array.dtype, np.float32)  # MPI has no float16
         dense = np.asarray(array, dtype, order="C")
         self._world.Allreduce(self._mpi.IN_PLACE, dense)
         if dense is not array:
             array[...] = dense
 
-    def _gather(self, purpose: str, value: T) -> list[T]:
-        self._meet(purpose)
+    def all_gather(self, purpose: str, value: T) -> list[T]:
+        self._barrier(purpose)
         return list(self._world.allgather(value))
 
-    def _from_first(self, purpose: str, produce: Callable[[], T]) -> T:
+    def broadcast(self, purpose: str, produce: Callable[[], T]) -> T:
         outcome: Any = None
         if self.rank == 0:
             try:
                 outcome = produce()
             except Error as error:
                 outcome = error
-        self._meet(purpose)
+        self._barrier(purpose)
         if isinstance(outcome := self._world.bcast(outcome), Error):
             raise outcome
         return outcome  # type: ignore[no-any-return]
@@ -120,7 +120,7 @@ class _Job(Ranks):
     def _leave(self) -> None:
         if os.getpid() == self._pid and not self._mpi.Is_finalized():
             try:
-                self._meet(_LEAVING)
+                self._barrier(_LEAVING)
             except StateError as error:
                 self._abort(str(error))
 

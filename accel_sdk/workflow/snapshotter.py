@@ -13,6 +13,7 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.errors import MissingFileError, SnapshotError, StateError, UsageError
 from accel_sdk.runtime.memory.array import Array
+from accel_sdk.unit.declare.base import BaseUnit, members, state_of
 from accel_sdk.unit.declare.ports import input
 from accel_sdk.unit.persist import snapshot, state_dict
 from accel_sdk.unit.unit import Unit, define
@@ -28,7 +29,7 @@ class Snapshotter(Unit):
     nothing of the snapshotter, so they also load into the workflow without one.
     """
 
-    _auxiliary = True
+    __accel_kind__ = "unsaved"
 
     path: str | os.PathLike[str]
     every: int = attrs.field(default=1, validator=attrs.validators.gt(0))
@@ -62,7 +63,7 @@ class Snapshotter(Unit):
             return (snapshot.read(files[-1]), files[-1]) if (files := self.files) else None
 
         flow = self._workflow()
-        if found := ranks_of(flow)._from_first("resume", newest):
+        if found := ranks_of(flow).broadcast("resume", newest):
             try:
                 notes = snapshot.restore(flow, *found)
             except SnapshotError as error:
@@ -73,8 +74,8 @@ class Snapshotter(Unit):
         return found is not None
 
     def on_init(self) -> None:
-        members = list(self._workflow()._members())
-        later = members[[unit for _, unit in members].index(self) + 1 :]
+        listed = list(members(self._workflow()))
+        later = listed[[unit for _, unit in listed].index(self) + 1 :]
         if key := next(iter(state_dict.arrays(later)), None):
             raise UsageError(
                 f"{self.name} would save before {key} has changed in that run: list it last"
@@ -96,8 +97,9 @@ class Snapshotter(Unit):
             return not math.isnan(value)
         return value < self._best if self.better == "lower" else value > self._best
 
-    def _workflow(self) -> Unit:
-        flow = None if self._root is None else self._root()
+    def _workflow(self) -> BaseUnit:
+        root = state_of(self).root
+        flow = root() if root else None
         if flow is None or flow is self:
             raise StateError(f"{self.name} saves a workflow: list it in one, and `init` that")
         return flow
@@ -111,7 +113,7 @@ class Snapshotter(Unit):
             return dict(sorted((int(match[1]), file) for match, file in found if match))
         return {}
 
-    def _save(self, flow: Unit, value: float | None) -> None:
+    def _save(self, flow: BaseUnit, value: float | None) -> None:
         older, path = self._numbered(), Path(self.path)
         name = f"{path.stem}-{max(older, default=0) + 1:06}{path.suffix}"
         snapshot.save(flow, path.with_name(name), {"runs": self._runs, "best": value})

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from accel_sdk.errors import ArgumentError, StateError, UsageError
-from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.memory.array import Array
-from accel_sdk.unit.execute import allocation
+from accel_sdk.unit.declare.base import (
+    BaseUnit,
+    initialised,
+    is_workflow,
+    linked,
+    members,
+    state_of,
+    walk,
+    works_on_host,
+)
 from accel_sdk.unit.execute.plan import Plan, Planner
 from accel_sdk.unit.execute.runner import Controlled
-from accel_sdk.unit.unit import Unit, define
+from accel_sdk.unit.unit import Unit, define, runner_of
 from accel_sdk.workflow import explain
-from accel_sdk.workflow.dataflow import Wiring, whole
+from accel_sdk.workflow.dataflow import Dataflow, whole
 from accel_sdk.workflow.flat import Flat
 from accel_sdk.workflow.modes import Mode
 from accel_sdk.workflow.planner import WorkflowPlanner
@@ -33,7 +42,7 @@ class Workflow(Unit):
     units: Sequence[Unit] = ()
     outputs: Sequence[Array] | None = None
     mode: Mode | str | None = None
-    _is_workflow: ClassVar[bool] = True
+    __accel_kind__ = "workflow"
 
     def __init__(
         self,
@@ -49,14 +58,14 @@ class Workflow(Unit):
         self.__attrs_init__(  # type: ignore[attr-defined]
             units=_all_of(Unit, units, "units"), outputs=listed, mode=mode, **fields
         )
-        for unit, count in collections.Counter(self._tree()).items():
+        for unit, count in collections.Counter(walk(self)).items():
             if count > 1:
                 raise UsageError(
                     f"{unit.name} is listed {count} times: clone it, or repeat the run"
                 )
         self._name_units()
         if listed:
-            ports = {id(whole(a)) for unit in self._tree() for *_, a in allocation.linked(unit)}
+            ports = {id(whole(a)) for unit in walk(self) for *_, a in linked(unit)}
             for array in listed:
                 if id(whole(array)) not in ports:
                     raise UsageError(
@@ -76,12 +85,12 @@ class Workflow(Unit):
     @property
     def flat_parameters(self) -> Array:
         """One vector that is all the parameters, in the order of their declaration."""
-        return Flat(list(self._initialised()._tree())).parameters()
+        return Flat(list(walk(initialised(self)))).parameters()
 
     @property
     def flat_gradients(self) -> Array:
         """Its twin: each parameter's gradient at the same place, or zeros if it has none."""
-        return Flat(list(self._initialised()._tree())).gradients()
+        return Flat(list(walk(initialised(self)))).gradients()
 
     @property
     def profile(self) -> Profile:
@@ -102,8 +111,8 @@ class Workflow(Unit):
 
     def draw(self) -> str:
         """The units and their links as Graphviz text, which a notebook shows as a picture."""
-        plans = self._planned("be drawn")[1] if self._begun else []
-        units = [unit for unit in self._tree() if not unit._is_workflow or unit.ports()]
+        plans = self._planned("be drawn")[1] if state_of(self).begun else []
+        units = [unit for unit in walk(self) if not is_workflow(unit) or unit.ports()]
         return explain.draw(self.name, units, plans)
 
     def __getitem__(self, name: str) -> Unit:
@@ -122,7 +131,7 @@ class Workflow(Unit):
         return f"<{type(self).__name__} {self.name}: {', '.join(unit.name for unit in self.units)}>"
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("units", "outputs", "mode") and self._built:
+        if name in ("units", "outputs", "mode") and state_of(self).built:
             raise StateError(
                 f"a workflow's `{name}` is fixed: make a new Workflow of the same units"
             )
@@ -132,58 +141,52 @@ class Workflow(Unit):
         """Numbers the units that were given no name, where several have the same class."""
         taken: set[str] = set()
         numbers = collections.defaultdict(lambda: itertools.count(2))  # type: ignore[var-annotated]
-        for unit in sorted(self.units, key=lambda unit: not unit._named):
-            if unit.name in taken and unit._named:
+        for unit in sorted(self.units, key=lambda unit: not state_of(unit).named):
+            if unit.name in taken and state_of(unit).named:
                 raise UsageError(
                     f"two units are named {unit.name!r}: names are the keys of their state"
                 )
             stem = unit.name
             while unit.name in taken:
                 unit.name = f"{stem}_{next(numbers[stem])}"
-                unit._named = False
+                state_of(unit).named = False
             taken.add(unit.name)
 
-    def _tree(self) -> Iterator[Unit]:
+    def __accel_walk__(self) -> Iterator[BaseUnit]:
         for unit in self.units:
-            yield from unit._tree()
+            yield from walk(unit)
         yield self
 
-    def _members(self) -> Iterator[tuple[str, Unit]]:
+    def __accel_members__(self) -> Iterator[tuple[str, BaseUnit]]:
         yield "", self
         for unit in self.units:
-            yield from ((f"{unit.name}.{prefix}", member) for prefix, member in unit._members())
+            yield from ((f"{unit.name}.{prefix}", member) for prefix, member in members(unit))
 
-    def _order(self) -> Sequence[Unit | Controlled]:
-        return [*[self] * self._works_on_host(), *self._inner_order()]
+    def __accel_order__(self) -> Sequence[BaseUnit | Controlled]:
+        return [*[self] * works_on_host(self), *self._inner_order()]
 
-    def _inner_order(self) -> list[Unit | Controlled]:
-        return [item for unit in self.units for item in unit._order()]
+    def _inner_order(self) -> list[BaseUnit | Controlled]:
+        return [item for unit in self.units for item in unit.__accel_order__()]
 
-    def _results(self, wiring: Wiring, by_default: bool = True) -> Iterator[Array]:
-        """The arrays that must stay readable."""
-        by_default &= self.outputs is None
-        yield from self.outputs or ()
-        for unit in self.units:
-            if isinstance(unit, Workflow):
-                yield from unit._results(wiring, by_default)
-            elif by_default:
-                made = (
-                    array for _, port, array in allocation.linked(unit) if port.role == "output"
-                )
-                yield from (array for array in made if id(array) not in wiring.consumers)
+    def __accel_planner__(self) -> Planner:
+        return WorkflowPlanner(self, Mode.named(self.mode), functools.partial(_results, self))
 
-    def _start(self, device: Device) -> None:
-        for prefix, unit in self._members():
-            unit._path = unit._path or prefix.removesuffix(".")
-        super()._start(device)
-
-    def _planner(self) -> Planner:
-        return WorkflowPlanner(self, Mode.named(self.mode))
-
-    def _planned(self, wish: str) -> tuple[WorkflowPlanner, list[Plan]]:
-        runner = self._started(wish)
+    def _planned(self, action: str) -> tuple[WorkflowPlanner, list[Plan]]:
+        runner = runner_of(self, action)
         assert isinstance(runner.planner, WorkflowPlanner)
         return runner.planner, [segment.plan() for segment in runner.segments]
+
+
+def _results(flow: Workflow, dataflow: Dataflow, by_default: bool = True) -> Iterator[Array]:
+    """The arrays that must stay readable."""
+    by_default &= flow.outputs is None
+    yield from flow.outputs or ()
+    for unit in flow.units:
+        if isinstance(unit, Workflow):
+            yield from _results(unit, dataflow, by_default)
+        elif by_default:
+            made = (array for _, port, array in linked(unit) if port.role == "output")
+            yield from (array for array in made if id(array) not in dataflow.consumers)
 
 
 def _all_of(kind: type, items: Iterable[Any], what: str) -> tuple[Any, ...]:

@@ -128,12 +128,16 @@ def test_bad_input_gets_an_error_that_names_the_cause(act, builtin, message):
     assert isinstance(caught.value, accel.Error)
 
 
-def test_a_private_name_that_unit_has_taken_is_refused():
-    with pytest.raises(accel.UsageError, match="Reader uses `_path`, which Unit keeps for itself"):
+def test_every_private_name_is_the_authors():
+    @accel.define
+    class Reader(Scale):
+        def on_init(self):
+            self._path = self._device = self._state = self._runner = "data"
 
-        class Reader(accel.Unit):
-            def on_init(self):
-                self._path = "data"
+    unit = Reader(x=np.float32([1, 2])).init("numpy").clone()
+    unit.run()
+    assert (unit.y.numpy().tolist(), unit._path, unit.device.backend) == ([2, 4], "data", "numpy")
+    assert [name for name in dir(accel.Unit()) if name[0] == "_" and name[-2:] != "__"] == []
 
 
 def test_an_input_on_another_device_is_refused(opencl):

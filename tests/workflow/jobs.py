@@ -9,6 +9,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk import units
+from accel_sdk.unit.declare.base import walk
 from networks import parts
 
 
@@ -57,7 +58,7 @@ CASES = {
 def outcome(kind, case, device):
     """The state after seven runs, and each run's losses."""
     flow, losses = kind(CASES[case]()).init(device), []
-    scorers = [unit for unit in flow._tree() if hasattr(unit, "gradient")]
+    scorers = [unit for unit in walk(flow) if hasattr(unit, "gradient")]
     for run in range(7):
         if run == 3:
             scorers[0].reset()
@@ -92,8 +93,8 @@ def resume(folder):
 def count():
     """Prints the size of each all-reduce in one step."""
     flow, job = accel.DataParallel(parts()).init("numpy"), accel.ranks()
-    add, sizes = job._add, []
-    job._add = lambda purpose, array: sizes.append(array.size) or add(purpose, array)
+    add, sizes = job.all_reduce, []
+    job.all_reduce = lambda purpose, array: sizes.append(array.size) or add(purpose, array)
     flow.run()
     if job.rank == 0:
         print(*sizes, flow.flat_gradients.size)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +11,8 @@ from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, DTypeError, ShapeError, StateError
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import as_dtype, as_shape
+from accel_sdk.unit.declare.base import BaseUnit
 from accel_sdk.unit.declare.ports import Port, fields
-
-if TYPE_CHECKING:
-    from accel_sdk.unit.unit import Unit
 
 _FLOATS = tuple(dtype for dtype in ir.DTYPES if dtype.kind == "f")
 
@@ -22,7 +20,7 @@ _FLOATS = tuple(dtype for dtype in ir.DTYPES if dtype.kind == "f")
 class Dimensions:
     """The extents that one unit's named dimensions have taken, and which port gave each."""
 
-    def __init__(self, unit: Unit) -> None:
+    def __init__(self, unit: BaseUnit) -> None:
         self.unit, self.fields = unit, fields(type(unit))
         self.extents: dict[str, tuple[int, ...]] = {}
         self.givers: dict[str, str] = {}

@@ -13,17 +13,14 @@ import re
 import types
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.unit.declare import settings
+from accel_sdk.unit.declare.base import BaseUnit, linked, members, walk
 from accel_sdk.unit.declare.ports import fields
-from accel_sdk.unit.execute import allocation
-
-if TYPE_CHECKING:
-    from accel_sdk.unit.unit import Unit
 
 # What other libraries and textbooks call the same thing.
 _SYNONYMS = [
@@ -76,7 +73,7 @@ def nearest(cls: type, name: str, among: Iterable[str]) -> tuple[int, str]:
     return max(ranked, key=lambda pair: pair[0], default=(0, ""))
 
 
-def _takers(unit: Unit, value: Any) -> Iterator[str]:
+def _takers(unit: BaseUnit, value: Any) -> Iterator[str]:
     """The settings and inputs that `value` could be meant for."""
     declared = fields(type(unit))
     yield from (name for name in declared.settings if settings.takes(type(unit), name, value))
@@ -108,18 +105,18 @@ def _used_by(cls: type, name: str) -> bool:
     return any(_mentions(member, name) for member in members)
 
 
-def warn_if_meant_for_a_setting(unit: Unit, name: str, value: Any) -> None:
+def warn_if_meant_for_a_setting(unit: BaseUnit, name: str, value: Any) -> None:
     """For `Unit.__setattr__`, given a name that the unit does not have."""
     frame, level = inspect.currentframe(), 1
     while frame and (level == 1 or frame.f_code.co_name == "__setattr__"):
         frame, level = frame.f_back, level + 1
     if _used_by(type(unit), name):
         return
-    if any(array is value for member in unit._tree() for *_, array in allocation.linked(member)):
+    if any(array is value for member in walk(unit) for *_, array in linked(member)):
         return  # a handle on a port
     found = [
         (*nearest(type(member), name, _takers(member, value)), prefix.removesuffix("."))
-        for prefix, member in unit._members()
+        for prefix, member in members(unit)
     ]
     best = max(closeness for closeness, _, _ in found)
     # Last, because before Python 3.13 `f_locals` is a copy that keeps the caller's arrays alive.

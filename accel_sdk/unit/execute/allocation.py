@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import inspect
 import zlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,29 +14,9 @@ from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
+from accel_sdk.unit.declare.base import BaseUnit, Clock, linked, owns, state_of
 from accel_sdk.unit.declare.ports import Port, fields
 from accel_sdk.unit.declare.shapes import Dimensions
-
-if TYPE_CHECKING:
-    from accel_sdk.unit.unit import Unit
-
-
-class Clock:
-    """Ticks whenever any unit or port changes, so that a run can see at a glance that none has."""
-
-    now = 0
-
-
-def linked(unit: Unit) -> Iterator[tuple[str, Port, Array]]:
-    """Every array at a port."""
-    for name, port in fields(type(unit)).ports.items():
-        value = getattr(unit, name)
-        for array in value if isinstance(value, tuple) else () if value is None else (value,):
-            yield name, port, array
-
-
-def owns(unit: Unit, name: str) -> bool:
-    return unit._own.get(name) is getattr(unit, name) or f"{name}[0]" in unit._own
 
 
 def place(array: Array, layout: Layout | None) -> None:
@@ -56,7 +35,7 @@ def resize(array: Array, device: Device, dtype: ir.DType, shape: tuple[int, ...]
         place(array, layout)
 
 
-def resolve(unit: Unit, device: Device) -> Dimensions:
+def resolve(unit: BaseUnit, device: Device) -> Dimensions:
     """Checks what the unit was given, and then makes the rest to fit."""
     dimensions, ports = Dimensions(unit), fields(type(unit)).ports
     for name, port in ports.items():
@@ -66,7 +45,7 @@ def resolve(unit: Unit, device: Device) -> Dimensions:
     made = [
         (name, port, array)
         for name, port, array in arrays
-        if port.role != "input" and owns(unit, name) and name not in unit._preset
+        if port.role != "input" and owns(unit, name) and name not in state_of(unit).preset
     ]
     given = [item for item in arrays if item not in made]
     for name, port, array in sorted(given, key=lambda item: callable(item[1].shape)):
@@ -80,7 +59,7 @@ def resolve(unit: Unit, device: Device) -> Dimensions:
             _admit(dimensions.describe(name, array), array.layout, device)
     for name, port, array in made:
         position = getattr(unit, name).index(array) if port.many else None
-        shape = unit._resized.get(name, dimensions.shape(name, port, position))
+        shape = state_of(unit).resized.get(name, dimensions.shape(name, port, position))
         if shape is not None and port.kept:
             _keep(unit, name, port, dimensions, device, shape)
         elif shape is not None and port.each and port.dtype in (None, port.each):
@@ -107,7 +86,7 @@ def _admit(what: str, layout: Layout, device: Device) -> None:
 
 
 def _keep(
-    unit: Unit,
+    unit: BaseUnit,
     name: str,
     port: Port,
     dimensions: Dimensions,
@@ -115,7 +94,7 @@ def _keep(
     shape: tuple[int, ...],
 ) -> None:
     """Initialises state once. What has a row for each sample keeps its rows through a resize."""
-    array, dtype = unit._own[name], dimensions.dtypes(port)[0]
+    array, dtype = state_of(unit).own[name], dimensions.dtypes(port)[0]
     old, first_new = array.placement, 0
     if old is not None:
         if (old.dtype, old.shape) == (dtype, shape):
@@ -143,7 +122,7 @@ def _keep(
         raise type(error)(f"{array.label}: {error}") from None
 
 
-def _initial(unit: Unit, name: str, init: Any, shape: tuple[int, ...], dtype: ir.DType) -> Any:
+def _initial(unit: BaseUnit, name: str, init: Any, shape: tuple[int, ...], dtype: ir.DType) -> Any:
     if not callable(init):
         return init
     rng = np.random.default_rng([unit.random_seed, zlib.crc32(name.encode())])

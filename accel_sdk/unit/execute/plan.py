@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 import attrs
 
@@ -12,9 +12,7 @@ from accel_sdk.protocols import Launch
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.launch.step import Step, replay
 from accel_sdk.runtime.memory.storage import Storage
-
-if TYPE_CHECKING:
-    from accel_sdk.unit.unit import Unit
+from accel_sdk.unit.declare.base import path_of
 
 
 @attrs.frozen(eq=False)
@@ -28,11 +26,11 @@ class Task:
     """
 
     step: Step
-    units: tuple[Unit, ...]
+    units: tuple[Any, ...]  # each a `Unit`
     sources: tuple[tuple[int, str], ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.step.name} ({', '.join(unit._path or unit.name for unit in self.units)})"
+        return f"{self.step.name} ({', '.join(path_of(unit) for unit in self.units)})"
 
 
 @attrs.frozen(eq=False)
@@ -40,7 +38,7 @@ class Plan:
     """A pass is a function from one of these to another."""
 
     device: Device
-    units: tuple[Unit, ...]
+    units: tuple[Any, ...]  # each a `Unit`
     tasks: tuple[Task, ...]
     fresh: frozenset[Storage] = frozenset()
     """The storage that every run fills anew: that of outputs and scratch."""

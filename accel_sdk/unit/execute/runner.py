@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
@@ -19,12 +19,17 @@ from accel_sdk.runtime.launch.step import Step, chain, link
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
+from accel_sdk.unit.declare.base import (
+    BaseUnit,
+    Clock,
+    linked,
+    owns,
+    scratch_in_use,
+    state_of,
+    works_on_host,
+)
 from accel_sdk.unit.execute import allocation
-from accel_sdk.unit.execute.allocation import Clock
 from accel_sdk.unit.execute.plan import Plan, Planner, Task
-
-if TYPE_CHECKING:
-    from accel_sdk.unit.unit import Unit
 
 _REMEMBERED_PLANS = 16
 
@@ -34,29 +39,21 @@ class Controlled:
     """Part of an order that `drive` runs as often as it sees fit."""
 
     drive: Callable[[Launch], None]
-    order: Sequence[Unit | Controlled]
+    order: Sequence[BaseUnit | Controlled]
 
 
-def _fingerprint(unit: Unit) -> Hashable:
+def _fingerprint(unit: BaseUnit) -> Hashable:
     """All that a unit's steps depend on."""
-    given = (
-        a.placement
-        for n, p, a in allocation.linked(unit)
-        if p.role == "input" or not allocation.owns(unit, n)
-    )
-    return unit._version, *unit._resized.items(), *given
+    given = (a.placement for n, p, a in linked(unit) if p.role == "input" or not owns(unit, n))
+    return state_of(unit).version, *state_of(unit).resized.items(), *given
 
 
-def _made(unit: Unit) -> list[Array]:
-    arrays = allocation.linked(unit)
-    return [
-        array
-        for name, port, array in arrays
-        if port.role != "input" and allocation.owns(unit, name)
-    ]
+def _made(unit: BaseUnit) -> list[Array]:
+    arrays = linked(unit)
+    return [array for name, port, array in arrays if port.role != "input" and owns(unit, name)]
 
 
-def _mark(storage: Storage, unreadable: str) -> None:
+def _set_unreadable(storage: Storage, unreadable: str) -> None:
     """Other plans of the same units may need the opposite, and look when the clock ticks."""
     if storage.unreadable != unreadable:
         storage.unreadable = unreadable
@@ -74,11 +71,11 @@ class _Record:
     fills: frozenset[Storage]
 
     @classmethod
-    def of(cls, unit: Unit, device: Device) -> _Record:
-        unit._scratch_used = 0
-        for array in (*_made(unit), *unit._scratch):
+    def of(cls, unit: BaseUnit, device: Device) -> _Record:
+        state_of(unit).scratch_used = 0
+        for array in (*_made(unit), *state_of(unit).scratch):
             if array.placement is not None:
-                _mark(array.layout.storage, "")
+                _set_unreadable(array.layout.storage, "")
         try:
             given: Any = unit.steps()
             if given is None:
@@ -92,19 +89,19 @@ class _Record:
         return cls(_fingerprint(unit), layouts, steps, reads, _fills(unit))
 
 
-def _fills(unit: Unit) -> frozenset[Storage]:
+def _fills(unit: BaseUnit) -> frozenset[Storage]:
     """The storage that a run of the unit leaves no old values in."""
     whole = (
         array
-        for name, port, array in allocation.linked(unit)
+        for name, port, array in linked(unit)
         if port.role == "output" and array.placement is not None
-        if allocation.owns(unit, name) or array.nbytes == array.layout.storage.nbytes
+        if owns(unit, name) or array.nbytes == array.layout.storage.nbytes
     )
-    return frozenset(a.layout.storage for a in (*whole, *unit._scratch[: unit._scratch_used]))
+    return frozenset(a.layout.storage for a in (*whole, *scratch_in_use(unit)))
 
 
-def _check_steps(unit: Unit, steps: list[Step], device: Device) -> None:
-    ports = [(name, port, a.layout) for name, port, a in allocation.linked(unit) if a.placement]
+def _check_steps(unit: BaseUnit, steps: list[Step], device: Device) -> None:
+    ports = [(name, port, a.layout) for name, port, a in linked(unit) if a.placement]
     for step in steps:
         if not isinstance(step, Step):
             raise ArgumentError(f"{unit.name}.steps() gave {step!r}: yield kernel.bind(...)")
@@ -119,7 +116,7 @@ def _check_steps(unit: Unit, steps: list[Step], device: Device) -> None:
                 )
 
 
-class _Linked:
+class _LinkedPlan:
     """A plan, its launches, and what its units gave for it."""
 
     def __init__(self, segment: Segment) -> None:
@@ -149,7 +146,7 @@ class _Linked:
             for array, layout in record.layouts:
                 allocation.place(array, layout)
             if record.fingerprint != _fingerprint(unit):
-                self.reveal()
+                self.unhide()
                 allocation.resolve(unit, self.device)
                 old, record = record, _Record.of(unit, self.device)
                 if record.layouts != old.layouts or [s.form for s in record.steps] != [
@@ -212,16 +209,16 @@ class _Linked:
         self.plan = plan
         return True
 
-    def reveal(self) -> None:
+    def unhide(self) -> None:
         for storage in self.plan.hidden:
-            _mark(storage, "")
+            _set_unreadable(storage, "")
 
-    def conceal(self) -> None:
+    def hide(self) -> None:
         """Marks what this plan leaves unfilled, though another with the same units may fill it."""
         for storage in self.written:
             name = self.plan.hidden.get(storage)
             advice = f"{name} was optimised away: list it in the workflow's outputs=[...]"
-            _mark(storage, advice if name else "")
+            _set_unreadable(storage, advice if name else "")
 
     def about_to_run(self) -> None:
         """Refuses to read what another plan left unfilled, and notes what this one will."""
@@ -250,11 +247,11 @@ def _differences(old: Step, new: Step) -> dict[str, Any]:
 class Segment:
     """Units with no host work between them, though the first may begin with some."""
 
-    def __init__(self, units: list[Unit], device: Device, planner: Planner) -> None:
+    def __init__(self, units: list[BaseUnit], device: Device, planner: Planner) -> None:
         self.units, self.device, self.planner = units, device, planner
-        self.host = units[0].on_run if units[0]._works_on_host() else None
-        self.current: _Linked
-        self._plans: dict[Hashable, _Linked] = {}
+        self.host = units[0].on_run if works_on_host(units[0]) else None
+        self.current: _LinkedPlan
+        self._plans: dict[Hashable, _LinkedPlan] = {}
         self._planned = self._checked = -1  # by the clock
 
     def __call__(self) -> None:
@@ -281,59 +278,67 @@ class Segment:
 
     def _shapes(self) -> Hashable:
         made = {id(array) for unit in self.units for array in _made(unit)}
-        arrays = (
-            a for unit in self.units for _, _, a in allocation.linked(unit) if id(a) not in made
-        )
-        resized = (item for unit in self.units for item in unit._resized.items())
+        arrays = (a for unit in self.units for _, _, a in linked(unit) if id(a) not in made)
+        resized = (item for unit in self.units for item in state_of(unit).resized.items())
         return *(array.placement and array.placement[1:4] for array in arrays), *resized
 
     def update(self, resolved: bool = False) -> None:
         now, key = Clock.now, self._shapes()
-        linked = self._plans.get(key)
-        if linked is None or not linked.refresh():
+        found = self._plans.get(key)
+        if found is None or not found.refresh():
             if not resolved:
                 self.planner.check()
                 for unit in self.units:
                     allocation.resolve(unit, self.device)
-            linked = _Linked(self)
+            found = _LinkedPlan(self)
         self._plans.pop(key, None)
-        self._plans[key] = self.current = linked
+        self._plans[key] = self.current = found
         if len(self._plans) > _REMEMBERED_PLANS:
             del self._plans[next(iter(self._plans))]
-        linked.conceal()
+        found.hide()
         self._planned = now
+
+
+def begin(unit: BaseUnit) -> bool:
+    """Calls `on_init` if that is still due, and says whether it changed anything."""
+    state = state_of(unit)
+    version = state.version
+    if not state.begun:
+        unit.on_init()
+        state.begun = True
+    return version != state.version
 
 
 class Runner:
     def __init__(
-        self, order: Sequence[Unit | Controlled], device: Device, planner: Planner
+        self, order: Sequence[BaseUnit | Controlled], device: Device, planner: Planner
     ) -> None:
         self.device, self.planner = device, planner
         self.segments: list[Segment] = []
         self.launch = self._cut(order)
 
-    def _cut(self, order: Sequence[Unit | Controlled]) -> Launch:
+    def _cut(self, order: Sequence[BaseUnit | Controlled]) -> Launch:
         parts: list[Launch] = []
         for item in order:
             if isinstance(item, Controlled):
                 parts.append(functools.partial(item.drive, self._cut(item.order)))
-            elif parts and isinstance(parts[-1], Segment) and not item._works_on_host():
+            elif parts and isinstance(parts[-1], Segment) and not works_on_host(item):
                 parts[-1].units.append(item)
             else:
                 self.segments.append(Segment([item], self.device, self.planner))
                 parts.append(self.segments[-1])
         return chain(parts)
 
-    def units(self) -> Iterator[Unit]:
+    def units(self) -> Iterator[BaseUnit]:
         return (unit for segment in self.segments for unit in segment.units)
 
     def prepare(self) -> None:
         """Infers every shape, then plans, and only then compiles."""
         self.planner.check()
         for unit in self.units():
-            unit._device = self.device
+            state_of(unit).device = self.device
             allocation.resolve(unit, self.device)
-            if unit._begin():
+            if begin(unit):
                 allocation.resolve(unit, self.device)  # `on_init` may have changed a setting
         self.planner.shaped()
         for segment in self.segments:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,63 +13,60 @@ from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.storage import Storage
 from accel_sdk.runtime.pickling import filled, whole
-from accel_sdk.unit.execute import allocation
+from accel_sdk.unit.declare.base import BaseUnit, UnitState, linked, state_of
 
-if TYPE_CHECKING:
-    from accel_sdk.unit.unit import Unit
-
-Link: TypeAlias = "tuple[Unit, Unit, tuple[str, ...]]"
+Link: TypeAlias = tuple[BaseUnit, BaseUnit, tuple[str, ...]]
 """A unit, one that was derived from it, and the fields in which that one follows it."""
 
-_NOT_COPIED = ("_runner", "_scratch", "_followers", "_device", "_root")
+
+def attributes(unit: BaseUnit) -> dict[str, Any]:
+    """Its fields, and whatever its author keeps on it."""
+    return {name: value for name, value in vars(unit).items() if name != "__accel_state__"}
 
 
-def attributes(unit: Unit) -> dict[str, Any]:
-    """What a copy takes over."""
-    return {name: value for name, value in vars(unit).items() if name not in _NOT_COPIED}
-
-
-def links(units: Sequence[Unit]) -> list[Link]:
+def links(units: Sequence[BaseUnit]) -> list[Link]:
     among = set(units)
     return [
         (unit, follower, names)
         for unit in units
-        for follower, names in unit._followers.items()
+        for follower, names in state_of(unit).followers.items()
         if follower in among
     ]
 
 
 def relink(links: Sequence[Link]) -> None:
     for unit, follower, names in links:
-        unit._followers[follower] = names
+        state_of(unit).followers[follower] = names
 
 
 class Cloner:
     """With no device, the copies' arrays wait on the host for `init`."""
 
-    def __init__(self, units: Sequence[Unit], device: Device | None) -> None:
+    def __init__(self, units: Sequence[BaseUnit], device: Device | None) -> None:
         self.device = device
         self.twins = {id(unit): type(unit).__new__(type(unit)) for unit in units}
         self._stale: dict[Storage, str] = {}
         self._memo: dict[int, Any] = dict(self.twins)
-        self._memo |= {id(unit._device): device for unit in units if unit._device}
+        self._memo |= {id(home): device for unit in units if (home := state_of(unit).device)}
         # Arrays go first and straight to the device. `deepcopy` then finds them wherever they are.
         for unit in units:
-            self._copy_arrays(attributes(unit))
+            self._copy_arrays([state_of(unit).own, attributes(unit)])
         for unit in units:
+            twin = self.twins[id(unit)]
+            twin.__accel_state__ = UnitState(**copy.deepcopy(state_of(unit).portable(), self._memo))
             for name, value in attributes(unit).items():
-                vars(self.twins[id(unit)])[name] = self._copy(unit, name, value)
+                vars(twin)[name] = self._copy(unit, name, value)
         relink([(self.twins[id(a)], self.twins[id(b)], names) for a, b, names in links(units)])
         self._mark_stale_inputs()
 
     def _mark_stale_inputs(self) -> None:
         """An input that was optimised away has no values to copy: its copy must be given some."""
         for twin in self.twins.values():
-            for _, port, array in allocation.linked(twin):
+            for _, port, array in linked(twin):
                 if port.role == "input" and array.placement is not None:
                     array.layout.storage.stale = self._stale.get(array.layout.storage, "")
 
-    def _copy(self, unit: Unit, name: str, value: Any) -> Any:
+    def _copy(self, unit: BaseUnit, name: str, value: Any) -> Any:
         try:
             return copy.deepcopy(value, self._memo)
         except TypeError as error:

@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from accel_sdk.unit.declare.base import BaseUnit, UnitState, state_of, walk
 from accel_sdk.unit.persist import cloning
 
-if TYPE_CHECKING:
-    from accel_sdk.unit.unit import Unit
+
+def reduce(unit: BaseUnit) -> tuple[Any, ...]:
+    links = {"__accel_links__": _Links(cloning.links(list(walk(unit))))}
+    return _restored, (type(unit), state_of(unit).portable()), cloning.attributes(unit) | links
 
 
-def reduce(unit: Unit) -> tuple[Any, ...]:
-    state = cloning.attributes(unit) | {"_device": unit._device}
-    return _blank, (type(unit),), state | {"_links": _Links(cloning.links(list(unit._tree())))}
+def _restored(cls: type[BaseUnit], state: dict[str, Any]) -> BaseUnit:
+    unit = cls.__new__(cls)
+    unit.__accel_state__ = UnitState(**state)
+    return unit
 
 
-def _blank(cls: type[Unit]) -> Unit:
-    return cls.__new__(cls)
+def _blank(cls: type[BaseUnit]) -> BaseUnit:
+    """For the first release's pickles, which have the `UnitState` among a unit's attributes."""
+
+    def upgrade(attributes: dict[str, Any]) -> None:
+        del vars(unit)["__setstate__"], attributes["_links"], attributes["_scratch_used"]
+        for name in "built begun named version path own preset resized device".split():
+            setattr(state_of(unit), name, attributes.pop(f"_{name}"))
+        getattr(unit, "__setstate__", vars(unit).update)(attributes)
+
+    unit = cls.__new__(cls)
+    vars(unit)["__setstate__"] = upgrade  # on the instance, to come before any of its author's
+    return unit
 
 
 class _Links:

@@ -6,35 +6,32 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from accel_sdk.errors import ArgumentError, Error, FileError, MissingFileError, SnapshotError
 from accel_sdk.frontend.identity import same
+from accel_sdk.unit.declare.base import BaseUnit, is_workflow, members, path_of, state_of
 from accel_sdk.unit.declare.ports import fields
-from accel_sdk.unit.execute import allocation
 from accel_sdk.unit.persist import archive, atomic_write, state_dict
 from accel_sdk.unit.persist.archive import Entry, Snapshot
-
-if TYPE_CHECKING:
-    from accel_sdk.unit.unit import Unit
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _OF_THE_PROCESS = ("mode", "outputs", "units")  # of a workflow
 
 
-def save(unit: Unit, path: PathLike, notes: Mapping[str, Any] | None = None) -> None:
+def save(unit: BaseUnit, path: PathLike, notes: Mapping[str, Any] | None = None) -> None:
     contents = capture(unit, notes)
     with reporting("save", path) as checked:
         atomic_write.replace(checked, contents)
 
 
-def capture(unit: Unit, notes: Mapping[str, Any] | None = None) -> bytes:
+def capture(unit: BaseUnit, notes: Mapping[str, Any] | None = None) -> bytes:
     entries = {key: _entry(member) for key, member in _saved(unit).items()}
-    return archive.encode(Snapshot(state_dict.read(unit._members()), entries, dict(notes or {})))
+    return archive.encode(Snapshot(state_dict.read(members(unit)), entries, dict(notes or {})))
 
 
-def load(unit: Unit, path: PathLike) -> None:
+def load(unit: BaseUnit, path: PathLike) -> None:
     restore(unit, read(path), path)
 
 
@@ -43,17 +40,17 @@ def read(path: PathLike) -> bytes:
         return checked.read_bytes()
 
 
-def restore(unit: Unit, contents: bytes, path: PathLike) -> dict[str, Any]:
+def restore(unit: BaseUnit, contents: bytes, path: PathLike) -> dict[str, Any]:
     """Gives `unit` what was read from `path`, and returns the writer's notes."""
-    members, units = list(unit._members()), _saved(unit)
+    holders, units = list(members(unit)), _saved(unit)
     try:
         snapshot = archive.decode(contents)
-        _compare_arrays(snapshot, members)
+        _compare_arrays(snapshot, holders)
         _compare_units(snapshot, units)
         with contextlib.ExitStack() as undo:
             for key, member in units.items():
                 _configure(key, member, snapshot.units[key], undo)
-            state_dict.write(members, snapshot.arrays)
+            state_dict.write(holders, snapshot.arrays)
             undo.pop_all()
     except SnapshotError as error:
         raise SnapshotError(f"cannot load {os.fspath(path)}: {error}") from None
@@ -72,16 +69,16 @@ def reporting(verb: str, path: PathLike) -> Iterator[Path]:
         raise kind(error.errno, f"cannot {verb} {path}: {error.strerror or error}") from None
 
 
-def _saved(unit: Unit) -> dict[str, Unit]:
+def _saved(unit: BaseUnit) -> dict[str, BaseUnit]:
     return {
         prefix.removesuffix("."): member
-        for prefix, member in unit._members()
-        if not getattr(member, "_auxiliary", False)
+        for prefix, member in members(unit)
+        if member.__accel_kind__ != "unsaved"
     }
 
 
-def _settings(unit: Unit) -> dict[str, Any]:
-    declared, left_out = fields(type(unit)), ("shard", *_OF_THE_PROCESS * unit._is_workflow)
+def _settings(unit: BaseUnit) -> dict[str, Any]:
+    declared, left_out = fields(type(unit)), ("shard", *_OF_THE_PROCESS * is_workflow(unit))
     return {
         name: getattr(unit, name)
         for name in declared.settings
@@ -89,15 +86,15 @@ def _settings(unit: Unit) -> dict[str, Any]:
     }
 
 
-def _entry(unit: Unit) -> Entry:
+def _entry(unit: BaseUnit) -> Entry:
     return Entry(
-        "Workflow" if unit._is_workflow else type(unit).__name__,
-        unit._path or unit.name,
+        "Workflow" if is_workflow(unit) else type(unit).__name__,
+        path_of(unit),
         {name: value for name, value in _settings(unit).items() if archive.is_plain(value)},
     )
 
 
-def _another(cause: str) -> SnapshotError:
+def _mismatch(cause: str) -> SnapshotError:
     return SnapshotError(f"it is of another network: {cause}")
 
 
@@ -105,11 +102,11 @@ def _compare_keys(saved: Mapping[str, Any], here: Mapping[str, Any]) -> Iterator
     """The keys here, in order, up to the first that only one side has."""
     for key in here:
         if key not in saved:
-            raise _another(f"it has no {key!r}")
+            raise _mismatch(f"it has no {key!r}")
         yield key
     for key in saved:
         if key not in here:
-            raise _another(f"it has {key!r}, which is not here")
+            raise _mismatch(f"it has {key!r}, which is not here")
 
 
 def _compare_arrays(snapshot: Snapshot, members: state_dict.Members) -> None:
@@ -117,25 +114,25 @@ def _compare_arrays(snapshot: Snapshot, members: state_dict.Members) -> None:
     for key in _compare_keys(snapshot.arrays, forms):
         saved, (dtype, shape) = snapshot.arrays[key], forms[key]
         if (saved.dtype, saved.shape) != (dtype, shape):
-            raise _another(
+            raise _mismatch(
                 f"{key!r} is {saved.dtype} {saved.shape} there, and {dtype} {shape} here"
             )
 
 
-def _compare_units(snapshot: Snapshot, units: dict[str, Unit]) -> None:
+def _compare_units(snapshot: Snapshot, units: dict[str, BaseUnit]) -> None:
     for key in _compare_keys(snapshot.units, units):
         unit, saved = units[key], snapshot.units[key]
         if saved.kind != (kind := _entry(unit).kind):
-            raise _another(f"{key or unit.name!r} is a {saved.kind} there, and a {kind} here")
+            raise _mismatch(f"{key or unit.name!r} is a {saved.kind} there, and a {kind} here")
         here = _settings(unit)  # it may have more: a later release may add settings
         for name, value in saved.settings.items():
             if name not in here:
-                raise _another(f"it has {_join(key, name)!r}, which is not here")
+                raise _mismatch(f"it has {_join(key, name)!r}, which is not here")
             if _defines(unit, name, value, here[name]) and value != here[name]:
-                raise _another(f"{_join(key, name)!r} is {value!r} there, and {here[name]!r} here")
+                raise _mismatch(f"{_join(key, name)!r} is {value!r} there, and {here[name]!r} here")
 
 
-def _defines(unit: Unit, name: str, *values: object) -> bool:
+def _defines(unit: BaseUnit, name: str, *values: object) -> bool:
     """Whether a setting says what function a layer is, as a stride does and a rate does not."""
     if not hasattr(unit, "backward") or name == "seed" or name.endswith("filling"):
         return False
@@ -147,7 +144,7 @@ def _join(key: str, name: str) -> str:
     return f"{key}.{name}" if key else name
 
 
-def _configure(key: str, unit: Unit, entry: Entry, undo: contextlib.ExitStack) -> None:
+def _configure(key: str, unit: BaseUnit, entry: Entry, undo: contextlib.ExitStack) -> None:
     for name, value in entry.settings.items():
         if not same(old := getattr(unit, name), value):
             try:
@@ -155,12 +152,11 @@ def _configure(key: str, unit: Unit, entry: Entry, undo: contextlib.ExitStack) -
             except Error as error:
                 raise SnapshotError(f"{_join(key, name)!r} is refused: {error}") from None
             undo.callback(setattr, unit, name, old)
-    if entry.stream != (unit._path or unit.name):
-        undo.callback(_reseed, unit, unit._path)
+    if entry.stream != (path_of(unit)):
+        undo.callback(_reseed, unit, state_of(unit).path)
         _reseed(unit, entry.stream)
 
 
-def _reseed(unit: Unit, stream: str) -> None:
-    unit._path = stream
-    unit._version += 1
-    allocation.Clock.now += 1
+def _reseed(unit: BaseUnit, stream: str) -> None:
+    state_of(unit).path = stream
+    state_of(unit).changed()

@@ -4,30 +4,27 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from accel_sdk import ir
-from accel_sdk.errors import ArgumentError, DTypeError, Error, RangeError, ShapeError, UsageError
-from accel_sdk.runtime.memory import transfer
+from accel_sdk.errors import ArgumentError, UsageError
 from accel_sdk.runtime.memory.array import Array
+from accel_sdk.unit.declare.assignment import fitted
+from accel_sdk.unit.declare.base import BaseUnit, linked, state_of
 from accel_sdk.unit.declare.ports import fields
-from accel_sdk.unit.execute import allocation
 
-if TYPE_CHECKING:
-    from accel_sdk.unit.unit import Unit
-
-Members: TypeAlias = "Iterable[tuple[str, Unit]]"
+Members: TypeAlias = Iterable[tuple[str, BaseUnit]]
 
 
 def arrays(members: Members, roles: tuple[str, ...] = ("state", "parameter")) -> dict[str, Array]:
     """An array that several units share goes under the key of the first."""
     found: dict[int, tuple[str, Array]] = {}
     for prefix, unit in members:
-        for name, port, array in allocation.linked(unit):
-            if port.role in roles and (array.placement is not None or not unit._begun):
+        for name, port, array in linked(unit):
+            if port.role in roles and (array.placement is not None or not state_of(unit).begun):
                 found.setdefault(id(array), (prefix + name, array))
     if len(keyed := dict(found.values())) < len(found):
         (twice, _), *_ = collections.Counter(key for key, _ in found.values()).most_common()
@@ -37,7 +34,7 @@ def arrays(members: Members, roles: tuple[str, ...] = ("state", "parameter")) ->
     return keyed
 
 
-def _counters(members: Members) -> dict[str, tuple[Unit, str]]:
+def _counters(members: Members) -> dict[str, tuple[BaseUnit, str]]:
     return {
         prefix + name: (unit, name)
         for prefix, unit in members
@@ -60,27 +57,6 @@ def read(members: Members) -> dict[str, NDArray[Any]]:
     return {key: array.numpy() for key, array in arrays(members).items()} | counters
 
 
-def _fitted(key: str, value: Any, dtype: ir.DType, shape: tuple[int, ...]) -> NDArray[Any]:
-    try:
-        host = transfer.to_host(value, None)
-    except Error as error:
-        raise type(error)(f"{key}: {error}") from None
-    if host.shape != shape:
-        raise ShapeError(f"{key} has shape {shape}, but was given {host.shape}")
-    if host.dtype.kind in "iu" and dtype.kind in "iu":
-        limits = np.iinfo(dtype.name)
-        for end in map(int, (host.min(initial=0), host.max(initial=0))):
-            if not limits.min <= end <= limits.max:
-                raise RangeError(f"{key} is {dtype}, which cannot hold {end}")
-    elif not np.can_cast(host.dtype, dtype, "same_kind"):
-        raise DTypeError(f"{key} is {dtype}, but was given {host.dtype}")
-    return host
-
-
-def overwrite(array: Array, value: Any) -> None:
-    array[...] = _fitted(array.label, value, array.dtype, array.shape)
-
-
 def write(members: Members, state: Mapping[str, Any]) -> None:
     if not isinstance(state, Mapping):
         raise ArgumentError(f"a state maps keys to arrays, unlike this {type(state).__name__}")
@@ -95,7 +71,7 @@ def write(members: Members, state: Mapping[str, Any]) -> None:
     for key, array in targets.items():
         if array.layout.storage.readonly:
             raise UsageError(f"{key} shares read-only memory: give the unit its clone()")
-    values = {key: _fitted(key, state[key], *form) for key, form in wanted.items()}
+    values = {key: fitted(key, state[key], *form) for key, form in wanted.items()}
     for key, array in targets.items():
         array[...] = values[key]
     for key, (unit, name) in _counters(members).items():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import accel_sdk as accel
+from accel_sdk.unit.declare.base import state_of
 from accel_sdk.units._common import FLOATS, Host, Results, Shape, Steps, as_rows
 from accel_sdk.units.arithmetic import normalize
 from accel_sdk.units.images import colour, reference
@@ -18,10 +19,11 @@ from accel_sdk.units.images.feed import Feed
 from accel_sdk.units.images.framing import Sample
 from accel_sdk.units.images.settings import ImageSettings
 from accel_sdk.units.images.statistics import PER_SAMPLE, measure
+from accel_sdk.units.loader import shard_rows
 
 
 def _batch_shape(unit: ImageLoader) -> Shape:
-    return (len(unit._rows(0)),)
+    return (len(shard_rows(unit, 0)),)
 
 
 def _statistic_shape(unit: ImageLoader) -> Shape | None:
@@ -63,8 +65,8 @@ class ImageLoader(ImageSettings):
     labels: accel.Array = accel.output(_batch_shape, np.int32)
     indices: accel.Array = accel.output(_batch_shape, np.int64)
     overlap: accel.Array = accel.output(_batch_shape, np.float32)
-    mean: accel.Array = accel.state(_statistic_shape, FLOATS, init=lambda unit: unit._first_mean())
-    gain: accel.Array = accel.state(_statistic_shape, FLOATS, init=lambda unit: unit._first_gain())
+    mean: accel.Array = accel.state(_statistic_shape, FLOATS, init=lambda self: self._first_mean())
+    gain: accel.Array = accel.state(_statistic_shape, FLOATS, init=lambda self: self._first_gain())
 
     def __attrs_post_init__(self) -> None:
         super().__attrs_post_init__()
@@ -89,7 +91,7 @@ class ImageLoader(ImageSettings):
                 self.device, self._framing(), self._background(), rows, longest, self._workers()
             )
 
-        feed: Feed = self._remember("feed", (self._version, self.random_seed), make)
+        feed: Feed = self._remember("feed", (state_of(self).version, self.random_seed), make)
         return feed
 
     def _batch(self, place: tuple[int, int]) -> list[Sample]:
@@ -102,7 +104,7 @@ class ImageLoader(ImageSettings):
         for _ in range(self.prefetch):
             places.append(self._after(*places[-1]))
         count = self._feed().load(places, self._batch)
-        if (shape := (count, *self.sample_shape)) != self._resized.get("y"):
+        if (shape := (count, *self.sample_shape)) != state_of(self).resized.get("y"):
             self.resize(y=shape, labels=(count,), indices=(count,), overlap=(count,))
         self.epoch, self.position = self._after(*places[0])
 
@@ -147,7 +149,7 @@ class ImageLoader(ImageSettings):
     def _statistics(self) -> Any:
         return self._remember(
             "statistics",
-            self._version,
+            state_of(self).version,
             lambda: measure(self._training_batches(), self.normalization),
         )
 

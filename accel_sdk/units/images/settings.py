@@ -14,6 +14,7 @@ import numpy as np
 from attrs.validators import and_, ge, gt, lt, optional
 
 import accel_sdk as accel
+from accel_sdk.unit.declare.base import state_of
 from accel_sdk.units._common import Host
 from accel_sdk.units.images.colour import Space, channels
 from accel_sdk.units.images.decoding import Size, stretched
@@ -154,7 +155,7 @@ class ImageSettings(Loader):
     @property
     def sample_shape(self) -> tuple[int, int, int]:
         """Height, width and channels."""
-        size: Size = self._remember("size", self._version, self._sample_size)
+        size: Size = self._remember("size", state_of(self).version, self._sample_size)
         return *size, channels(self.color_space) + self.sobel
 
     def _workers(self) -> int:

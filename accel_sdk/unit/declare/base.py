@@ -1,0 +1,159 @@
+"""What every part of the SDK knows of a unit: its hooks, its ports and its `UnitState`.
+
+All ordinary names on a unit, private ones too, are its author's. So the SDK keeps its own data in
+one attribute, and what workflows override has names of the form `__accel_walk__`.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Literal, Self
+
+import attrs
+import numpy as np
+
+from accel_sdk.errors import StateError
+from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.launch.step import Step
+from accel_sdk.runtime.memory.array import Array
+from accel_sdk.unit.declare.ports import Port, fields
+
+
+class Clock:
+    """Ticks whenever any unit or port changes, so that a run can see at a glance that none has."""
+
+    now = 0
+
+
+@attrs.define(eq=False)
+class UnitState:
+    """What the SDK keeps for a unit. Clones and pickles take the fields that `__init__` does."""
+
+    built: bool = False  # its constructor has returned
+    begun: bool = False  # `on_init` has returned
+    named: bool = False  # by its user
+    version: int = 0  # of its settings and ports
+    path: str = ""  # its name within the outermost workflow
+    own: dict[str, Array] = attrs.Factory(dict)  # the arrays that it made for its ports
+    preset: set[str] = attrs.Factory(set)  # those of them that were given their contents
+    resized: dict[str, tuple[int, ...]] = attrs.Factory(dict)
+    device: Device | None = None
+    scratch: list[Array] = attrs.field(init=False, factory=list)
+    scratch_used: int = attrs.field(init=False, default=0)
+    followers: weakref.WeakKeyDictionary[BaseUnit, tuple[str, ...]] = attrs.field(
+        init=False, factory=weakref.WeakKeyDictionary
+    )
+    runner: Any = attrs.field(init=False, default=None)
+    root: weakref.ref[BaseUnit] | None = attrs.field(init=False, default=None)  # last to plan it
+
+    def changed(self) -> None:
+        self.version += 1
+        Clock.now += 1
+
+    def portable(self) -> dict[str, Any]:
+        return attrs.asdict(self, recurse=False, filter=lambda field, _: field.init)
+
+
+class BaseUnit:
+    """The part of `Unit` that running and saving are built on. It knows of neither."""
+
+    name: str
+    __accel_state__: UnitState
+    __accel_kind__: ClassVar[Literal["unit", "workflow", "unsaved"]] = "unit"
+
+    def steps(self) -> Iterable[Step]:
+        """The work of one run. It must depend on nothing but the unit's settings and ports."""
+        return ()
+
+    def on_init(self) -> None:
+        """Called once, when the ports have their shapes."""
+
+    def on_run(self) -> None:
+        """Host work at the unit's place in the order, before its steps."""
+
+    def on_clone(self, twin: Self) -> None:
+        """Called on the original, before `twin` is planned."""
+
+    @property
+    def device(self) -> Device:
+        if (device := state_of(self).device) is None:
+            raise StateError(f"{self.name} is on no device yet: call `init` first")
+        return device
+
+    @property
+    def random_seed(self) -> int:
+        """64 bits from the unit's `seed` setting if it has one, or else from its name."""
+        seed = getattr(self, "seed", None)
+        if isinstance(seed, int | np.integer):
+            return int(seed) % 2**64
+        return int.from_bytes(hashlib.sha256(path_of(self).encode()).digest()[:8])
+
+    @classmethod
+    def ports(cls) -> Mapping[str, Port]:
+        """What the class declares of each port."""
+        return fields(cls).ports
+
+    def __accel_walk__(self) -> Iterator[BaseUnit]:
+        yield self
+
+    def __accel_members__(self) -> Iterator[tuple[str, BaseUnit]]:
+        yield "", self
+
+
+def state_of(unit: BaseUnit) -> UnitState:
+    return unit.__accel_state__
+
+
+def walk(unit: BaseUnit) -> Iterator[BaseUnit]:
+    """All the units that run within this one, and then itself."""
+    return unit.__accel_walk__()
+
+
+def members(unit: BaseUnit) -> Iterator[tuple[str, BaseUnit]]:
+    """Itself and the units that its user listed in it, each with the prefix of its keys."""
+    return unit.__accel_members__()
+
+
+def path_of(unit: BaseUnit) -> str:
+    return state_of(unit).path or unit.name
+
+
+def scratch_in_use(unit: BaseUnit) -> list[Array]:
+    return state_of(unit).scratch[: state_of(unit).scratch_used]
+
+
+def is_workflow(unit: BaseUnit) -> bool:
+    return unit.__accel_kind__ == "workflow"
+
+
+def works_on_host(unit: BaseUnit) -> bool:
+    return getattr(unit.on_run, "__func__", None) is not BaseUnit.on_run
+
+
+def initialised(unit: BaseUnit) -> BaseUnit:
+    if not state_of(unit).begun:
+        raise StateError(f"{unit.name} has no state yet: call `init` first")
+    return unit
+
+
+def home_device(unit: BaseUnit) -> Device | None:
+    """Its device, or else that of the first of its arrays to have one."""
+    arrays = (array for each in walk(unit) for _, _, array in linked(each) if array.placement)
+    return state_of(unit).device or next(
+        (a.device for a in arrays if a.layout.storage.device), None
+    )
+
+
+def linked(unit: BaseUnit) -> Iterator[tuple[str, Port, Array]]:
+    """Every array at a port."""
+    for name, port in fields(type(unit)).ports.items():
+        value = getattr(unit, name)
+        for array in value if isinstance(value, tuple) else () if value is None else (value,):
+            yield name, port, array
+
+
+def owns(unit: BaseUnit, name: str) -> bool:
+    own = state_of(unit).own
+    return own.get(name) is getattr(unit, name) or f"{name}[0]" in own
