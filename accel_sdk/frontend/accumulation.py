@@ -9,15 +9,21 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.frontend import numbers, slicing
-from accel_sdk.frontend.ownership import Meanings, Ownership, declared, disjoint
+from accel_sdk.frontend import numbers
+from accel_sdk.ir.analysis.definitions import Definitions
+from accel_sdk.ir.analysis.dependence import any_carried, dependence
+from accel_sdk.ir.analysis.effects import declared, escapes, variables
+from accel_sdk.ir.analysis.references import Assumptions, Reference, counters, references_in
+from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes import slicing
+from accel_sdk.passes.names import Names
 
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 
@@ -67,7 +73,7 @@ def _term(value: ir.Expr, var: ir.Var, op: str) -> ir.Expr | None:
     if not isinstance(value, ir.Apply) or len(value.args) != 2:
         return None
     left, right = value.args
-    if value.op == op and var in ir.find(right, ir.Var):
+    if value.op == op and var in variables(right):
         left, right = right, left
     elif value.op != op and (op, value.op) != ("add", "subtract"):
         return None
@@ -77,8 +83,9 @@ def _term(value: ir.Expr, var: ir.Var, op: str) -> ir.Expr | None:
     return inner and _apply(value.op, inner, right)
 
 
-def _is_other_use(known: Ownership, index: Any, access: ir.Access, at: Any) -> bool:
-    """Whether an access at `at` shows that the author takes `index` for unshared."""
+def _is_other_use(known: Definitions, index: Any, access: ir.Access) -> bool:
+    """Whether an access shows that the author takes `index` for unshared."""
+    at = known.resolved(access.index)
     if not isinstance(access, ir.Load):
         return isinstance(access, ir.Store) and at == index
     serial = [inner.axis.index for inner in ir.find(known.loop, ir.For)]
@@ -88,11 +95,18 @@ def _is_other_use(known: Ownership, index: Any, access: ir.Access, at: Any) -> b
     )
 
 
+def _moves_along(reference: Reference, depth: int) -> bool:
+    """Whether its index is affine, and changes with each of the outer `depth` loops."""
+    forms = [reference.subscripts.get(axis) for axis in range(len(reference.access.index))]
+    moving = {counter for form in forms if form for counter in counters(form)}
+    return all(forms) and all(level.counter in moving for level in reference.levels[:depth])
+
+
 def _if_reached(
     loop: ir.Parallel, updates: list[_Update], total: ir.Var, store: ir.Store
 ) -> ir.Stmt:
     """If no iteration gets to an update, its element need not even exist."""
-    sure = itertools.takewhile(lambda statement: not slicing.may_leave(statement), loop.body)
+    sure = itertools.takewhile(lambda statement: not escapes((statement,)), loop.body)
     if {update.store.site for update in updates} & {s.site for s in sure if type(s) is ir.Store}:
         tests = [ir.Apply("less", (ir.index(0), axis.stop), ir.BOOL) for axis in loop.axes]
     else:
@@ -119,8 +133,8 @@ def _yielding(body: ir.Body, assign: ir.Assign, term: ir.Expr) -> ir.Body | None
 
 @attrs.frozen
 class _Lowering:
-    fresh: Callable[[str], str]
-    meanings: Meanings
+    names: Names
+    assumptions: Assumptions
     narrow_atomics: bool
     counted: set[ir.Site | None] = attrs.Factory(set)
 
@@ -132,7 +146,7 @@ class _Lowering:
             return (loop,)
         self.counted.update(update.store.site for update in shared)
         before, loop = self.with_fixed_extents(loop)
-        known, totals = Ownership(loop, self.meanings), collections.defaultdict(list)
+        known, totals = Definitions(loop), collections.defaultdict(list)
         for update in (update for update in shared if update.is_total):
             totals[update.store.array, known.resolved(update.store.index)].append(update)
         lowered = self.with_totals(loop, totals, [u for u in shared if not u.is_total])
@@ -145,40 +159,32 @@ class _Lowering:
         lets, axes = [], []
         for axis in loop.axes:
             if not isinstance(axis.stop, ir.Const | ir.Uniform):
-                lets.append(ir.Let(ir.Var(self.fresh("stop"), ir.INDEX), axis.stop))
+                lets.append(ir.Let(self.names.var("stop"), axis.stop))
                 axis = attrs.evolve(axis, stop=lets[-1].var)
             axes.append(axis)
         return tuple(lets), ir.Parallel(tuple(axes), loop.body)
 
     def shared_updates(self, loop: ir.Parallel) -> list[_Update]:
         """The updates of elements that iterations may share, and that they use in no other way."""
-        updates = [
-            update
-            for store in ir.find(loop.body, ir.Store)
-            if store.array.space == "argument" and (update := _update(store))
-        ]
-        if not updates:
+        stores = (s for s in ir.find(loop.body, ir.Store) if s.array.space == "argument")
+        if not (updates := {store.site: update for store in stores if (update := _update(store))}):
             return []
-        known, shared = Ownership(loop, self.meanings), []
-        sites = {update.store.site for update in updates}
-        accesses = [(access, known.resolved(access.index)) for access in ir.accesses(loop.body)]
-        owned: dict[tuple[int, ...], bool] = {}
-        for store, term, _ in updates:
+        found, depth = references_in(loop, self.assumptions), len(loop.axes)
+        if not any_carried(found, depth):
+            return []
+        known, shared = Definitions(loop), []
+        is_shared = functools.cache(lambda writers: any_carried(writers, depth))
+        for own in (r for r in found if r.writes and r.access.site in updates):
+            store, term, _ = updates[own.access.site]
             index = known.resolved(store.index)
-            rivals = [
-                (a, at)
-                for a, at in accesses
-                if a.array.name == store.array.name and not disjoint(index, at)
-            ]
-            writers = [a for a, _ in rivals if a.site in sites or isinstance(a, ir.Atomic)]
-            others = [(a, at) for a, at in rivals if a.site not in sites]
-            if any(_is_other_use(known, index, *other) for other in others):
+            rivals = [rival for rival in found if dependence(own, rival) is not None]
+            writers = (r for r in rivals if r.access.site in updates or type(r.access) is ir.Atomic)
+            others = [r.access for r in rivals if r.access.site not in updates]
+            if any(_is_other_use(known, index, other) for other in others):
                 continue
-            if (key := tuple(map(id, writers))) not in owned:
-                owned[key] = known.owns(writers)
             # A serial loop is too dear for what is most likely unique, and else draws a warning.
-            if not owned[key] and (term is not None or not known.is_affine(index)):
-                alone = not others and all(at == index for _, at in rivals)
+            if is_shared(tuple(writers)) and (term is not None or not _moves_along(own, depth)):
+                alone = not others and all(known.resolved(r.access.index) == index for r in rivals)
                 is_total = term is not None and alone and known.depends_only_on(index)
                 shared.append(_Update(store, term, is_total))
         return shared
@@ -204,7 +210,7 @@ class _Lowering:
             dtype = (
                 ir.INDEX if dtype.kind != array.dtype.kind and array.dtype.kind in "iu" else dtype
             )
-            total, zero = ir.Var(self.fresh(f"{array.name}_sum"), dtype), ir.Const(dtype.type(0))
+            total, zero = self.names.var(f"{array.name}_sum", dtype), ir.Const(dtype.type(0))
             for (store, *_), term in zip(updates, terms, strict=True):
                 changes[store.site] = ir.Assign(total, _apply("add", total, _cast(term, dtype)))
             site = updates[0].store.site
@@ -224,21 +230,26 @@ class _Lowering:
         before: list[ir.Stmt] = []
         after: list[ir.Stmt] = []
         for var in accumulators:
-            alone: Any = ir.Parallel(loop.axes, slicing.sliced(loop.body, [var]))
-            orders = slicing.orders(loop.body, ir.find(alone.body, ir.Load))
+            alone: Any = ir.Parallel(loop.axes, slicing.backward_slice(loop.body, [var]))
+            orders = slicing.orders(loop, ir.find(alone.body, ir.Load), self.assumptions)
             if len(orders) > 1:
-                writing = ir.Parallel(loop.axes, slicing.sliced(loop.body, [var], stores=True))
-                alone, orders = slicing.forwarded(writing, self.meanings, self.fresh), {"before"}
+                writing = ir.Parallel(
+                    loop.axes, slicing.backward_slice(loop.body, [var], stores=True)
+                )
+                alone, orders = (
+                    slicing.forward_stores(writing, self.assumptions, self.names),
+                    {"before"},
+                )
             if not (reduction := alone and self.reduction(var, alone)):
                 return None
             (after if "after" in orders else before).extend(reduction)
         arrays = {array for array in ir.written(loop) if array.space == "argument"}
-        rest = slicing.sliced(loop.body, arrays)
+        rest = slicing.backward_slice(loop.body, arrays)
         return (*before, *([ir.Parallel(loop.axes, rest)] if rest else []), *after)
 
     def reduction(self, var: ir.Var, loop: ir.Parallel) -> ir.Body | None:
         """From a loop that does nothing but update `var`."""
-        loop = slicing.renamed(loop, self.fresh)
+        loop = self.names.copy(loop)
         assigns = [assign for assign in ir.find(loop, ir.Assign) if assign.var == var]
         if ir.find(loop, ir.Var).count(var) != 2 * len(assigns):
             return None
@@ -253,21 +264,17 @@ class _Lowering:
         first: Any = terms[0]
         body = None if assigns[1:] else _yielding(loop.body, assigns[0], _cast(first, dtype))
         if body is None:
-            part = ir.Var(self.fresh(f"{var.name}_part"), var.dtype)
+            part = self.names.var(f"{var.name}_part", var.dtype)
             empty = ir.Let(part, ir.Const(ir.identity(op, var.dtype)))
             body = (empty, *ir.replace(loop.body, var, part), ir.Yield(_cast(part, dtype)))
-        result = ir.Var(self.fresh(f"{var.name}_all"), dtype)
+        result = self.names.var(f"{var.name}_all", dtype)
         combined = _apply(op, var, _cast(result, var.dtype))
         return ir.Reduce(result, op, dtype, loop.axes, body), ir.Assign(var, combined)
 
 
 def lower(
-    body: ir.Body,
-    fresh: Callable[[str], str],
-    meanings: Meanings,
-    narrow_atomics: bool,
+    body: ir.Body, names: Names, assumptions: Assumptions, narrow_atomics: bool
 ) -> tuple[ir.Body, set[ir.Site | None]]:
-    """The new body, and the sites of the updates that it makes safe. `fresh` gives unused names."""
-    lowering = _Lowering(fresh, meanings, narrow_atomics)
-    lowered: ir.Body = ir.rewrite(body, lambda n: lowering.loop(n) if type(n) is ir.Parallel else n)
-    return lowered, lowering.counted
+    """The new body, and the sites of the updates that it makes safe."""
+    lowering = _Lowering(names, assumptions, narrow_atomics)
+    return rewrite_statements(body, ir.Parallel, lowering.loop), lowering.counted

@@ -12,7 +12,7 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, RangeError
-from accel_sdk.frontend import bounds, formulas, limits, numbers
+from accel_sdk.frontend import formulas, limits, numbers
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import (
@@ -25,6 +25,8 @@ from accel_sdk.frontend.numbers import (
     Precision,
     Type,
 )
+from accel_sdk.ir.analysis import bounds
+from accel_sdk.passes.names import Names
 
 _REPEATABLE = 12  # nodes
 _UINT64 = Type(numbers.UINT64)
@@ -134,6 +136,21 @@ class Retry(Exception):
     """More has been `Learned`, so what was built without it is wrong."""
 
 
+class _PlainNames(Names):
+    """The author's own names, with a number where one is taken."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
+
+    def fresh(self, hint: str) -> str:
+        name = hint
+        while name in self._taken:
+            name = f"{hint}_{next(self._numbers[hint])}"
+        self._taken.add(name)
+        return name
+
+
 class Builder:
     """Collects the statements and uniforms of one attempt at a translation.
 
@@ -153,18 +170,8 @@ class Builder:
         self.hints: dict[Formula, str] = {}
         self.mutable: set[ir.Expr] = set()
         self.sampling: dict[str, dict[str, Any]] = {}  # each argument's defaults for `sample`
-        self._names: set[str] = set()
-        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
-
-    def name(self, hint: str) -> str:
-        name = hint
-        while name in self._names:
-            name = f"{hint}_{next(self._numbers[hint])}"
-        self._names.add(name)
-        return name
-
-    def var(self, hint: str, dtype: ir.DType) -> ir.Var:
-        return ir.Var(self.name(hint), dtype)
+        self.names = _PlainNames()
+        self.name, self.var = self.names.fresh, self.names.var
 
     def emit(self, *statements: ir.Stmt) -> None:
         self.block.extend(statements)

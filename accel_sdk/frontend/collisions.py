@@ -15,8 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from accel_sdk import ir
-from accel_sdk.frontend.ownership import Meanings, Ownership
-from accel_sdk.frontend.slicing import may_leave, sliced
+from accel_sdk.ir.analysis.definitions import Definitions
+from accel_sdk.ir.analysis.dependence import any_carried
+from accel_sdk.ir.analysis.effects import escapes, variables
+from accel_sdk.ir.analysis.references import Assumptions, references_in
+from accel_sdk.ir.tree import unknown
+from accel_sdk.passes.slicing import backward_slice
 
 _FIRST, _LAST = 17, 2  # turns of each loop that are tried
 _MOST_LANES = 4096
@@ -27,7 +31,7 @@ class Suspects:
     """The stores of `body` that may collide, by the first index of their parallel loop."""
 
     body: ir.Body = ()
-    stores: Mapping[ir.Var, list[tuple[ir.Store, Ownership]]] = attrs.Factory(dict)
+    stores: Mapping[ir.Var, list[tuple[ir.Store, Definitions]]] = attrs.Factory(dict)
     found: dict[ir.Site, str] = attrs.Factory(dict)  # each store that collides, and where
     _tried: set[Any] = attrs.Factory(set)
     _shown: set[ir.Site] = attrs.Factory(set)
@@ -60,29 +64,32 @@ class Suspects:
             self._shown.add(site)
 
 
-def suspects(body: ir.Body, safe: Collection[ir.Site | None], meanings: Meanings) -> Suspects:
+def suspects(body: ir.Body, safe: Collection[ir.Site | None], assumptions: Assumptions) -> Suspects:
     """`safe` has the sites of the updates that will count every term."""
     stores = collections.defaultdict(list)
     for loop in ir.find(body, ir.Parallel):
-        known, accesses = Ownership(loop, meanings), ir.accesses(loop.body)
-        for array in ir.written(loop):
-            own = [access for access in accesses if access.array == array]
-            if array.space == "argument" and not known.owns(own):
-                for store in (a for a in own if isinstance(a, ir.Store) and a.site not in safe):
-                    if not ir.find(known.resolved(store.index), ir.Load):
+        found = references_in(loop, assumptions)
+        for name in {r.access.array.name for r in found if r.access.array.space == "argument"}:
+            own = [reference for reference in found if reference.access.array.name == name]
+            if any_carried(own, len(loop.axes)):
+                known = Definitions(loop)
+                for store in (r.access for r in own if r.access.site not in safe):
+                    if type(store) is ir.Store and not ir.find(
+                        known.resolved(store.index), ir.Load
+                    ):
                         stores[loop.axes[0].index].append((store, known))
     return Suspects(body, dict(stores))
 
 
-def _repeats(known: Ownership, store: ir.Store) -> bool:
+def _repeats(known: Definitions, store: ir.Store) -> bool:
     """Whether its value depends on the iteration only through its index."""
     value = known.resolved(store.value)
-    work = known.resolved((*sliced(known.loop.body, ir.find(value, ir.Var)), ir.Yield(value)))
+    work = known.resolved((*backward_slice(known.loop.body, variables(value)), ir.Yield(value)))
     for part in known.resolved(store.index):
         work = ir.replace(work, part, ir.index(0))
     loaded = {load.array for load in ir.find(work, ir.Load) if load.array.space == "argument"}
     axes = {axis.index for axis in known.loop.axes}
-    return axes.isdisjoint(ir.find(work, ir.Var)) and not loaded & ir.written(known.loop)
+    return axes.isdisjoint(variables(work)) and not loaded & ir.written(known.loop)
 
 
 _LANE = "lane"
@@ -123,7 +130,7 @@ class _Sample:
             try:
                 lanes = self.statement(statement, lanes)
             except KeyError:
-                if may_leave(statement):
+                if escapes((statement,)):
                     return
             if not len(lanes[_LANE]):
                 return
@@ -137,20 +144,20 @@ class _Sample:
                 taken = self.value(condition, lanes)
                 self.block(then, _chosen(lanes, taken))
                 self.block(otherwise, _chosen(lanes, ~taken))
-                return _chosen(
-                    lanes, np.where(taken, not may_leave(then), not may_leave(otherwise))
-                )
+                return _chosen(lanes, np.where(taken, not escapes(then), not escapes(otherwise)))
             case ir.Block(_, body):
                 self.block(body, lanes)
-            case ir.For(axis, body) if not may_leave(body):
-                self.block(body, self.spread((axis,), lanes))
+            case ir.For(axis, body) if not escapes(body):
+                self.block(body, self.iterate((axis,), lanes))
             case ir.Parallel(axes, body) | ir.Reduce(axes=axes, body=body):
                 first = axes[0].index
-                inner = self.spread(axes, lanes | {(first, "run"): np.arange(len(lanes[_LANE]))})
+                inner = self.iterate(axes, lanes | {(first, "run"): np.arange(len(lanes[_LANE]))})
                 self.block(body, inner | {(first, "iteration"): np.arange(len(inner[_LANE]))})
-        return _chosen(lanes, slice(0)) if may_leave(node) else lanes
+            case _ if not isinstance(node, ir.Stmt):
+                raise unknown(node)
+        return _chosen(lanes, slice(0)) if escapes((node,)) else lanes
 
-    def spread(self, axes: tuple[ir.Range, ...], lanes: Lanes) -> Lanes:
+    def iterate(self, axes: tuple[ir.Range, ...], lanes: Lanes) -> Lanes:
         for axis in axes:
             start, stop = (self.value(end, lanes)[:, None] for end in (axis.start, axis.stop))
             first = min(max(_MOST_LANES // max(len(start), 1) - _LAST, 2), _FIRST)
@@ -177,7 +184,7 @@ def _chosen(lanes: Lanes, which: Any) -> Lanes:
 
 
 def _collision(
-    touches: list[Touch], stores: list[tuple[ir.Store, Ownership]]
+    touches: list[Touch], stores: list[tuple[ir.Store, Definitions]]
 ) -> tuple[ir.Access, list[int]] | None:
     """One of `stores`, and an element of it that another iteration touches."""
     rows = np.concatenate([rows for _, rows in touches])

@@ -7,8 +7,11 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from accel_sdk import ir
 from accel_sdk.frontend import numbers
 from accel_sdk.frontend.identity import fingerprint
+from accel_sdk.ir.analysis import affine
+from accel_sdk.ir.analysis.references import Assumptions
 
 
 @attrs.frozen
@@ -82,3 +85,21 @@ def mentions(formula: Formula) -> list[str]:
         case Extent(name) | Argument(name):
             return [name]
     return list(dict.fromkeys(name for part in parts(formula) for name in mentions(part)))
+
+
+def assumptions(meanings: Mapping[ir.Uniform, Formula]) -> Assumptions:
+    """What follows, for any arguments, from the formulas of the uniforms that are Python ints."""
+    extents = set()
+
+    def form(formula: Formula) -> affine.Affine:
+        match formula:
+            case Literal(int(value)):
+                return affine.constant(value)
+            case Compute(op, args) if combined := affine.combine(op, [*map(form, args)]):
+                return combined
+            case Extent():
+                extents.add(formula)
+        return affine.atom(formula)
+
+    values = {uniform: form(f) for uniform, f in meanings.items() if uniform.dtype == ir.INDEX}
+    return Assumptions(values, frozenset(extents), strict=False)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from accel_sdk import ir
 from accel_sdk.frontend import formulas
+from accel_sdk.ir.analysis.cost import nbytes
 
 MAX_TERMS = 20_000  # names, constants and operations, with helpers inlined
 MAX_DEPTH = 128  # of statements and expressions, one inside another
@@ -45,16 +45,12 @@ def check_body(body: ir.Body) -> None:
     _check(body, ir.children, float("inf"), "this kernel")
     if _axes(body) > MAX_AXES:
         raise Refusal(f"more than {MAX_AXES} parallel or reduced axes are nested here: merge some")
-    held = sum(_nbytes(local.array) for local in ir.find(body, ir.Local))
+    held = sum(nbytes(local.array) for local in ir.find(body, ir.Local))
     if held > MAX_LOCAL_BYTES:
         raise Refusal(
             f"its local arrays take {held:,} bytes together, and may take {MAX_LOCAL_BYTES:,}: "
             "reuse one, or pass a scratch array"
         )
-
-
-def _nbytes(array: ir.Array) -> int:
-    return array.dtype.itemsize * math.prod(ir.known(extent, {}) or 0 for extent in array.shape)
 
 
 def _axes(tree: Any) -> int:

@@ -19,6 +19,7 @@ from accel_sdk.frontend.expressions import Context, Expressions, Requirement, Un
 from accel_sdk.frontend.limits import MAX_CALL_DEPTH, Refusal
 from accel_sdk.frontend.merge import Merge
 from accel_sdk.frontend.source import RESULT, Source, assigned_names
+from accel_sdk.ir.analysis.effects import escapes
 
 
 @attrs.frozen
@@ -302,7 +303,7 @@ class Statements(Expressions):
         self.b.emit(*_labelled(leave, [ir.Loop(tuple(body))]))
         self._forget(node, {*self.carried, *self.sealed})
         self.carried = outer
-        return ir.Exit(leave) in ir.find(tuple(body), ir.Exit)
+        return leave in escapes(tuple(body))
 
     def _parallel(self, node: ast.For, axes: tuple[ir.Range, ...], target: Any) -> None:
         """An outer local that its body assigns is an accumulator, or else is private to each
@@ -411,8 +412,7 @@ def _unpack(targets: list[ast.expr], value: Any) -> list[tuple[ast.expr, Any]]:
 
 
 def _labelled(label: str, body: list[ir.Stmt]) -> list[ir.Stmt]:
-    left = ir.Exit(label) in ir.find(tuple(body), ir.Exit)
-    return [ir.Block(label, tuple(body))] if left else body
+    return [ir.Block(label, tuple(body))] if label in escapes(tuple(body)) else body
 
 
 def _outer_writes(body: ir.Body) -> set[ir.Array]:

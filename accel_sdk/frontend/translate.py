@@ -10,13 +10,14 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.errors import RangeError
 from accel_sdk.frontend import accumulation, collisions, formulas, limits, numbers
-from accel_sdk.frontend.bounds import Overflows
 from accel_sdk.frontend.builder import Builder, Host, Learned, Retry
 from accel_sdk.frontend.expressions import Context, Requirement
 from accel_sdk.frontend.identity import fingerprint, same
 from accel_sdk.frontend.source import Source
 from accel_sdk.frontend.statements import Statements
 from accel_sdk.frontend.vocabulary import Const
+from accel_sdk.ir.analysis.bounds import Overflows
+from accel_sdk.passes.pipeline import checked
 
 _MAX_ATTEMPTS = 1000
 
@@ -147,16 +148,16 @@ def _attempt(
     if b.relies_on_bounds and b.outgrown:
         b.learned.bounds |= b.outgrown
         raise Retry
-    written = tuple(b.block)
-    body, counted = accumulation.lower(written, b.name, b.meanings, narrow_atomics)
+    written, assumptions = tuple(b.block), formulas.assumptions(b.meanings)
+    body, counted = accumulation.lower(written, b.names, assumptions, narrow_atomics)
     arrays = tuple(names[name] for name, kind in kinds.items() if isinstance(kind, ArrayKind))
     program = ir.Program(source.name, arrays, tuple(b.uniforms.values()), body, fastmath)
     return Translation(
-        program,
+        checked(program, "translate"),
         tuple(formula for formula, _ in b.uniforms),
         tuple(context.requirements),
         tuple(context.watched),
         frozenset(array.name for array in ir.written(program.body) if array.space == "argument"),
         b.lines,
-        collisions.suspects(written, counted, b.meanings),
+        collisions.suspects(written, counted, assumptions),
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar, get_args, overload
 
 import attrs
@@ -164,3 +164,8 @@ def rewrite_statements(body: ir.Body, kind: Any, rule: Callable[[Any], Any]) -> 
 def replace(tree: Any, old: ir.Node, new: ir.Node) -> Any:
     """Puts `new` wherever `old` is."""
     return rewrite(tree, lambda node: new if node == old else node)
+
+
+def substitute(tree: Any, values: Mapping[Any, ir.Expr]) -> Any:
+    """Puts other expressions in the places of some variables."""
+    return rewrite(tree, lambda node: values.get(node, node) if type(node) is ir.Var else node)

@@ -80,6 +80,7 @@ ELEMENTS = [
     "for i in parallel(rows):\n  if i == 0: y[0] += 5\n  if at[i] < 3: y[i] = 0",
     "for i in parallel(rows): z[at[i], 0] += x[i, 0] * z[at[i], -1]",
     "for i in parallel(rows):\n  for d in range(2): z[at[i], d] += x[i, d] * z[at[i], 2]",
+    "for i in parallel(at[0] + rows): at[0] += 1",
     "for i in parallel(rows): y[-1] += x[i, 0] * y[0]",
     "for i in parallel(rows):\n  if at[i] > 5: y[10**6] += 1",
     "for i in parallel(rows):\n  for k in range(cols + 1): y[i * (cols - 1) // 2 + k] += 1",

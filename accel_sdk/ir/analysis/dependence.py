@@ -26,7 +26,7 @@ from accel_sdk.ir.analysis.references import (
     counters,
     magnitude,
     primed,
-    references,
+    references_in,
 )
 
 
@@ -61,8 +61,12 @@ def dependence(first: Reference, second: Reference) -> Distances | None:
 
 def is_carried(first: Reference, second: Reference, depth: int) -> bool:
     """Whether one may write what the other uses in another iteration of the outer `depth` loops."""
-    distances = (first.writes or second.writes) and dependence(first, second)
-    return any(distance != SAME_ITERATION for distance in (distances or ())[:depth])
+    if not (first.writes or second.writes) or first.access.array.name != second.access.array.name:
+        return False
+    shared = [form for key, form in first.subscripts.items() if form == second.subscripts.get(key)]
+    if all(level.index in shared for level in first.levels[:depth]):  # as most are, so spare them
+        return False
+    return any(distance != SAME_ITERATION for distance in (dependence(first, second) or ())[:depth])
 
 
 def any_carried(found: Iterable[Reference], depth: int) -> bool:
@@ -78,7 +82,7 @@ def is_parallel(loop: ir.For) -> bool:
         return False
     if _yields(loop.body) or not all(isinstance(node, ir.Node) for node in tree.walk(loop)):
         return False  # what a schedule's private node does is not known here
-    return not any_carried(references((loop,)), 1)
+    return not any_carried(references_in(loop), 1)
 
 
 def _yields(body: ir.Body) -> bool:
@@ -89,7 +93,7 @@ def _yields(body: ir.Body) -> bool:
 def in_place_safe(program: ir.Program, name: str) -> bool:
     """Whether no iteration of a parallel loop writes an element of `name` that another uses."""
     return not any(
-        any_carried((r for r in references((loop,)) if r.access.array.name == name), len(loop.axes))
+        any_carried((r for r in references_in(loop) if r.access.array.name == name), len(loop.axes))
         for loop in tree.find(program.body, ir.Parallel)
     )
 

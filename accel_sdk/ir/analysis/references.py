@@ -96,6 +96,11 @@ def references(
     return list(reader.block(body, (), is_full=not effects.escapes(body)))
 
 
+def references_in(loop: ir.Stmt, assumptions: Assumptions | None = None) -> list[Reference]:
+    """Those of a loop's iterations, which leave out what its own bounds read."""
+    return [each for each in references((loop,), assumptions) if each.levels]
+
+
 class _Reader:
     def __init__(self, body: ir.Body, assumptions: Assumptions, read_only: bool) -> None:
         self.assumptions, self.read_only = assumptions, read_only

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from accel_sdk.frontend.bounds import Message
+from accel_sdk.passes.guards import Message
 from accel_sdk.protocols import Driver, View
 
 

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, Error, UsageError
-from accel_sdk.frontend import bounds
 from accel_sdk.frontend.translate import Translation
+from accel_sdk.ir.analysis import bounds, dependence
+from accel_sdk.passes import guards
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.launch.step import Guarded, Step, chain
@@ -50,9 +51,9 @@ class Variant:
         self._decisive = bounds.decisive(program)
         self._unproved = functools.lru_cache(_REMEMBERED_PROOFS)(self._prove)
         self._guarded = functools.lru_cache(_REMEMBERED_PROOFS)(
-            functools.partial(bounds.guard, program)
+            functools.partial(guards.guard, program)
         )
-        self.in_place_safe = functools.cache(functools.partial(bounds.in_place_safe, program))
+        self.in_place_safe = functools.cache(functools.partial(dependence.in_place_safe, program))
 
     def _prove(self, values: tuple[Any, ...], overflows: bounds.Overflows) -> bounds.Unproved:
         known, program = dict(zip(self._decisive, values, strict=True)), self.translation.program
@@ -62,7 +63,7 @@ class Variant:
 
     def safe_program(
         self, uniforms: Mapping[str, Any], overflows: bounds.Overflows
-    ) -> tuple[ir.Program, tuple[bounds.Message, ...]]:
+    ) -> tuple[ir.Program, tuple[guards.Message, ...]]:
         """The program with the guards that it needs, and their messages."""
         decisive = tuple(uniforms[name] for name in self._decisive)
         return self._guarded(self._unproved(decisive, overflows))
@@ -128,7 +129,7 @@ class Call(Step):
         if not self.messages:
             unguarded: Launch = driver.bind(executable, views, self.uniforms)
             return unguarded
-        uniforms = self.uniforms | {bounds.FIRST_CODE.name: faults.register(self.messages)}
+        uniforms = self.uniforms | {guards.FIRST_CODE.name: faults.register(self.messages)}
         return Guarded(
             self.device,
             lambda word: driver.bind(executable, [*views, word.view], uniforms),

@@ -11,6 +11,7 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.frontend import formulas
 from accel_sdk.frontend.translate import Translation
+from accel_sdk.passes.pipeline import checked
 from accel_sdk.runtime.launch.call import Call, Variant
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
@@ -99,7 +100,7 @@ def _variant(name: str, parts: tuple[Renamed, ...], body: ir.Body, fastmath: boo
     arrays = dict.fromkeys(a for part in parts for a in part.arrays.values() if a.name in used)
     needed = set(ir.find((body, *(array.shape for array in arrays)), ir.Uniform))
     uniforms = {u: formula for part in parts for u, formula in part.uniforms if u in needed}
-    program = ir.Program(name, tuple(arrays), tuple(uniforms), body, fastmath)
+    program = checked(ir.Program(name, tuple(arrays), tuple(uniforms), body, fastmath), "fuse")
     written = frozenset(array.name for array in ir.written(body) if array.space == "argument")
     return Variant(Translation(program, tuple(uniforms.values()), (), (), written))
 
@@ -142,7 +143,7 @@ class Composite:
             parameter_bytes(member.renamed.arrays[n]) for n in new
         )
 
-    def misfit(self, member: Member) -> str:
+    def refusal(self, member: Member) -> str:
         """Why the member cannot join, whatever its loops are like."""
         step = member.step
         if (

@@ -92,12 +92,12 @@ class _Elider:
                     self.rigid.add(layout.storage)
             for layout in task.step.writes:
                 writers[layout.storage].append(at)
-                last_write[usage.space(layout.storage)] = at
+                last_write[usage.alias_class(layout.storage)] = at
         # Only copies of finished values will do, to columns that nothing else writes.
         pairs = {
             at: (a, b)
             for at, (source, target) in found.items()
-            if last_write.get(usage.space(source.storage), -1) < at
+            if last_write.get(usage.alias_class(source.storage), -1) < at
             and target.storage in plan.fresh
             and (a := self._columns(source))
             and (b := self._columns(target))

@@ -6,11 +6,12 @@ import collections
 from collections.abc import Mapping
 
 from accel_sdk import ir
+from accel_sdk.ir.analysis.effects import has_loop
+from accel_sdk.passes import fusion
 from accel_sdk.runtime.memory.storage import Storage
 from accel_sdk.unit.execute.plan import Plan, Task
-from accel_sdk.workflow.passes import composite, loops, usage
+from accel_sdk.workflow.passes import composite, usage
 from accel_sdk.workflow.passes.composite import Composite, Member
-from accel_sdk.workflow.passes.loops import Footprint
 
 
 def _only_loop(body: ir.Body) -> ir.Parallel | None:
@@ -20,8 +21,10 @@ def _only_loop(body: ir.Body) -> ir.Parallel | None:
 class _Group:
     """Tasks from `start` on, and the body that does the work of them all."""
 
-    def __init__(self, task: Task, start: int, lives: Mapping[Storage, tuple[int, int]]) -> None:
-        self.first, self.start, self.lives = task, start, lives
+    def __init__(
+        self, task: Task, start: int, lifetimes: Mapping[Storage, tuple[int, int]]
+    ) -> None:
+        self.first, self.start, self.lifetimes = task, start, lifetimes
         self.obstacle = composite.obstacle(task)
         self.parts = Composite()
         self.body: ir.Body = ()
@@ -30,19 +33,19 @@ class _Group:
 
     def _restart(self, member: Member, body: ir.Body) -> None:
         self.parts.add(member)
-        self.body, self.footprint = body, Footprint.of(body)
+        self.body, self.footprint = body, fusion.Footprint(body)
         loop = _only_loop(body)
-        self.plain = bool(loop and not loops.has_loops(loop.body))  # elementwise so far
-        self.product = bool(loop and not self.plain and ir.contraction(loop))
+        self.is_elementwise = bool(loop and not has_loop(loop.body))
+        self.is_product = bool(loop and not self.is_elementwise and ir.contraction(loop))
         self.scatters = bool(ir.find(body, ir.Atomic))
 
-    def spent(self, end: int) -> set[str]:
+    def temporaries(self, end: int) -> set[str]:
         """The temporaries that live only from `start` to task `end`, and through a single view."""
         views = collections.Counter(layout.storage for layout in self.parts.arrays)
         return {
             array.name
             for layout, array in self.parts.arrays.items()
-            if (life := self.lives.get(layout.storage)) and views[layout.storage] == 1
+            if (life := self.lifetimes.get(layout.storage)) and views[layout.storage] == 1
             if self.start <= life[0] and life[1] <= end
         }
 
@@ -51,7 +54,7 @@ class _Group:
         if reason := self.obstacle or composite.obstacle(task):
             return reason
         member = self.parts.candidate(task)
-        if reason := self.parts.misfit(member):
+        if reason := self.parts.refusal(member):
             return reason
         own, new = _only_loop(self.body), _only_loop(member.renamed.body)
         if own is None or self.scatters:
@@ -69,57 +72,56 @@ class _Group:
         uniforms = collections.ChainMap(self.parts.uniforms, member.uniforms)
         depth = min(len(own.axes), len(new.axes))
         shorter = own if len(own.axes) == depth else new
-        sizes = loops.extents(own, uniforms)[:depth]
-        if None in sizes or sizes != loops.extents(new, uniforms)[:depth]:
+        sizes = fusion.extents(own, uniforms)[:depth]
+        if None in sizes or sizes != fusion.extents(new, uniforms)[:depth]:
             return "their loops have different extents"
-        if len(own.axes) != len(new.axes) and not loops.has_loops(shorter.body):
+        if len(own.axes) != len(new.axes) and not has_loop(shorter.body):
             return "their loops have different numbers of axes"
         if ir.find(new, ir.Atomic):
             return "the second scatters"
-        plain = len(own.axes) == len(new.axes) and not loops.has_loops(new.body)
-        own, new = loops.rows(own, depth), loops.rows(new, depth)
-        same = dict(zip(loops.indices(new.axes), loops.indices(own.axes), strict=True))
-        body = loops.substituted(new.body, same)
-        footprint = Footprint.of(body)
-        if name := self.footprint.crossing(footprint, own.axes):
+        is_elementwise = len(own.axes) == len(new.axes) and not has_loop(new.body)
+        own = fusion.split_axes(own, depth)
+        new = fusion.on_axes(fusion.split_axes(new, depth), own.axes)
+        if name := self.footprint.conflict(footprint := fusion.Footprint((new,)), depth):
             return (
                 f"an iteration needs elements of `{name.partition('.')[2]}` from other iterations"
             )
-        joined = ir.Parallel(own.axes, loops.followed(own.body, body, uniforms))
-        if self.product and not (plain and ir.contraction(joined)):
+        joined = ir.Parallel(own.axes, fusion.concatenate(own.body, new.body, uniforms))
+        if self.is_product and not (is_elementwise and ir.contraction(joined)):
             return "only elementwise work can follow a matrix product"
         self.parts.add(member)
         self.footprint.add(footprint)
-        self.body, self.plain = (joined,), self.plain and plain
-        if self.plain:
-            self._forget(member, at)
+        self.body, self.is_elementwise = (joined,), self.is_elementwise and is_elementwise
+        if self.is_elementwise:
+            self._discount(member, at)
         return ""
 
-    def _forget(self, member: Member, at: int) -> None:
+    def _discount(self, member: Member, at: int) -> None:
         """Stops counting as parameters the arrays that will end up in registers."""
         (loop,) = self.body
         assert isinstance(loop, ir.Parallel)
         for layout in member.step.layouts.values():
             array, (first, last) = (
                 self.parts.arrays[layout],
-                self.lives.get(layout.storage, (-1, -1)),
+                self.lifetimes.get(layout.storage, (-1, -1)),
             )
             if first >= self.start and last == at:
-                if self.footprint.at.get(array.name) == {loops.indices(loop.axes)}:
+                uses = self.footprint.uses.get(array.name, ())
+                if {use.access.index for use in uses} == {fusion.indices(loop.axes)}:
                     self.parts.parameter_bytes -= composite.parameter_bytes(array)
         self.parts.parameter_bytes -= 8 * len(loop.axes)  # and its loop has the group's extents
 
     def _inline(self, member: Member, at: int) -> bool:
         """Has the member compute the group's one result where it would have loaded it."""
-        if not self.plain:
+        if not self.is_elementwise:
             return False
-        producer = _only_loop(loops.in_registers(self.body, self.spent(at - 1)))
+        producer = _only_loop(fusion.scalar_replace(self.body, self.temporaries(at - 1)))
         assert producer is not None
-        if (found := loops.inlined(producer, member.renamed.body)) is None:
+        if (found := fusion.inline_producer(producer, member.renamed.body)) is None:
             return False
         array, body = found
         whole = [ir.known(n, self.parts.uniforms) for n in array.shape]
-        if array.name not in self.spent(at) or whole != loops.extents(
+        if array.name not in self.temporaries(at) or whole != fusion.extents(
             producer, self.parts.uniforms
         ):
             return False
@@ -129,12 +131,16 @@ class _Group:
     def finish(self) -> Task:
         if (count := len(self.parts.members)) < 2:
             return self.first
-        return self.parts.task(loops.in_registers(self.body, self.spent(self.start + count - 1)))
+        return self.parts.task(
+            fusion.scalar_replace(self.body, self.temporaries(self.start + count - 1))
+        )
 
 
 def fuse(plan: Plan) -> Plan:
     """Joins elementwise steps to each other, to row reductions and to matrix products."""
-    lives = {s: life for s, life in usage.lifetimes(plan.tasks).items() if s in plan.temporaries}
+    lifetimes = {
+        s: life for s, life in usage.lifetimes(plan.tasks).items() if s in plan.temporaries
+    }
     groups: list[_Group] = []
     notes = []
     for at, task in enumerate(plan.tasks):
@@ -145,7 +151,9 @@ def fuse(plan: Plan) -> Plan:
             made = {layout.storage for layout in before.step.writes}
             if any(layout.storage in made for layout in task.step.reads):
                 notes.append(("Not fused", f"{before} with {task}: {refusal}"))
-        groups.append(_Group(task, at, lives))
+        groups.append(_Group(task, at, lifetimes))
     tasks = [group.finish() for group in groups]
     pinned = (pin for group in groups if len(group.parts.members) > 1 for pin in group.parts.pins())
-    return usage.revised(plan, tasks, lives.keys() - usage.lifetimes(tasks).keys(), pinned, notes)
+    return usage.revised(
+        plan, tasks, lifetimes.keys() - usage.lifetimes(tasks).keys(), pinned, notes
+    )

@@ -45,7 +45,7 @@ def merge_identical(plan: Plan) -> Plan:
         run = [usage.moved(task, move) for task in run] if same else run
         made = list(dict.fromkeys(layout.storage for t in run for layout in t.step.writes))
         if whole and plan.fresh.issuperset(made) and all(type(t.step) is Call for t in run):
-            key = tuple(_recipe(task, made, versions) for task in run)
+            key = tuple(_value_number(task, made, versions) for task in run)
             start, earlier = seen.setdefault(key, (len(tasks), made))
             if earlier is not made and all(storage in plan.temporaries for storage in made):
                 same.update(zip(made, earlier, strict=True))
@@ -53,9 +53,9 @@ def merge_identical(plan: Plan) -> Plan:
                     notes.append(("Merged", f"{task} is the same as {tasks[at]}"))
                     pinned |= usage.pins(task, usage.arrays_of(task))
                     pinned |= usage.pins(tasks[at], usage.arrays_of(task))
-                    tasks[at] = usage.standing_for(tasks[at].step, [tasks[at], task])
+                    tasks[at] = usage.merged(tasks[at].step, [tasks[at], task])
                 continue
-        versions.update(map(usage.space, made))
+        versions.update(map(usage.alias_class, made))
         tasks += run
     return usage.revised(plan, tasks, same, pinned, notes)
 
@@ -73,16 +73,18 @@ def _runs(tasks: Sequence[Task]) -> Iterator[tuple[list[Task], bool]]:
             start, own = end, collections.Counter()
 
 
-def _recipe(
+def _value_number(
     task: Task, made: list[Storage], versions: collections.Counter[Storage | None]
 ) -> Hashable:
-    def ingredient(value: object) -> Hashable:
+    def operand(value: object) -> Hashable:
         if not isinstance(value, Array):
             return fingerprint(value)
         storage = value.layout.storage
         origin = (
-            made.index(storage) if storage in made else (storage, versions[usage.space(storage)])
+            made.index(storage)
+            if storage in made
+            else (storage, versions[usage.alias_class(storage)])
         )
         return origin, value.layout[1:]
 
-    return task.step.form, *map(ingredient, task.step.arguments.values())
+    return task.step.form, *map(operand, task.step.arguments.values())

@@ -11,12 +11,14 @@ from typing import Any
 import attrs
 
 from accel_sdk import ir
+from accel_sdk.ir.analysis.effects import has_loop, variables
+from accel_sdk.passes import fusion
 from accel_sdk.runtime.launch.call import Call, Variant
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.unit.execute.plan import Plan, Task
 from accel_sdk.workflow import flat
-from accel_sdk.workflow.passes import composite, loops, usage
+from accel_sdk.workflow.passes import composite, usage
 from accel_sdk.workflow.passes.composite import Composite
 
 
@@ -24,8 +26,8 @@ from accel_sdk.workflow.passes.composite import Composite
 def _formula(variant: Variant) -> ir.Body | None:
     """What a kernel does to each element, if that is the same whatever its place or the rank."""
     match variant.translation.program.body:
-        case (ir.Parallel(axes, body),) if not loops.has_loops(body):
-            own = loops.indices(axes)
+        case (ir.Parallel(axes, body),) if not has_loop(body):
+            own = fusion.indices(axes)
         case _:
             return None
 
@@ -37,7 +39,7 @@ def _formula(variant: Variant) -> ir.Body | None:
         return node
 
     formula: ir.Body = ir.rewrite(body, rule)
-    placeless = set(own).isdisjoint(ir.find(formula, ir.Var))
+    placeless = set(own).isdisjoint(variables(formula))
     return formula if placeless and not any(a.array.shape for a in ir.accesses(formula)) else None
 
 
@@ -52,7 +54,7 @@ def _update(task: Task) -> Hashable:
         return task
     (loop,) = step.program.body
     assert isinstance(loop, ir.Parallel)
-    shape = tuple(loops.extents(loop, step.uniforms))
+    shape = tuple(fusion.extents(loop, step.uniforms))
     if not all(layout.shape == shape and flat.whole(layout) for layout in step.layouts.values()):
         return task
     settings = (step.uniforms[uniform.name].tobytes() for uniform in ir.find(formula, ir.Uniform))
@@ -79,7 +81,7 @@ def _flattened(tasks: Sequence[Task], plan: Plan) -> Task | None:
         if isinstance(value, Array) and value.layout in wide
     }
     step = model.given(changes)
-    merged = usage.standing_for(step, tasks)
+    merged = usage.merged(step, tasks)
     return merged if _update_like(step, model, total) else None
 
 
@@ -113,7 +115,7 @@ def _elementwise(task: Task) -> bool:
 def _plain_loop(variant: Variant) -> bool:
     match variant.translation.program.body:
         case (ir.Parallel(_, body),):
-            return not loops.has_loops(body) and not ir.find(body, ir.Atomic)
+            return not has_loop(body) and not ir.find(body, ir.Atomic)
     return False
 
 
@@ -140,7 +142,7 @@ def _joins(batch: Composite, task: Task) -> bool:
         return False
     if not batch.written.isdisjoint(task.step.reads):
         return False
-    if batch.misfit(member := batch.candidate(task)):
+    if batch.refusal(member := batch.candidate(task)):
         return False
     batch.add(member)
     return True

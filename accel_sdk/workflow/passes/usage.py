@@ -30,7 +30,7 @@ def lifetimes(tasks: Sequence[Task]) -> dict[Storage, tuple[int, int]]:
     return found
 
 
-def space(storage: Storage) -> Storage | None:
+def alias_class(storage: Storage) -> Storage | None:
     """The same for any two storages that may overlap."""
     return storage.position()[0]
 
@@ -59,7 +59,7 @@ def arrays_of(task: Task) -> list[str]:
     return [name for name, value in task.step.arguments.items() if isinstance(value, Array)]
 
 
-def standing_for(step: Step, tasks: Sequence[Task]) -> Task:
+def merged(step: Step, tasks: Sequence[Task]) -> Task:
     """One task for several that have the same arguments, for as long as they do."""
     units = tuple(dict.fromkeys(unit for task in tasks for unit in task.units))
     traced = all(task.sources for task in tasks)

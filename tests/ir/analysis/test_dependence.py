@@ -252,6 +252,10 @@ class Trace:
         }
 
 
+def allows(claim, real):
+    return claim and all(low <= d <= high for d, (low, high) in zip(real, claim, strict=True))
+
+
 def check_sound(seed):
     nests = Nests(seed)
     body = (nests.loop([], 0),)
@@ -266,11 +270,7 @@ def check_sound(seed):
             continue
         for first, second, claim in claims:
             for real in trace.distances(first, second):
-                why = f"{real} is not in {claim} with {[*values.values()]}:\n{show(body)}"
-                assert claim is not None, why
-                assert all(low <= d <= high for d, (low, high) in zip(real, claim, strict=True)), (
-                    why
-                )
+                assert allows(claim, real), f"{real}, {claim}, {values}\n{show(body)}"
 
 
 @settings(max_examples=300)

@@ -1,28 +1,27 @@
-"""Memory safety: proves indices in range from a step's shapes and scalars, and guards the rest."""
+"""Proves indices in range, from a step's shapes and scalars."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-import attrs
 import numpy as np
 
-from accel_sdk import ir
-from accel_sdk.errors import BoundsError, Error, ExtentError, RangeError
-
-# No Python identifier has a space, so these cannot meet an author's names.
-FAULT = ir.Array("fault code", np.dtype(np.int32), ())
-FIRST_CODE = ir.Uniform("first code", np.dtype(np.int32))
+from accel_sdk.errors import ExtentError, RangeError
+from accel_sdk.ir import nodes as ir
+from accel_sdk.ir.analysis import affine
+from accel_sdk.ir.analysis.cost import known, trips
+from accel_sdk.ir.analysis.dependence import Space
+from accel_sdk.ir.analysis.effects import assigned, variables
+from accel_sdk.ir.analysis.references import Assumptions, references
+from accel_sdk.ir.tree import children, find, operands, unknown
 
 Check: TypeAlias = tuple[ir.Site, str, int]  # an access, its array and one axis
 Overflows: TypeAlias = tuple[tuple[ir.Uniform, str], ...]  # uniforms out of range, and why
-Message: TypeAlias = tuple[type[Error], str]  # what a failed guard raises
 
-_TRUE, _FALSE = ir.Const(np.True_), ir.Const(np.False_)
+TRUE, FALSE = ir.Const(np.True_), ir.Const(np.False_)
 
 
 class Unproved(NamedTuple):
@@ -91,18 +90,19 @@ class _Prover:
     ) -> None:
         self.name, self.uniforms, self.overflows = program.name, uniforms, overflows
         self.unproved: set[Check] = set()
+        self.may_cancel = False  # whether some of those could be sums of related indices
         self.reachable: set[ir.Uniform] = set()  # of those that overflow
-        changing = ir.assigned(program.body)
+        changing = assigned(program.body)
         self.conditions = {  # named ones that still hold wherever their name is used
             let.var: let.value
-            for let in ir.find(program.body, ir.Let)
-            if let.var.dtype == ir.BOOL and changing.isdisjoint(ir.find(let, ir.Var))
+            for let in find(program.body, ir.Let)
+            if let.var.dtype == ir.BOOL and changing.isdisjoint(variables(let))
         }
 
     def interval(self, expr: ir.Expr, facts: Facts) -> Interval:
         if expr.dtype.kind not in "iu":
             return Interval(0, 1) if expr.dtype == ir.BOOL else _ANY
-        if (value := ir.known(expr, self.uniforms)) is not None:
+        if (value := known(expr, self.uniforms)) is not None:
             return Interval(value, value, frozenset())
         if facts and expr in facts:
             return facts[expr]
@@ -144,12 +144,12 @@ class _Prover:
                     b: Interval(max(above.low, below.low + gap), above.high),
                 }
                 # Another iteration could change what a load gives.
-                return facts | {e: i for e, i in learned.items() if not ir.find(e, ir.Load)}
+                return facts | {e: i for e, i in learned.items() if not find(e, ir.Load)}
         return facts
 
     def check(self, access: ir.Access, facts: Facts, certain: bool) -> None:
         assert access.site is not None
-        shape = tuple(ir.known(extent, self.uniforms) or 0 for extent in access.array.shape)
+        shape = tuple(known(extent, self.uniforms) or 0 for extent in access.array.shape)
         for axis, (index, extent) in enumerate(zip(access.index, shape, strict=True)):
             low, high, over = self.interval(index, facts)
             if low > high or (low >= 0 and high < extent):
@@ -161,6 +161,7 @@ class _Prover:
                     f"`{access.array.name}`, whose shape is {shape}"
                 )
             self.unproved.add((access.site, access.array.name, axis))
+            self.may_cancel |= high - low < 2**32 - 1  # narrower than a loaded index
 
     def block(self, body: ir.Body, facts: Facts, certain: bool) -> Facts | None:
         """The facts at the end of `body`, or None if that is never reached.
@@ -169,10 +170,10 @@ class _Prover:
         """
         for statement in body:
             for uniform, message in self.overflows:
-                when = _evaluates(ir.operands(statement), uniform, self.uniforms)
-                if certain and when == _TRUE:
+                when = evaluates(operands(statement), uniform, self.uniforms)
+                if certain and when == TRUE:
                     raise RangeError(message)
-                if when != _FALSE:
+                if when != FALSE:
                     self.reachable.add(uniform)
             for access in _own_accesses(statement):
                 self.check(access, facts, certain)
@@ -189,17 +190,21 @@ class _Prover:
                     return None
                 case ir.Block(_, inner):
                     self.block(inner, facts, False)
-                    facts = _without(ir.assigned(inner), facts)
+                    facts = _without(assigned(inner), facts)
                 case ir.Loop(inner):
-                    facts = _without(ir.assigned(inner), facts)
+                    facts = _without(assigned(inner), facts)
                     self.block(inner, facts, False)
                 case ir.For(axis, inner):
                     facts = self.loop((axis,), inner, facts, certain)
                 case ir.Parallel(axes, inner) | ir.Reduce(axes=axes, body=inner):
                     facts = self.loop(axes, inner, facts, certain)
                     if isinstance(statement, ir.Reduce) and statement.op.startswith("arg"):
-                        start, stop = (self.interval(end, facts) for end in ir.operands(statement))
+                        start, stop = (self.interval(end, facts) for end in operands(statement))
                         facts |= {statement.var: Interval(0, max(stop.high - start.low - 1, 0))}
+                case ir.Store() | ir.Atomic() | ir.Local() | ir.Yield():
+                    pass
+                case _:
+                    raise unknown(statement)
         return facts
 
     def decided(self, condition: ir.Expr) -> int | None:
@@ -208,7 +213,7 @@ class _Prover:
                 high.dtype == ir.INDEX
             ):
                 return int(low < self.uniforms[name])
-        return ir.known(condition, self.uniforms)
+        return known(condition, self.uniforms)
 
     def branch(self, branch: ir.If, facts: Facts, certain: bool) -> Facts | None:
         if (taken := self.decided(branch.condition)) is not None:
@@ -222,41 +227,56 @@ class _Prover:
     def loop(self, axes: tuple[ir.Range, ...], body: ir.Body, facts: Facts, certain: bool) -> Facts:
         indices: Facts = {}
         for axis in axes:
-            fixed = ir.trips(axis, self.uniforms) is not None
+            fixed = trips(axis, self.uniforms) is not None
             start, stop = self.interval(axis.start, facts), self.interval(axis.stop, facts)
             indices[axis.index] = Interval(start.low, stop.high - 1, frozenset([axis.index]))
             certain &= fixed
-        facts = _without(ir.assigned(body), facts)
+        facts = _without(assigned(body), facts)
         if all(low <= high for low, high, _ in indices.values()):
             self.block(body, facts | indices, certain)
         return facts
 
 
 def _without(changed: set[ir.Var], facts: Facts) -> Facts:
-    return {e: i for e, i in facts.items() if not changed or changed.isdisjoint(ir.find(e, ir.Var))}
+    return {e: i for e, i in facts.items() if not changed or changed.isdisjoint(variables(e))}
 
 
 def _own_accesses(statement: ir.Stmt) -> list[ir.Access]:
     stores = [statement] if isinstance(statement, ir.Store | ir.Atomic) else []
-    return [*ir.find(ir.operands(statement), ir.Load), *stores]
+    return [*find(operands(statement), ir.Load), *stores]
 
 
-def _evaluates(tree: Any, uniform: ir.Uniform, known: Mapping[str, Any]) -> ir.Expr:
+def evaluates(tree: Any, uniform: ir.Uniform, values: Mapping[str, Any]) -> ir.Expr:
     """The condition under which the value of `tree` is computed from `uniform`."""
     if tree == uniform:
-        return _TRUE
+        return TRUE
     if isinstance(tree, ir.Select):
-        arms = [_evaluates(arm, uniform, known) for arm in (tree.then, tree.otherwise)]
-        if isinstance(tree.condition, ir.Uniform) and tree.condition.name in known:
-            arms = [arms[not known[tree.condition.name]]] * 2
+        arms = [evaluates(arm, uniform, values) for arm in (tree.then, tree.otherwise)]
+        if isinstance(tree.condition, ir.Uniform) and tree.condition.name in values:
+            arms = [arms[not values[tree.condition.name]]] * 2
         chosen = arms[0] if arms[0] == arms[1] else ir.Select(tree.condition, *arms)
-        parts = [_evaluates(tree.condition, uniform, known), chosen]
+        parts = [evaluates(tree.condition, uniform, values), chosen]
     else:
-        parts = [_evaluates(part, uniform, known) for part in ir.children(tree)]
-    parts = [part for part in parts if part != _FALSE] or [_FALSE]
-    if _TRUE in parts:
-        return _TRUE
+        parts = [evaluates(part, uniform, values) for part in children(tree)]
+    parts = [part for part in parts if part != FALSE] or [FALSE]
+    if TRUE in parts:
+        return TRUE
     return functools.reduce(lambda a, b: ir.Apply("bitwise_or", (a, b), ir.BOOL), parts)
+
+
+def _outside_as_forms(program: ir.Program, uniforms: Mapping[str, Any]) -> set[Any]:
+    """The checks that affine forms leave. Unlike intervals, they see that `i - k` is not negative
+    while `k` is in `range(i)`."""
+    indices = (uniform for uniform in program.uniforms if uniform.dtype == ir.INDEX)
+    assumptions = Assumptions({u: affine.constant(int(uniforms[u.name])) for u in indices})
+    left = set()
+    for reference in references(program.body, assumptions, read_only=True):
+        space, access = Space(reference.levels, (), assumptions), reference.access
+        for axis, extent in enumerate(access.array.shape):
+            span = (form := reference.subscripts.get(axis)) and space.span(form)
+            if not span or span.low < 0 or span.high >= (known(extent, uniforms) or 0):
+                left.add((access.site, access.array.name, axis))
+    return left
 
 
 def decisive(program: ir.Program) -> tuple[str, ...]:
@@ -270,91 +290,7 @@ def unproved(
     """Raises for an index, or a uniform that is reached, that is sure to be out of range."""
     prover = _Prover(program, uniforms, overflows)
     prover.block(program.body, {}, certain=True)
+    if prover.may_cancel:
+        prover.unproved &= _outside_as_forms(program, uniforms)
     reachable = tuple(overflow for overflow in overflows if overflow[0] in prover.reachable)
     return Unproved(frozenset(prover.unproved), reachable)
-
-
-def guard(program: ir.Program, unproved: Unproved) -> tuple[ir.Program, tuple[Message, ...]]:
-    """The program with a check at run time for all that is unproved, and the message for each.
-
-    When check `n` fails, it stores `FIRST_CODE + n` in `FAULT`, and ends the iteration of the
-    innermost parallel loop, or the kernel if there is none.
-    """
-    checks, overflows = unproved
-    if not checks and not overflows:
-        return program, ()
-    messages: list[Message] = []
-
-    def failure(condition: ir.Expr, label: str, error: type[Error], text: str) -> ir.Stmt:
-        code = ir.Apply("add", (FIRST_CODE, ir.Const(np.int32(len(messages)))), FAULT.dtype)
-        messages.append((error, text))
-        return ir.If(condition, (ir.Store(FAULT, (), code), ir.Exit(label)))
-
-    def guarded_access(found: list[ir.Stmt], label: str, access: ir.Node) -> ir.Node:
-        """Adds its guards to `found`."""
-        if not isinstance(access, ir.Access):
-            return access
-        index = list(access.index)
-        for axis, extent in enumerate(access.array.shape):
-            if (site := access.site) and (site, access.array.name, axis) in checks:
-                if ir.find(index[axis], ir.Load):  # a second read could give another value
-                    held = ir.Var(f"checked {len(messages)}", ir.INDEX)
-                    found.append(ir.Let(held, index[axis]))
-                    index[axis] = held
-                unsigned = tuple(
-                    ir.Cast(side, np.dtype(np.uint64)) for side in (index[axis], extent)
-                )
-                outside = ir.Apply("greater_equal", unsigned, ir.BOOL)
-                text = (
-                    f"{site.file}:{site.line}: in {program.name}: an index was out of range for "
-                    f"axis {axis} of `{access.array.name}`"
-                )
-                found.append(failure(outside, label, BoundsError, text))
-        return attrs.evolve(access, index=tuple(index))
-
-    def iteration(body: ir.Body, label: str) -> ir.Body:
-        guarded = block(body, label)
-        return (
-            (ir.Block(label, guarded),) if ir.Exit(label) in ir.find(guarded, ir.Exit) else guarded
-        )
-
-    def block(body: ir.Body, label: str) -> ir.Body:
-        result: list[ir.Stmt] = []
-        for statement in body:
-            own = functools.partial(
-                ir.rewrite, rule=functools.partial(guarded_access, result, label)
-            )
-            for uniform, text in overflows:
-                if (when := _evaluates(ir.operands(statement), uniform, {})) != _FALSE:
-                    result.append(failure(own(when), label, RangeError, text))
-            match statement:
-                case ir.Parallel(axes, inner):
-                    statement = ir.Parallel(own(axes), iteration(inner, f"abandon {next(labels)}"))
-                case ir.If(condition, then, otherwise):
-                    statement = ir.If(own(condition), block(then, label), block(otherwise, label))
-                case ir.For(axis, inner):
-                    statement = ir.For(own(axis), block(inner, label))
-                case ir.Reduce(axes=axes, body=inner):
-                    statement = attrs.evolve(statement, axes=own(axes), body=block(inner, label))
-                case ir.Loop(inner) | ir.Block(body=inner):
-                    statement = attrs.evolve(statement, body=block(inner, label))
-                case _:
-                    statement = own(statement)
-            result.append(statement)
-        return tuple(result)
-
-    labels = itertools.count(1)
-    body = iteration(program.body, "abandon kernel")
-    arrays, uniforms = (*program.arrays, FAULT), (*program.uniforms, FIRST_CODE)
-    return attrs.evolve(program, arrays=arrays, uniforms=uniforms, body=body), tuple(messages)
-
-
-def in_place_safe(program: ir.Program, name: str) -> bool:
-    """Whether each parallel iteration that writes array `name` touches only its own elements."""
-    for loop in ir.find(program.body, ir.Parallel):
-        touched = [access for access in ir.accesses(loop.body) if access.array.name == name]
-        if any(not isinstance(access, ir.Load) for access in touched):
-            columns = [set(column) for column in zip(*(a.index for a in touched), strict=True)]
-            if any({axis.index} not in columns for axis in loop.axes):
-                return False
-    return True

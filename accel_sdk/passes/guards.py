@@ -1,0 +1,101 @@
+"""Memory safety: checks at run time what the bounds prover could not prove."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+
+from accel_sdk import ir
+from accel_sdk.errors import BoundsError, Error, RangeError
+from accel_sdk.ir.analysis.bounds import FALSE, Unproved, evaluates
+from accel_sdk.ir.analysis.effects import escapes
+from accel_sdk.ir.tree import unknown
+from accel_sdk.passes.pipeline import checked
+
+# No Python identifier has a space, so these cannot meet an author's names.
+FAULT = ir.Array("fault code", np.dtype(np.int32), ())
+FIRST_CODE = ir.Uniform("first code", np.dtype(np.int32))
+
+Message: TypeAlias = tuple[type[Error], str]  # what a failed guard raises
+
+
+def guard(program: ir.Program, unproved: Unproved) -> tuple[ir.Program, tuple[Message, ...]]:
+    """The program with a check at run time for all that is unproved, and the message for each.
+
+    When check `n` fails, it stores `FIRST_CODE + n` in `FAULT`, and ends the iteration of the
+    innermost parallel loop, or the kernel if there is none.
+    """
+    checks, overflows = unproved
+    if not checks and not overflows:
+        return program, ()
+    messages: list[Message] = []
+
+    def failure(condition: ir.Expr, label: str, error: type[Error], text: str) -> ir.Stmt:
+        code = ir.Apply("add", (FIRST_CODE, ir.Const(np.int32(len(messages)))), FAULT.dtype)
+        messages.append((error, text))
+        return ir.If(condition, (ir.Store(FAULT, (), code), ir.Exit(label)))
+
+    def guarded_access(found: list[ir.Stmt], label: str, access: ir.Node) -> ir.Node:
+        """Adds its guards to `found`."""
+        if not isinstance(access, ir.Access):
+            return access
+        index = list(access.index)
+        for axis, extent in enumerate(access.array.shape):
+            if (site := access.site) and (site, access.array.name, axis) in checks:
+                if ir.find(index[axis], ir.Load):  # a second read could give another value
+                    held = ir.Var(f"checked {len(messages)}", ir.INDEX)
+                    found.append(ir.Let(held, index[axis]))
+                    index[axis] = held
+                unsigned = tuple(
+                    ir.Cast(side, np.dtype(np.uint64)) for side in (index[axis], extent)
+                )
+                outside = ir.Apply("greater_equal", unsigned, ir.BOOL)
+                text = (
+                    f"{site.file}:{site.line}: in {program.name}: an index was out of range for "
+                    f"axis {axis} of `{access.array.name}`"
+                )
+                found.append(failure(outside, label, BoundsError, text))
+        return attrs.evolve(access, index=tuple(index))
+
+    def iteration(body: ir.Body, label: str) -> ir.Body:
+        guarded = block(body, label)
+        return (ir.Block(label, guarded),) if label in escapes(guarded) else guarded
+
+    def block(body: ir.Body, label: str) -> ir.Body:
+        result: list[ir.Stmt] = []
+        for statement in body:
+            own = functools.partial(
+                ir.rewrite, rule=functools.partial(guarded_access, result, label)
+            )
+            for uniform, text in overflows:
+                if (when := evaluates(ir.operands(statement), uniform, {})) != FALSE:
+                    result.append(failure(own(when), label, RangeError, text))
+            match statement:
+                case ir.Parallel(axes, inner):
+                    statement = ir.Parallel(own(axes), iteration(inner, f"abandon {next(labels)}"))
+                case ir.If(condition, then, otherwise):
+                    statement = ir.If(own(condition), block(then, label), block(otherwise, label))
+                case ir.For(axis, inner):
+                    statement = ir.For(own(axis), block(inner, label))
+                case ir.Reduce(axes=axes, body=inner):
+                    statement = attrs.evolve(statement, axes=own(axes), body=block(inner, label))
+                case ir.Loop(inner) | ir.Block(body=inner):
+                    statement = attrs.evolve(statement, body=block(inner, label))
+                case ir.Let() | ir.Assign() | ir.Store() | ir.Atomic() | ir.Yield():
+                    statement = own(statement)
+                case ir.Local() | ir.Exit():
+                    pass
+                case _:
+                    raise unknown(statement)
+            result.append(statement)
+        return tuple(result)
+
+    labels = itertools.count(1)
+    body = iteration(program.body, "abandon kernel")
+    arrays, uniforms = (*program.arrays, FAULT), (*program.uniforms, FIRST_CODE)
+    guarded = attrs.evolve(program, arrays=arrays, uniforms=uniforms, body=body)
+    return checked(guarded, "guard"), tuple(messages)
