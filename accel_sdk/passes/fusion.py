@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Collection, Mapping
+import functools
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -33,25 +34,28 @@ def split_axes(loop: ir.Parallel, depth: int) -> ir.Parallel:
     return ir.Parallel(loop.axes[:depth], (ir.Parallel(loop.axes[depth:], loop.body),))
 
 
+@attrs.frozen(eq=False, slots=False)
 class Footprint:
-    """The accesses of a loop's body, by the name of their array."""
+    """What some loops read and write."""
 
-    def __init__(self, body: ir.Body) -> None:
-        self.uses: dict[str, list[Reference]] = {}
-        for reference in references(body, read_only=True):
-            self.uses.setdefault(reference.access.array.name, []).append(reference)
+    body: ir.Body
 
-    def add(self, other: Footprint) -> None:
-        for name, uses in other.uses.items():
-            self.uses.setdefault(name, []).extend(uses)
+    @functools.cached_property
+    def uses(self) -> dict[str, list[Reference]]:
+        """By the name of their array."""
+        uses: dict[str, list[Reference]] = {}
+        for reference in references(self.body, read_only=True):
+            uses.setdefault(reference.access.array.name, []).append(reference)
+        return uses
 
-    def conflict(self, other: Footprint, depth: int) -> str | None:
-        """An array through which an iteration here could affect another there.
+    def conflict(self, earlier: Sequence[Footprint], depth: int) -> str | None:
+        """An array through which an iteration of `earlier` could affect another here.
 
-        The two have the same outer `depth` loops.
+        All have the same outer `depth` loops.
         """
-        for name, uses in other.uses.items():
-            if any(is_carried(a, b, depth) for a in self.uses.get(name, ()) for b in uses):
+        for name, uses in self.uses.items():
+            before = (use for each in earlier for use in each.uses.get(name, ()))
+            if any(is_carried(a, b, depth) for a in before for b in uses):
                 return name
         return None
 
@@ -68,7 +72,7 @@ def concatenate(first: ir.Body, second: ir.Body, uniforms: Mapping[str, Any]) ->
         case (ir.Parallel() as a,), (ir.Parallel() as b, *rest):
             if None not in (sizes := extents(a, uniforms)) and sizes == extents(b, uniforms):
                 b = on_axes(b, a.axes)
-                if not Footprint((a,)).conflict(Footprint((b,)), len(a.axes)):
+                if not Footprint((b,)).conflict([Footprint((a,))], len(a.axes)):
                     fused = ir.Parallel(a.axes, concatenate(a.body, b.body, uniforms))
                     return (*first[:-1], fused, *rest)
     return first + second

@@ -101,6 +101,36 @@ def references_in(loop: ir.Stmt, assumptions: Assumptions | None = None) -> list
     return [each for each in references((loop,), assumptions) if each.levels]
 
 
+@functools.lru_cache(1024)
+def _level(
+    counter: Counter,
+    start: Affine | None,
+    stops: tuple[Affine | None, ...],
+    outer: tuple[Level, ...],
+    is_full: bool,
+    strict: bool,
+) -> Level:
+    """A loop that ends at the least of `stops`."""
+    if start is None:
+        return Level(counter)
+
+    def is_spanned(stop: Affine) -> bool:
+        """Whether a loop that runs makes `stop - start` trips, though either may have wrapped."""
+        if not strict or ((stop - start).constant or 0) > 0:
+            return True
+        if is_full and magnitude(stop - start, outer) < 2**64 - MOST_ITERATIONS:
+            return True
+        ends = (end for end in (start, stop) if [end] != [*map(atom, end.atoms)])
+        return all(magnitude(end, outer) < 2**63 for end in ends)
+
+    index = start + atom(counter)
+    if not (bounds := [stop - start for stop in stops if stop and is_spanned(stop)]):
+        return Level(counter, index)
+    trips = min(bounds, key=lambda trips: bool(counters(trips)))
+    size = magnitude(trips, outer)
+    return Level(counter, index, trips, is_full, size if size < 2**63 else MOST_ITERATIONS)
+
+
 class _Reader:
     def __init__(self, body: ir.Body, assumptions: Assumptions, read_only: bool) -> None:
         self.assumptions, self.read_only = assumptions, read_only
@@ -130,30 +160,14 @@ class _Reader:
         counter, start = Counter(axis.index.name), self.affine(axis.start)
         if not start and not outer:  # it is evaluated only once
             start = atom(axis)
-        self.scope.vary(axis.index, index := start and start + atom(counter))
         stop = self.scope.definition(axis.stop)
         is_least = isinstance(stop, ir.Apply) and stop.op == "minimum"
-        is_full &= not is_least
-        ends = map(self.affine, tree.children(stop) if is_least else [axis.stop])  # type: ignore[arg-type]
-        bounds = [
-            end - start for end in ends if start and end and self.spans(start, end, outer, is_full)
-        ]
-        if not bounds:
-            return Level(counter, index)
-        trips = min(bounds, key=lambda trips: bool(counters(trips)))
-        size = magnitude(trips, outer)
-        return Level(counter, index, trips, is_full, size if size < 2**63 else MOST_ITERATIONS)
-
-    def spans(self, start: Affine, stop: Affine, outer: tuple[Level, ...], is_full: bool) -> bool:
-        """Whether a loop that runs makes `stop - start` trips, though either may have wrapped."""
-        if not self.assumptions.strict or ((stop - start).constant or 0) > 0:
-            return True
-        if is_full and magnitude(stop - start, outer) < 2**64 - MOST_ITERATIONS:
-            return True
-        return all(
-            magnitude(end, outer) < 2**63 or [end] == [*map(atom, end.atoms)]
-            for end in (start, stop)
+        ends = tuple(map(self.affine, stop.args if is_least else [axis.stop]))  # type: ignore[union-attr]
+        level = _level(
+            counter, start, ends, outer, is_full and not is_least, self.assumptions.strict
         )
+        self.scope.vary(axis.index, level.index)
+        return level
 
     def accesses(self, statement: ir.Stmt, levels: tuple[Level, ...]) -> Iterator[Reference]:
         reads = tree.find(tree.operands(statement), ir.Load, ir.Sample)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Mapping
 
 from accel_sdk import ir
@@ -11,11 +12,20 @@ from accel_sdk.passes import fusion
 from accel_sdk.runtime.memory.storage import Storage
 from accel_sdk.unit.execute.plan import Plan, Task
 from accel_sdk.workflow.passes import composite, usage
-from accel_sdk.workflow.passes.composite import Composite, Member
+from accel_sdk.workflow.passes.composite import Composite, Member, Renamed
 
 
 def _only_loop(body: ir.Body) -> ir.Parallel | None:
     return body[0] if len(body) == 1 and isinstance(body[0], ir.Parallel) else None
+
+
+@functools.lru_cache(1024)
+def _on_axes(kernel: Renamed, axes: tuple[ir.Range, ...]) -> tuple[ir.Parallel, fusion.Footprint]:
+    """Its one loop, with `axes` outermost. Remembered, as each new size plans again."""
+    loop = _only_loop(kernel.body)
+    assert loop is not None
+    loop = fusion.on_axes(fusion.split_axes(loop, len(axes)), axes)
+    return loop, fusion.Footprint((loop,))
 
 
 class _Group:
@@ -33,7 +43,7 @@ class _Group:
 
     def _restart(self, member: Member, body: ir.Body) -> None:
         self.parts.add(member)
-        self.body, self.footprint = body, fusion.Footprint(body)
+        self.body, self.footprints = body, [fusion.Footprint(body)]
         loop = _only_loop(body)
         self.is_elementwise = bool(loop and not has_loop(loop.body))
         self.is_product = bool(loop and not self.is_elementwise and ir.contraction(loop))
@@ -81,8 +91,8 @@ class _Group:
             return "the second scatters"
         is_elementwise = len(own.axes) == len(new.axes) and not has_loop(new.body)
         own = fusion.split_axes(own, depth)
-        new = fusion.on_axes(fusion.split_axes(new, depth), own.axes)
-        if name := self.footprint.conflict(footprint := fusion.Footprint((new,)), depth):
+        new, footprint = _on_axes(member.renamed, own.axes)
+        if name := footprint.conflict(self.footprints, depth):
             return (
                 f"an iteration needs elements of `{name.partition('.')[2]}` from other iterations"
             )
@@ -90,7 +100,7 @@ class _Group:
         if self.is_product and not (is_elementwise and ir.contraction(joined)):
             return "only elementwise work can follow a matrix product"
         self.parts.add(member)
-        self.footprint.add(footprint)
+        self.footprints.append(footprint)
         self.body, self.is_elementwise = (joined,), self.is_elementwise and is_elementwise
         if self.is_elementwise:
             self._discount(member, at)
@@ -106,7 +116,7 @@ class _Group:
                 self.lifetimes.get(layout.storage, (-1, -1)),
             )
             if first >= self.start and last == at:
-                uses = self.footprint.uses.get(array.name, ())
+                uses = (use for each in self.footprints for use in each.uses.get(array.name, ()))
                 if {use.access.index for use in uses} == {fusion.indices(loop.axes)}:
                     self.parts.parameter_bytes -= composite.parameter_bytes(array)
         self.parts.parameter_bytes -= 8 * len(loop.axes)  # and its loop has the group's extents
