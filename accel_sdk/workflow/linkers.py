@@ -25,7 +25,7 @@ class Linker(abc.ABC):
     refuses: ClassVar[tuple[str, ...]] = ()
     """Those never to run."""
     history: ClassVar[bool] = False
-    """Whether it wants `Plan.before`."""
+    """Whether it checks the passes: it gets `Plan.before`, and the IR is verified."""
 
     @abc.abstractmethod
     def link(self, plan: Plan, launches: Sequence[Launch]) -> Launch:

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 import attrs
 
 from accel_sdk.errors import ArgumentError, DTypeError, StateError
+from accel_sdk.passes.pipeline import checked, verifying
 from accel_sdk.protocols import Launch
+from accel_sdk.runtime.launch.call import Call
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.storage import Storage
 from accel_sdk.unit.declare.base import (
@@ -81,7 +83,16 @@ class WorkflowPlanner(Planner):
                 raise ArgumentError(f"the pass {each.name} returned {new!r} instead of a Plan")
             noted = self.linker.history and new.tasks != plan.tasks
             plan = attrs.evolve(new, before=(each.name, plan)) if noted else new
+        if self.linker.history:
+            _verify(plan)
         return plan
 
     def link(self, plan: Plan, launches: Sequence[Launch]) -> Launch:
         return self.linker.link(plan, launches)
+
+
+def _verify(plan: Plan) -> None:
+    """The IR of each step, and what the device's own passes make of those that are new to it."""
+    with verifying():
+        calls = (task.step for task in plan.tasks if isinstance(task.step, Call))
+        plan.device.compile([checked(call.program, "planning") for call in calls])

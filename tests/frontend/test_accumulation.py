@@ -10,6 +10,7 @@ import accel_sdk as accel
 from accel_sdk import ir
 from language.agreement import assert_same, in_python, on_device, together
 from language.authors import define, undecorated
+from language.programs import assert_text, body_of
 
 HEAD = "@kernel\ndef k(x, at, y, z):\n    rows, cols = x.shape\n    "
 
@@ -155,6 +156,41 @@ def test_backends_see_parallel_work_with_pure_reductions_and_unique_names(body):
     names = [node.var.name for node in ir.find(lowered, ir.Let, ir.Reduce)]
     names += [axis.index.name for axis in ir.find(lowered, ir.Range)]
     assert len(names) == len(set(names))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "s = 0.0\nfor i in parallel(n): y[i] = x[i]; s += x[i]",
+            """
+            s: f32 = 0.0
+            s_all: f32 = reduce add over i_2 in 0..n:
+                yield x[i_2]
+            s = s + s_all
+            parallel i in 0..n:
+                y[i] = x[i]
+            """,
+        ),
+        (
+            "for i in parallel(n): y[at[i]] += x[i]",
+            """
+            parallel i in 0..n:
+                atomic_add(y[at[i]], x[i])
+            """,
+        ),
+        (
+            "for i in parallel(n): at[i // 2] |= i",
+            """
+            for i in 0..n:
+                at[i // 2] = at[i // 2] | i
+            """,
+        ),
+    ],
+    ids=["reduction", "atomic", "serial"],
+)
+def test_what_each_kind_of_update_becomes(text, expected):
+    assert_text(body_of(text), expected)
 
 
 def test_quotients_and_remainders_by_two_divisors_prove_nothing():

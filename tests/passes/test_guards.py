@@ -8,6 +8,7 @@ from accel_sdk import ir
 from accel_sdk.lang import kernel, parallel
 from language.agreement import assert_same, on_device
 from language.authors import define
+from language.programs import assert_text
 
 
 def bind(body, device="numpy"):
@@ -30,6 +31,7 @@ def bind(body, device="numpy"):
         "k = at[i]\nif 0 <= k < n: y[i] = x[k]",
         "k = at[i]\ninside = 0 <= k < n\ny[i] = x[k] if inside else 0",
         "y[i] = sum(x[k] for k in range(i))",
+        "y[i] = sum(x[i - k] for k in range(i + 1))",
         "y[i] = x[argmax(x[k] for k in range(n))]",
         "for k in range(0, n, 2): y[i] += x[k]",
     ],
@@ -148,3 +150,18 @@ def test_lanes_that_a_branch_turns_off_read_nothing(device):
     for x in (np.zeros(0), np.array([5.0])):
         wanted = np.arange(19) < len(x)
         assert_same(on_device(device, maybe, x, wanted, np.zeros(19))[2], 5.0 * wanted)
+
+
+def test_a_guard_leaves_its_own_iteration_and_stands_before_its_access():
+    assert_text(
+        bind("y[i] = x[at[i]]").program.body,
+        """
+        parallel i in 0..x_n0:
+            block abandon_1:
+                checked_0: i64 = at[i]
+                if u64(checked_0) >= u64(x_n0):
+                    fault_code[] = first_code + 0
+                    exit abandon_1
+                y[i] = x[checked_0]
+        """,
+    )

@@ -6,7 +6,9 @@ import pytest
 
 import accel_sdk as accel
 from accel_sdk import units
+from accel_sdk.ir.verify import InvalidIRError
 from accel_sdk.lang import atomic_add, kernel, parallel
+from accel_sdk.passes import fusion
 from accel_sdk.workflow import Mode, Pass
 from toys import Roll, Scale, chain, normal
 
@@ -126,3 +128,11 @@ def test_it_names_a_pass_that_changes_the_results(plug, position, kept):
     )
     with pytest.raises(AssertionError, match="the pass rash: "):
         debug(chain(normal(4, 4), [Scale, Roll, Roll]), mode=Mode.named("debug").including("rash"))
+
+
+def test_it_verifies_the_ir_that_the_passes_make(monkeypatch):
+    monkeypatch.delenv("ACCEL_VERIFY_IR")
+    monkeypatch.setattr(fusion, "scalar_replace", lambda body, _: body + body)
+    debug(chain(normal(4), [Scale, Scale]), mode="fast_run")
+    with pytest.raises(InvalidIRError, match="declared twice"):
+        debug(chain(normal(4), [Scale, Scale]))

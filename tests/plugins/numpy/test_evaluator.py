@@ -7,6 +7,7 @@ import pytest
 
 import accel_sdk as accel
 from accel_numpy import evaluator
+from accel_sdk import ir
 from accel_sdk.lang import argmax, atomic_add, kernel, parallel, sample
 from language.agreement import agree, assert_same, in_python
 from language.authors import Author, arguments, define
@@ -98,3 +99,9 @@ def test_only_values_that_nothing_else_needs_are_overwritten(numpy):
         x[...] = [1, 2, 3]
         step()
         assert (x.numpy().tolist(), y.numpy().tolist()) == ([9, 15, 21], [2, 8, 18])
+
+
+def test_a_node_that_is_no_statement_raises():
+    program = ir.Program("k", (), (), (ir.index(0),))
+    with pytest.raises(TypeError, match="Const is not a statement"):
+        evaluator.Evaluator(program).bind([], {})()

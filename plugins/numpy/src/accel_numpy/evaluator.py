@@ -244,6 +244,8 @@ class _Run:
                     if not self.resume(self.both(mask, turn < count) if count.ndim else mask):
                         return
                     self.block(body)
+            case _:
+                raise TypeError(f"{type(statement).__name__} is not a statement of the IR")
 
     def bounds(self, axis: ir.Range) -> tuple[Any, Any]:
         """The first index of each lane, and how many it has."""
