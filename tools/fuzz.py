@@ -18,7 +18,8 @@ import warnings
 from typing import NamedTuple
 
 import accel_sdk as accel
-from accel_conformance.inputs.fuzzing import THEMES, build_together, draw, shrink
+from accel_conformance.inputs.fuzzing import THEMES, draw, shrink
+from accel_conformance.inputs.kernel_examples import build_together
 from accel_sdk.runtime.backends import tuning
 
 BATCH = 6  # kernels to a build

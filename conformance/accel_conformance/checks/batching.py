@@ -1,36 +1,33 @@
-"""Ways to pay for few builds, which are most of what the suite costs on a real driver."""
+"""A check, and ways to pay for few builds, which are most of the suite's cost on a real driver."""
 
 from __future__ import annotations
 
-import functools
-import inspect
 import re
-import textwrap
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import attrs
 import numpy as np
 
 import accel_sdk as accel
 from accel_conformance.inputs.context import Context, Level
-from accel_conformance.inputs.kernel_examples import Example, compile_together
-from accel_conformance.inputs.scripts import define
+from accel_conformance.inputs.kernel_examples import Example, Factory, factory
+from accel_conformance.inputs.scripts import under
 from accel_conformance.oracle.compare import ConformanceError
 from accel_sdk import ir
 
-Factory: TypeAlias = Callable[..., Example]
-"""Makes an example from arguments by name, and ignores those that its kernel does not take."""
 
-_built: set[Hashable] = set()
+@attrs.frozen
+class Check:
+    """`run` raises `ConformanceError` to fail, and `UnsupportedError` for a declared lack."""
 
-
-def factory(source: str, **fixed: Any) -> Factory:
-    def make(**arguments: Any) -> Example:
-        kernel, given = define(source), arguments | fixed
-        return Example(kernel, {name: given[name] for name in inspect.signature(kernel).parameters})
-
-    return make
+    name: str
+    run: Callable[[Context], object]
+    group: str = ""
+    """Checks of one group run in one process, which first builds all their `kernels` at once."""
+    kernels: Callable[[Context], Iterable[Example]] = lambda context: ()
+    """What `run` is likely to launch. The rest is built when it is needed."""
+    third_party: bool = False
+    """Whether it runs code from another package, which may be the one at fault."""
 
 
 @attrs.frozen
@@ -87,12 +84,6 @@ class MergedKernel:
                 raise
 
 
-def under(header: str, body: str) -> str:
-    """The text of a compound statement, or with no header just the body."""
-    body = body.rstrip() + "\n"
-    return f"{header}\n{textwrap.indent(body, '    ')}" if header else body
-
-
 def dtypes_of(device: accel.Device, dtypes: Iterable[ir.DType] = ir.DTYPES) -> list[ir.DType]:
     """Those that the device has."""
     return [dtype for dtype in dtypes if dtype != np.float64 or device.info.float64]
@@ -110,21 +101,8 @@ def check_dtypes(context: Context, test: Callable[[Sequence[ir.DType]], object])
         raise
 
 
-@functools.cache
-def family(dtype: ir.DType, level: Level) -> tuple[ir.DType, ...]:
-    """The dtypes whose kernels share a build with those of `dtype`, and so a process.
-
-    They are few, since one build must end within the timeout on the slowest compiler too.
-    """
-    families = ("? i1 u1", "i2 u2 f2", "i4 u4", "i8 u8") if level == "quick" else ()
-    members = (tuple(map(np.dtype, codes.split())) for codes in families)
-    return next((each for each in members if dtype in each), (dtype,))
-
-
-def build_once(
-    context: Context, examples: Callable[..., Iterable[Example]], *keys: Hashable
-) -> None:
-    """Builds `examples(context, *keys)` in one batch, the first time that a process asks."""
-    if (key := (context.device, context.level, examples, keys)) not in _built:
-        _built.add(key)
-        compile_together(context, examples(context, *keys))
+def group_of(dtype: ir.DType, level: Level) -> str:
+    """Groups are small, since one build must end within the timeout on the slowest compiler too."""
+    if level == "full" or (dtype.kind == "f" and dtype.itemsize > 2):
+        return dtype.name
+    return "narrow" if dtype.itemsize <= 2 else "wide"

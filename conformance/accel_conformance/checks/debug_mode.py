@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_conformance.oracle import intervals as iv
-from accel_conformance.oracle.compare import ConformanceError, Score, element, first
+from accel_conformance.oracle.compare import ConformanceError, Score, blaming, element, first
 from accel_conformance.oracle.predict import (
     Prediction,
     arrays_of,
@@ -25,14 +24,6 @@ from accel_sdk.workflow import Plan, Task
 
 # A quiet NaN in every float dtype, and an integer that nothing is likely to compute.
 _POISON = 0x7FFD_7FFD_7FFD_7FFD
-
-
-@contextlib.contextmanager
-def _blaming(culprit: str) -> Iterator[None]:
-    try:
-        yield
-    except ConformanceError as failure:
-        raise ConformanceError(f"{culprit}: {failure.reason}") from None
 
 
 def _ports(unit: accel.Unit, *roles: str) -> Iterator[tuple[str, accel.Array]]:
@@ -83,7 +74,7 @@ def _check_unit(unit: accel.Unit, tasks: Sequence[Task]) -> None:
     for step in (step for task in tasks for step in launches(task.step)):
         check_races(step)
         if getattr(step, "kernel", None) or hasattr(step, "program"):
-            check_step(step)
+            check_step(step, Score())
         else:
             step()  # native code has no body to be held to
     for name, array in outputs:
@@ -125,10 +116,10 @@ def run_checked(plan: Plan) -> None:
         filled = {a.layout.storage for unit in original.units for _, a in _filled(unit)}
         start = [_poison(a) if a.layout.storage in filled else a.numpy() for a in arrays]
         for unit in original.units:
-            with _blaming(unit.name):
+            with blaming(unit.name):
                 _check_unit(unit, tasks.get(unit, ()))
         for (_, earlier), (name, later) in itertools.pairwise(history):
-            with _blaming(f"the pass {name}"):
+            with blaming(f"the pass {name}"):
                 _check_pass(later, earlier, arrays, start)
 
 

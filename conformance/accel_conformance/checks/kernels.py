@@ -61,12 +61,8 @@ def check_kernel(
     if not isinstance(kernel, accel.Kernel):
         raise accel.ArgumentError(f"check_kernel takes a function under @kernel, not {kernel!r}")
     example = Example.of(kernel, *args, **kwargs)
-    given = {n: v for n, v in example.arguments.items() if isinstance(v, accel.Array)}
-    home = next((array.device for array in given.values()), None)
-    context = Context(accel.device(device or home), kernel.name)
-    example = example.replaced(
-        {name: values.arranged(a.numpy(), values.layout_of(a)) for name, a in given.items()}
-    )
+    home = next((a.device for a in example.arguments.values() if isinstance(a, accel.Array)), None)
+    context, example = Context(accel.device(device or home), kernel.name), example.on_host()
     if not example.hosts:
         raise accel.ArgumentError(f"{kernel.name} is given no array, so there is nothing to check")
     step, _ = example.bind(context.device)

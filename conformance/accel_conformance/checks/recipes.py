@@ -8,29 +8,32 @@ from typing import Any
 import numpy as np
 
 import accel_sdk as accel
-from accel_conformance.checks.batching import Factory
 from accel_conformance.inputs.context import Context
-from accel_conformance.inputs.kernel_examples import Example
+from accel_conformance.inputs.kernel_examples import Example, Factory
 from accel_conformance.inputs.scripts import Script, standalone
 from accel_conformance.inputs.values import Host
 from accel_conformance.oracle.compare import expect, expect_same
+from accel_conformance.oracle.predict import written_by
 
 
 def check_exactly(
     example: Example, wanted: Mapping[str, Host], device: accel.Device, raises: bool = False
 ) -> None:
-    """Runs the example, which must leave the `wanted` values, and fail a guard if it `raises`."""
+    """Each of two launches must leave the `wanted` values, and fail a guard if it `raises`."""
     step, padded = example.bind(device)
-    try:
-        step()
-        device.synchronize()
-    except accel.BoundsError as error:
-        expect(raises, f"{step.name}: every index is in range, and yet: {error}")
-    else:
-        expect(not raises, f"{step.name}: an index is out of range, but nothing was raised")
-    for name, values in wanted.items():
-        got = padded[name].checked(example.kernel.name, name)
-        expect_same(example.kernel.name, name, got, np.asarray(values).astype(got.dtype))
+    for what in (step.name, f"{step.name}, launched again"):
+        for name in written_by(step) if what != step.name else ():
+            padded[name].write(example.hosts[name])
+        try:
+            step()
+            device.synchronize()
+        except accel.BoundsError as error:
+            expect(raises, f"{what}: every index is in range, and yet: {error}")
+        else:
+            expect(not raises, f"{what}: an index is out of range, but nothing was raised")
+        for name, values in wanted.items():
+            got = padded[name].checked(what, name)
+            expect_same(what, name, got, np.asarray(values).astype(got.dtype))
 
 
 def check_recipe(context: Context, make: Factory, recipe: str) -> None:

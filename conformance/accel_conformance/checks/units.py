@@ -20,7 +20,7 @@ from accel_conformance.inputs.context import Context
 from accel_conformance.inputs.stretching import cost, search
 from accel_conformance.inputs.stretching.templates import UnitTemplate
 from accel_conformance.inputs.stretching.units import stretch_class, stretch_instance
-from accel_conformance.inputs.unit_examples import SmallDraw, arrays_at
+from accel_conformance.inputs.unit_examples import SmallDraw, arrays_at, steps_of
 from accel_conformance.inputs.values import Host
 from accel_conformance.oracle import intervals as iv
 from accel_conformance.oracle.compare import (
@@ -68,8 +68,7 @@ def _check_run(
     held = _contents(unit, *_RESULTS)
     _poison(clone, 0)
     clone.on_run()
-    given = clone.steps()
-    steps = [given] if isinstance(given, accel.Step) else list(given or ())
+    steps = steps_of(clone)
     prediction = Prediction(context.device, real=True).run(*steps)
     allowed = {label: prediction.read(array) for label, array in arrays_at(clone, *_RESULTS)}
     # Step by step the bounds are tighter, but it doubles the reference's work.
@@ -81,7 +80,7 @@ def _check_run(
         if expensive:
             step()
         else:
-            check_step(step, score=context.score, python=python)
+            check_step(step, context.score, python)
     _expect_contents(f"running a clone of {name} changed the original", unit, held)
 
     _poison(unit, 1)

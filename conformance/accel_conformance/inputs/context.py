@@ -112,17 +112,5 @@ class Context:
         )
 
 
-@attrs.frozen
-class Check:
-    """`run` raises `ConformanceError` to fail, and `UnsupportedError` for a declared lack."""
-
-    name: str
-    run: Callable[[Context], object]
-    group: str = ""
-    """Checks of one group run in one process, and so share what it has built."""
-    third_party: bool = False
-    """Whether it runs code from another package, which may be the one at fault."""
-
-
 class _StopShrinking(BaseException):
     """Passes through hypothesis, and so ends its shrinking."""

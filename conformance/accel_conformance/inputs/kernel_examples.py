@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -13,9 +13,9 @@ import numpy as np
 import accel_sdk as accel
 from accel_conformance.inputs.context import Context
 from accel_conformance.inputs.padded import PaddedArray
-from accel_conformance.inputs.scripts import Script
-from accel_conformance.inputs.values import Host
-from accel_conformance.oracle.compare import ConformanceError
+from accel_conformance.inputs.scripts import Script, define
+from accel_conformance.inputs.values import Host, downloaded
+from accel_conformance.oracle.compare import blaming
 from accel_conformance.oracle.predict import check_step
 
 
@@ -43,6 +43,11 @@ class Example:
         new = {id(self.arguments[name]): array for name, array in arrays.items()}
         return Example(self.kernel, {n: new.get(id(v), v) for n, v in self.arguments.items()})
 
+    def on_host(self) -> Example:
+        """With an ndarray of the same layout for each Array."""
+        arrays = {n: a for n, a in self.arguments.items() if isinstance(a, accel.Array)}
+        return self.replaced({name: downloaded(array) for name, array in arrays.items()})
+
     def bind(self, device: accel.Device) -> tuple[Any, dict[str, PaddedArray]]:
         padded = {name: PaddedArray(device, x, n) for n, (name, x) in enumerate(self.hosts.items())}
         arguments = self.replaced({name: each.array for name, each in padded.items()}).arguments
@@ -64,31 +69,50 @@ class Example:
 
     def check(self, context: Context, python: bool = True) -> dict[str, accel.Array]:
         """Runs it, and returns the arrays as the device left them."""
+
+        def read(name: str, array: accel.Array) -> Host:
+            return padded[name].checked(self.kernel.name, name) if name in padded else array.numpy()
+
         with context.example(lambda: self.script(context.device)):
             step, padded = self.bind(context.device)
-            with contextlib.suppress(accel.BoundsError):  # raised only if the body says so too
-                check_step(step, score=context.score, python=python)
-            for name, each in padded.items():
-                each.check_margins(self.kernel.name, name)
+            try:
+                check_step(step, context.score, python, self.hosts, read)
+            except accel.BoundsError:  # raised only if the body says so too
+                for name, each in padded.items():
+                    read(name, each.array)
         return {name: each.array for name, each in padded.items()}
 
-    def check_each(self, context: Context, python: bool = True) -> dict[str, accel.Array]:
-        """For arrays of one length whose elements are independent: a failure shrinks to one."""
-        try:
-            return self.check(context, python)
-        except ConformanceError as failure:
-            if failure.index:
-                at = failure.index[-1]
-                self.replaced({n: h[..., at : at + 1] for n, h in self.hosts.items()}).check(
-                    context
-                )
-            raise
+    def check_relaunches(self, context: Context) -> None:
+        """A bound step must see what its arrays hold at each launch, and keep nothing between.
+
+        The kernel must take the same values backwards too.
+        """
+        with context.example(str):  # `check_kernel` launches once, so it would not show this
+            step, padded = self.bind(context.device)
+            for turn in range(3):
+                for name, host in self.hosts.items():
+                    padded[name].write(np.flip(host) if turn % 2 else host)
+                with blaming(f"launch {turn + 1} of one bound step"):
+                    check_step(step, context.score)
 
 
-def compile_together(context: Context, examples: Iterable[Example]) -> None:
-    """One build for many kernels. If it fails, each will be built, and fail, alone."""
-    if not context.traced:
+Factory: TypeAlias = Callable[..., Example]
+"""Makes an example from arguments by name, and ignores those that its kernel does not take."""
+
+
+def factory(source: str, **fixed: Any) -> Factory:
+    def make(**arguments: Any) -> Example:
+        kernel, given = define(source), arguments | fixed
+        return Example(kernel, {name: given[name] for name in inspect.signature(kernel).parameters})
+
+    return make
+
+
+def build_together(device: accel.Device, examples: Iterable[Example]) -> None:
+    """One build for many kernels. What goes wrong here will again in its own check."""
+    steps = []
+    for example in examples:
         with contextlib.suppress(accel.Error):
-            context.device.compile(
-                [example.bind(context.device)[0].program for example in examples]
-            )
+            steps.append(example.bind(device)[0])
+    with contextlib.suppress(accel.Error):
+        device.compile(step.program for step in steps if hasattr(step, "program"))

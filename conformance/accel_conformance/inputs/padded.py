@@ -38,6 +38,10 @@ class PaddedArray:
         self.whole = device.array(self.image)
         self.array: accel.Array = _view(self.whole, values.shape, self.layout)
 
+    def write(self, values: Host) -> None:
+        _view(self.image, values.shape, self.layout)[...] = values
+        self.whole[...] = self.image
+
     def checked(self, what: str, name: str) -> Host:
         """The array's values, if nothing around them has changed."""
         after = self.whole.numpy()
@@ -51,6 +55,3 @@ class PaddedArray:
             )
         values: Host = _view(after, self.array.shape, self.layout)
         return values
-
-    def check_margins(self, what: str, name: str) -> None:
-        self.checked(what, name)

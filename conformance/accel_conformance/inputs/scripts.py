@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 import accel_sdk as accel
-from accel_conformance.inputs.values import Host, arranged, layout_of
+from accel_conformance.inputs.values import Host, downloaded, layout_of
 
 _LISTED = 200  # elements; a longer array is compressed
 _GENERATED = "<conformance "
@@ -47,6 +47,12 @@ def define(source: str) -> accel.Kernel:
     names: dict[str, Any] = {"__name__": code.co_filename}
     exec(code, names)
     return [value for value in names.values() if isinstance(value, accel.Kernel)][-1]
+
+
+def under(header: str, body: str) -> str:
+    """The text of a compound statement, or with no header just the body."""
+    body = body.rstrip() + "\n"
+    return f"{header}\n{textwrap.indent(body, '    ')}" if header else body
 
 
 def standalone(function: Callable[[accel.Device], object], device: accel.Device) -> str:
@@ -105,7 +111,7 @@ class Script:
         """An expression. With `device`, an array that is not dense is made there as a view."""
         match value:
             case accel.Array():
-                return self.value(arranged(value.numpy(), layout_of(value)), device)
+                return self.value(downloaded(value), device)
             case np.ndarray():
                 return self._array(value, device)
             case np.dtype():

@@ -313,6 +313,11 @@ def arrays_at(unit: accel.Unit, *roles: str) -> Iterator[tuple[str, accel.Array]
             yield from ((label, array) for label, array in named if _in_use(array))
 
 
+def steps_of(unit: accel.Unit) -> list[accel.Step]:
+    given = unit.steps()
+    return [given] if isinstance(given, accel.Step) else list(given or ())
+
+
 def _in_use(array: accel.Array) -> bool:
     with contextlib.suppress(accel.StateError):
         return array.ndim >= 0

@@ -142,3 +142,8 @@ def layout_of(array: Any) -> Layout:
     if min(strides) < 0:
         return "reversed"
     return "transposed" if strides[0] == size else "strided"
+
+
+def downloaded(array: Any) -> Host:
+    """An Array's values, in the nearest layout to its own."""
+    return arranged(array.numpy(), layout_of(array))

@@ -189,10 +189,10 @@ def _evaluator(
     return Evaluator(program, arithmetic), arithmetic, program
 
 
-def _memory(intervals: Intervals) -> Memory:
-    strides = tuple(stride // intervals.itemsize for stride in intervals.strides)
-    raw = intervals.reshape(-1).view(np.uint8)
-    return Memory.of(View(raw, intervals.dtype, intervals.shape, strides, 0))
+def memory_of(dense: NDArray[Any]) -> Memory:
+    strides = tuple(stride // dense.itemsize for stride in dense.strides)
+    raw = dense.reshape(-1).view(np.uint8)
+    return Memory.of(View(raw, dense.dtype, dense.shape, strides, 0))
 
 
 def evaluate(
@@ -210,7 +210,7 @@ def evaluate(
         given = {**arrays, uncertain_branches.ABANDONED.name: iv.exactly(np.False_)}
         after = {array.name: np.array(given[array.name], order="C") for array in running.arrays}
         try:
-            evaluator.bind(list(map(_memory, after.values())), uniforms)()
+            evaluator.bind(list(map(memory_of, after.values())), uniforms)()
         finally:
             arithmetic.scattered.clear()
         return after

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -29,6 +31,16 @@ class ConformanceError(accel.Error, AssertionError):
             if self.script
             else self.reason
         )
+
+
+@contextlib.contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Names `culprit` at the start of a failure's message."""
+    try:
+        yield
+    except ConformanceError as failure:
+        failure.reason = f"{culprit}: {failure.reason}"
+        raise
 
 
 def element(name: str, index: tuple[int, ...]) -> str:

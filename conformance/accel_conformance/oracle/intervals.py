@@ -69,7 +69,8 @@ def same(a: Any, b: Any) -> Any:
     if a.dtype.kind != "f":
         return a == b
     bits = f"u{a.dtype.itemsize}"
-    return (a.view(bits) == b.view(bits)) | ((a != a) & (b != b))
+    equal = a.view(bits) == b.view(bits)
+    return equal if equal.all() else equal | ((a != a) & (b != b))
 
 
 def is_exact(intervals: Intervals) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -124,35 +124,32 @@ class Prediction:
 
 def check_step(
     step: accel.Step,
-    launch: Callable[[], object] | None = None,
-    score: Score | None = None,
+    score: Score,
     python: bool = False,
-) -> Score:
-    """Runs `step`, and checks all its arrays against bounds that start from its real inputs.
+    inputs: Mapping[str, NDArray[Any]] | None = None,
+    read: Callable[[str, accel.Array], NDArray[Any]] = lambda name, array: array.numpy(),
+) -> None:
+    """Runs each launch of `step`, and checks its arrays against bounds from its real inputs.
 
-    `launch` runs in its place, if it is given; otherwise each launch of a `repeat` is checked
-    alone. With `python`, a small step's `kernel.python` must keep within the same bounds.
+    With `python`, a small step's `kernel.python` must keep within the same bounds. `inputs` are
+    those arrays that the caller knows already, and `read` downloads one after the launch.
     """
-    score = Score() if score is None else score
-    if launch is not None and hasattr(step, "times"):
-        written = [arrays_of(one)[name] for one in launches(step) for name in written_by(one)]
-        return check_launch(step.name, launch, [step], written, score)
+    inputs = inputs or {}
     for one in launches(step):
         arrays, prediction, names = arrays_of(one), Prediction(one.device), written_by(one)
-        before = {name: array.numpy() for name, array in arrays.items()}
+        before = {n: inputs[n].copy() if n in inputs else a.numpy() for n, a in arrays.items()}
         after = prediction.predict(one, {name: iv.exactly(host) for name, host in before.items()})
-        prediction.launch(one.name, launch or one)
+        prediction.launch(one.name, one)
         for name, array in arrays.items():
             if name in names:
-                score.compare(one.name, name, array.numpy(), after[name])
+                score.compare(one.name, name, read(name, array), after[name])
             else:
-                expect_same(f"{one.name} changed an input", name, array.numpy(), before[name])
+                expect_same(f"{one.name} changed an input", name, read(name, array), before[name])
         if python and hasattr(one, "program") and one.kernel and not prediction.faults["high"]:
             if all(0 < host.size <= _PYTHON_SIZE for host in before.values()):
                 _in_python(one, before)
                 for name in names:
                     Score().compare(f"{one.name}.python", name, before[name], after[name])
-    return score
 
 
 def _in_python(step: Any, hosts: Mapping[str, NDArray[Any]]) -> None:
@@ -168,13 +165,11 @@ def _in_python(step: Any, hosts: Mapping[str, NDArray[Any]]) -> None:
 def check_launch(
     what: str,
     launch: Callable[[], object],
-    steps: Iterable[accel.Step],
+    steps: Sequence[accel.Step],
     arrays: Iterable[accel.Array],
-    score: Score | None = None,
 ) -> Score:
     """Calls `launch`, and checks that it leaves in `arrays` what `steps`, which do not run, may."""
-    score, steps = Score() if score is None else score, list(steps)
-    prediction = Prediction(steps[0].device).run(*steps)
+    score, prediction = Score(), Prediction(steps[0].device).run(*steps)
     allowed = [(array, prediction.read(array)) for array in arrays]
     prediction.launch(what, launch)
     for array, intervals in allowed:

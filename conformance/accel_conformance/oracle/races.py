@@ -15,11 +15,11 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from accel_conformance.oracle.arithmetic import memory_of
 from accel_conformance.oracle.compare import ConformanceError
 from accel_conformance.oracle.predict import arrays_of
-from accel_numpy import Arithmetic, Evaluator, Memory
+from accel_numpy import Arithmetic, Evaluator
 from accel_sdk import ir
-from accel_sdk.protocols import View
 
 _LOG = ir.Array("race log", ir.INDEX, (ir.index(1),), 0)  # no author's name has a space
 _MIX = ir.index(0x2545F4914F6CDD1D)
@@ -133,10 +133,7 @@ def check_races(step: Any) -> None:
     for array in (*program.arrays, _LOG):
         blank = np.zeros((1,) * len(array.shape), array.dtype)
         host = np.array(given[array.name].numpy() if array.name in given else blank, order="C")
-        strides = tuple(stride // host.itemsize for stride in host.strides)
-        memories.append(
-            Memory.of(View(host.reshape(-1).view(np.uint8), host.dtype, host.shape, strides, 0))
-        )
+        memories.append(memory_of(host))
     uniforms = {u.name: u.dtype.type(1) for u in program.uniforms} | step.uniforms
     watched = attrs.evolve(program, arrays=(*program.arrays, _LOG), body=body)
     Evaluator(watched, recorder).bind(memories, uniforms)()

@@ -136,7 +136,7 @@ class _Run:
         self.idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         self.futures: dict[str, list[Future[list[Result]]]] = collections.defaultdict(list)
         self.crashes: collections.Counter[str] = collections.Counter()
-        self.closing = False
+        self.closing = self.blocking = False
 
     def open(self) -> str:
         self.workers[0].start()
@@ -154,12 +154,8 @@ class _Run:
             try:
                 for layer, names in self.suite.groups:
                     self.futures[layer.name].append(pool.submit(self.batch, layer, names))
-                return [
-                    r
-                    for futures in list(self.futures.values())
-                    for f in futures
-                    for r in f.result()
-                ]
+                batches = [future for each in self.futures.values() for future in each]
+                return [result for future in batches for result in future.result()]
             finally:
                 self.closing = True
                 for worker in self.workers:
@@ -174,15 +170,18 @@ class _Run:
         return results
 
     def batch(self, layer: Layer, names: list[str]) -> list[Result]:
-        prerequisites, obstacle = self.prerequisites(layer), ""
-        if failed := [result.check for result in prerequisites if result.blocks]:
-            more = f" and {len(failed) - 1} more" * (len(failed) > 1)
-            obstacle = f"not run, since {failed[0]}{more} failed"
-        imprecise = [
-            result.check for result in prerequisites if result.last_bit and not result.causes
-        ]
-        results, worker = [], self.idle.get()
+        results: list[Result] = []
+        worker = self.idle.get()
         try:
+            if not (self.closing or self.blocking):  # in the time that it would spend waiting
+                worker.build(names)
+            earlier, obstacle = self.prerequisites(layer), ""
+            if failed := [result.check for result in earlier if result.blocks]:
+                more = f" and {len(failed) - 1} more" * (len(failed) > 1)
+                obstacle = f"not run, since {failed[0]}{more} failed"
+            imprecise = [
+                result.check for result in earlier if result.last_bit and not result.causes
+            ]
             for name in names:
                 if self.closing:
                     break
@@ -191,7 +190,9 @@ class _Run:
                 if obstacle:
                     results.append(Result(name, self.spec, "blocked", obstacle))
                 else:
+                    worker.build(names)
                     results.append(self.marked_if_known(self.attempt(worker, name, imprecise)))
+                self.blocking |= results[-1].blocks
                 self.progress(results[-1])
         finally:
             self.idle.put(worker)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import json
 import os
 import queue
@@ -23,7 +24,10 @@ from typing import IO, Any
 import attrs
 
 import accel_sdk as accel
-from accel_conformance.inputs.context import Check, Context, Level
+from accel_conformance.checks.batching import Check
+from accel_conformance.checks.layers import LAYERS
+from accel_conformance.inputs.context import Context, Level
+from accel_conformance.inputs.kernel_examples import build_together
 from accel_conformance.oracle import float_mode
 from accel_conformance.oracle.compare import ConformanceError
 from accel_conformance.runner import causes
@@ -31,6 +35,12 @@ from accel_conformance.runner.results import Result, Status
 
 _LOG_TAIL = 800  # characters of a lost worker's output
 _STARTUP = 120  # seconds, at least, for imports and opening the device
+_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc then reuses the memory of large arrays, where it would fault in fresh pages for each.
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 28),
+}
 
 
 def run_check(check: Check, context: Context) -> Result:
@@ -63,8 +73,6 @@ def run_check(check: Check, context: Context) -> Result:
 
 
 def serve(spec: str, level: Level, seed: int) -> None:
-    from accel_conformance.checks.layers import LAYERS
-
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what a driver prints must not be taken for a reply
     faulthandler.enable()
@@ -77,14 +85,20 @@ def serve(spec: str, level: Level, seed: int) -> None:
     except accel.Error as error:
         return send(refusal=str(error))
     checks = {name: check for layer in LAYERS for name, check in layer.named(level).items()}
+    gc.freeze()  # what has been imported need not be searched for garbage again and again
     send(spec=device.spec, info=attrs.asdict(device.info))
 
     def begin(name: str, traced: bool = False) -> Context:
-        context = Context(device, name, level, seed, traced=traced)
-        context.watch = (
-            (lambda script: send(script=script())) if traced else (lambda script: send())
-        )
-        return context
+        def watch(script: Callable[[], str]) -> None:
+            send(script=script() if traced else "")
+
+        return Context(device, name, level, seed, traced=traced, watch=watch)
+
+    def build(names: list[str]) -> Result:
+        wanted = {checks[name].kernels: begin(name) for name in names}
+        with contextlib.suppress(Exception):  # it will again, in the check that it belongs to
+            build_together(device, (k for kernels, own in wanted.items() for k in kernels(own)))
+        return Result("", device.spec, "passed")
 
     def run(name: str, traced: bool) -> Result:
         return run_check(checks[name], begin(name, traced))
@@ -93,7 +107,7 @@ def serve(spec: str, level: Level, seed: int) -> None:
         name = (failure := Result(**fields)).check
         return causes.explained(failure, device, earlier, lambda: checks[name].run(begin(name)))
 
-    requests: dict[str, Callable[..., Result]] = {"run": run, "explain": explain}
+    requests: dict[str, Callable[..., Result]] = {"build": build, "run": run, "explain": explain}
     for request, *arguments in map(json.loads, sys.stdin):
         send(result=attrs.asdict(requests[request](*arguments)))
 
@@ -111,6 +125,8 @@ class Worker:
         self.arguments, self.timeout = (spec, level, seed), timeout
         self.handshake: dict[str, Any] = {}
         self._process: subprocess.Popen[str] | None = None
+        self._built: set[tuple[str, ...]] = set()
+        self._fatal: set[tuple[str, ...]] = set()
 
     def start(self) -> None:
         if self._process is not None:
@@ -123,11 +139,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=self._output,
             text=True,
-            env={
-                "OPENBLAS_NUM_THREADS": "1",
-                **os.environ,
-                "PYTHONPATH": os.pathsep.join(sys.path),
-            },
+            env={**_ENVIRONMENT, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
         )
         listener = self._process.stdout, self._lines.put
         threading.Thread(target=_listen, args=listener, daemon=True).start()
@@ -135,6 +147,15 @@ class Worker:
         if refusal := self.handshake.get("refusal"):
             self.stop()
             raise accel.DeviceError(refusal)
+
+    def build(self, names: Sequence[str]) -> None:
+        """Builds these checks' kernels together, unless this process has, or one was lost to it."""
+        if (key := tuple(names)) not in self._built | self._fatal:
+            try:
+                self._ask("build", names)
+                self._built.add(key)
+            except accel.DeviceError:
+                self._fatal.add(key)
 
     def run(self, name: str, traced: bool = False) -> Result:
         """With `traced`, the worker tells each example's script before it runs it."""
@@ -184,6 +205,7 @@ class Worker:
 
     def stop(self) -> None:
         process, self._process = self._process, None
+        self._built.clear()
         if process is not None:
             process.kill()
             process.wait()

@@ -11,6 +11,7 @@ import contextlib
 import fnmatch
 import gc
 import math
+import multiprocessing
 import os
 import re
 import signal
@@ -29,6 +30,7 @@ from accel_conformance.runner.worker import run_check
 TARGET = 0.97  # of the quick level
 FIXED = ("memory/", "primitives/", "reductions/", "constructs/", "faults/")
 """The layers whose kernels are the same for every seed."""
+_CHUNKS = 80  # of neighbouring mutants, which share a site and so the check that catches them
 _PATIENCE = 10  # times a check's sound run, after which a mutant has hung it
 _SYNONYMS = {"sum": "add", "max": "maximum", "min": "minimum", "matmul": "product", "while": "loop"}
 _SYNONYMS |= {"load": "copy", "store": "copy", "let": "variables", "assign": "variables"}
@@ -40,6 +42,7 @@ _SYNONYMS |= {
 }
 _SYNONYMS |= dict.fromkeys(["break", "continue", "return"], "exits")
 _SYNONYMS |= dict.fromkeys(["upload", "download"], "transfers") | {"copies": "copy"}
+_SYNONYMS |= {"around": "time", "negative": "reversed"}
 _WRONG, _CRASHED = 1, 2  # a forked check's exit statuses
 
 
@@ -75,7 +78,7 @@ class Level:
             driver.reached = collections.Counter()
             result = run_check(self.checks[name], Context(self.device, name, self.level, self.seed))
             if result.status == "failed":
-                sys.exit(f"{name} fails on the sound driver:\n{result.message}")
+                raise RuntimeError(f"{name} fails on the sound driver:\n{result.message}")
             self.records[name] = Record(driver.reached, time.process_time() - start)
         return self.records[name]
 
@@ -95,12 +98,13 @@ class Level:
     def catcher(self, mutant):
         """The first check that fails, if any does."""
         words, kind = _words(mutant.name), _words(mutant.site.partition(".")[0])
+        serial = mutant.past and kind & {"for", "loop"}  # whose turns no array's size tells
 
         def promise(name):
             reached, seconds = self.records.get(name) or ({}, math.inf)
             shared = len(words & self.words[name]) + len(kind & self.words[name])
             proven = name == self.catchers.get(mutant.site)
-            small = reached.get(mutant.site, 0) <= mutant.past
+            small = reached.get(mutant.site, 0) <= mutant.past and not (serial and "/long/" in name)
             return small, not proven, -shared, self.depths[name], seconds
 
         for name in sorted(self.checks, key=promise):
@@ -114,10 +118,22 @@ def _words(name):
     return {_SYNONYMS.get(word, word) for word in re.split(r"[-/.]|(?<=atomic)_", name)}
 
 
+def _adopt(level):
+    global _level
+    _level = level
+
+
+def _fate(name):
+    """In a process of the pool: what catches a mutant, and the processor time that it took."""
+    start = sum(os.times()[:4])
+    return _level.catcher(mutants()[name]), sum(os.times()[:4]) - start
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="of mutants' names")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, help="processes; the default is one a core")
     parser.add_argument("--verbose", action="store_true", help="say what became of each mutant")
     options = parser.parse_args()
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # for checks that start a process
@@ -143,14 +159,11 @@ def main():
             if check.startswith(FIXED):  # for so many mutants, the best order pays for the records
                 level.record(check)
         gc.freeze()  # or each child's collector would copy every page
-        for mutant in alive:
-            start = sum(os.times()[:4])
-            catcher = level.catcher(mutant)
-            say(
-                f"{mutant.name}: {catcher or 'SURVIVES'}, {sum(os.times()[:4]) - start:.2f} s",
-                flush=True,
-            )
-            survivors += [mutant] * (catcher is None)
+        with multiprocessing.get_context("fork").Pool(options.jobs, _adopt, [level]) as pool:
+            fates = pool.imap(_fate, [mutant.name for mutant in alive], 1 + len(alive) // _CHUNKS)
+            for mutant, (catcher, seconds) in zip(alive, fates, strict=True):
+                say(f"{mutant.name}: {catcher or 'SURVIVES'}, {seconds:.2f} s", flush=True)
+                survivors += [mutant] * (catcher is None)
         alive, caught = survivors, total - len(survivors)
         shares[name] = caught / total
         print(f"The {name} level catches {caught:,} of {total:,}: {shares[name]:.1%}")

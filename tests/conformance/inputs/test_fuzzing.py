@@ -12,7 +12,8 @@ import pytest
 
 import accel_sdk as accel
 from accel_conformance import ConformanceError
-from accel_conformance.inputs.fuzzing import THEMES, Argument, Case, build_together, draw, shrink
+from accel_conformance.inputs.fuzzing import THEMES, Argument, Case, draw, shrink
+from accel_conformance.inputs.kernel_examples import build_together
 from accel_conformance.oracle import plain_python
 from accel_numpy.evaluator import _Run
 from accel_opencl.dialect import OPENCL_ON_A_CPU, OPENCL_WITH_LONG_ATOMICS

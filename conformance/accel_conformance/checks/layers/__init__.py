@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import attrs
 
+from accel_conformance.checks.batching import Check
 from accel_conformance.checks.layers import (
     constructs,
     faults,
@@ -14,7 +15,7 @@ from accel_conformance.checks.layers import (
     units,
     workflows,
 )
-from accel_conformance.inputs.context import Check, Level
+from accel_conformance.inputs.context import Level
 
 
 @attrs.frozen

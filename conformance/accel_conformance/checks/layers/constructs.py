@@ -8,27 +8,32 @@ from typing import Any
 
 import numpy as np
 
-from accel_conformance.checks.batching import build_once, check_dtypes, dtypes_of, factory
+from accel_conformance.checks.batching import Check, check_dtypes, dtypes_of
 from accel_conformance.checks.layers import statements
 from accel_conformance.checks.recipes import check_recipe
 from accel_conformance.inputs import values
-from accel_conformance.inputs.context import Check, Context, Level
-from accel_conformance.inputs.kernel_examples import Example
+from accel_conformance.inputs.context import Context, Level
+from accel_conformance.inputs.kernel_examples import Example, factory
 from accel_conformance.inputs.values import WIDE
 from accel_sdk import ir
 
+_SMALL = (*statements.SMALL, "reversed/generators", "reversed/atomics")
+_LAYOUTS: dict[str, values.Layout] = {"variables": "reversed", "indirect": "strided"}
 _WHOLE = np.dtype(np.int32)
 _SHAPES = ((1, 1), (4, 6), (67, 9), (3, 70))  # `kernel.python` runs the first two as well
 
 
-def _running(source: str, shape: tuple[int, int], rng: np.random.Generator) -> Example:
-    x = rng.integers(-9, 10, shape, _WHOLE)
-    return factory(source)(x=x, y=values.poison(shape, _WHOLE))
+def _running(name: str, shape: tuple[int, int], rng: np.random.Generator) -> Example:
+    x, y = rng.integers(-9, 10, shape, _WHOLE), values.poison(shape, _WHOLE)
+    if name.startswith("reversed/"):
+        x, y = (values.arranged(each, "reversed") for each in (x, y))
+    return factory(statements.SMALL[name.removeprefix("reversed/")])(x=x, y=y)
 
 
-def _statement(source: str, context: Context) -> None:
+def _statement(name: str, context: Context) -> None:
     shapes = (*_SHAPES, *context.by_level((), ((0, 3), (1031, 33), (33, 1031))))
-    context.sweep(shapes, lambda shape, rng: _running(source, shape, rng).check(context))
+    context.sweep(shapes, lambda shape, rng: _running(name, shape, rng).check(context))
+    _running(name, (4, 6), context.rng()).check_relaunches(context)
 
 
 def _long(name: str, context: Context) -> None:
@@ -58,8 +63,9 @@ def _in_dtypes(name: str, dtypes: Sequence[ir.DType], size: int, rng: Any) -> Ex
     arguments = {"order": rng.permutation(size).astype(_WHOLE)}
     lines = ""
     for dtype in dtypes:
-        arguments[f"x_{dtype}"] = np.resize(values.specials(dtype), size)
-        arguments[f"y_{dtype}"] = values.poison((size,), dtype)
+        pair = np.resize(values.specials(dtype), size), values.poison((size,), dtype)
+        for role, array in zip("xy", pair, strict=True):
+            arguments[f"{role}_{dtype}"] = values.arranged(array, _LAYOUTS.get(name, "dense"))
         lines += statements.TYPED[name].format(d=dtype)
     head = f"@kernel\ndef {name}_of({', '.join(arguments)}):\n    for i in parallel(len(order)):\n"
     return factory(head + lines)(**arguments)
@@ -87,11 +93,8 @@ def _constants(context: Context) -> None:
     check_dtypes(context, lambda dtypes: _spelling(dtypes).check(context, python=False))
 
 
-def _loops(context: Context) -> Iterator[Example]:
-    yield from (_running(source, (2, 2), context.rng()) for source in statements.SMALL.values())
-
-
-def _others(context: Context) -> Iterator[Example]:
+def _kernels(context: Context) -> Iterator[Example]:
+    yield from (_running(name, (2, 2), context.rng()) for name in _SMALL)
     dtypes = dtypes_of(context.device)
     yield from (_in_dtypes(name, dtypes, 2, context.rng()) for name in statements.TYPED)
     yield _spelling(dtypes)
@@ -101,17 +104,10 @@ def _others(context: Context) -> Iterator[Example]:
         yield factory(source)(**names)
 
 
-def _built(kernels: Callable[[Context], Iterator[Example]], run: Any, context: Context) -> None:
-    build_once(context, kernels)
-    run(context)
-
-
 def checks(level: Level) -> Iterator[Check]:
-    for name, source in statements.SMALL.items():
-        run = functools.partial(_statement, source)
-        yield Check(name, functools.partial(_built, _loops, run), "statements")
-    others: dict[str, Callable[[Context], None]] = {"constants": _constants, "guards": _guards}
-    others |= {f"dtypes/{name}": functools.partial(_typed, name) for name in statements.TYPED}
-    others |= {f"long/{name}": functools.partial(_long, name) for name in statements.LONG}
-    for name, other in others.items():
-        yield Check(name, functools.partial(_built, _others, other), "others")
+    runs: dict[str, Callable[[Context], None]]
+    runs = {name: functools.partial(_statement, name) for name in _SMALL}
+    runs |= {"constants": _constants, "guards": _guards}
+    runs |= {f"dtypes/{name}": functools.partial(_typed, name) for name in statements.TYPED}
+    runs |= {f"long/{name}": functools.partial(_long, name) for name in statements.LONG}
+    return (Check(name, run, "constructs", _kernels) for name, run in runs.items())

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+import attrs
 import numpy as np
 
-import accel_sdk as accel
-from accel_conformance.checks.batching import build_once, dtypes_of
+from accel_conformance.checks.batching import Check, dtypes_of
 from accel_conformance.checks.layers import regressions as r
 from accel_conformance.checks.recipes import run_quoted
-from accel_conformance.inputs.context import Check, Context, Level
+from accel_conformance.inputs.context import Context, Level
 from accel_conformance.inputs.kernel_examples import Example
 
 _QUICK = (
@@ -46,12 +46,7 @@ def _kernels(context: Context) -> Iterator[Example]:
     yield Example.of(r.scatter, np.zeros(2, np.int64), row)
 
 
-def _quick(function: Callable[[accel.Device], object], context: Context) -> None:
-    build_once(context, _kernels)
-    run_quoted(function, context)
-
-
 def checks(level: Level) -> Iterator[Check]:
-    for function in (*_PROCESSES, *_QUICK, *_SLOW * (level == "full")):
-        run, group = (_quick, "quick") if function in _QUICK else (run_quoted, "")
-        yield Check(function.__name__.replace("_", "-"), functools.partial(run, function), group)
+    for function in (*_QUICK, *_PROCESSES, *_SLOW * (level == "full")):
+        check = Check(function.__name__.replace("_", "-"), functools.partial(run_quoted, function))
+        yield attrs.evolve(check, group="quick", kernels=_kernels) if function in _QUICK else check

@@ -1,6 +1,6 @@
 """Transfers and views of many MiB. A failure's script quotes its function, so it uses only the SDK.
 
-Each size is a little past a power of two, where a driver may cut, split or wrap.
+Each size is at or a little past a power of two, where a driver may cut, split or wrap.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ def distinct(nbytes: int) -> NDArray[np.uint8]:
 
 
 def sizes() -> list[int]:
-    return [2**power + 259 for power in (12, 16, 20, 22, 25)]
+    return sorted([2**22, *(2**power + 259 for power in (12, 16, 20, 22, 25))])
 
 
 def same(what: str, got: NDArray[np.generic], wanted: NDArray[np.generic]) -> None:
@@ -55,6 +55,10 @@ def large_mappings(device: accel.Device) -> None:
                 same(f"mapping [{part.start}:] of {size:,} bytes", mapped, host[part])
                 mapped[:] = host[part] = ~host[part]
             same(f"writing to [{part.start}:] of {size:,} mapped bytes", array.numpy(), host)
+        with array.map("w") as mapped:
+            mapped[:] = host = ~host
+        with array.map("r") as mapped:
+            same(f"mapping {size:,} bytes to write, and then to read", mapped, host)
 
 
 def large_fills(device: accel.Device) -> None:
@@ -77,6 +81,17 @@ def large_strides(device: accel.Device) -> None:
         same(f"a write with stride {step}", array.numpy(), host)
 
 
+def many_arrays(device: accel.Device) -> None:
+    """No two share memory, though the later ones may reuse that of others that were dropped."""
+    host, arrays = distinct(2**17), {}
+    for n in range(600):
+        arrays[n] = device.array(host[n:][: 1 + n * 40503 % 2 ** (n % 17)])
+        if n % 3 == 2:
+            del arrays[n // 3 * 2]
+    for n, array in arrays.items():
+        same(f"600 allocations, in number {n}", array.numpy(), host[n:][: array.size])
+
+
 def queued_work(device: accel.Device) -> None:
     """Thousands of launches, with no wait between them, all happen and in order."""
     host, turns = np.arange(2600, dtype=np.float32).reshape(1, -1), 2500
@@ -88,4 +103,7 @@ def queued_work(device: accel.Device) -> None:
     same(f"{2 * turns:,} launches in a row", array.numpy(), np.minimum(host + turns, host.max()))
 
 
-FUNCTIONS = (large_transfers, large_copies, large_mappings, large_fills, large_strides, queued_work)
+FUNCTIONS = (
+    *(large_transfers, large_copies, large_mappings, large_fills, large_strides),
+    *(many_arrays, queued_work),
+)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from hypothesis import strategies as st
 
 import accel_sdk as accel
-from accel_conformance.checks.batching import build_once, check_dtypes, dtypes_of, factory
+from accel_conformance.checks.batching import Check, check_dtypes, dtypes_of
 from accel_conformance.checks.recipes import check_recipe
 from accel_conformance.inputs import values
-from accel_conformance.inputs.context import Check, Context
-from accel_conformance.inputs.kernel_examples import Example
+from accel_conformance.inputs.context import Context
+from accel_conformance.inputs.kernel_examples import Example, factory
 from accel_conformance.inputs.scripts import Script, define
 from accel_conformance.inputs.values import CHUNKS, EDGES, LONG, WIDE
 from accel_sdk import ir
@@ -38,7 +37,7 @@ def _offsets(context: Context) -> None:
 
 def _extents(context: Context) -> None:
     """Every element is written, up to the last and no further."""
-    for size in (*EDGES, *CHUNKS):
+    for size in (*EDGES, *CHUNKS, 2**16):
         _moving((size,), "dense", "dense").check(context, python=False)
 
 
@@ -165,11 +164,6 @@ def _kernels(context: Context) -> Iterator[Example]:
     yield _many(context.rng())
 
 
-def _built(run: Callable[[Context], None], context: Context) -> None:
-    build_once(context, _kernels)
-    run(context)
-
-
 def checks() -> Iterator[Check]:
     for run in (_offsets, _extents, _strides, _ranks, _grids, _scalars, _scalar_dtypes, _arguments):
-        yield Check(run.__name__[1:].replace("_", "-"), functools.partial(_built, run), "launches")
+        yield Check(run.__name__[1:].replace("_", "-"), run, "launches", _kernels)

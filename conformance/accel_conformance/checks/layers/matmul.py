@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 import accel_sdk as accel
-from accel_conformance.checks.batching import build_once, dtypes_of, family
+from accel_conformance.checks.batching import Check, group_of
 from accel_conformance.checks.recipes import check_recipe
 from accel_conformance.inputs import values
-from accel_conformance.inputs.context import Check, Context, Level
+from accel_conformance.inputs.context import Context, Level
 from accel_conformance.inputs.kernel_examples import Example
 from accel_conformance.inputs.scripts import define
 from accel_conformance.inputs.values import EDGES, WIDE, Host
@@ -44,8 +44,8 @@ wanted = {{"out": (left.astype(float) @ right).astype(np.int64)}}
 
 def _forms(dtype: ir.DType, level: Level) -> Sequence[str]:
     if dtype == np.float32:
-        forms = ("plain", "transposed-b", "written-out", "transposed-a", "scaled")
-        return forms[:3] if level == "quick" else forms
+        forms = ("plain", "transposed-b", "written-out", "strided", "transposed-a", "scaled")
+        return forms[:4] if level == "quick" else forms
     if level == "full":
         return ("plain", "transposed-b", "scaled")
     return ("plain",) if dtype.kind == "f" else ("transposed-b",)  # which is quicker to build
@@ -78,16 +78,17 @@ def _multiplying(form: str, dtype: ir.DType, shape: Shape, rng: np.random.Genera
     if form == "written-out":
         bias = values.filled("small", y.shape[1:], dtype, rng)
         return Example.of(define(_PRODUCT), a, b, bias, y)
-    if form == "scaled":
+    if form in ("scaled", "strided"):
         y = values.filled("small", y.shape, dtype, rng)
+        if form == "strided":
+            a, y = (values.arranged(each, "reversed") for each in (a, y))
+            b = values.arranged(b, "strided")
         return Example.of(accel.matmul, a, b, y, 2, 3 if dtype.kind == "u" else -3)
     return _laid_out(form, a, b, y)
 
 
-def _kernels(context: Context, dtypes: Sequence[ir.DType]) -> Iterator[Example]:
-    for dtype in dtypes_of(context.device, dtypes):
-        for form in _forms(dtype, context.level):
-            yield _multiplying(form, dtype, (2, 2, 2), context.rng())
+def _kernels(form: str, dtype: ir.DType, context: Context) -> Iterator[Example]:
+    yield _multiplying(form, dtype, (2, 2, 2), context.rng())
 
 
 def _stretched(sizes: Sequence[int]) -> list[Shape]:
@@ -98,7 +99,6 @@ def _stretched(sizes: Sequence[int]) -> list[Shape]:
 
 def _product(form: str, dtype: ir.DType, context: Context) -> None:
     context.device.require(dtype)
-    build_once(context, _kernels, family(dtype, context.level))
     shapes: list[Shape] = [(2, 2, 2), _ODD, (17, 67, 19)]
     if context.level == "full":
         shapes += [(33, 257, 65), (131, 515, 130), *_stretched([n for n in EDGES if n <= 1025])]
@@ -106,6 +106,7 @@ def _product(form: str, dtype: ir.DType, context: Context) -> None:
         shapes += [(33, 257, 65), (67, 31, 129), *_stretched([n for n in EDGES[2::2] if n <= 129])]
     shapes.sort(key=lambda shape: (np.prod(shape), shape))
     context.sweep(shapes, lambda shape, rng: _multiplying(form, dtype, shape, rng).check(context))
+    _multiplying(form, dtype, (17, 67, 19), context.rng()).check_relaunches(context)
     if form in ("plain", "transposed-b") and dtype.kind != "b":  # where a long sum is always true
         blocked = [(263, 517, 259), (1031, 9, 1033)] * (dtype.kind == "f")
         for rows, depth, columns in ((WIDE, 3, 5), (5, WIDE, 3), (3, 5, WIDE), *blocked):
@@ -118,11 +119,11 @@ def _product(form: str, dtype: ir.DType, context: Context) -> None:
                 columns=columns,
             )
             recipe += "b = np.asfortranarray(b)\n" * (form == "transposed-b")
-            check_recipe(context, functools.partial(_laid_out, form), recipe)
+            check_recipe(context, partial(_laid_out, form), recipe)
 
 
 def checks(level: Level) -> Iterator[Check]:
     for dtype in ir.DTYPES:
         for form in _forms(dtype, level):
-            run = functools.partial(_product, form, dtype)
-            yield Check(f"matmul/{form}/{dtype}", run, f"products {family(dtype, level)}")
+            run, kernels = partial(_product, form, dtype), partial(_kernels, form, dtype)
+            yield Check(f"matmul/{form}/{dtype}", run, group_of(dtype, level), kernels)

@@ -11,11 +11,11 @@ import numpy as np
 from hypothesis import strategies as st
 
 import accel_sdk as accel
-from accel_conformance.checks.batching import build_once
+from accel_conformance.checks.batching import Check
 from accel_conformance.checks.layers import large_transfers, launches
 from accel_conformance.checks.recipes import run_quoted
 from accel_conformance.inputs import values
-from accel_conformance.inputs.context import SEEDS, Check, Context, Level
+from accel_conformance.inputs.context import SEEDS, Context, Level
 from accel_conformance.inputs.kernel_examples import Example
 from accel_conformance.inputs.scripts import Script
 from accel_conformance.oracle.compare import expect_same
@@ -117,9 +117,14 @@ class StateMachine:
         self.upload()
 
 
-def _copies(context: Context, dtypes: Sequence[str]) -> Iterator[Example]:
+def _dtypes(context: Context) -> Sequence[str]:
+    return context.by_level(("f4",), ("f4", "u1", "i8"))
+
+
+def _copies(context: Context) -> Iterator[Example]:
     """The kernels that assignment between views launches."""
-    for dtype, pair in itertools.product(dtypes, itertools.product(values.LAYOUTS[:3], repeat=2)):
+    pairs = itertools.product(values.LAYOUTS[:3], repeat=2)
+    for dtype, pair in itertools.product(_dtypes(context), pairs):
         yield Example.of(accel.copy, *(values.arranged(np.ones((2, 2), dtype), x) for x in pair))
 
 
@@ -131,8 +136,7 @@ def _state_machine(moves: Sequence[Callable[[StateMachine], None]], context: Con
             move(machine)
             machine.compare()
 
-    dtypes = context.by_level(("f4",), ("f4", "u1", "i8"))
-    build_once(context, _copies, dtypes)
+    dtypes = _dtypes(context)
     context.explore(st.data(), test, context.by_level(12, 100))
 
 
@@ -154,9 +158,8 @@ _MACHINES = {
 
 def checks(level: Level) -> Iterator[Check]:
     for name, moves in _MACHINES.items():
-        yield Check(name, functools.partial(_state_machine, moves), "machines")
+        yield Check(name, functools.partial(_state_machine, moves), "machines", _copies)
     for function in large_transfers.FUNCTIONS:
-        yield Check(
-            function.__name__.replace("_", "-"), functools.partial(run_quoted, function), "machines"
-        )
+        run = functools.partial(run_quoted, function)
+        yield Check(function.__name__.replace("_", "-"), run, "machines", _copies)
     yield from launches.checks()

@@ -11,19 +11,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import from_dtype
 
 import accel_sdk as accel
-from accel_conformance.checks.batching import (
-    Factory,
-    MergedKernel,
-    build_once,
-    check_dtypes,
-    dtypes_of,
-    factory,
-    family,
-)
+from accel_conformance.checks.batching import Check, MergedKernel, check_dtypes, dtypes_of, group_of
 from accel_conformance.checks.layers import samplers
 from accel_conformance.inputs import values
-from accel_conformance.inputs.context import SEEDS, Check, Context, Level
-from accel_conformance.inputs.kernel_examples import Example
+from accel_conformance.inputs.context import SEEDS, Context, Level
+from accel_conformance.inputs.kernel_examples import Example, Factory, factory
 from accel_conformance.inputs.scripts import define
 from accel_conformance.inputs.values import LONG, WIDE, Host
 from accel_conformance.oracle import error_bounds
@@ -70,22 +62,14 @@ def _casting(targets: Sequence[ir.DType], a: Host) -> Example:
     return factory(head + "".join(f"        {y}[i] = a[i]\n" for y in outputs))(a=a, **outputs)
 
 
-def _kernels(context: Context, dtypes: Sequence[ir.DType]) -> Iterator[Example]:
-    for dtype in dtypes_of(context.device, dtypes):
-        a, b = np.ones((2, 2), dtype)
-        yield from (
-            _applying(make, a, b, a > b) for make in _merged(dtype).factories(context.level)
-        )
-        yield _casting(dtypes_of(context.device), a)
-        if dtype in (np.float32, np.float64):
-            yield Example.of(define(_MULTIPLY_ADD), *np.ones((4, 2), dtype))
-        if dtype == np.int32:
-            yield Example.of(define(_BRANCH), a, b)
-
-
-def _prepare(context: Context, dtype: ir.DType) -> None:
-    context.device.require(dtype)
-    build_once(context, _kernels, family(dtype, context.level))
+def _kernels(dtype: ir.DType, context: Context) -> Iterator[Example]:
+    a, b = np.ones((2, 2), dtype)
+    yield from (_applying(make, a, b, a > b) for make in _merged(dtype).factories(context.level))
+    yield _casting(dtypes_of(context.device), a)
+    if dtype in (np.float32, np.float64):
+        yield Example.of(define(_MULTIPLY_ADD), *np.ones((4, 2), dtype))
+    if dtype == np.int32:
+        yield Example.of(define(_BRANCH), a, b)
 
 
 def _spread(dtype: ir.DType, count: int, rng: np.random.Generator) -> Host:
@@ -171,7 +155,7 @@ def _primitive(op: str, dtype: ir.DType, context: Context) -> None:
         length = LONG if op == "copy" else WIDE
         _check_long(context, functools.partial(_applying, make), operands, length)
 
-    _prepare(context, dtype)
+    context.device.require(dtype)
     row, merged = ir.PRIMITIVES.get(op), _merged(dtype)
     context.limit = error_bounds.limit(op, dtype, context.device.info) if row else 0
     _explore(
@@ -225,7 +209,7 @@ def _cast(dtype: ir.DType, context: Context) -> None:
             lambda to: _check_long(context, functools.partial(_casting, to), operands, WIDE),
         )
 
-    _prepare(context, dtype)
+    context.device.require(dtype)
     _explore(context, dtype, 1, test)
 
 
@@ -240,14 +224,11 @@ def multiply_add(a, b, c, y):
 def _multiply_add(dtype: ir.DType, context: Context) -> None:
     """Outside a reduction, the product is rounded before it is added."""
 
-    def test(seed: int) -> None:
-        operands = values.filled("normal", (3, 99), dtype, context.rng(seed))
-        Example.of(define(_MULTIPLY_ADD), *operands, values.poison((99,), dtype)).check_each(
-            context
-        )
+    def example(*operands: Host) -> Example:
+        return Example.of(define(_MULTIPLY_ADD), *operands, values.poison(operands[0].shape, dtype))
 
-    _prepare(context, dtype)
-    context.explore(SEEDS, test, 2)
+    context.device.require(dtype)
+    _check_elements(context, example, [*values.filled("normal", (3, 199), dtype, context.rng())])
 
 
 _BRANCH = """\
@@ -266,18 +247,19 @@ def branch(a, y):
 def _branch(context: Context) -> None:
     """Later layers' kernels branch, and would otherwise be blamed for a fault in that."""
     a = context.rng().integers(-1, 2, 99).astype(np.int32)
-    _prepare(context, a.dtype)
-    Example.of(define(_BRANCH), a, values.poison(a.shape, a.dtype)).check_each(context)
+    _check_elements(
+        context, lambda a: factory(_BRANCH)(a=a, y=values.poison(a.shape, a.dtype)), [a]
+    )
 
 
 def checks(level: Level) -> Iterator[Check]:
     for dtype in ir.DTYPES:
-        group = str(family(dtype, level))
+        batch = group_of(dtype, level), functools.partial(_kernels, dtype)
         for op in _statements(dtype):
-            yield Check(f"{op}/{dtype}", functools.partial(_primitive, op, dtype), group)
-        yield Check(f"cast/{dtype}", functools.partial(_cast, dtype), group)
+            yield Check(f"{op}/{dtype}", functools.partial(_primitive, op, dtype), *batch)
+        yield Check(f"cast/{dtype}", functools.partial(_cast, dtype), *batch)
         if dtype in (np.float32, np.float64):
-            yield Check(f"multiply-add/{dtype}", functools.partial(_multiply_add, dtype), group)
+            yield Check(f"multiply-add/{dtype}", functools.partial(_multiply_add, dtype), *batch)
         if dtype == np.int32:
-            yield Check("branch", _branch, group)
+            yield Check("branch", _branch, *batch)
     yield from samplers.checks()

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import random
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
+from accel_conformance.checks.batching import Check
 from accel_conformance.inputs import values
-from accel_conformance.inputs.context import Check, Context, Level
-from accel_conformance.inputs.fuzzing import Case, build_together, draw, shrink
+from accel_conformance.inputs.context import Context, Level
+from accel_conformance.inputs.fuzzing import Case, draw, shrink
+from accel_conformance.inputs.kernel_examples import Example
 from accel_conformance.oracle.compare import ConformanceError
 
 _THEMES = {  # the quick level takes the first three of each
@@ -53,8 +55,7 @@ def _check(test: Callable[[Case], None], case: Case) -> None:
         raise failures[-1]
 
 
-def _programs(themes: tuple[str, ...], real: str, context: Context) -> None:
-    context.device.require(np.dtype(real))
+def _cases(themes: tuple[str, ...], real: str, context: Context) -> tuple[list[Case], list[Case]]:
     rng = random.Random(int(context.rng().integers(2**63)))
     programs = [draw(rng, theme, real) for theme in context.by_level(themes[:3], themes * 3)]
     exact = [p.case(rng, budget, long=long) for p in programs for budget, long in _RUNS]
@@ -62,14 +63,22 @@ def _programs(themes: tuple[str, ...], real: str, context: Context) -> None:
         draw(rng, theme, real, inexact=True).case(rng, _INEXACT_BUDGET)
         for theme in context.by_level(themes[:1], themes * 2)
     ]
-    if not context.traced:
-        build_together(context.device, (case.example() for case in exact + inexact))
-    for test, cases in ((_exactly, exact), (_within_bounds, inexact)):
+    return exact, inexact
+
+
+def _kernels(themes: tuple[str, ...], real: str, context: Context) -> Iterator[Example]:
+    return (case.example() for cases in _cases(themes, real, context) for case in cases)
+
+
+def _programs(themes: tuple[str, ...], real: str, context: Context) -> None:
+    context.device.require(np.dtype(real))
+    for test, cases in zip((_exactly, _within_bounds), _cases(themes, real, context), strict=True):
         for case in cases:
-            _check(functools.partial(test, context), case)
+            _check(partial(test, context), case)
 
 
 def checks(level: Level) -> Iterator[Check]:
     reals = ["float32"] + ["float64"] * (level == "full")
     for (name, themes), real in itertools.product(_THEMES.items(), reals):
-        yield Check(f"{name}/{real}", functools.partial(_programs, themes, real))
+        run, kernels = partial(_programs, themes, real), partial(_kernels, themes, real)
+        yield Check(f"{name}/{real}", run, kernels=kernels)

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from accel_conformance.checks.batching import build_once, factory
+from accel_conformance.checks.batching import Check
 from accel_conformance.checks.recipes import check_recipe
 from accel_conformance.inputs import values
-from accel_conformance.inputs.context import Check, Context
-from accel_conformance.inputs.kernel_examples import Example
+from accel_conformance.inputs.context import Context
+from accel_conformance.inputs.kernel_examples import Example, factory
 from accel_conformance.inputs.scripts import define
 from accel_conformance.inputs.values import CHUNKS, EDGES, WIDE
-from accel_conformance.oracle.compare import ConformanceError, expect
+from accel_conformance.oracle.compare import blaming, expect
 from accel_sdk import ir
 
 _DISTRIBUTIONS = ("bits", "uniform", "normal")
@@ -39,7 +39,6 @@ def _kernels(context: Context) -> Iterator[Example]:
 
 
 def _random(what: str, context: Context) -> None:
-    build_once(context, _kernels)
     sizes = context.by_level(EDGES[::3], (*EDGES, *CHUNKS[:2]))
     sizes = (*sizes, WIDE + 2)
     context.sweep(sizes, lambda size, rng: _drawing(what, size, rng).check(context))
@@ -67,15 +66,12 @@ def _philox(context: Context) -> None:
     for vector in _VECTORS:
         counter, key, result = (tuple(np.uint64(int(w, 16)) for w in t.split()) for t in vector)
         expect(ir.philox(counter, key) == result, f"the reference misses the vector {vector}")
-    build_once(context, _kernels)
     words = ", ".join(f"0x{word}" for word in _VECTORS[0][2].split())
-    try:
+    with blaming("not Philox4x32-10"):
         check_recipe(context, factory(_RANDOM.format("bits")), _FIRST_VECTOR.format(words))
-    except ConformanceError as failure:
-        raise ConformanceError(f"not Philox4x32-10: {failure.reason}", failure.script) from None
 
 
 def checks() -> Iterator[Check]:
     for what in _DISTRIBUTIONS:
-        yield Check(f"random/{what}", functools.partial(_random, what), "random")
-    yield Check("random/philox-vectors", _philox, "random")
+        yield Check(f"random/{what}", functools.partial(_random, what), "random", _kernels)
+    yield Check("random/philox-vectors", _philox, "random", _kernels)

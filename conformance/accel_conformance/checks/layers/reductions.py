@@ -7,24 +7,18 @@ exactly, and sparse terms with full mantissas. Sizes ascend, so the first to fai
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from accel_conformance.checks.batching import (
-    Factory,
-    MergedKernel,
-    build_once,
-    dtypes_of,
-    family,
-    under,
-)
+from accel_conformance.checks.batching import Check, MergedKernel, group_of
 from accel_conformance.checks.layers import matmul, random_numbers
 from accel_conformance.checks.recipes import check_recipe
 from accel_conformance.inputs import values
-from accel_conformance.inputs.context import Check, Context, Level
-from accel_conformance.inputs.kernel_examples import Example
+from accel_conformance.inputs.context import Context, Level
+from accel_conformance.inputs.kernel_examples import Example, Factory
+from accel_conformance.inputs.scripts import under
 from accel_conformance.inputs.values import CHUNKS, EDGES, LONG, WIDE, Host
 from accel_sdk import ir
 
@@ -169,16 +163,18 @@ def _reduction(op: str, dtype: ir.DType, context: Context) -> None:
 
     def test(make: Factory) -> None:
         context.sweep(sorted(sizes, key=abs), functools.partial(sized, make))
+        _reducing(make, _rows(op, 33, dtype, context.rng()), 0).check_relaunches(context)
         for shape in shapes:
             check_recipe(context, make, _long_reduction(op, dtype, forms, shape))
 
-    _prepare(context, dtype)
+    context.device.require(dtype)
     forms = _forms(op, dtype, context.level)
-    sizes, shapes = list(_FEW), [(WIDE, 3)] * ("rows" in forms) + [(1, LONG)]
+    rows = 2 if dtype.kind == "b" else 1  # one long row has only one of the two possible results
+    sizes, shapes = list(_FEW), [(WIDE, 3)] * ("rows" in forms) + [(rows, LONG)]
     if _swept(dtype, context.level):
         columns = [-size for size in context.by_level(EDGES[3::4], EDGES[1:])]  # negative, to turn
         sizes = [*EDGES, *columns, *context.by_level(CHUNKS[:1], CHUNKS)]
-        shapes = [(WIDE, 3), (3, WIDE), (LONG, 1), (1, 4 * LONG)]
+        shapes = [(WIDE, 3), (3, WIDE), (LONG, 1), (rows, 4 * LONG)]
     _reductions(dtype, context.level).check(context, f"{op}_of", test)
 
 
@@ -204,36 +200,31 @@ def _atomic(op: str, dtype: ir.DType, context: Context) -> None:
 
     def test(make: Factory) -> None:
         context.sweep(sizes, functools.partial(sized, make))
+        _scattering(make, _rows(op, 33, dtype, rng := context.rng()), rng).check_relaunches(context)
         ufunc = {"max": "maximum", "min": "minimum"}.get(op, op)
         for length, count in ((2 * WIDE, WIDE), (LONG, 3)):
             rest = _LONG_ATOMIC.format(count=count, ufunc=ufunc)
             check_recipe(context, make, _long_terms(op, dtype, (length,)) + rest)
 
-    _prepare(context, dtype)
+    context.device.require(dtype)
     sizes = context.by_level(_FEW[1:], (*EDGES, *CHUNKS[:3]))
     _SCATTERS.check(context, f"scatter_{op}", test)
 
 
-def _kernels(context: Context, dtypes: Sequence[ir.DType]) -> Iterator[Example]:
-    for dtype in dtypes_of(context.device, dtypes):
-        x = np.ones((2, 2), dtype)
-        for make in _reductions(dtype, context.level).factories(context.level):
-            yield _reducing(make, x, 0)
-        for make in _SCATTERS.factories(context.level) if dtype.itemsize >= 4 else ():
-            yield _scattering(make, x, context.rng())
-
-
-def _prepare(context: Context, dtype: ir.DType) -> None:
-    context.device.require(dtype)
-    build_once(context, _kernels, family(dtype, context.level))
+def _kernels(dtype: ir.DType, context: Context) -> Iterator[Example]:
+    x = np.ones((2, 2), dtype)
+    for make in _reductions(dtype, context.level).factories(context.level):
+        yield _reducing(make, x, 0)
+    for make in _SCATTERS.factories(context.level) if dtype.itemsize >= 4 else ():
+        yield _scattering(make, x, context.rng())
 
 
 def checks(level: Level) -> Iterator[Check]:
     for dtype in ir.DTYPES:
-        group = str(family(dtype, level))
+        batch = group_of(dtype, level), functools.partial(_kernels, dtype)
         for op in _REDUCTIONS:
-            yield Check(f"{op}/{dtype}", functools.partial(_reduction, op, dtype), group)
+            yield Check(f"{op}/{dtype}", functools.partial(_reduction, op, dtype), *batch)
         for op in _ATOMICS if dtype.itemsize >= 4 else ():
-            yield Check(f"atomic_{op}/{dtype}", functools.partial(_atomic, op, dtype), group)
+            yield Check(f"atomic_{op}/{dtype}", functools.partial(_atomic, op, dtype), *batch)
     yield from matmul.checks(level)
     yield from random_numbers.checks()

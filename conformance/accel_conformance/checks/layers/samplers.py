@@ -9,17 +9,10 @@ import numpy as np
 from hypothesis import strategies as st
 
 from accel_conformance.checks import textures
-from accel_conformance.checks.batching import (
-    Factory,
-    MergedKernel,
-    build_once,
-    check_dtypes,
-    dtypes_of,
-    factory,
-)
+from accel_conformance.checks.batching import Check, MergedKernel, check_dtypes, dtypes_of
 from accel_conformance.inputs import values
-from accel_conformance.inputs.context import SEEDS, Check, Context
-from accel_conformance.inputs.kernel_examples import Example
+from accel_conformance.inputs.context import SEEDS, Context
+from accel_conformance.inputs.kernel_examples import Example, Factory, factory
 from accel_sdk import ir
 
 _SINGLE = np.dtype(np.float32)
@@ -86,18 +79,15 @@ def _sampler(name: str, context: Context) -> None:
             context, name, lambda make: _reading(shape, context.rng(seed), make).check(context)
         )
 
-    build_once(context, _kernels)
     shapes = st.tuples(st.integers(2, 9), st.integers(1, 9))
     context.explore(st.tuples(shapes, SEEDS), test, context.by_level(3, 20))
 
 
 def _dtypes(context: Context) -> None:
-    build_once(context, _kernels)
     check_dtypes(context, lambda dtypes: _reading_dtypes(context, dtypes).check(context))
 
 
 def _volume(context: Context) -> None:
-    build_once(context, _kernels)
     _reading_volume(context).check(context)
 
 
@@ -109,7 +99,7 @@ def _hardware(context: Context) -> None:
 def checks() -> Iterator[Check]:
     for name in _READS.bodies:
         sampler = name.removeprefix("read_").replace("_", "-")
-        yield Check(f"sample/{sampler}", functools.partial(_sampler, name), "sample")
-    yield Check("sample/dtypes", _dtypes, "sample")
-    yield Check("sample/volume", _volume, "sample")
+        yield Check(f"sample/{sampler}", functools.partial(_sampler, name), "sample", _kernels)
+    yield Check("sample/dtypes", _dtypes, "sample", _kernels)
+    yield Check("sample/volume", _volume, "sample", _kernels)
     yield Check("sample/hardware", _hardware)

@@ -112,6 +112,8 @@ def top_level(x, y):
 @kernel
 def time_loops(x, y):
     rows, columns = x.shape
+    if rows == 0:
+        return
     for t in range(1, 4):
         for i, j in parallel(x.shape):
             y[i, j] = x[rows - 1 - i, j] + t
@@ -137,6 +139,8 @@ def atomics(x, y):
     "accumulation": """\
 @kernel
 def accumulation(x, y):
+    if len(x) == 0:
+        return
     total = 0
     for i, j in parallel(x.shape):
         total += x[i, j]

@@ -10,7 +10,8 @@ from typing import Any
 from hypothesis import strategies as st
 
 import accel_sdk as accel
-from accel_conformance.inputs.context import SEEDS, Check, Context, Level
+from accel_conformance.checks.batching import Check
+from accel_conformance.inputs.context import SEEDS, Context, Level
 from accel_conformance.inputs.scripts import registered
 from accel_conformance.oracle.compare import Score
 from accel_conformance.oracle.predict import Prediction

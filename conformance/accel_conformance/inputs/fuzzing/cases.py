@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -92,7 +91,7 @@ class Case:
         for turn in (0, 1, 0):
             inputs, wanted = self.inputs(turn), self.expected[turn]
             for name, each in padded.items():
-                each.array[...] = inputs[name]
+                each.write(inputs[name])
             try:
                 step()
                 device.synchronize()
@@ -101,9 +100,9 @@ class Case:
             else:
                 expect(wanted is not None, "drawn gave no IndexError, but Python does")
             for name, each in padded.items():
-                each.check_margins("drawn", name)
+                got = each.checked("drawn", name)
                 if wanted is not None:
-                    _compare(name, each.array.numpy(), wanted[name])
+                    _compare(name, got, wanted[name])
                     seen += wanted[name].size
         return seen
 
@@ -132,13 +131,3 @@ def _compare(name: str, got: Any, wanted: Any) -> None:
             f"drawn: {element(name, at)} is {got[at]!s}, but Python gives {wanted[at]!s} "
             f"({np.count_nonzero(wrong)} of {got.size} elements wrong)"
         )
-
-
-def build_together(device: accel.Device, examples: Iterable[Example]) -> None:
-    """One build for many kernels. Whatever goes wrong here will again in its own check."""
-    programs = []
-    for example in examples:
-        with contextlib.suppress(accel.Error):
-            programs.append(example.bind(device)[0].program)
-    with contextlib.suppress(accel.Error):
-        device.compile(programs)

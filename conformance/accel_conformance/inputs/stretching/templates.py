@@ -36,7 +36,7 @@ class UnitTemplate:
             n: getattr(unit, n) for n, f in fields if getattr(unit, n) is not f.default
         }
         self.hosts = {
-            label: values.arranged(array.numpy(), values.layout_of(array))
+            label: values.downloaded(array)
             for label, array in arrays_at(unit, "input", "state", "parameter")
         }
         self._numbers = {n: getattr(unit, n) for n, _ in fields if type(getattr(unit, n)) is int}

@@ -15,7 +15,7 @@ from accel_conformance.inputs.context import Context
 from accel_conformance.inputs.stretching import search, thresholds
 from accel_conformance.inputs.stretching.search import Case, Dimension
 from accel_conformance.inputs.stretching.templates import Extent, UnitTemplate
-from accel_conformance.inputs.unit_examples import StretchedDraw, arrays_at
+from accel_conformance.inputs.unit_examples import StretchedDraw, arrays_at, steps_of
 from accel_conformance.oracle.compare import ConformanceError, Score
 from accel_conformance.oracle.predict import launches
 
@@ -26,11 +26,9 @@ _CONTROLS = 4  # sets of values for each small size
 
 
 def _case(unit: accel.Unit, verify: Verify) -> Case:
-    given = unit.steps()
-    steps = [given] if isinstance(given, accel.Step) else given or ()
     arrays = arrays_at(unit, "input", "output", "state", "parameter")
     return Case(
-        [launch for step in steps for launch in launches(step)],
+        [launch for step in steps_of(unit) for launch in launches(step)],
         {label: array.shape for label, array in arrays},
         lambda context: verify(context, unit),
         functools.partial(thresholds.constants, unit.steps, {}),

@@ -31,6 +31,7 @@ class Mutant:
     past: int = 0
     right: Callable | None = None
     operands: tuple[np.dtype, int] | None = None  # their dtype and number
+    of_step: bool = False  # whether it changes the launches of each program that has the site
 
     @property
     def name(self):
@@ -152,6 +153,7 @@ def _calls():
     calls = ("upload", "download", "copy.source", "copy.target", "map")
     yield from _each(calls, [t.loses_last_byte, t.ignores_offset], (0, *_BYTES))
     yield from _each(calls, [t.truncated, t.offset_wraps], _BYTES)
+    yield from _each(["upload", "download", "map"], [t.loses_last_block], (2**16, 2**20))
     yield from _each(["view"], [t.offset_is_zero, t.strides_unsigned, t.strides_at_least_one])
     yield from _each(["view"], [t.offset_narrowed, t.strides_narrowed], (*_EXTENTS, 2**31))
     yield from _each(["view"], [t.axes_dropped], (2, 3, 4, 8))
@@ -159,7 +161,21 @@ def _calls():
     yield from _each(["launch"], [t.queue_overflows], (2**4, 2**8, 2**12))
 
 
+def _steps():
+    t = transfers
+    repeated = [f"reduce.{op}.{dtype}" for op, dtype in _reductions()]
+    repeated += [f"atomic.add.{dtype}" for dtype in _COMPUTED if dtype.itemsize >= 4]
+    repeated += "product.float64 local.int32 loop.serial for.around-parallel sample.float32".split()
+    strided = [f"load.{dtype}" for dtype in ir.DTYPES]
+    both = "product.float32 reduce.nested atomic.add.int32 for.serial parallel.nested.axis0".split()
+    for sites, changes in (
+        (repeated + both, [t.lost_when_repeated, t.input_kept]),
+        (strided + both, [t.ignores_negative_strides]),
+    ):
+        yield from (Mutant(s, o, of_step=True) for s, o in itertools.product(sites, changes))
+
+
 @functools.cache
 def mutants():
     """All of them, by name."""
-    return {mutant.name: mutant for mutant in (*_values(), *_statements(), *_calls())}
+    return {mutant.name: mutant for mutant in (*_values(), *_statements(), *_calls(), *_steps())}

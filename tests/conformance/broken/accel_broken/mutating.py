@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import itertools
 import math
 
 import attrs
@@ -61,7 +62,7 @@ class Mutating(Sound):
         self.counts, self.uniforms, self.longest = collections.Counter(), {}, 0
 
     def at(self, site):
-        return self.mutant is not None and self.mutant.site == site
+        return self.mutant is not None and self.mutant.site == site and not self.mutant.of_step
 
     def note(self, sites, size):
         self.reached |= dict.fromkeys(sites, max(size, 1))
@@ -122,7 +123,9 @@ class Mutating(Sound):
         mutant, longest = self.mutant, max(max(view.shape, default=1) for view in views)
         self.note(_sites_of(program), max(math.prod(view.shape) for view in views))
         self.note(["view", "launch"], max(view.buffer.size for view in views))
-        rewrites = mutant and mutant.site in _sites_of(program) and not _in_arithmetic(mutant)
+        present = mutant and mutant.site in _sites_of(program)
+        rewrites = present and not (mutant.of_step or _in_arithmetic(mutant))
+        turns, kept = itertools.count(), []
         evaluator = self.evaluator(program, mutant if rewrites else None)
         views = [mutant.operator(view, mutant.past) for view in views] if self.at("view") else views
 
@@ -130,6 +133,10 @@ class Mutating(Sound):
             self.queued += 1
             self.counts, self.uniforms, self.longest = collections.Counter(), uniforms, longest
             given = views, uniforms
+            if present and mutant.of_step:
+                if not (changed := mutant.operator(views, next(turns), kept)):
+                    return
+                given = changed, uniforms
             if not self.at("launch") or (
                 given := mutant.operator(*given, self.queued, mutant.past)
             ):

@@ -9,6 +9,11 @@ def loses_last_byte(offset, nbytes, past):
     return offset, nbytes - (nbytes > past)
 
 
+def loses_last_block(offset, nbytes, past):
+    """Of a transfer that is a whole number of blocks."""
+    return offset, nbytes - past * (nbytes >= past and nbytes % past == 0)
+
+
 def truncated(offset, nbytes, past):
     return offset, min(nbytes, past)
 
@@ -64,3 +69,29 @@ def arrays_mixed_up(views, uniforms, queued, past):
 def queue_overflows(views, uniforms, queued, past):
     """The launch is lost."""
     return (views, uniforms) if queued <= past else None
+
+
+# Of a bound step whose program has some site: each takes the views, and gives those of one launch.
+
+
+def lost_when_repeated(views, turn, kept):
+    return None if turn else views
+
+
+def input_kept(views, turn, kept):
+    """The first array is read once, and later launches use that copy."""
+    if not turn:
+        kept.append(attrs.evolve(views[0], buffer=views[0].buffer.copy()))
+    return [*kept, *views[1:]] if turn else views
+
+
+def ignores_negative_strides(views, turn, kept):
+    return [
+        attrs.evolve(
+            view,
+            strides=tuple(map(abs, view.strides)),
+            offset=view.offset
+            + sum(min(s, 0) * (n - 1) for s, n in zip(view.strides, view.shape, strict=True)),
+        )
+        for view in views
+    ]
