@@ -1,7 +1,5 @@
 """A check, and ways to pay for few builds, which are most of the suite's cost on a real driver."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 

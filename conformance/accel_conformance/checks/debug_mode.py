@@ -1,7 +1,5 @@
 """The mode "debug": every step against the reference, and every pass against the plan before it."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -139,7 +137,6 @@ def _check_pass(plan: Plan, before: Plan, arrays: list[accel.Array], start: list
         put(start)  # a sum may merely have been taken in another order
         prediction = Prediction(plan.device).run(*(task.step for task in before.tasks))
         for array, values in zip(arrays, results, strict=True):
-            Score().compare(
-                "against the plan before it", array.label, values, prediction.read(array)
-            )
+            allowed = prediction.read(array)
+            Score().compare("against the plan before it", array.label, values, allowed)
         put(results)

@@ -1,7 +1,5 @@
 """Holds a unit's `backward` to finite differences of the unit itself."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Checks a kernel on a device against its body's bounds."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -32,11 +30,8 @@ def _redrawn(example: Example, step: Any, kind: values.Kind, rng: np.random.Gene
             within = (int(low), int(high) + 1) if low < high else (0, 4)
             new = values.filled(kind, host.shape, host.dtype, rng, within)
         elif loops and host.dtype.kind == "f":  # another value might never end a `while`
-            new = (
-                values.filled(kind, host.shape, host.dtype, rng, (low, high))
-                if low < high
-                else host
-            )
+            within = low, high
+            new = values.filled(kind, host.shape, host.dtype, rng, within) if low < high else host
         else:
             new = values.filled(kind, host.shape, host.dtype, rng)
         drawn[name] = values.arranged(np.array(new), values.layout_of(host))

@@ -1,7 +1,5 @@
 """Examples that are too large for bounds, or to be listed: NumPy code gives inputs and results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Holds a unit's kernels to its hand-written `reference`."""
 
-from __future__ import annotations
-
 import inspect
 import warnings
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Holds a device's texture hardware to `sample` in software."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

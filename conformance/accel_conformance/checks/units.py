@@ -1,7 +1,5 @@
 """Checks a unit: its steps, its reference, its state, its clones and its gradient."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import sys

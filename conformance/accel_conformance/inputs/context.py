@@ -1,7 +1,5 @@
 """What a check is given: a device, a seed, a score, and hypothesis to draw and shrink with."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import zlib

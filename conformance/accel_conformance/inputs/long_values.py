@@ -1,7 +1,5 @@
 """Values for a long axis, among which a few elements that go unread still show."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import Any

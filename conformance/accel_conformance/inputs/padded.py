@@ -1,7 +1,5 @@
 """Puts a host array on a device, in its own layout and between margins that must stay intact."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

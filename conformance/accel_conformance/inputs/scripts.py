@@ -1,7 +1,5 @@
 """Writes a failing example as a program that runs on its own."""
 
-from __future__ import annotations
-
 import ast
 import base64
 import functools

@@ -1,7 +1,5 @@
 """The contents and layouts of test arrays. Hypothesis picks a kind and a seed, and NumPy fills."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, TypeAlias
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Interval arithmetic for the reference evaluator, which then computes bounds and not values."""
 
-from __future__ import annotations
-
 import collections
 import functools
 from collections.abc import Callable, Mapping

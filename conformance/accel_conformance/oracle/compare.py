@@ -1,7 +1,5 @@
 """Compares what a device gave with what it may give, and keeps the score."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from typing import Any

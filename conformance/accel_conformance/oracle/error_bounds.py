@@ -160,9 +160,8 @@ def cast(intervals: Intervals, dtype: ir.DType) -> Intervals:
         return iv.undecided_at(result, ~exact)
     if source.kind != "b":
         result["excluded"] = intervals["excluded"]
-    return iv.undecided_at(
-        result, ~exact & ((low != intervals["low"]) | (high != intervals["high"]))
-    )
+    wrapped = (low != intervals["low"]) | (high != intervals["high"])
+    return iv.undecided_at(result, ~exact & wrapped)
 
 
 def was_rounded(op: str, operands: Sequence[Intervals]) -> Any:

@@ -4,8 +4,6 @@ A library that GCC 12 or older links with -ffast-math makes the thread that load
 subnormals. The reference would then flush too, and agree with the device.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import sys

@@ -4,8 +4,6 @@ The ends have the kernel's own dtype, so literals, overflow and float16 stores r
 a device. Ends with the same bits are exact. From -inf to inf is undecided, and admits NaN too.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any, TypeAlias
 
@@ -123,11 +121,8 @@ def is_least_normal(intervals: Intervals) -> Any:
 
 def flushed(intervals: Intervals) -> Intervals:
     """`intervals`, or zero in place of a subnormal."""
-    low, high, tiny = (
-        intervals["low"],
-        intervals["high"],
-        np.finfo(dtype_of(intervals)).smallest_normal,
-    )
+    low, high = intervals["low"], intervals["high"]
+    tiny = np.finfo(low.dtype).smallest_normal
     reached = (low < tiny) & (high > -tiny) & ((low != 0) | (high != 0))
     return np.where(reached, around(np.minimum(low, 0), np.maximum(high, 0)), intervals)
 

@@ -1,7 +1,5 @@
 """Runs a kernel's text as plain Python. Nothing here comes from the compiler or from `lang`."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator

@@ -4,8 +4,6 @@ An array that each iteration indexes by its own indices needs no look. For any o
 writes, the kernel is run on the host with every access reporting its element and its iteration.
 """
 
-from __future__ import annotations
-
 import collections
 import functools
 from collections.abc import Sequence

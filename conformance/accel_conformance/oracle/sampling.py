@@ -1,7 +1,5 @@
 """`sample` as one continuous primitive: its inner floors make nothing undecided."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

@@ -40,9 +40,8 @@ class Sum(NamedTuple):
             radius = (a.high - a_middle) @ b.magnitude + np.abs(a_middle) @ (b.high - b_middle)
         count = a.roundings.astype(np.float64) @ b.roundings.astype(np.float64)
         step = a.step.min(1, initial=np.inf)[:, None] * b.step.min(0, initial=np.inf)
-        return cls(
-            middle - radius, middle + radius, magnitude, count + (count > 0), np.fmax(step, 0)
-        )
+        roundings = count + (count > 0)
+        return cls(middle - radius, middle + radius, magnitude, roundings, np.fmax(step, 0))
 
     def over(self, axes: tuple[int, ...]) -> Sum:
         return Sum._make(f.reduce(part, axes) for f, part in zip(_COMBINE, self, strict=True))

@@ -4,8 +4,6 @@ A lane that is unsure of a condition takes both branches, and whatever it change
 undecided. Where it is unsure which element to write or when to stop, the launch is abandoned.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Iterable
@@ -62,9 +60,7 @@ class _Rewriter:
 
     def block(self, body: ir.Body, uncertain: ir.Expr, left: dict[str, ir.Var]) -> ir.Body:
         """A lane may not be here if `uncertain`, and may have left the blocks that `left` says."""
-        return tuple(
-            new for statement in body for new in self.statement(statement, uncertain, left)
-        )
+        return tuple(new for node in body for new in self.statement(node, uncertain, left))
 
     def statement(self, node: ir.Stmt, uncertain: ir.Expr, left: dict[str, ir.Var]) -> ir.Body:
         match node:

@@ -1,7 +1,5 @@
 """The whole suite, from a test."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from os import PathLike

@@ -4,8 +4,6 @@ A small probe shows how a device deviates from IEEE 754. A deviation explains a 
 check passes once the bounds allow for it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools

@@ -1,7 +1,5 @@
 """`accel conform`. `accel --help` imports this, so the suite itself is imported late."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from pathlib import Path

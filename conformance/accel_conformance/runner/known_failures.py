@@ -1,7 +1,5 @@
 """The file of known failures: on each line a check, then perhaps a device, then perhaps `# why`."""
 
-from __future__ import annotations
-
 import contextlib
 import difflib
 import fnmatch

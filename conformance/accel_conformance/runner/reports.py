@@ -1,7 +1,5 @@
 """A report as JSON, as JUnit XML and as one HTML file."""
 
-from __future__ import annotations
-
 import json
 import re
 from importlib import resources

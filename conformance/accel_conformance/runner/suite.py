@@ -1,7 +1,5 @@
 """Runs the layers on devices, in worker processes."""
 
-from __future__ import annotations
-
 import collections
 import datetime
 import fnmatch

@@ -1,7 +1,5 @@
 """The live display, and the summary that follows it. Names and messages are never markup."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import threading

@@ -66,6 +66,7 @@ runpy.run_path(path, run_name="__main__")
         ("local.bool.not-zeroed", "constructs/dtypes/local", "local_of: y_bool["),
         ("loop.serial.gives-up.past-256", "constructs/long/while", "long_while: y[0] is 256"),
         ("parallel.top.axis1.index-wraps.past-65536", "memory/grids", "move: y[0, 65536]"),
+        ("loop.serial.lost-when-repeated", "constructs/long/while", "long_while, launched again"),
         ("upload.offset-wraps.past-1048576", "memory/large-transfers", "an upload to byte"),
     ],
 )

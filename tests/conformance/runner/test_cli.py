@@ -134,3 +134,10 @@ def test_a_bad_line_of_known_failures_is_refused(tmp_path, content, words):
     (path := tmp_path / "known").write_bytes(content)
     with pytest.raises(accel.UsageError, match=words):
         read_known_failures(path, CHECKS)
+
+
+def test_a_released_script_of_a_workflow_still_finds_its_function():
+    from accel_conformance.checks.layers import workflows
+    from accel_conformance.layers.workflows import compare_modes
+
+    assert compare_modes is workflows.compare_modes

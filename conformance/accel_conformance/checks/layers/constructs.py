@@ -1,7 +1,5 @@
 """Each kind of statement, in a small kernel of its own, and loops of very many turns."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any

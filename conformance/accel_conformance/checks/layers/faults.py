@@ -1,14 +1,12 @@
 """Kinds of fault that users of similar software have reported."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 
 import attrs
 import numpy as np
 
-from accel_conformance.checks.batching import Check, dtypes_of
+from accel_conformance.checks.batching import Check
 from accel_conformance.checks.layers import regressions as r
 from accel_conformance.checks.recipes import run_quoted
 from accel_conformance.inputs.context import Context, Level
@@ -20,7 +18,6 @@ _QUICK = (
     *(r.aliasing, r.index_out_of_range, r.host_reuse, r.threads, r.absent_device),
 )
 _PROCESSES = (r.teardown, r.fork)
-_DOUBLE = np.dtype(np.float64)
 _SLOW = (r.loops_past_32_bits, r.cache_race)
 
 
@@ -38,9 +35,7 @@ def _kernels(context: Context) -> Iterator[Example]:
     ):
         yield Example.of(r.combine, a, b, gain, a.copy())
     yield Example.of(r.combine, matrix, matrix, 1.0, matrix)
-    yield from (
-        Example.of(r.root, *np.ones((2, 2), d)) for d in dtypes_of(context.device, [_DOUBLE])
-    )
+    yield Example.of(r.root, *np.ones((2, 2), np.float64))
     yield Example.of(r.divide, *np.ones((4, 2), np.int32))
     yield Example.of(r.extremes, matrix, matrix.copy())
     yield Example.of(r.scatter, np.zeros(2, np.int64), row)

@@ -1,7 +1,5 @@
 """How launches get their arguments and grids. These checks belong to the memory layer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

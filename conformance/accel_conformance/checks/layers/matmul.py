@@ -1,7 +1,5 @@
 """Matrix products. These checks belong to the reductions, whose reasoning they follow."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial

@@ -1,10 +1,8 @@
 """Transfers, views, mapping and lifetimes, against a NumPy model."""
 
-from __future__ import annotations
-
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -128,36 +126,30 @@ def _copies(context: Context) -> Iterator[Example]:
         yield Example.of(accel.copy, *(values.arranged(np.ones((2, 2), dtype), x) for x in pair))
 
 
-def _state_machine(moves: Sequence[Callable[[StateMachine], None]], context: Context) -> None:
+def _state_machine(moves: Sequence[str], context: Context) -> None:
     def test(data: st.DataObject) -> None:
         machine = StateMachine(context, data, np.dtype(data.draw(st.sampled_from(dtypes))))
         drawn = data.draw(st.lists(st.sampled_from(moves), max_size=8))
-        for move in (StateMachine.upload, *drawn, *moves):
-            move(machine)
+        for move in ("upload", *drawn, *moves):
+            getattr(machine, move)()
             machine.compare()
 
     dtypes = _dtypes(context)
     context.explore(st.data(), test, context.by_level(12, 100))
 
 
-_MACHINES = {
-    "transfers": (StateMachine.upload, StateMachine.write),
-    "views": (StateMachine.view, StateMachine.write),
-    "mapping": (StateMachine.view, StateMachine.map),
-    "clones": (StateMachine.clone, StateMachine.write),
-    "copies": (StateMachine.upload, StateMachine.copy, StateMachine.view),
-    "lifetimes": (
-        StateMachine.view,
-        StateMachine.clone,
-        StateMachine.drop,
-        StateMachine.write,
-        StateMachine.map,
-    ),
+_MOVES = {
+    "transfers": ("upload", "write"),
+    "views": ("view", "write"),
+    "mapping": ("view", "map"),
+    "clones": ("clone", "write"),
+    "copies": ("upload", "copy", "view"),
+    "lifetimes": ("view", "clone", "drop", "write", "map"),
 }
 
 
 def checks(level: Level) -> Iterator[Check]:
-    for name, moves in _MACHINES.items():
+    for name, moves in _MOVES.items():
         yield Check(name, functools.partial(_state_machine, moves), "machines", _copies)
     for function in large_transfers.FUNCTIONS:
         run = functools.partial(run_quoted, function)

@@ -1,7 +1,5 @@
 """Every primitive and cast alone, for each dtype, since a whole kernel may cancel its error."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any

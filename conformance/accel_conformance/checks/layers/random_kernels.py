@@ -1,7 +1,5 @@
 """Random kernels: exact ones against plain Python, and ones with library functions by bounds."""
 
-from __future__ import annotations
-
 import itertools
 import random
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Random numbers. These checks belong to the reductions."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 

@@ -4,8 +4,6 @@ A long sum's error bound would hide a dropped element, so each also gets small i
 exactly, and sparse terms with full mantissas. Sizes ascend, so the first to fail is the smallest.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 from typing import NamedTuple

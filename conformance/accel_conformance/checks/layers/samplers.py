@@ -1,7 +1,5 @@
 """`sample`, in software and in hardware. These checks belong to the primitives."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Every unit that a plugin registers."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Iterator

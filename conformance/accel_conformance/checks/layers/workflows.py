@@ -1,7 +1,5 @@
 """Random workflows: every mode against the steps as their units gave them."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Callable, Iterator, Sequence

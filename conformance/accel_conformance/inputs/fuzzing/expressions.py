@@ -5,8 +5,6 @@ what order they are summed, nor whether a device contracts. Productions tagged "
 rule, and serve the checks that work with bounds.
 """
 
-from __future__ import annotations
-
 import contextlib
 
 from accel_conformance.inputs.fuzzing.scope import (

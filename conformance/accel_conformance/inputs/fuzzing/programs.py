@@ -4,8 +4,6 @@ A schedule's special paths are for kernels that lack things: exits, say, or inne
 kernel has a theme, which weights the productions, and loses some more of them at random.
 """
 
-from __future__ import annotations
-
 import math
 import random
 import re

@@ -1,7 +1,5 @@
 """Makes a failing case smaller. It cuts the text, so it needs to know nothing of the grammar."""
 
-from __future__ import annotations
-
 import ast
 import copy
 from collections.abc import Callable, Iterator

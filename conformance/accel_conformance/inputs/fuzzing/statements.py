@@ -1,7 +1,5 @@
 """The grammar's statements, each as its lines."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Callable, Sequence
 from typing import TypeAlias

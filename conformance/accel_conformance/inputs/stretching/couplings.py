@@ -4,8 +4,6 @@ Nothing declares them. But binding proves indices in range, so it shows whether 
 and whether an axis has room to spare: a stretch is right if no more has room than in the example.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -76,11 +74,7 @@ def find_couplings(extents: Extents, guards: Callable[[Extents], int | None]) ->
     full = [axis for axis, n in extents.items() if n and axis[1] >= 0 and tight(extents, axis)]
     found: list[Coupling] = []
     for leader, length in extents.items():
-        if (
-            leader[1] < 0
-            or not length
-            or any(coupling.rates.get(leader) == 1 for coupling in found)
-        ):
+        if leader[1] < 0 or not length or any(each.rates.get(leader) == 1 for each in found):
             continue
         tried = []
         for coupling in _guesses(extents, leader):

@@ -1,7 +1,5 @@
 """The dimensions of a kernel's example."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Checks one dimension at larger and larger sizes, for as long as that is affordable."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar

@@ -1,7 +1,5 @@
 """Makes a unit again, as it is or with one of its ports' dimensions at another size."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias

@@ -1,7 +1,5 @@
 """The sizes past which code tends to change its behaviour."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import functools

@@ -1,7 +1,5 @@
 """The dimensions of a unit class, and those of a unit that was made by hand."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
@@ -61,18 +59,14 @@ def stretch_class(
         draw.tidy()
 
 
+@attrs.frozen
 class _Instance:
     """Its values may have a meaning that no port declares: sorted, say, or three for a colour."""
 
-    def __init__(
-        self, context: Context, template: UnitTemplate, verify: Verify, data_dependent: bool
-    ) -> None:
-        self.context, self.template, self.verify, self.data_dependent = (
-            context,
-            template,
-            verify,
-            data_dependent,
-        )
+    context: Context
+    template: UnitTemplate
+    verify: Verify
+    data_dependent: bool
 
     def at(self, extent: Extent, size: int, device: accel.Device, seed: int = 0) -> Case:
         rng = self.context.rng(size, seed)
