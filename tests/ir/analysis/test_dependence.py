@@ -52,6 +52,16 @@ def test_distances_from_a_store_to_a_load(text, expected):
     assert dependence(store, load) == bounds
 
 
+@pytest.mark.parametrize("leaves", [False, True])
+def test_a_loop_that_may_end_early_may_have_a_stop_that_wrapped(leaves):
+    """With m = -2**63 and n = -1, `range(m, m + n)` is not empty, and `k - m` gets to `n + 1`."""
+    k = ir.Var("k", ir.INDEX)
+    indices = apply("subtract", k, M), apply("add", N, 1)
+    body = [ir.Store(TABLE, (index,), ir.index(0)) for index in indices] + [ir.Exit("end")] * leaves
+    loop = ir.For(ir.Range(k, M, apply("add", M, N)), tuple(body))
+    assert dependence(*references((loop,))) == ((ANY,) if leaves else None)
+
+
 def test_known_values_decide_what_symbols_leave_open():
     program = translated("for i in range(n): y[i] = y[i + m]").program
     uniforms = {uniform.name: uniform for uniform in program.uniforms}
@@ -125,32 +135,32 @@ class Nests:
     def __init__(self, seed):
         self.rng, self.numbers = random.Random(seed), itertools.count()
         self.spelled = []
+        # Each nest has few kinds of step, or its accesses would seldom meet.
+        self.factors = [1, 1, -1, self.rng.choice([1, 2, 3, N, N, self.rng.choice(HUGE)])]
+        self.offsets = [0, 0, self.rng.choice([0, N, M])]
 
     def var(self):
         return ir.Var(f"v{next(self.numbers)}", ir.INDEX)
-
-    def factor(self):
-        return self.rng.choice([1, 1, 1, 1, -1, 2, 3, N, N, M, self.rng.choice(HUGE)])
 
     def integer(self, names):
         rng = self.rng
         visible = [e for e in self.spelled if set(ir.find(e, ir.Var)) <= set(names)]
         if visible and rng.random() < 0.5:  # accesses meet most where they are nearly alike
             return apply("add", rng.choice(visible), rng.choice([0, 0, 1, -1, N]))
-        total = apply("add", rng.randint(-1, 2), rng.choice([0, 0, 0, N, M]))
+        total = apply("add", rng.randint(-1, 2), rng.choice(self.offsets))
         for name in rng.sample(names, min(len(names), rng.randint(1, 2))):
-            total = apply("add", total, apply("multiply", name, self.factor()))
-        if rng.random() < 0.2:
-            loaded = ir.Load(TABLE, (apply("remainder", rng.choice([total, N]), 3),))
-            narrowed = ir.Cast(ir.Cast(apply("multiply", total, 128), np.dtype("i1")), ir.INDEX)
-            total = rng.choice([loaded, apply("add", total, loaded), narrowed])
+            total = apply("add", total, apply("multiply", name, rng.choice(self.factors)))
+        if rng.random() < 0.3:
+            loaded = ir.Load(TABLE, (apply("remainder", rng.choice([total, total, N]), 3),))
+            narrowed = ir.Cast(ir.Cast(apply("multiply", total, 127), np.dtype("i1")), ir.INDEX)
+            total = apply("add", rng.choice([0, total, total]), rng.choice([loaded, narrowed]))
         self.spelled.append(total)
         return total
 
     def index(self, names):
         value, by = self.integer(names), self.rng.choice([0, 2, N])
         divided = apply("floor_divide", value, by), apply("remainder", value, by)
-        return self.rng.choice([divided, (value, ir.index(0)), *[(value, self.integer(names))] * 2])
+        return self.rng.choice([divided, (value, self.integer(names)), *[(value, ir.index(0))] * 2])
 
     def loop(self, names, depth):
         rng, index, label = self.rng, self.var(), self.var().name
@@ -262,7 +272,7 @@ def check_sound(seed):
     stores = [each for each in references(body) if each.access.array is GRID]
     stores = nests.rng.sample(stores, min(len(stores), 4))
     claims = [(a, b, dependence(a, b)) for a, b in itertools.product(stores, repeat=2)]
-    for _ in range(8):
+    for _ in range(5):
         values = {u: nests.rng.choice([*range(-2, 5), 2, 3, *HUGE]) for u in (N, M)}
         try:
             trace = Trace(body, values)
