@@ -19,12 +19,12 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.codegen import cpu_lanes, cpu_loops, cpu_turning, elementary, stages
+from accel_sdk.codegen.c.dialect import Dialect
+from accel_sdk.codegen.c.names import Identifiers as Names
 from accel_sdk.codegen.cpu_product import Blocking, ProductWriter
 from accel_sdk.codegen.cpu_staging import StagingRenderer, Streams
-from accel_sdk.codegen.dialect import Dialect
 from accel_sdk.codegen.expressions import Library
 from accel_sdk.codegen.module import Launcher, Module
-from accel_sdk.codegen.names import Names, routine_of
 from accel_sdk.codegen.render import Parameters, Signature, definition
 from accel_sdk.codegen.stages import Stage
 from accel_sdk.protocols import Driver, Launch, View
@@ -170,7 +170,7 @@ class _CpuRenderer(StagingRenderer):
         """It only calls a plain function. A driver's passes for work-groups then leave the loops
         alone: they would gain nothing in a group of one, and can take unbounded time."""
         parameters, body, signature = self.finished(extra)
-        work, dialect = routine_of(name), self.dialect
+        work, dialect = name + "_Work", self.dialect
         head = f"{self.schedule.attribute}\n{dialect.routine} void {work}"
         passed = ", ".join([*(n for row in parameters for n in row.names), dialect.group])
         call = _CALL.wrap(f"{work}({passed});")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.codegen.dialect import Dialect
+from accel_sdk.codegen.c.dialect import Dialect
 from accel_sdk.ir.text import tag
 
 _F16, _F32, _F64, _U32 = map(np.dtype, ("f2", "f4", "f8", "u4"))

@@ -17,14 +17,14 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.codegen import gpu_access, gpu_product, gpu_scatter, stages
-from accel_sdk.codegen.dialect import Dialect
+from accel_sdk.codegen.c.dialect import Dialect
+from accel_sdk.codegen.c.names import Identifiers as Names
 from accel_sdk.codegen.expressions import Library
 from accel_sdk.codegen.gpu_launch import GpuKernel, Plan, Run, Uniforms, batches, iterations
 from accel_sdk.codegen.gpu_product import ProductWriter, Tiling
 from accel_sdk.codegen.gpu_render import Entry
 from accel_sdk.codegen.gpu_team import Team, TeamRenderer, shared_loops, suits_team
 from accel_sdk.codegen.module import Module
-from accel_sdk.codegen.names import Names
 from accel_sdk.codegen.stages import Stage
 from accel_sdk.errors import UsageError
 

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.codegen.dialect import Dialect
+from accel_sdk.codegen.c.dialect import Dialect
 from accel_sdk.codegen.expressions import Library, grouped
 from accel_sdk.codegen.gpu_render import GpuRenderer
 from accel_sdk.ir.text import tag

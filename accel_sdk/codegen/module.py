@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import attrs
+import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.protocols import Driver, Launch, View
@@ -22,6 +23,24 @@ class Scheduled(Protocol):
     def bind(
         self, driver: Driver, launcher: Launcher, views: Sequence[View], uniforms: Mapping[str, Any]
     ) -> Launch: ...
+
+
+@attrs.frozen
+class Signature:
+    """An entry point's first parameters: each array's buffer, offset and strides, then uniforms."""
+
+    arrays: tuple[ir.Array, ...]
+    uniforms: tuple[ir.Uniform, ...]
+
+    def arguments(self, views: Sequence[View], uniforms: Mapping[str, Any]) -> list[Any]:
+        arguments: list[Any] = []
+        for array, view in zip(self.arrays, views, strict=True):
+            if array.space == "texture":
+                arguments += view.buffer
+                continue
+            strides = (s for axis, s in enumerate(view.strides) if axis != array.unit_axis)
+            arguments += [view.buffer, *map(np.int64, (view.offset, *strides))]
+        return arguments + [uniforms[uniform.name] for uniform in self.uniforms]
 
 
 @attrs.frozen

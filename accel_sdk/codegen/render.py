@@ -14,8 +14,8 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.codegen import sums
+from accel_sdk.codegen.c.names import Identifiers as Names
 from accel_sdk.codegen.expressions import Library, grouped
-from accel_sdk.codegen.names import Names
 from accel_sdk.protocols import View
 
 

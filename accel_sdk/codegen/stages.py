@@ -15,6 +15,9 @@ import attrs
 import numpy as np
 
 from accel_sdk import ir
+from accel_sdk.codegen.arithmetic import address
+from accel_sdk.codegen.nodes import SCRATCH, View
+from accel_sdk.ir.analysis.cost import extents
 from accel_sdk.protocols import Driver, Launch
 
 MAX_GROUPS = 1024
@@ -56,6 +59,10 @@ class Staged:
     order: Order
     scratch: Mapping[ir.Array, int]  # byte offsets
     scratch_bytes: int
+
+    def views(self) -> list[View]:
+        """The declarations of the arrays in scratch memory."""
+        return [View(array, address(SCRATCH, offset)) for array, offset in self.scratch.items()]
 
     def sequence(
         self,
@@ -290,5 +297,5 @@ def split(program: ir.Program) -> Staged:
     offsets, end = {}, 0
     for array in splitter.scratch:
         offsets[array] = end
-        end += 8 * math.prod(ir.known(extent, {}) or 0 for extent in array.shape)
+        end += 8 * math.prod(extents(array))
     return Staged(tuple(splitter.stages), tuple(splitter.order), offsets, end)

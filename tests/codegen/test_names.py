@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from accel_sdk.codegen.names import Names
+from accel_sdk.codegen.c.names import Identifiers as Names
 from language.agreement import together
 from language.authors import define
 

@@ -59,6 +59,12 @@ def escapes(body: ir.Body) -> list[str]:
     return [label for label in dict.fromkeys(exits) if label not in inside]
 
 
+def is_vectorisable(body: ir.Body) -> bool:
+    """Whether a loop around `body` could be vectorised, with its branches as masks."""
+    plain = not any(traits(s).is_loop or isinstance(s, ir.Atomic) for s in statements(body))
+    return plain and not escapes(body)
+
+
 def is_invariant(tree: Tree, changing: set[ir.Var]) -> bool:
     """Whether a value depends on neither memory nor any of `changing`."""
     return not any(isinstance(n, ir.Load) or n in changing for n in find(tree, ir.Load, ir.Var))

@@ -35,7 +35,7 @@ _TAKEN = re.compile(
 _LONGEST = 48  # drivers name files after entry points
 
 
-class Names:
+class Identifiers:
     """Hands out distinct identifiers."""
 
     def __init__(self) -> None:
@@ -59,8 +59,3 @@ class Names:
         if key not in self._given:
             self._given[key] = self.fresh(hint, suffixes)
         return self._given[key]
-
-
-def routine_of(entry: str) -> str:
-    """For the function behind an entry point. `Names` would end such a capital with a `_`."""
-    return f"{entry}_Work"

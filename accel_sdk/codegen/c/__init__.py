@@ -1,0 +1,1 @@
+"""The printer, which spells scheduled IR in a C-like language and decides nothing."""

@@ -1,0 +1,39 @@
+"""Small steps that many passes take with a loop's range."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from accel_sdk import ir
+from accel_sdk.ir.primitives import apply
+from accel_sdk.passes.names import Names
+
+
+def hoist_bounds(
+    axes: Sequence[ir.Range], body: ir.Body, names: Names
+) -> tuple[ir.Body, tuple[ir.Range, ...]]:
+    """Statements that evaluate the bounds, and axes whose bounds can then be read at any time."""
+    lets: list[ir.Stmt] = []
+
+    def held(hint: str, bound: ir.Expr) -> ir.Expr:
+        if isinstance(bound, ir.Const | ir.Uniform):
+            return bound
+        if isinstance(bound, ir.Var) and bound not in ir.assigned(body):
+            return bound
+        lets.append(ir.Let(var := names.var(hint), bound))
+        return var
+
+    axes = tuple(ir.Range(a.index, held("start", a.start), held("stop", a.stop)) for a in axes)
+    return tuple(lets), axes
+
+
+def span(start: ir.Expr, stop: ir.Expr) -> ir.Expr:
+    """The number of iterations."""
+    return apply("subtract", apply("maximum", stop, start), start)
+
+
+def nest(axes: Sequence[ir.Range], body: ir.Body) -> ir.Body:
+    """`body` inside a `For` for each of `axes`."""
+    for axis in reversed(axes):
+        body = (ir.For(axis, body),)
+    return body
