@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import TRUE, Term, address, expr
-from accel_sdk.codegen.nodes import SCRATCH, Counted, Unroll, Vectorise, View, While
+from accel_sdk.codegen.nodes import (
+    SCRATCH,
+    Buffer,
+    Counted,
+    Do,
+    Routine,
+    Unroll,
+    Vectorise,
+    View,
+    While,
+)
 from accel_sdk.passes.names import Names
 
 
@@ -35,6 +46,14 @@ class Builder:
     def store(self, element: ir.Load, value: Term) -> None:
         self.emit(ir.Store(element.array, element.index, value))
 
+    def call(self, define: Callable[..., str], options: tuple[Any, ...], *args: Term) -> None:
+        """Calls the routine that `define` makes of `options`."""
+        self.emit(Do(Routine(functools.partial(define, *options), tuple(map(expr, args)))))
+
+    def buffer(self, hint: str, dtype: ir.DType, *shape: int, **details: Any) -> ir.Array:
+        self.emit(Buffer(array := self.names.array(hint, dtype, *shape), **details))
+        return array
+
     def view(self, hint: str, dtype: ir.DType, start: Term, *strides: Term) -> ir.Array:
         """Declares an array at the address `start`, with `strides` before a last one of 1."""
         shape = (ir.index(0),) * (len(strides) + 1)  # nothing reads it
@@ -48,11 +67,15 @@ class Builder:
 
     @contextlib.contextmanager
     def nested(self, make: Callable[[ir.Body], Any]) -> Iterator[None]:
-        """Emits `make` of what is emitted meanwhile."""
+        """Emits `make` of what is emitted meanwhile: a statement, or a body."""
         outer, self._block = self._block, []
         yield
         inner, self._block = self.body, outer
-        self.emit(make(inner))
+        self._block += made if isinstance(made := make(inner), tuple) else [made]
+
+    def copied(self) -> contextlib.AbstractContextManager[None]:
+        """What is declared meanwhile gets new names, so the same body may be emitted again."""
+        return self.nested(self.names.copy)
 
     def when(self, condition: Term) -> contextlib.AbstractContextManager[None]:
         if condition == TRUE:

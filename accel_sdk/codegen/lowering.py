@@ -1,12 +1,20 @@
-"""The last passes of both schedules, which leave only nodes that C can spell."""
+"""What the passes of both schedules have in common."""
 
 from __future__ import annotations
 
 from accel_sdk import ir
+from accel_sdk.ir.analysis.contraction import obstacle
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes.loops import nest
 from accel_sdk.passes.pipeline import Context
+from accel_sdk.passes.remarks import remark
+
+
+def neutral(op: str, dtype: ir.DType) -> ir.Const:
+    """What a copy for atomics starts from. For a sum of floats it is -0, which keeps a -0."""
+    empty = ir.identity(op, dtype)
+    return ir.Const(-empty if op == "add" and dtype.kind == "f" else empty)
 
 
 def clear_scratch_locals(body: ir.Body, context: Context) -> ir.Body:
@@ -30,3 +38,17 @@ def lower_exclusive_atomics(body: ir.Body, context: Context) -> ir.Body:
         return ir.Store(atomic.array, atomic.index, apply(atomic.op, old, atomic.value))
 
     return rewrite_statements(body, ir.Atomic, rule)
+
+
+def product_in(loop: ir.Stmt) -> ir.Contraction | None:
+    """A stage's loop as a contraction, with a remark if it is one or nearly is."""
+    if not isinstance(loop, ir.Parallel):
+        return None
+    if product := ir.contraction(loop):
+        for axis in loop.axes:
+            remark(axis, "parallel, and blocked as a matrix product")
+        for axis in product.depth:
+            remark(axis, "blocked as the depth of a matrix product")
+    elif reason := obstacle(loop):
+        remark(loop.axes[-1], f"not blocked as a matrix product: {reason}")
+    return product

@@ -102,7 +102,7 @@ def _head(statement: Any) -> str:
             return f"{spell(var)}: {tag(var.dtype)} = reduce {op} over {spell(axes)}"
         case ir.Block() | ir.Exit():
             return f"{type(statement).__name__.lower()} {spell(statement)}"
-    if type(statement).__str__ is not object.__str__:
+    if "__str__" in vars(type(statement)):
         return str(statement)
     parts = tuple(getattr(statement, name) for name in traits(statement).operands)
     flags = (f.name for f in attrs.fields(type(statement)) if getattr(statement, f.name) is True)

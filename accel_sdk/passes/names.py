@@ -36,10 +36,7 @@ class Names:
 
     def copy(self, tree: Any) -> Any:
         """`tree` with new names for all that it declares, so that it can stand beside itself."""
-        own = (n for n in declarations(tree) if isinstance(n, ir.Var) or n.space != "scratch")
-        new: dict[Any, Any] = {
-            named: attrs.evolve(named, name=self.fresh(named.name)) for named in own
-        }
+        new = {each: attrs.evolve(each, name=self.fresh(each.name)) for each in declarations(tree)}
         labels = {block.label: self.fresh(block.label) for block in ir.find(tree, ir.Block)}
 
         def rule(node: Any) -> Any:
@@ -47,8 +44,8 @@ class Names:
                 return new.get(node, node)
             if isinstance(node, ir.Block | ir.Exit) and node.label in labels:
                 return attrs.evolve(node, label=labels[node.label])
-            if array := new.get(getattr(node, "array", None)):
-                return attrs.evolve(node, array=array)
+            if hasattr(node, "array") and node.array in new:
+                return attrs.evolve(node, array=new[node.array])
             return node
 
         return ir.rewrite(tree, rule) if new or labels else tree

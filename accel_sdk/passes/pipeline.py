@@ -61,6 +61,7 @@ def checked(program: ir.Program, step: str) -> ir.Program:
 def run_on_program(
     passes: Iterable[Callable[[ir.Program], ir.Program]], program: ir.Program
 ) -> ir.Program:
+    checked(program, "binding")
     for each in passes:
         if (result := each(program)).body is not program.body:
             program = checked(result, each.__name__)

@@ -13,10 +13,15 @@ from accel_sdk.passes.names import stem
 _collected: ContextVar[dict[str, list[str]] | None] = ContextVar("remarks", default=None)
 
 
-def remark(axis: ir.Range, text: str) -> None:
-    """Says something of the author's loop that `axis` is, or is a copy of."""
+def remark(axis: ir.Range, text: str, fallback: bool = False) -> None:
+    """Says something of the author's loop that `axis` is, or is a copy of.
+
+    A `fallback` is dropped if an earlier pass has settled whether the loop is vectorised: what is
+    left of it then is only its version for the cases that that pass does not take.
+    """
     if (collected := _collected.get()) is not None:
-        if text not in (said := collected[stem(axis.index.name)]):
+        said = collected[stem(axis.index.name)]
+        if text not in said and not (fallback and any("vectorised" in each for each in said)):
             said.append(text)
 
 

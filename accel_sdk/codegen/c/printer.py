@@ -71,7 +71,7 @@ class Printer:
 
     def name(self, named: ir.Var | ir.Uniform | ir.Array) -> str:
         suffixes = self.suffixes(named) if isinstance(named, ir.Array) else [""]
-        return self.identifiers.of((type(named), named.name), stem(named.name), suffixes)
+        return self.identifiers.of((type(named).__name__, named.name), stem(named.name), suffixes)
 
     def suffixes(self, array: ir.Array) -> list[str]:
         """What follows an array's name in each parameter that the dialect names after it."""
@@ -80,7 +80,7 @@ class Printer:
         return re.findall(r"\$\{?name\}?(\w*)", self.dialect.textures[len(array.shape) - 1][0])
 
     def label(self, label: str) -> str:
-        return self.identifiers.of((ir.Block, label), stem(label))
+        return self.identifiers.of(("Block", label), stem(label))
 
     def stride(self, array: ir.Array, axis: int) -> str:
         if array in self._strides:

@@ -5,13 +5,13 @@ A convolution is one too: its left factor merely takes more work to index.
 
 from __future__ import annotations
 
-from typing import get_args
+from typing import Any, get_args
 
 import attrs
 
 from accel_sdk.ir import nodes as ir
 from accel_sdk.ir.analysis.effects import assigned, written
-from accel_sdk.ir.tree import find
+from accel_sdk.ir.tree import children, find
 
 _PURE = (ir.Let, ir.Assign, ir.If, ir.Range, *get_args(ir.Expr))
 
@@ -42,35 +42,46 @@ class Contraction:
 
 def contraction(loop: ir.Parallel) -> Contraction | None:
     """The loop as a matrix product, if it is one."""
-    at = next(
-        (n for n, statement in enumerate(loop.body) if isinstance(statement, ir.Reduce)), None
-    )
-    if at is None:
-        return None
-    before, reduce, after = loop.body[:at], loop.body[at], loop.body[at + 1 :]
-    assert isinstance(reduce, ir.Reduce)
-    if (summed := _summed(reduce)) is None:
-        return None
-    depth, inside, term = summed
+    return found if isinstance(found := _matched(loop), Contraction) else None
+
+
+def obstacle(loop: ir.Parallel) -> str:
+    """Why a loop that sums products of floats is no contraction. It is empty for any other loop."""
+    terms = (term.value for term in find(loop.body, ir.Yield))
+    if len(loop.axes) < 2 or not any(map(_is_product, terms)):
+        return ""
+    if find(loop.body, ir.Exit):
+        return "it has a guard or an early exit"
+    return found if isinstance(found := _matched(loop), str) else ""
+
+
+def _is_product(term: ir.Expr) -> bool:
+    return isinstance(term, ir.Apply) and term.op == "multiply" and term.dtype.kind == "f"
+
+
+def _matched(loop: ir.Parallel) -> Contraction | str:
+    sums = [(n, each) for n, each in enumerate(loop.body) if isinstance(each, ir.Reduce)]
+    if not sums or (summed := _summed(sums[0][1])) is None or not _is_product(summed[2]):
+        return "its first reduction is not a plain sum of products"
+    (at, reduce), (depth, inside, term) = sums[0], summed
+    before, after = loop.body[:at], loop.body[at + 1 :]
     setup = before + inside
-    if not (isinstance(term, ir.Apply) and term.op == "multiply" and term.dtype.kind == "f"):
-        return None
-    if not all(map(_from_zero, loop.axes + depth)) or len(find(setup, object)) != len(
-        find(setup, *_PURE)
-    ):
-        return None
-    factors = [_slice(setup, value) for value in term.args]
-    if written(after) & {load.array for load in find((setup, term), ir.Load)} or find(
-        after, ir.Atomic
-    ):
-        return None
+    if not all(map(_from_zero, loop.axes + depth)):
+        return "a range does not run from 0 to a length that is known before the kernel starts"
+    if len(find(setup, object)) != len(find(setup, *_PURE)):
+        return "its factors need a loop or a store"
+    if written(after) & {load.array for load in find((setup, term), ir.Load)}:
+        return "it writes to an array that it multiplies"
+    if find(after, ir.Atomic):
+        return "it has an atomic"
+    factors = [_slice(setup, value) for value in children(term)]
     for left, right in (factors, factors[::-1]):
         in_left, in_right = (_uses(factor, loop.axes) for factor in (left, right))
         split = in_right.index(True) if any(in_right) else 0
         if split and any(in_left) and not any(in_left[split:]):
             rows, columns = loop.axes[:split], loop.axes[split:]
             return Contraction(rows, columns, depth, left, right, reduce.var, before + after)
-    return None
+    return "its indices do not divide into rows for one factor and columns for the other"
 
 
 def _summed(reduce: ir.Reduce) -> tuple[tuple[ir.Range, ...], ir.Body, ir.Expr] | None:
@@ -88,7 +99,7 @@ def _from_zero(axis: ir.Range) -> bool:
     return axis.start == ir.index(0) and isinstance(axis.stop, ir.Const | ir.Uniform)
 
 
-def _slice(body: ir.Body, value: ir.Expr) -> Factor:
+def _slice(body: ir.Body, value: Any) -> Factor:
     """`value`, with only the statements of `body` that it needs."""
     needed, kept = set(find(value, ir.Var)), []
     for statement in reversed(body):

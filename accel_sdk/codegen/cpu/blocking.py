@@ -1,0 +1,140 @@
+"""How a matrix product is cut up for the caches, and the routines that multiply its blocks."""
+
+from __future__ import annotations
+
+import attrs
+
+from accel_sdk import ir
+from accel_sdk.codegen.c.library import Library
+from accel_sdk.codegen.cpu.nodes import LINE, Binding
+from accel_sdk.codegen.cpu.routines import Vectors, indented
+
+DEPTH = 256  # of a packed block
+BAND = 48  # rows of the left factor that are packed at once
+_TILE_ROWS = 6
+_MAX_ROWS, _MAX_COLUMNS = 1024, 512  # of the block of the result that an item sums at once
+
+
+def _ceil(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@attrs.frozen
+class Blocking:
+    """Of one product. The sizes of its blocks are uniforms, which are chosen when it is bound."""
+
+    product: ir.Contraction
+    vector_bytes: int
+    name: str
+
+    @property
+    def dtype(self) -> ir.DType:
+        return self.product.total.dtype
+
+    @property
+    def lanes(self) -> int:
+        return self.vector_bytes // self.dtype.itemsize
+
+    @property
+    def vectors(self) -> int:
+        """Across a tile: as many as leave registers for its operands, of the 32 or 16 there are."""
+        return 4 if self.vector_bytes == 64 else 2
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.vectors
+
+    @property
+    def pitch(self) -> int:
+        """Of a packed row of the left factor. A power of two would crowd a few cache sets."""
+        return DEPTH + self.lanes
+
+    @property
+    def uniforms(self) -> list[ir.Uniform]:
+        """A block's size, then where the items' memory starts, and how many bytes each has."""
+        parts = "rows", "columns", "depth", "start", "each"
+        return [ir.Uniform(f"{part}'{self.name}", ir.INDEX) for part in parts]
+
+
+def block_sizes(blocking: Blocking, binding: Binding) -> None:
+    product, lanes, width = blocking.product, blocking.lanes, blocking.width
+    spans = product.rows, product.columns, product.depth
+    m, n, k = (ir.estimate_trips(axes, binding.uniforms) for axes in spans)
+    items = max(min(binding.cores, m * n * (k // lanes + 1) // binding.chunk), 1)
+
+    def sizes(down: int) -> tuple[int, int]:
+        rows = _ceil(m, max(down, _ceil(m, _MAX_ROWS)))
+        columns = _ceil(n, max(_ceil(items, down), _ceil(n, _MAX_COLUMNS)))
+        return (_ceil(rows, _TILE_ROWS) or 1) * _TILE_ROWS, (_ceil(columns, lanes) or 1) * lanes
+
+    def duration(block: tuple[int, int]) -> int:
+        """Packing an element takes about as long as one vector's multiply-add."""
+        rows, columns = block
+        turns = _ceil(_ceil(m, rows) * _ceil(n, columns), items)
+        return turns * (rows * columns // lanes + rows + columns)
+
+    rows, columns = min(map(sizes, range(1, items + 1)), key=duration)
+    depth = _ceil(_ceil(k, _ceil(k, DEPTH) or 1), lanes) * lanes or 1
+    padded = _ceil(columns, width) * width
+    held = rows if k > depth else BAND  # one pass needs no sums from an earlier one
+    elements = BAND * blocking.pitch + DEPTH * padded + held * (padded + lanes)
+    each = _ceil(elements * blocking.dtype.itemsize, LINE) * LINE
+    binding.items = max(min(items, _ceil(m, rows) * _ceil(n, columns)), 1)
+    values = rows, columns, depth, binding.reserve(binding.items * each), each
+    for uniform, value in zip(blocking.uniforms, values, strict=True):
+        binding.set(uniform, value)
+
+
+def transpose_panel(blocking: Blocking, library: Library) -> str:
+    """Moves a vector's worth of rows, laid out like the left factor, into a panel's columns."""
+    v = Vectors(library, blocking.dtype, blocking.vector_bytes)
+    square = v.transposed(
+        lambda n: v.at(f"from + {n * blocking.pitch} + k"),
+        lambda n: v.at(f"to + (k + {n}) * {blocking.width}"),
+    )
+    loop = [f"for (int k = 0; k < depth; k += {v.lanes}) {{", *indented(square), "}"]
+    return v.function("transpose_panel", f"{v.pointer()}from, {v.pointer()}to, int depth", loop)
+
+
+def multiply(blocking: Blocking, by_column: bool, library: Library) -> str:
+    """Adds, or stores, the product of a packed band and a packed block."""
+    v, most = Vectors(library, blocking.dtype, blocking.vector_bytes), blocking.vectors
+    down, deep = (1, BAND) if by_column else (blocking.pitch, 1)
+    tiles = []
+    for count in range(most, 0, -1):
+        head = f"if (columns - j > {(count - 1) * v.lanes}) " * (count > 1)
+        tile = _tile(v, count, down, deep, blocking.width)
+        tiles += [f"{'} else ' * (count < most)}{head}{{", *indented(tile)]
+    body = [
+        library.dialect.contract,
+        f"const {v.type} zero = {{{', '.join('0' * v.lanes)}}};",
+        f"for (int j = 0; j < columns; j += {blocking.width})",
+        f"for (int i = 0; i < rows; i += {_TILE_ROWS}) {{",
+        f"    {v.pointer()}a = left + i * {down};",
+        f"    {v.pointer()}b = right + j * {DEPTH};",
+        f"    {v.pointer()}c = sums + i * pitch + j;",
+        *indented([*tiles, "}"]),
+        "}",
+    ]
+    pointers = ", ".join(f"{v.pointer()}{name}" for name in ("left", "right", "sums"))
+    sizes = f"{library.type(ir.INDEX)} pitch, int rows, int columns, int depth"
+    name = f"multiply_{'columns' if by_column else 'rows'}"
+    return v.function(name, f"{pointers}, {sizes}, bool adding", body)
+
+
+def _tile(v: Vectors, count: int, down: int, deep: int, width: int) -> list[str]:
+    """The loop that keeps `count` vectors of each of its rows in registers."""
+    rows, across = range(_TILE_ROWS), range(count)
+    cells = {f"c{r}{n}": v.at(f"c + {r} * pitch + {n * v.lanes}") for r in rows for n in across}
+    step = [f"{v.type} b{n} = {v.at(f'b + {n * v.lanes}')};" for n in across]
+    step += [" ".join(f"c{r}{n} += a[{r * down}] * b{n};" for n in across) for r in rows]
+    return [
+        *(f"{v.type} {', '.join(f'c{r}{n} = zero' for n in across)};" for r in rows),
+        f"for (int k = 0; k < depth; k++, a += {deep}, b += {width}) {{",
+        *indented(step),
+        "}",
+        "if (adding) {",
+        *(f"    {total} += {cell};" for total, cell in cells.items()),
+        "}",
+        *(f"{cell} = {total};" for total, cell in cells.items()),
+    ]

@@ -1,0 +1,98 @@
+"""What the cpu schedule's passes are told, and the nodes in which they tell one another."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from accel_sdk import ir
+from accel_sdk.codegen.c.dialect import Dialect
+from accel_sdk.codegen.nodes import Vectorise
+from accel_sdk.ir.tree import Traits, private_node
+from accel_sdk.passes.pipeline import Context
+from accel_sdk.protocols import View
+
+LINE = 64  # bytes of a cache line
+ITEM = ir.Var("item'0", ir.INDEX)
+"""Which of a stage's work-items this is. Each is alone in its group."""
+
+
+@attrs.frozen(kw_only=True)
+class CpuContext(Context):
+    dialect: Dialect
+    vector_bytes: int
+    lanes: int
+    tile: int
+    items: ir.Uniform  # how many share the stage
+
+    def vectorise(self, masked: bool = False, trips: int = 0) -> Vectorise | None:
+        """Asks for full-width vectors: left alone, clang stops at 256 bits.
+
+        A loop whose `trips` are a whole number of vectors is written out.
+        """
+        if (width := self.vector_bytes // 4) <= 8:
+            return None
+        if trips and not trips % width:
+            return Vectorise(width, trips // width)
+        return Vectorise(width, int(masked), masked)
+
+
+@private_node(Traits((), ("body",)))
+@attrs.frozen
+class Shared:
+    """The stage's own loop, a `Parallel` or an `Accumulate`, which its items have yet to divide."""
+
+    body: tuple[Any]
+
+
+@private_node(Traits(("axis",), ("body",), is_loop=True))
+@attrs.frozen
+class Forall:
+    """One item's iterations, which may run in any order. The bounds can be read at any time."""
+
+    axis: ir.Range
+    body: ir.Body
+    outermost: bool = False
+    short: bool = False  # so its end is better masked than left to a scalar loop
+
+
+@attrs.define(kw_only=True)
+class Binding:
+    """The host's choices for a stage, as a step is bound."""
+
+    cores: int
+    chunk: int
+    cache_bytes: int
+    views: Mapping[ir.Array, View]
+    uniforms: dict[str, Any]
+    scratch_bytes: int
+    items: int = 1
+    trips: int = 1  # of the stage's loop
+    operations: int = 1
+
+    def set(self, uniform: ir.Uniform, value: int) -> None:
+        self.uniforms[uniform.name] = np.int64(value)
+
+    def reserve(self, nbytes: int) -> int:
+        """Takes scratch memory, and gives its offset."""
+        start = -(-self.scratch_bytes // LINE) * LINE
+        self.scratch_bytes = start + nbytes
+        return start
+
+
+@private_node(Traits())
+@attrs.frozen
+class Request:
+    """Has the host call `fit` with the stage's `Binding`, to give values to a pass's uniforms.
+
+    Only the first may raise the number of items, as the others reserve memory for each.
+    """
+
+    fit: functools.partial[None]
+
+    def __str__(self) -> str:
+        return f"request {self.fit.func.__name__}"

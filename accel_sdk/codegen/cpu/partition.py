@@ -1,0 +1,111 @@
+"""Gives each item a chunk of the stage's loop, and leaves every parallel loop with one axis."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from accel_sdk import ir
+from accel_sdk.codegen.arithmetic import (
+    Term,
+    add,
+    are_dense,
+    ceil_div,
+    count,
+    div,
+    equal,
+    less,
+    minimum,
+    mod,
+    mul,
+    sub,
+)
+from accel_sdk.codegen.builder import Builder
+from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Forall, Shared
+from accel_sdk.ir.analysis.locality import collapsible
+from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes.loops import hoist_bounds, nest
+from accel_sdk.passes.remarks import remark
+
+
+def chunk(out: Builder, total: Term, items: ir.Uniform) -> tuple[ir.Var, ir.Var]:
+    """Where this item's part of `total` iterations begins and ends."""
+    each = out.let("each", ceil_div(total, items))
+    begin = out.let("begin", mul(ITEM, each))
+    return begin, out.let("end", minimum(add(begin, each), total))
+
+
+@contextlib.contextmanager
+def rows(
+    out: Builder, axes: Sequence[ir.Range], extents: Sequence[Term], begin: Term, end: Term
+) -> Iterator[tuple[ir.Range, Term]]:
+    """Loops over the rows of iterations `begin` to `end` of a nest, with no division for each.
+
+    It declares the outer indices, and gives the last axis and the number of its first iteration.
+    """
+
+    def last(start: Term, stop: Term) -> ir.Range:
+        if (offset := axes[-1].start) != ir.index(0):
+            start, stop = out.let("start", add(offset, start)), out.let("stop", add(offset, stop))
+        return ir.Range(axes[-1].index, start, stop)
+
+    if len(axes) == 1:
+        yield last(begin, end), begin
+        return
+    with out.when(less(begin, end)):
+        places, rest = list[ir.Var](), begin
+        for axis, extent in zip(axes[:0:-1], extents[:0:-1], strict=True):
+            places.insert(0, out.let(f"{axis.index.name} at", mod(rest, extent)))
+            rest = div(rest, extent)
+        places.insert(0, out.let(f"{axes[0].index.name} at", rest))
+        done = out.let("done", begin)
+        with out.repeat(less(done, end)):
+            for axis, place in zip(axes[:-1], places, strict=False):
+                out.emit(ir.Let(axis.index, add(axis.start, place)))
+            stop = out.let("stop", minimum(add(places[-1], sub(end, done)), extents[-1]))
+            yield last(places[-1], stop), done
+            out.assign(done, add(done, sub(stop, places[-1])))
+            out.assign(places[-1], 0)
+            out.assign(places[-2], add(places[-2], 1))
+            for n in reversed(range(1, len(axes) - 1)):
+                with out.when(equal(places[n], extents[n])):
+                    out.assign(places[n], 0)
+                    out.assign(places[n - 1], add(places[n - 1], 1))
+
+
+def partition(body: ir.Body, context: CpuContext) -> ir.Body:
+    """Each item takes one contiguous chunk. Where all arrays are dense, that is one long row."""
+
+    def rule(shared: Shared) -> ir.Body:
+        (loop,), out = shared.body, Builder(context.names)
+        bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
+        out.emit(*bounds)
+        extents = [out.let(f"{axis.index.name} count", count(axis)) for axis in axes]
+        begin, end = chunk(out, out.let("count", mul(*extents)), context.items)
+        if (arrays := collapsible(loop.axes, loop.body)) is not None:
+            with out.when(are_dense(arrays, extents)):
+                out.assign(extents[-1], end)
+        with rows(out, axes, extents, begin, end) as (axis, _):
+            if isinstance(loop, ir.Parallel):
+                out.emit(Forall(axis, loop.body, outermost=True))
+            else:
+                out.emit(attrs.evolve(loop, axes=(axis,)))
+        for axis in axes:
+            remark(axis, "parallel: the cores share it, when there is work enough to wake them")
+        return out.body
+
+    return rewrite_statements(body, Shared, rule)
+
+
+def split_axes(body: ir.Body, context: CpuContext) -> ir.Body:
+    """A nested parallel loop runs on the item that meets it."""
+
+    def rule(loop: ir.Parallel) -> ir.Body:
+        bounds, (*outer, last) = hoist_bounds(loop.axes, loop.body, context.names)
+        for axis in loop.axes:
+            remark(axis, "on one core: the cores already share a loop around it")
+        return *bounds, *nest(outer, (Forall(last, loop.body),))
+
+    return rewrite_statements(body, ir.Parallel, rule)

@@ -1,0 +1,198 @@
+"""Matrix products on a CPU: packed blocks in the caches, and a tile of the result in registers.
+
+Both factors are evaluated into packed blocks, so any strides and indexing run the same inner loop.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+from accel_sdk import ir
+from accel_sdk.codegen.arithmetic import (
+    ONE,
+    ZERO,
+    Term,
+    add,
+    address,
+    both,
+    ceil_div,
+    count,
+    div,
+    equal,
+    less,
+    load,
+    minimum,
+    mod,
+    mul,
+    sub,
+)
+from accel_sdk.codegen.builder import Builder
+from accel_sdk.codegen.cpu.blocking import (
+    BAND,
+    DEPTH,
+    Blocking,
+    block_sizes,
+    multiply,
+    transpose_panel,
+)
+from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Request, Shared
+from accel_sdk.codegen.cpu.partition import rows
+from accel_sdk.codegen.lowering import product_in
+from accel_sdk.codegen.nodes import Vectorise
+from accel_sdk.ir.analysis.effects import is_vectorisable
+from accel_sdk.ir.analysis.locality import along_memory
+from accel_sdk.ir.primitives import apply
+from accel_sdk.ir.tree import rewrite_statements
+
+_SHORT = 8  # elements of a row that is not worth a loop
+_Span: TypeAlias = tuple[Term, Term]
+_Axes: TypeAlias = Sequence[ir.Range]
+
+
+def block_products(body: ir.Body, context: CpuContext) -> ir.Body:
+    """If the stage's loop is a contraction, each item takes whole blocks of its result."""
+
+    def rule(shared: Shared) -> ir.Body | None:
+        product = product_in(*shared.body)
+        return product and _Product(product, context).write()
+
+    return rewrite_statements(body, Shared, rule)
+
+
+def _runs_along(factor: ir.Factor, axes: _Axes) -> bool:
+    return bool(along_memory((factor.setup, factor.value), axes[-1].index))
+
+
+def _length(span: _Span) -> Term:
+    return sub(span[1], span[0])
+
+
+class _Product:
+    def __init__(self, product: ir.Contraction, context: CpuContext) -> None:
+        self.product, self.context, self.out = product, context, Builder(context.names)
+        self.blocking = blocking = Blocking(product, context.vector_bytes, context.items.name)
+        left, out = product.left, self.out
+        self.by_column = _runs_along(left, product.rows) and not _runs_along(left, product.depth)
+        _, columns, _, start, each = blocking.uniforms
+        out.emit(Request(functools.partial(block_sizes, blocking)))
+        padded = out.let("padded", mul(ceil_div(columns, blocking.width), blocking.width))
+        self.pitch = out.let("pitch", add(padded, blocking.lanes))
+        self.left = out.scratch("packed left", blocking.dtype, add(start, mul(ITEM, each)))
+        after = address(self.left, BAND * blocking.pitch)
+        self.right = out.view("packed right", blocking.dtype, after)
+        after = address(self.right, mul(DEPTH, padded))
+        self.sums = out.view("sums", blocking.dtype, after, self.pitch)
+
+    def write(self) -> ir.Body:
+        out, product, (height, width, depth, *_) = self.out, self.product, self.blocking.uniforms
+        spans = {"m": product.rows, "n": product.columns, "k": product.depth}
+        m, n, k = (out.let(hint, mul(*map(count, axes))) for hint, axes in spans.items())
+        across = out.let("across", ceil_div(n, width))
+        with out.loop("block", ITEM, mul(across, ceil_div(m, height)), self.context.items) as block:
+            top = out.let("top", mul(div(block, across), height))
+            leftmost = out.let("leftmost", mul(mod(block, across), width))
+            down = top, out.let("bottom", minimum(add(top, height), m))
+            span = leftmost, out.let("rightmost", minimum(add(leftmost, width), n))
+            with out.loop("deep", 0, apply("maximum", k, ONE), depth) as deep:  # 0 terms sum too
+                slab = deep, out.let("deep end", minimum(add(deep, depth), k))
+                self.pack_right(slab, span)
+                with self.blocks("band", down, BAND) as band:
+                    self.pack_left(band, slab)
+                    row = ir.Select(less(depth, k), sub(band[0], top), ZERO)
+                    start = address(self.sums, row, 0)
+                    sums = out.view("band sums", self.blocking.dtype, start, self.pitch)
+                    operands = address(self.left, 0), address(self.right, 0), address(sums, 0, 0)
+                    sizes = self.pitch, *map(_length, (band, span, slab))
+                    options = self.blocking, self.by_column
+                    out.call(multiply, options, *operands, *sizes, less(0, deep))
+                    with out.when(equal(slab[1], k)):
+                        self.finish(sums, band, span)
+        return out.body
+
+    @contextlib.contextmanager
+    def blocks(self, hint: str, span: _Span, step: int) -> Iterator[_Span]:
+        with self.out.loop(hint, *span, step) as at:
+            yield at, self.out.let(f"{hint} end", minimum(add(at, step), span[1]))
+
+    @contextlib.contextmanager
+    def each(self, axes: _Axes, span: _Span, hint: Vectorise | None = None) -> Iterator[Term]:
+        """Loops over a `span` of the iterations of `axes`, and gives the distance from its start."""
+        with rows(self.out, axes, [axis.stop for axis in axes], *span) as (axis, first):
+            with self.out.loop(axis.index, axis.start, axis.stop, hint=hint) as index:
+                place = index if len(axes) == 1 else add(first, sub(index, axis.start))
+                yield sub(place, span[0])
+
+    def hint(self, axes: _Axes, body: ir.Body, across: bool = False) -> Vectorise | None:
+        """With several axes its rows may be short, like a pixel's channels, and so get a mask."""
+        if across:  # memory, where gathers are slower than plain loads
+            return Vectorise(1)
+        return self.context.vectorise(masked=len(axes) > 1) if is_vectorisable(body) else None
+
+    def finish(self, sums: ir.Array, band: _Span, span: _Span) -> None:
+        product, hint = self.product, self.hint(self.product.columns, self.product.finish)
+        with self.each(product.rows, band) as i, self.each(product.columns, span, hint) as j:
+            self.out.emit(ir.Let(product.total, load(sums, i, j)), *product.finish)
+
+    def pack(self, factor: ir.Factor, array: ir.Array, *place: Term) -> None:
+        self.out.emit(*factor.setup)
+        self.out.store(load(array, add(*place)), factor.value)
+
+    def longest_inside(self, inner: _Axes, outer: _Axes, write: Callable[[bool], None]) -> None:
+        """Has `write` swap its loops if the inner one's rows are very short, like 3 channels."""
+        if len(inner) == 1:
+            return write(False)
+        with self.out.when(
+            both(less(inner[-1].stop, _SHORT), less(inner[-1].stop, outer[-1].stop))
+        ):
+            write(True)
+        with self.out.otherwise():
+            write(False)
+
+    def pack_left(self, band: _Span, slab: _Span) -> None:
+        product, factor = self.product, self.product.left
+        down, deep = (1, BAND) if self.by_column else (self.blocking.pitch, 1)
+
+        def write(swapped: bool) -> None:
+            loops = [(product.rows, band, down), (product.depth, slab, deep)]
+            outer, inner = loops[:: -1 if self.by_column != swapped else 1]
+            hint = self.hint(inner[0], factor.setup, swapped)
+            with self.out.copied(), self.each(*outer[:2]) as a, self.each(*inner[:2], hint) as b:
+                self.pack(factor, self.left, mul(a, outer[2]), mul(b, inner[2]))
+
+        if self.by_column:
+            return write(False)
+        self.longest_inside(product.depth, product.rows, write)
+
+    def pack_right(self, slab: _Span, span: _Span) -> None:
+        """Into panels of one tile's width, each with its rows side by side."""
+        product, factor, width = self.product, self.product.right, self.blocking.width
+
+        def write(swapped: bool) -> None:
+            if swapped:
+                return self.pack_transposed(slab, span, across=True)
+            with (
+                self.out.copied(),
+                self.each(product.depth, slab) as k,
+                self.blocks("panel", span, width) as panel,
+                self.each(product.columns, panel, self.hint(product.columns, factor.setup)) as j,
+            ):
+                self.pack(factor, self.right, mul(sub(panel[0], span[0]), DEPTH), mul(k, width), j)
+
+        if _runs_along(factor, product.depth) and not _runs_along(factor, product.columns):
+            return self.pack_transposed(slab, span, across=False)
+        self.longest_inside(product.columns, product.depth, write)
+
+    def pack_transposed(self, slab: _Span, span: _Span, across: bool) -> None:
+        """Reads along the depth into the left factor's space, which is free, and transposes it."""
+        out, product, width = self.out, self.product, self.blocking.width
+        hint = self.hint(product.depth, product.right.setup, across)
+        with out.copied(), self.blocks("strip", span, self.blocking.lanes) as strip:
+            with self.each(product.columns, strip) as j, self.each(product.depth, slab, hint) as k:
+                self.pack(product.right, self.left, mul(j, self.blocking.pitch), k)
+            column = out.let("column", sub(strip[0], span[0]))
+            place = add(mul(div(column, width), width * DEPTH), mod(column, width))
+            operands = address(self.left, 0), address(self.right, place), _length(slab)
+            out.call(transpose_panel, (self.blocking,), *operands)

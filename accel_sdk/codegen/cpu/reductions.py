@@ -1,0 +1,115 @@
+"""Reductions in explicit lanes, since a compiler reorders neither floats nor a search."""
+
+from __future__ import annotations
+
+import collections
+
+from accel_sdk import ir
+from accel_sdk.codegen.arithmetic import TRUE, add, address, at_most, less, load, stride
+from accel_sdk.codegen.builder import Builder
+from accel_sdk.codegen.cpu.nodes import LINE, CpuContext
+from accel_sdk.codegen.cpu.vectorise import obstacle
+from accel_sdk.codegen.nodes import Builtin, Do
+from accel_sdk.ir.analysis.effects import Element, certain, declared, is_invariant
+from accel_sdk.ir.primitives import apply
+from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes.reductions import Accumulate, beats, innermost, iteration, opened, serial
+from accel_sdk.passes.remarks import remark
+
+_VECTORS = 4  # in an accumulator, which hide the latency of an addition
+_LONGEST_AHEAD = 1 << 18  # bytes of a row that the cache can hold beside the current one
+
+
+def vectorise_reductions(body: ir.Body, context: CpuContext) -> ir.Body:
+    """For an innermost reduction of floats, or a search, each lane has an accumulator."""
+    sweeps: collections.Counter[ir.Array] = collections.Counter()
+
+    def rule(loop: ir.Reduce | Accumulate) -> ir.Body | None:
+        if reason := obstacle(loop.body):
+            return remark(loop.axes[-1], f"not vectorised: {reason}")
+        if loop.op in ir.PRIMITIVES and loop.dtype.kind != "f":
+            return remark(loop.axes[-1], "vectorised, if the compiler finds that it pays")
+        remark(loop.axes[-1], "vectorised, with an accumulator for each lane")
+        lets, loop = opened(loop, context.names) if isinstance(loop, ir.Reduce) else ((), loop)
+        rows = [] if loop.position or not context.dialect.prefetch else _rows(loop)
+        sweeps.update(array for array, _ in rows)
+        # Memory would be idle during a row's second reduction, so that fetches the next row.
+        ahead = [(array, index) for array, index in rows if sweeps[array] == 2]
+        return *lets, *innermost(loop, lambda row: _by_length(row, ahead, context), context.names)
+
+    return rewrite_statements(body, ir.Reduce | Accumulate, rule)
+
+
+def _rows(loop: Accumulate) -> list[Element]:
+    """An element of each array that the loop runs along a row of."""
+    rows = {
+        array: index
+        for array, index in certain(loop.body, ir.Load)
+        if array.space == "argument" and 0 < len(index) - 1 == array.unit_axis
+        if index[-1] == loop.axes[-1].index and is_invariant(index[:-1], declared(loop))
+    }
+    return list(rows.items())
+
+
+def _by_length(loop: Accumulate, ahead: list[Element], context: CpuContext) -> ir.Body:
+    """Several vectors at a time, then one with a mask. A very short loop goes term by term."""
+    out, (axis,) = Builder(context.names), loop.axes
+    count, done = context.vector_bytes // max(loop.dtype.itemsize, 4), out.let("done", axis.start)
+    with out.when(at_most(add(done, 2 * count if loop.position else count // 2), axis.stop)):
+        if not loop.position:
+            with out.when(at_most(add(done, _VECTORS * count), axis.stop)), out.copied():
+                _in_lanes(out, loop, done, _VECTORS * count, ahead, context)
+        with out.when(less(done, axis.stop)), out.copied():
+            _in_lanes(out, loop, done, count, None, context)
+    with out.otherwise():
+        out.emit(*serial(loop, context.names, blocks=False))
+    return out.body
+
+
+def _in_lanes(
+    out: Builder,
+    loop: Accumulate,
+    done: ir.Var,
+    count: int,
+    ahead: list[Element] | None,
+    context: CpuContext,
+) -> None:
+    """Takes as many terms from `done` on as fill all lanes, or with no `ahead` all that are left."""
+    (axis,), masked = loop.axes, ahead is None
+    values = out.buffer("lanes", loop.dtype, count)
+    with out.loop("lane", 0, count) as lane:
+        out.store(load(values, lane), ir.Const(ir.identity(loop.op, loop.dtype)))
+    places = out.buffer("places", ir.INDEX, count, zeroed=True) if loop.position else values
+    with out.repeat(less(done, axis.stop) if masked else at_most(add(done, count), axis.stop)):
+        for array, (*head, row, _) in ahead or ():
+            size = array.dtype.itemsize
+            with (
+                out.when(at_most(stride(array, len(head)), _LONGEST_AHEAD // size)),
+                out.loop("at", done, add(done, count), LINE // size) as at,
+            ):
+                out.emit(Do(Builtin("prefetch", (address(array, *head, add(row, 1), at),))))
+        with out.loop("lane", 0, count, hint=context.vectorise(trips=count)) as lane:
+            out.emit(ir.Let(axis.index, add(done, lane)))
+            with out.when(less(axis.index, axis.stop) if masked else TRUE):
+                out.emit(*iteration(loop, out.names, (load(values, lane), load(places, lane))))
+        out.assign(done, add(done, count))
+    if loop.position:
+        return _keep_best(out, loop, loop.position, values, places, count)
+    while count := count // 2:
+        with out.loop("lane", 0, count) as lane:
+            pair = load(values, lane), load(values, add(lane, count))
+            out.store(pair[0], apply(loop.op, *pair))
+    out.assign(loop.value, apply(loop.op, loop.value, load(values, 0)))
+
+
+def _keep_best(
+    out: Builder, loop: Accumulate, position: ir.Var, values: ir.Array, places: ir.Array, count: int
+) -> None:
+    """Of the lanes' searches, and of two as good the earlier."""
+    with out.loop("lane", 0, count) as lane:
+        value, place = load(values, lane), load(places, lane)
+        as_good = apply("invert", beats(loop.op, loop.value, value))
+        earlier = apply("bitwise_and", as_good, less(place, position))
+        wins = out.let("wins", apply("bitwise_or", beats(loop.op, value, loop.value), earlier))
+        out.assign(loop.value, ir.Select(wins, value, loop.value))
+        out.assign(position, ir.Select(wins, place, position))

@@ -1,0 +1,170 @@
+"""The schedule for a few fat cores with vector units.
+
+Each work-item, alone in its group, takes one contiguous chunk as plain loops that the compiler
+vectorises.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from accel_sdk import ir
+from accel_sdk.codegen import lowering, stages
+from accel_sdk.codegen.arithmetic import TRUE, at_most, both
+from accel_sdk.codegen.builder import Builder
+from accel_sdk.codegen.c.dialect import Dialect
+from accel_sdk.codegen.c.entry import print_outlined
+from accel_sdk.codegen.c.library import Library
+from accel_sdk.codegen.c.names import Identifiers
+from accel_sdk.codegen.cpu import (
+    atomics,
+    lanes,
+    partition,
+    product,
+    reductions,
+    short_rows,
+    streaming,
+    strips,
+    transpose,
+    vectorise,
+)
+from accel_sdk.codegen.cpu.launch import CpuKernel, StagePlan
+from accel_sdk.codegen.cpu.nodes import ITEM, Binding, CpuContext, Request, Shared
+from accel_sdk.codegen.module import Module, Signature
+from accel_sdk.codegen.nodes import SCRATCH, EntryPoint
+from accel_sdk.ir.analysis.cost import operations
+from accel_sdk.ir.tree import rewrite_statements, statements
+from accel_sdk.passes import pipeline
+from accel_sdk.passes.names import Names
+from accel_sdk.passes.reductions import opened, serialise_reductions
+
+PROGRAM_PASSES = (ir.reuse, ir.lower_samples)
+PASSES = (
+    # The stage's own loop is `Shared`.
+    product.block_products,
+    atomics.privatise_atomics,
+    transpose.interchange,
+    transpose.tile_transposes,
+    partition.partition,
+    partition.split_axes,
+    # Every parallel loop is a `Forall`.
+    short_rows.transpose_short_rows,
+    streaming.stream_stores,
+    strips.batch_random_bits,
+    strips.defer_atomics,
+    vectorise.unroll_short_loops,
+    lanes.vectorise_outer_loops,
+    reductions.vectorise_reductions,
+    serialise_reductions,
+    vectorise.vectorise_loops,
+    # Every loop is one that C has.
+    vectorise.expand_elementary_functions,
+    lowering.lower_exclusive_atomics,
+    lowering.clear_scratch_locals,
+)
+_FIRST, _LAST = (ir.Var(f"{name}'0", np.dtype(np.int32)) for name in ("first stage", "last stage"))
+
+
+@attrs.frozen(kw_only=True)
+class CpuSchedule:
+    """Gives each core chunks of a loop, in a form that the compiler can vectorise."""
+
+    dialect: Dialect
+    cores: int
+    vector_bytes: int = 32
+    chunk: int = 1 << 17
+    """The least work, in simple operations, that pays for waking another core."""
+    lanes: int = 4096
+    """The most iterations that run in lanes as their own loops go through memory."""
+    tile: int = 128
+    """The side of a transpose's tiles."""
+    cache_bytes: int = 1 << 25
+    """Results that are larger than this are stored past the caches."""
+
+    @property
+    def knobs(self) -> Mapping[str, Sequence[int]]:
+        """The values of its fields that are worth timing on a device."""
+        return {
+            "chunk": (1 << 15, 1 << 17, 1 << 19),
+            "lanes": (512, 2048, 4096),
+            "tile": (64, 128, 256),
+        }
+
+    @property
+    def attribute(self) -> str:
+        """Without it, clang splits 512-bit vectors in two."""
+        return f"__attribute__((min_vector_width({8 * self.vector_bytes})))"
+
+    def generate(self, programs: Sequence[ir.Program]) -> Module:
+        library, identifiers, texts, kernels = Library(self.dialect), Identifiers(), [], []
+        for program in programs:
+            entry, kernel = self._scheduled(program, identifiers.fresh(f"{program.name}_kernel"))
+            # A driver's passes for work-groups leave a plain function's loops alone. They would
+            # gain nothing in a group of one, and can take unbounded time.
+            texts.append(print_outlined(library, entry, ITEM, self.attribute))
+            kernels.append(kernel)
+        return Module(library.module(texts), kernels)
+
+    def _scheduled(self, program: ir.Program, name: str) -> tuple[EntryPoint, CpuKernel]:
+        """All stages in one entry point, each under its number."""
+        program = pipeline.run_on_program(PROGRAM_PASSES, program)
+        staged, out, plans = stages.split(program), Builder(Names()), {}
+        out.emit(*staged.views())
+        for n, stage in enumerate(staged.stages):
+            context = CpuContext(
+                kernel=program.name,
+                names=out.names,
+                given=(*program.arrays, *staged.scratch, SCRATCH, ITEM),
+                dialect=self.dialect,
+                vector_bytes=self.vector_bytes,
+                lanes=self.lanes,
+                tile=self.tile,
+                items=stage.groups,
+            )
+            body = pipeline.run(PASSES, stage_body(stage, out.names), context)
+            work = stage.work
+            copies = None if isinstance(work, tuple) else atomics.copies_for(work, stage.groups)
+            earlier = reversed(staged.stages[:n])
+            free = itertools.takewhile(functools.partial(stages.independent, stage), earlier)
+            plans[stage] = StagePlan(
+                number=2 * n,
+                merges=bool(copies),
+                joins=2 * (n - len(list(free))),
+                operations=operations(work if isinstance(work, tuple) else (work,)),
+                requests=[s.fit for s in statements(body) if isinstance(s, Request)],
+            )
+            parts = [rewrite_statements(body, Request, lambda _: ())]
+            parts += [atomics.merge(copies, context)] if copies else []
+            alone = len(staged.stages) == len(parts) == 1
+            for number, part in enumerate(parts, 2 * n):
+                chosen = TRUE if alone else both(at_most(_FIRST, number), at_most(number, _LAST))
+                with out.when(both(chosen, stage.condition)):
+                    out.emit(*part)
+        entry = EntryPoint(
+            name=name, program=program, body=out.body, group_size=1, extra=(_FIRST, _LAST)
+        )
+        device = {"cores": self.cores, "chunk": self.chunk, "cache_bytes": self.cache_bytes}
+        return entry, CpuKernel(
+            name=name,
+            signature=Signature(program.arrays, entry.uniforms),
+            staged=staged,
+            plans=plans,
+            binding=functools.partial(Binding, **device),
+        )
+
+
+def stage_body(stage: stages.Stage, names: Names) -> ir.Body:
+    """What each item runs, with the loop that they share marked."""
+    if isinstance(stage.work, tuple):
+        return *stage.setup, *stage.work
+    if isinstance(stage.work, ir.Parallel):
+        return *stage.setup, Shared((stage.work,))
+    lets, loop = opened(stage.work, names)
+    results = zip(stage.partials, filter(None, (loop.value, loop.position)), strict=True)
+    stores = (ir.Store(partial, (ITEM,), result) for partial, result in results)
+    return *stage.setup, ir.Block(stage.end, (*lets, Shared((loop,)), *stores))

@@ -1,0 +1,184 @@
+"""Cuts a flat loop into strips, so that what hinders its vectors can go before or after each."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+
+from accel_sdk import ir
+from accel_sdk.codegen.arithmetic import ZERO, add, div, load, minimum, mul, sub
+from accel_sdk.codegen.builder import Builder
+from accel_sdk.codegen.cpu.nodes import LINE, CpuContext, Forall
+from accel_sdk.codegen.nodes import Unroll
+from accel_sdk.ir.analysis.effects import declared, escapes, has_loop, is_invariant, variables
+from accel_sdk.ir.primitives import apply
+from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes.remarks import remark
+
+LENGTH = 512
+_MAX_STEP = 4  # counters an iteration: with more, a block for each is no waste
+_U32, _U64 = np.dtype(np.uint32), np.dtype(np.uint64)
+
+
+def is_flat(loop: Forall) -> bool:
+    """Whether it may be cut into strips, and may be long enough for that to pay."""
+    return not (loop.short or has_loop(loop.body) or escapes(loop.body))
+
+
+@contextlib.contextmanager
+def _strips(out: Builder, axis: ir.Range) -> Iterator[ir.Range]:
+    with out.loop("strip", axis.start, axis.stop, LENGTH) as first:
+        yield ir.Range(axis.index, first, out.let("stop", minimum(add(first, LENGTH), axis.stop)))
+
+
+def _u64(value: int) -> ir.Const:
+    return ir.Const(np.uint64(value))
+
+
+def _slope(expr: ir.Expr, index: ir.Var) -> int | None:
+    """How much a 64-bit integer grows from one iteration to the next, if that is constant."""
+    if index not in variables(expr):
+        return 0
+    match expr:
+        case ir.Cast(value, dtype) if {dtype, value.dtype} <= {ir.INDEX, _U64}:
+            return _slope(value, index)
+        case ir.Apply("add", (a, b)):
+            first, second = _slope(a, index), _slope(b, index)
+            return None if first is None or second is None else first + second
+        case ir.Apply("multiply", (a, ir.Const(times)) | (ir.Const(times), a)):
+            return None if (slope := _slope(a, index)) is None else slope * int(times)
+    return 1 if expr == index else None
+
+
+@attrs.frozen
+class _Sequence:
+    """The random words of `seed`, from a `counter` that grows by `step` each iteration."""
+
+    seed: ir.Expr
+    counter: ir.Expr
+    step: int
+
+
+def _draws(loop: Forall) -> dict[ir.Expr, tuple[_Sequence, int]]:
+    """The calls of `random_bits` that follow a sequence, and how far past its counter each is."""
+    if not (calls := [c for c in ir.find(loop.body, ir.Apply) if c.op == "random_bits"]):
+        return {}
+    index, changing = loop.axis.index, ir.assigned(loop.body)
+    own, known, found = declared(loop.body) | changing, dict[ir.Var, ir.Expr](), {}
+
+    def expanded(expr: ir.Expr) -> Any:
+        return ir.rewrite(expr, lambda e: known.get(e, e) if isinstance(e, ir.Var) else e)
+
+    for let in ir.find(loop.body, ir.Let):
+        if let.var.dtype.kind in "iu" and let.var not in changing:
+            value = expanded(let.value)
+            if is_invariant(value, own) and len(ir.find(value, object)) < LENGTH:
+                known[let.var] = value
+    for call in calls:
+        seed, counter = map(expanded, call.args)
+        if not (is_invariant(seed, own | {index}) and is_invariant(counter, own)):
+            continue
+        if (step := _slope(counter, index)) and 0 < step <= _MAX_STEP:
+            match counter:
+                case ir.Apply("add", (start, ir.Const(extra))) if 0 <= extra < step:
+                    found[call] = _Sequence(seed, start, step), int(extra)
+                case _:
+                    found[call] = _Sequence(seed, counter, step), 0
+    return dict(found.items())
+
+
+def _drawn(out: Builder, sequence: _Sequence, strip: ir.Range) -> tuple[ir.Array, ir.Expr]:
+    """A strip's words, from the start of a Philox block on, and the place of an iteration's."""
+    words = out.buffer("words", _U32, sequence.step * LENGTH + 8, alignment=LINE)
+    start = out.let("counter", ir.replace(sequence.counter, strip.index, strip.start))
+    skipped = out.let("skipped", ir.Cast(apply("bitwise_and", start, _u64(3)), ir.INDEX))
+    needed = add(skipped, mul(sub(strip.stop, strip.start), sequence.step))
+    blocks = ir.Range(
+        block := out.names.var("block"), ZERO, out.let("blocks", div(add(needed, 3), 4))
+    )
+    number = apply("add", apply("right_shift", start, _u64(2)), ir.Cast(block, _U64))
+    with out.nested(lambda body: Forall(blocks, body)):
+        for n in range(4):  # the compiler sees that the four are one block
+            counter = apply("bitwise_or", apply("left_shift", number, _u64(2)), _u64(n))
+            word = apply("random_bits", sequence.seed, counter)
+            out.store(load(words, add(mul(block, 4), n)), word)
+    return words, add(skipped, mul(sub(strip.index, strip.start), sequence.step))
+
+
+def batch_random_bits(body: ir.Body, context: CpuContext) -> ir.Body:
+    """Where counters are consecutive, they are drawn before each strip, four to a Philox block."""
+
+    def rule(loop: Forall) -> ir.Body | None:
+        if not is_flat(loop) or not (draws := _draws(loop)):
+            return None
+        out = Builder(context.names)
+        with _strips(out, loop.axis) as strip:
+            sequences = dict.fromkeys(sequence for sequence, _ in draws.values())
+            drawn = {sequence: _drawn(out, sequence, strip) for sequence in sequences}
+
+            def word(node: Any) -> Any:
+                if not isinstance(node, ir.Apply) or node.op != "random_bits" or node not in draws:
+                    return node
+                words, place = drawn[draws[node][0]]
+                return load(words, add(place, draws[node][1]))
+
+            out.emit(Forall(strip, ir.rewrite(loop.body, word)))
+        remark(loop.axis, "its random numbers are drawn in batches")
+        return out.body
+
+    return rewrite_statements(body, Forall, rule)
+
+
+def defer_atomics(body: ir.Body, context: CpuContext) -> ir.Body:
+    """Where a loop makes no other use of an array, its updates are applied after each strip."""
+
+    def rule(loop: Forall) -> ir.Body | None:
+        if not is_flat(loop) or not (atomics := ir.find(loop.body, ir.Atomic)):
+            return None
+        plain = {access.array for access in ir.find(loop.body, ir.Load, ir.Store)}
+        if any(a.array in plain or a.array.space == "private" for a in atomics):
+            return None
+        out = Builder(context.names)
+        with _strips(out, loop.axis) as strip:
+            _defer(out, strip, loop.body)
+        remark(loop.axis, "its atomics are applied in batches")
+        return out.body
+
+    return rewrite_statements(body, Forall, rule)
+
+
+def _defer(out: Builder, strip: ir.Range, body: ir.Body) -> None:
+    lane, later = sub(strip.index, strip.start), out.names.var("lane")
+    opening: list[ir.Stmt] = []
+    updates: list[ir.Stmt] = []
+
+    def rule(atomic: ir.Atomic) -> ir.Body:
+        stores: list[ir.Stmt] = []
+
+        def kept(value: ir.Expr) -> ir.Expr:
+            if isinstance(value, ir.Const | ir.Uniform):
+                return value
+            array = out.buffer("kept", value.dtype, LENGTH, alignment=LINE)
+            stores.append(ir.Store(array, (lane,), value))
+            return load(array, later)
+
+        update = attrs.evolve(
+            atomic, index=tuple(map(kept, atomic.index)), value=kept(atomic.value)
+        )
+        if any(atomic is statement for statement in body):  # every iteration comes to it
+            updates.append(update)
+            return tuple(stores)
+        due = out.buffer("due", ir.BOOL, LENGTH, alignment=LINE)
+        opening.append(ir.Store(due, (lane,), ir.Const(np.False_)))
+        updates.append(ir.If(load(due, later), (update,)))
+        return *stores, ir.Store(due, (lane,), ir.Const(np.True_))
+
+    kept = rewrite_statements(body, ir.Atomic, rule)
+    out.emit(Forall(strip, (*opening, *kept)))
+    # Its iterations are so short that counting them shows.
+    with out.loop(later, 0, sub(strip.stop, strip.start), hint=Unroll(8)):
+        out.emit(*updates)

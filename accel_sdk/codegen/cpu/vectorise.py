@@ -1,0 +1,77 @@
+"""Makes innermost loops of as many loops as it can, and asks the compiler to vectorise them."""
+
+from __future__ import annotations
+
+import attrs
+
+from accel_sdk import ir
+from accel_sdk.codegen.cpu.lanes import NARROW
+from accel_sdk.codegen.cpu.nodes import CpuContext, Forall
+from accel_sdk.codegen.nodes import Counted
+from accel_sdk.ir.analysis.cost import constant_trips
+from accel_sdk.ir.analysis.effects import declared, escapes, has_loop, is_vectorisable
+from accel_sdk.ir.analysis.locality import across_memory
+from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes import elementary
+from accel_sdk.passes.reductions import Accumulate
+from accel_sdk.passes.remarks import remark
+from accel_sdk.passes.unroll import unroll
+
+_MAX_SCATTERS = 4  # with more, the compiler had better judge whether vectors pay
+
+
+def obstacle(body: ir.Body) -> str:
+    """Why a loop around `body` cannot be vectorised. It is empty if it can."""
+    if is_vectorisable(body):
+        return ""
+    if has_loop(body):
+        return "it has a loop inside it"
+    return "a guard or an exit may leave it early" if escapes(body) else "it has an atomic"
+
+
+def unroll_short_loops(body: ir.Body, context: CpuContext) -> ir.Body:
+    """Inside a loop that could then be vectorised. PoCL would unroll them only afterwards."""
+
+    def rule(loop: Forall | ir.Reduce | Accumulate) -> Forall | ir.Reduce | Accumulate | None:
+        if (unrolled := unroll(loop.body, context.names)) is loop.body:
+            return None
+        if isinstance(loop, Forall):  # its iterations are long, and too many for a scalar end
+            return attrs.evolve(loop, body=unrolled, short=True)
+        return attrs.evolve(loop, body=unrolled)
+
+    return rewrite_statements(body, Forall | ir.Reduce | Accumulate, rule)
+
+
+def vectorise_loops(body: ir.Body, context: CpuContext) -> ir.Body:
+    """Asks for vectors in each innermost loop whose iterations are independent."""
+
+    def rule(loop: Forall | ir.For) -> Counted | None:
+        axis, hint = loop.axis, None
+        if reason := obstacle(loop.body):
+            remark(axis, f"not vectorised: {reason}", fallback=True)
+        elif isinstance(loop, ir.For) and not _is_parallel(loop):
+            remark(axis, "not vectorised: an iteration may need an earlier one", fallback=True)
+        elif isinstance(loop, Forall) and _scatters(loop) > _MAX_SCATTERS:
+            remark(axis, "vectorised, if the compiler finds that its many scattered stores pay")
+        else:
+            remark(axis, "vectorised", fallback=True)
+            short, trips = isinstance(loop, Forall) and loop.short, constant_trips(axis) or 0
+            hint = context.vectorise(short, trips if short and trips <= NARROW else 0)
+        return Counted(axis, loop.body, hint=hint) if hint or isinstance(loop, Forall) else None
+
+    return rewrite_statements(body, Forall | ir.For, rule)
+
+
+def _is_parallel(loop: ir.For) -> bool:
+    stores = ir.find(loop.body, ir.Store)
+    own = all(loop.axis.index in store.index for store in stores)
+    return own and ir.assigned(loop.body) <= declared(loop.body)
+
+
+def _scatters(loop: Forall) -> int:
+    return sum(isinstance(each, ir.Store) for each in across_memory(loop.body, loop.axis.index))
+
+
+def expand_elementary_functions(body: ir.Body, context: CpuContext) -> ir.Body:
+    """A driver's own functions are calls, which do not vectorise. A dialect's overrides stay."""
+    return elementary.expand(body, keep=context.dialect.overrides)
