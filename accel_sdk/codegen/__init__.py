@@ -2,7 +2,7 @@
 
 from accel_sdk.codegen.c.dialect import Dialect, Warp
 from accel_sdk.codegen.cpu.schedule import CpuSchedule
-from accel_sdk.codegen.gpu import GpuSchedule
+from accel_sdk.codegen.gpu.schedule import GpuSchedule
 from accel_sdk.codegen.module import Launcher, Module, Schedule, Scheduled
 
 __all__ = [

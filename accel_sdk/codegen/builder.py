@@ -43,7 +43,7 @@ class Builder:
     def assign(self, var: ir.Var, value: Term) -> None:
         self.emit(ir.Assign(var, expr(value)))
 
-    def store(self, element: ir.Load, value: Term) -> None:
+    def store(self, element: ir.Load, value: ir.Expr) -> None:
         self.emit(ir.Store(element.array, element.index, value))
 
     def call(self, define: Callable[..., str], options: tuple[Any, ...], *args: Term) -> None:
@@ -54,7 +54,7 @@ class Builder:
         self.emit(Buffer(array := self.names.array(hint, dtype, *shape), **details))
         return array
 
-    def view(self, hint: str, dtype: ir.DType, start: Term, *strides: Term) -> ir.Array:
+    def view(self, hint: str, dtype: ir.DType, start: ir.Expr, *strides: Term) -> ir.Array:
         """Declares an array at the address `start`, with `strides` before a last one of 1."""
         shape = (ir.index(0),) * (len(strides) + 1)  # nothing reads it
         array = ir.Array(self.names.fresh(hint), dtype, shape, len(strides), "scratch")
@@ -77,7 +77,7 @@ class Builder:
         """What is declared meanwhile gets new names, so the same body may be emitted again."""
         return self.nested(self.names.copy)
 
-    def when(self, condition: Term) -> contextlib.AbstractContextManager[None]:
+    def when(self, condition: ir.Expr) -> contextlib.AbstractContextManager[None]:
         if condition == TRUE:
             return contextlib.nullcontext()
         return self.nested(lambda body: ir.If(condition, body))
@@ -87,7 +87,10 @@ class Builder:
         branch: ir.If = self._block.pop()
         return self.nested(lambda body: ir.If(branch.condition, branch.then, body))
 
-    def repeat(self, condition: Term) -> contextlib.AbstractContextManager[None]:
+    def labelled(self, label: str) -> contextlib.AbstractContextManager[None]:
+        return self.nested(lambda body: ir.Block(label, body))
+
+    def repeat(self, condition: ir.Expr) -> contextlib.AbstractContextManager[None]:
         return self.nested(lambda body: While(condition, body))
 
     @contextlib.contextmanager

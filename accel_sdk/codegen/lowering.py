@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from accel_sdk import ir
+from accel_sdk.codegen.nodes import Buffer
 from accel_sdk.ir.analysis.contraction import obstacle
 from accel_sdk.ir.primitives import apply
-from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.ir.tree import rewrite_statements, statements
 from accel_sdk.passes.loops import nest
 from accel_sdk.passes.pipeline import Context
 from accel_sdk.passes.remarks import remark
@@ -52,3 +53,9 @@ def product_in(loop: ir.Stmt) -> ir.Contraction | None:
     elif reason := obstacle(loop):
         remark(loop.axes[-1], f"not blocked as a matrix product: {reason}")
     return product
+
+
+def hoist_shared_buffers(body: ir.Body, context: Context) -> ir.Body:
+    """OpenCL lets a group's memory be declared only in the outermost block."""
+    shared = tuple(each for each in statements(body) if isinstance(each, Buffer) and each.shared)
+    return shared + rewrite_statements(body, Buffer, lambda each: () if each.shared else None)

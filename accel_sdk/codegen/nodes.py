@@ -1,15 +1,16 @@
-"""The nodes in which a schedule says what it chose. Only the printer is given them."""
+"""The nodes in which a schedule says what it chose. No backend is given them."""
 
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import attrs
 import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.ir.text import operand, spell, typed
-from accel_sdk.ir.tree import Traits, private_node
+from accel_sdk.ir.tree import Private, Traits, private_node
 
 SCRATCH = ir.Array("scratch memory", np.dtype(np.uint8), (ir.index(0),), 0, "scratch")
 """The bytes that each bound step is given to work in."""
@@ -18,7 +19,7 @@ _TESTS = {"<", "<=", "==", "&&", "||"}
 
 @private_node()
 @attrs.frozen
-class Infix:
+class Infix(Private):
     """One of C's operators, in a schedule's own arithmetic, which never overflows.
 
     Unlike the primitives, which wrap, it lets a compiler see how an index steps.
@@ -41,7 +42,7 @@ class Infix:
 
 @private_node()
 @attrs.frozen
-class Stride:
+class Stride(Private):
     """Of an array along an axis, in elements."""
 
     array: ir.Array
@@ -54,7 +55,7 @@ class Stride:
 
 @private_node()
 @attrs.frozen
-class Address:
+class Address(Private):
     """Where an element lies. A `Cast` makes a number of it."""
 
     array: ir.Array
@@ -67,7 +68,7 @@ class Address:
 
 @private_node()
 @attrs.frozen
-class Builtin:
+class Builtin(Private):
     """What the field of the dialect with this `name` spells, such as "group" or "prefetch"."""
 
     name: str
@@ -80,7 +81,7 @@ class Builtin:
 
 @private_node()
 @attrs.frozen
-class Routine:
+class Routine(Private):
     """A call of a function in C, which `define` adds to a `Library` and gives the name of."""
 
     define: functools.partial[str]
@@ -91,9 +92,17 @@ class Routine:
         return f"{self.define.func.__name__}({spell(self.args)})"
 
 
+@private_node(Traits((), ("body",)))
+@attrs.frozen
+class Shared(Private):
+    """The stage's own loop, a `Parallel` or an `Accumulate`, which its items have yet to divide."""
+
+    body: tuple[Any]
+
+
 @private_node(Traits(("call",)))
 @attrs.frozen
-class Do:
+class Do(Private):
     """A call that is made for its effect."""
 
     call: Builtin | Routine
@@ -104,7 +113,7 @@ class Do:
 
 @private_node(Traits(declares="array"))
 @attrs.frozen
-class Buffer:
+class Buffer(Private):
     """Declares an array of constant shape, for an item or else `shared` by its group."""
 
     array: ir.Array
@@ -118,7 +127,7 @@ class Buffer:
 
 @private_node(Traits(("address", "strides"), declares="array"))
 @attrs.frozen
-class View:
+class View(Private):
     """Declares an array that lies in device memory from `address` on. No `strides` is C order."""
 
     array: ir.Array
@@ -151,7 +160,7 @@ class Unroll:
 
 @private_node(Traits(("axis", "step"), ("body",), is_loop=True))
 @attrs.frozen
-class Counted:
+class Counted(Private):
     """A `For` with a positive `step` that its body does not change, and a hint to the compiler."""
 
     axis: ir.Range
@@ -166,7 +175,7 @@ class Counted:
 
 @private_node(Traits(("condition",), ("body",), is_loop=True))
 @attrs.frozen
-class While:
+class While(Private):
     condition: ir.Expr
     body: ir.Body
 

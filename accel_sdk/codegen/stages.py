@@ -60,9 +60,11 @@ class Staged:
     scratch: Mapping[ir.Array, int]  # byte offsets
     scratch_bytes: int
 
-    def views(self) -> list[View]:
-        """The declarations of the arrays in scratch memory."""
-        return [View(array, address(SCRATCH, offset)) for array, offset in self.scratch.items()]
+    def with_views(self, body: ir.Body) -> ir.Body:
+        """`body`, after the declarations of those arrays in scratch memory that it uses."""
+        used = {getattr(node, "array", None) for node in ir.walk(body)} if self.scratch else ()
+        places = ((array, at) for array, at in self.scratch.items() if array in used)
+        return *(View(array, address(SCRATCH, at)) for array, at in places), *body
 
     def sequence(
         self,
@@ -288,7 +290,7 @@ def _on_host(axis: ir.Range) -> bool:
 
 
 def split(program: ir.Program) -> Staged:
-    splitter, program = _Splitter(), ir.lower_samples(program)
+    splitter = _Splitter()
     if any(map(_is_wide, program.body)):
         splitter.block(program.body, _TRUE)
         splitter.flush()

@@ -45,8 +45,17 @@ EXPRESSIONS: set[type] = set(get_args(ir.Expr))
 _BRANCHES = {*STATEMENTS, *EXPRESSIONS, ir.Range, tuple}
 
 
+_Anything: Any = object
+
+
+class Private(_Anything):  # type: ignore[misc]
+    """A node that no backend is given. To a type checker, it may stand wherever a node may."""
+
+    __slots__ = ()
+
+
 def private_node(traits: Traits | None = None) -> Callable[[type[T]], type[T]]:
-    """Adds a statement, or with no `traits` an expression, that no backend is ever given."""
+    """Adds a `Private` statement to the table, or with no `traits` an expression."""
 
     def register(kind: type[T]) -> type[T]:
         if traits is None:

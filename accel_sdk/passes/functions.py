@@ -12,12 +12,12 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.text import spell, tag
-from accel_sdk.ir.tree import private_node
+from accel_sdk.ir.tree import Private, private_node
 
 
 @private_node()
 @attrs.frozen
-class Bitcast:
+class Bitcast(Private):
     """The bits of a float32 as a uint32, or the other way round."""
 
     value: ir.Expr
@@ -39,7 +39,7 @@ class Function:
 
 @private_node()
 @attrs.frozen
-class Call:
+class Call(Private):
     function: Function
     argument: ir.Expr
 

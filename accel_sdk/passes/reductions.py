@@ -14,7 +14,7 @@ from accel_sdk import ir
 from accel_sdk.ir.analysis.cost import constant_trips
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.text import spell
-from accel_sdk.ir.tree import Traits, private_node, rewrite_statements, traits
+from accel_sdk.ir.tree import Private, Traits, private_node, rewrite_statements, traits
 from accel_sdk.passes.loops import hoist_bounds, span
 from accel_sdk.passes.names import Names
 from accel_sdk.passes.pipeline import Context
@@ -32,7 +32,7 @@ BLOCK = 256  # terms of a partial sum
     )
 )
 @attrs.frozen
-class Accumulate:
+class Accumulate(Private):
     """A `Reduce` into variables that are already declared, so that it can be cut into parts.
 
     A search keeps its best `value`, and that one's `position` as a distance from `origin`.

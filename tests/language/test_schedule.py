@@ -9,7 +9,8 @@ import pytest
 import accel_sdk as accel
 from accel_opencl.dialect import OPENCL
 from accel_sdk import ir
-from accel_sdk.codegen import CpuSchedule, GpuSchedule, elementary
+from accel_sdk.codegen import CpuSchedule, GpuSchedule
+from accel_sdk.passes import elementary
 from accel_sdk.lang import argmin, exp, kernel, parallel
 from language.agreement import agree, assert_same, on_device, place, together
 from language.authors import define
@@ -37,7 +38,7 @@ def test_a_dialect_s_override_wins_in_both_schedules(name):
         assert "return mended(a);" in schedule.generate([program]).source
 
 
-@pytest.mark.parametrize("name", [name.removesuffix("_f32") for name in elementary.INLINE])
+@pytest.mark.parametrize("name", elementary.FORMULAS)
 def test_inline_functions_keep_within_their_ulp_limits(opencl, name):
     k = define(f"@kernel\ndef k(x, y):\n    for i in parallel(len(x)): y[i] = {name}(x[i])")
     spread = np.arange(0, 2**32, 4099).astype(np.uint32).view(np.float32)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 import re
 from collections.abc import Iterator
 from string import Template
@@ -132,7 +133,7 @@ class Printer:
                 return f"{library.supplied(helper)}({text(value)})"
             case Builtin(name, args, dtype):
                 operands = dict(zip("abc", (f"({text(arg)})" for arg in args), strict=False))
-                return library.fill(getattr(self.dialect, name), dtype, **operands)
+                return library.fill(operator.attrgetter(name)(self.dialect), dtype, **operands)
             case Routine(define, args):
                 return f"{define(library)}({', '.join(map(text, args))})"
             case Call(function, argument):

@@ -10,10 +10,10 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import address, less, load, stride, sub
 from accel_sdk.codegen.builder import Builder
-from accel_sdk.codegen.cpu.nodes import ITEM, Binding, CpuContext, Request, Shared
+from accel_sdk.codegen.cpu.nodes import ITEM, Binding, CpuContext, Request
 from accel_sdk.codegen.cpu.partition import chunk
 from accel_sdk.codegen.lowering import neutral
-from accel_sdk.codegen.nodes import View
+from accel_sdk.codegen.nodes import Shared, View
 from accel_sdk.ir.analysis.effects import scattered
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements

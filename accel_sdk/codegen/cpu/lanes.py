@@ -65,13 +65,14 @@ def vectorise_outer_loops(body: ir.Body, context: CpuContext) -> ir.Body:
         try:
             lanes = Lanes(axis.index, loop.body, first, count, context.lanes, names)
         except Unsuited as reason:
-            return remark(axis, f"not vectorised across its iterations: {reason}")
+            remark(axis, f"not vectorised across its iterations: {reason}")
+            return None
         remark(axis, f"vectorised across its iterations: {lanes.width} run their loops in step")
         if loop.outermost:
             out.emit(Request(functools.partial(full_lanes, lanes.width)))
-        with out.when(at_most(add(axis.start, FEWEST), axis.stop)), out.copied():
-            with out.loop(first, axis.start, axis.stop, lanes.width):
-                out.emit(ir.Let(count, minimum(sub(axis.stop, first), lanes.width)), *lanes.body)
+        enough = at_most(add(axis.start, FEWEST), axis.stop)
+        with out.when(enough), out.copied(), out.loop(first, axis.start, axis.stop, lanes.width):
+            out.emit(ir.Let(count, minimum(sub(axis.stop, first), lanes.width)), *lanes.body)
         with out.otherwise():
             out.emit(loop)
         return out.body

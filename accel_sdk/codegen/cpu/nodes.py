@@ -12,7 +12,7 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.codegen.c.dialect import Dialect
 from accel_sdk.codegen.nodes import Vectorise
-from accel_sdk.ir.tree import Traits, private_node
+from accel_sdk.ir.tree import Private, Traits, private_node
 from accel_sdk.passes.pipeline import Context
 from accel_sdk.protocols import View
 
@@ -41,17 +41,9 @@ class CpuContext(Context):
         return Vectorise(width, int(masked), masked)
 
 
-@private_node(Traits((), ("body",)))
-@attrs.frozen
-class Shared:
-    """The stage's own loop, a `Parallel` or an `Accumulate`, which its items have yet to divide."""
-
-    body: tuple[Any]
-
-
 @private_node(Traits(("axis",), ("body",), is_loop=True))
 @attrs.frozen
-class Forall:
+class Forall(Private):
     """One item's iterations, which may run in any order. The bounds can be read at any time."""
 
     axis: ir.Range
@@ -86,7 +78,7 @@ class Binding:
 
 @private_node(Traits())
 @attrs.frozen
-class Request:
+class Request(Private):
     """Has the host call `fit` with the stage's `Binding`, to give values to a pass's uniforms.
 
     Only the first may raise the number of items, as the others reserve memory for each.

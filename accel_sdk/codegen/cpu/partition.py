@@ -9,7 +9,6 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import (
-    Term,
     add,
     are_dense,
     ceil_div,
@@ -23,14 +22,15 @@ from accel_sdk.codegen.arithmetic import (
     sub,
 )
 from accel_sdk.codegen.builder import Builder
-from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Forall, Shared
+from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Forall
+from accel_sdk.codegen.nodes import Shared
 from accel_sdk.ir.analysis.locality import collapsible
 from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes.loops import hoist_bounds, nest
 from accel_sdk.passes.remarks import remark
 
 
-def chunk(out: Builder, total: Term, items: ir.Uniform) -> tuple[ir.Var, ir.Var]:
+def chunk(out: Builder, total: ir.Expr, items: ir.Uniform) -> tuple[ir.Var, ir.Var]:
     """Where this item's part of `total` iterations begins and ends."""
     each = out.let("each", ceil_div(total, items))
     begin = out.let("begin", mul(ITEM, each))
@@ -39,14 +39,14 @@ def chunk(out: Builder, total: Term, items: ir.Uniform) -> tuple[ir.Var, ir.Var]
 
 @contextlib.contextmanager
 def rows(
-    out: Builder, axes: Sequence[ir.Range], extents: Sequence[Term], begin: Term, end: Term
-) -> Iterator[tuple[ir.Range, Term]]:
+    out: Builder, axes: Sequence[ir.Range], extents: Sequence[ir.Expr], begin: ir.Expr, end: ir.Expr
+) -> Iterator[tuple[ir.Range, ir.Expr]]:
     """Loops over the rows of iterations `begin` to `end` of a nest, with no division for each.
 
     It declares the outer indices, and gives the last axis and the number of its first iteration.
     """
 
-    def last(start: Term, stop: Term) -> ir.Range:
+    def last(start: ir.Expr, stop: ir.Expr) -> ir.Range:
         if (offset := axes[-1].start) != ir.index(0):
             start, stop = out.let("start", add(offset, start)), out.let("stop", add(offset, stop))
         return ir.Range(axes[-1].index, start, stop)

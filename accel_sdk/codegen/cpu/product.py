@@ -14,7 +14,6 @@ from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import (
     ONE,
     ZERO,
-    Term,
     add,
     address,
     both,
@@ -38,17 +37,17 @@ from accel_sdk.codegen.cpu.blocking import (
     multiply,
     transpose_panel,
 )
-from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Request, Shared
+from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Request
 from accel_sdk.codegen.cpu.partition import rows
 from accel_sdk.codegen.lowering import product_in
-from accel_sdk.codegen.nodes import Vectorise
+from accel_sdk.codegen.nodes import Shared, Vectorise
 from accel_sdk.ir.analysis.effects import is_vectorisable
 from accel_sdk.ir.analysis.locality import along_memory
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements
 
 _SHORT = 8  # elements of a row that is not worth a loop
-_Span: TypeAlias = tuple[Term, Term]
+_Span: TypeAlias = tuple[ir.Expr, ir.Expr]
 _Axes: TypeAlias = Sequence[ir.Range]
 
 
@@ -57,7 +56,7 @@ def block_products(body: ir.Body, context: CpuContext) -> ir.Body:
 
     def rule(shared: Shared) -> ir.Body | None:
         product = product_in(*shared.body)
-        return product and _Product(product, context).write()
+        return _Product(product, context).write() if product else None
 
     return rewrite_statements(body, Shared, rule)
 
@@ -66,7 +65,7 @@ def _runs_along(factor: ir.Factor, axes: _Axes) -> bool:
     return bool(along_memory((factor.setup, factor.value), axes[-1].index))
 
 
-def _length(span: _Span) -> Term:
+def _length(span: _Span) -> ir.Expr:
     return sub(span[1], span[0])
 
 
@@ -118,12 +117,13 @@ class _Product:
             yield at, self.out.let(f"{hint} end", minimum(add(at, step), span[1]))
 
     @contextlib.contextmanager
-    def each(self, axes: _Axes, span: _Span, hint: Vectorise | None = None) -> Iterator[Term]:
-        """Loops over a `span` of the iterations of `axes`, and gives the distance from its start."""
-        with rows(self.out, axes, [axis.stop for axis in axes], *span) as (axis, first):
-            with self.out.loop(axis.index, axis.start, axis.stop, hint=hint) as index:
-                place = index if len(axes) == 1 else add(first, sub(index, axis.start))
-                yield sub(place, span[0])
+    def each(self, axes: _Axes, span: _Span, hint: Vectorise | None = None) -> Iterator[ir.Expr]:
+        """Loops over a `span` of the iterations of `axes`, and gives the place in it."""
+        with (
+            rows(self.out, axes, [axis.stop for axis in axes], *span) as (axis, first),
+            self.out.loop(axis.index, axis.start, axis.stop, hint=hint) as index,
+        ):
+            yield sub(index if len(axes) == 1 else add(first, sub(index, axis.start)), span[0])
 
     def hint(self, axes: _Axes, body: ir.Body, across: bool = False) -> Vectorise | None:
         """With several axes its rows may be short, like a pixel's channels, and so get a mask."""
@@ -136,7 +136,7 @@ class _Product:
         with self.each(product.rows, band) as i, self.each(product.columns, span, hint) as j:
             self.out.emit(ir.Let(product.total, load(sums, i, j)), *product.finish)
 
-    def pack(self, factor: ir.Factor, array: ir.Array, *place: Term) -> None:
+    def pack(self, factor: ir.Factor, array: ir.Array, *place: ir.Expr) -> None:
         self.out.emit(*factor.setup)
         self.out.store(load(array, add(*place)), factor.value)
 

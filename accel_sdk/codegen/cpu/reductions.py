@@ -26,9 +26,11 @@ def vectorise_reductions(body: ir.Body, context: CpuContext) -> ir.Body:
 
     def rule(loop: ir.Reduce | Accumulate) -> ir.Body | None:
         if reason := obstacle(loop.body):
-            return remark(loop.axes[-1], f"not vectorised: {reason}")
+            remark(loop.axes[-1], f"not vectorised: {reason}")
+            return None
         if loop.op in ir.PRIMITIVES and loop.dtype.kind != "f":
-            return remark(loop.axes[-1], "vectorised, if the compiler finds that it pays")
+            remark(loop.axes[-1], "vectorised, if the compiler finds that it pays")
+            return None
         remark(loop.axes[-1], "vectorised, with an accumulator for each lane")
         lets, loop = opened(loop, context.names) if isinstance(loop, ir.Reduce) else ((), loop)
         rows = [] if loop.position or not context.dialect.prefetch else _rows(loop)
@@ -74,7 +76,7 @@ def _in_lanes(
     ahead: list[Element] | None,
     context: CpuContext,
 ) -> None:
-    """Takes as many terms from `done` on as fill all lanes, or with no `ahead` all that are left."""
+    """Takes the terms from `done` on that fill all lanes, or with no `ahead` all that are left."""
     (axis,), masked = loop.axes, ahead is None
     values = out.buffer("lanes", loop.dtype, count)
     with out.loop("lane", 0, count) as lane:

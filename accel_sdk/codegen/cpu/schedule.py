@@ -34,9 +34,9 @@ from accel_sdk.codegen.cpu import (
     vectorise,
 )
 from accel_sdk.codegen.cpu.launch import CpuKernel, StagePlan
-from accel_sdk.codegen.cpu.nodes import ITEM, Binding, CpuContext, Request, Shared
+from accel_sdk.codegen.cpu.nodes import ITEM, Binding, CpuContext, Request
 from accel_sdk.codegen.module import Module, Signature
-from accel_sdk.codegen.nodes import SCRATCH, EntryPoint
+from accel_sdk.codegen.nodes import SCRATCH, EntryPoint, Shared
 from accel_sdk.ir.analysis.cost import operations
 from accel_sdk.ir.tree import rewrite_statements, statements
 from accel_sdk.passes import pipeline
@@ -114,7 +114,6 @@ class CpuSchedule:
         """All stages in one entry point, each under its number."""
         program = pipeline.run_on_program(PROGRAM_PASSES, program)
         staged, out, plans = stages.split(program), Builder(Names()), {}
-        out.emit(*staged.views())
         for n, stage in enumerate(staged.stages):
             context = CpuContext(
                 kernel=program.name,
@@ -146,15 +145,20 @@ class CpuSchedule:
                 with out.when(both(chosen, stage.condition)):
                     out.emit(*part)
         entry = EntryPoint(
-            name=name, program=program, body=out.body, group_size=1, extra=(_FIRST, _LAST)
+            name=name,
+            program=program,
+            body=staged.with_views(out.body),
+            group_size=1,
+            extra=(_FIRST, _LAST),
         )
-        device = {"cores": self.cores, "chunk": self.chunk, "cache_bytes": self.cache_bytes}
         return entry, CpuKernel(
             name=name,
             signature=Signature(program.arrays, entry.uniforms),
             staged=staged,
             plans=plans,
-            binding=functools.partial(Binding, **device),
+            binding=functools.partial(
+                Binding, cores=self.cores, chunk=self.chunk, cache_bytes=self.cache_bytes
+            ),
         )
 
 

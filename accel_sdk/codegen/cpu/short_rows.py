@@ -12,7 +12,6 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import (
     ZERO,
-    Term,
     add,
     address,
     at_most,
@@ -145,7 +144,9 @@ def _blocks(loop: Forall, rows: list[_Rows], length: ir.Uniform, context: CpuCon
     return *out.body, attrs.evolve(loop, axis=ir.Range(axis.index, first, axis.stop))
 
 
-def _copy_in(out: Builder, rows: _Rows, first: Term, length: Term, context: CpuContext) -> None:
+def _copy_in(
+    out: Builder, rows: _Rows, first: ir.Expr, length: ir.Expr, context: CpuContext
+) -> None:
     dtype, lanes = rows.array.dtype, context.vector_bytes // rows.array.dtype.itemsize
     if context.dialect.prefetch:
         with out.loop("at", 0, mul(SHORT, length), LINE // dtype.itemsize) as at:
@@ -156,7 +157,9 @@ def _copy_in(out: Builder, rows: _Rows, first: Term, length: Term, context: CpuC
     out.call(routines.transpose, (dtype, context.vector_bytes, False), *operands, *sizes)
 
 
-def _copy_out(out: Builder, rows: _Rows, first: Term, length: Term, context: CpuContext) -> None:
+def _copy_out(
+    out: Builder, rows: _Rows, first: ir.Expr, length: ir.Expr, context: CpuContext
+) -> None:
     """What a vector spills into the next row is overwritten, as the rows' starts come last."""
     dtype, lanes = rows.array.dtype, context.vector_bytes // rows.array.dtype.itemsize
     vectors = dtype, context.vector_bytes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -68,7 +69,11 @@ def _draws(loop: Forall) -> dict[ir.Expr, tuple[_Sequence, int]]:
     if not (calls := [c for c in ir.find(loop.body, ir.Apply) if c.op == "random_bits"]):
         return {}
     index, changing = loop.axis.index, ir.assigned(loop.body)
-    own, known, found = declared(loop.body) | changing, dict[ir.Var, ir.Expr](), {}
+    own, known, found = (
+        declared(loop.body) | changing,
+        dict[ir.Var, ir.Expr](),
+        dict[ir.Expr, Any](),
+    )
 
     def expanded(expr: ir.Expr) -> Any:
         return ir.rewrite(expr, lambda e: known.get(e, e) if isinstance(e, ir.Var) else e)
@@ -88,7 +93,7 @@ def _draws(loop: Forall) -> dict[ir.Expr, tuple[_Sequence, int]]:
                     found[call] = _Sequence(seed, start, step), int(extra)
                 case _:
                     found[call] = _Sequence(seed, counter, step), 0
-    return dict(found.items())
+    return found
 
 
 def _drawn(out: Builder, sequence: _Sequence, strip: ir.Range) -> tuple[ir.Array, ir.Expr]:
@@ -156,7 +161,7 @@ def _defer(out: Builder, strip: ir.Range, body: ir.Body) -> None:
     opening: list[ir.Stmt] = []
     updates: list[ir.Stmt] = []
 
-    def rule(atomic: ir.Atomic) -> ir.Body:
+    def rule(atomic: ir.Atomic, always: bool = False) -> ir.Body:
         stores: list[ir.Stmt] = []
 
         def kept(value: ir.Expr) -> ir.Expr:
@@ -169,7 +174,7 @@ def _defer(out: Builder, strip: ir.Range, body: ir.Body) -> None:
         update = attrs.evolve(
             atomic, index=tuple(map(kept, atomic.index)), value=kept(atomic.value)
         )
-        if any(atomic is statement for statement in body):  # every iteration comes to it
+        if always:
             updates.append(update)
             return tuple(stores)
         due = out.buffer("due", ir.BOOL, LENGTH, alignment=LINE)
@@ -177,7 +182,10 @@ def _defer(out: Builder, strip: ir.Range, body: ir.Body) -> None:
         updates.append(ir.If(load(due, later), (update,)))
         return *stores, ir.Store(due, (lane,), ir.Const(np.True_))
 
-    kept = rewrite_statements(body, ir.Atomic, rule)
+    kept: list[ir.Stmt] = []
+    for each in body:
+        is_atomic = isinstance(each, ir.Atomic)
+        kept += rewrite_statements((each,), ir.Atomic, functools.partial(rule, always=is_atomic))
     out.emit(Forall(strip, (*opening, *kept)))
     # Its iterations are so short that counting them shows.
     with out.loop(later, 0, sub(strip.stop, strip.start), hint=Unroll(8)):

@@ -6,7 +6,8 @@ from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import address, minimum, stride, sub
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu import routines
-from accel_sdk.codegen.cpu.nodes import LINE, CpuContext, Forall, Shared
+from accel_sdk.codegen.cpu.nodes import LINE, CpuContext, Forall
+from accel_sdk.codegen.nodes import Shared
 from accel_sdk.ir.analysis.effects import certain, dependents, is_vectorisable, variables
 from accel_sdk.ir.analysis.locality import along_memory
 from accel_sdk.ir.primitives import apply

@@ -11,12 +11,20 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.codegen import stages
-from accel_sdk.codegen.gpu_render import Entry
-from accel_sdk.codegen.module import Launcher
+from accel_sdk.codegen.module import Launcher, Signature
 from accel_sdk.codegen.stages import Stage
 from accel_sdk.protocols import Capturable, Driver, Launch, View
 
 Uniforms: TypeAlias = Mapping[str, Any]
+
+
+@attrs.frozen
+class Entry:
+    """An entry point, and the size of its groups."""
+
+    name: str
+    size: int
+    signature: Signature
 
 
 @attrs.frozen
@@ -70,7 +78,7 @@ class GpuKernel:
 
         def launch(stage: Stage, run: Run) -> Launch:
             values = {**uniforms, **counts, **run.values, stage.groups.name: np.int64(run.groups)}
-            arguments = [*run.entry.arguments(views, values), scratch]
+            arguments = [*run.entry.signature.arguments(views, values), scratch]
             return launcher(run.entry.name, arguments, run.groups, run.entry.size)
 
         def launches(following: Sequence[Stage]) -> list[Launch]:

@@ -1,20 +1,23 @@
 """Takes a team's barriers out of branches, for drivers that miscompile them there.
 
 Whatever the team does together is always reached, but has no iterations unless `state` is 0. Any
-other state names the place at which the row resumes. Loops are left only at the end of a turn.
+other state names the place at which the row resumes. Loops are left only at the end of an iteration.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import attrs
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.codegen.gpu_access import escapes
+from accel_sdk.codegen.gpu.nodes import GpuContext, Together
+from accel_sdk.codegen.gpu.team import may_wait
+from accel_sdk.ir.analysis.effects import escapes
+from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes.names import Names
 
 _STATE = ir.Var("row state", np.dtype(np.int32))
 
@@ -35,21 +38,23 @@ def _zero(dtype: ir.DType) -> ir.Const:
     return ir.Const(dtype.type(0))
 
 
-def predicated(body: ir.Body, may_wait: Callable[[ir.Node], bool]) -> ir.Body:
-    """A row with no branch around any statement at which its team `may_wait`."""
-    control = ir.If, ir.For, ir.Loop, ir.Block
-    if not any(may_wait(node) for s in body if isinstance(s, control) for node in ir.walk(s)):
-        return body
-    return ir.Let(_STATE, _code(0)), *_Predicator(may_wait).block(body, last=True)
+def predicate_barriers(body: ir.Body, context: GpuContext) -> ir.Body:
+    """Leaves no branch around any statement at which a team may wait."""
+
+    def rule(row: Together) -> Together | None:
+        control = (s for s in row.body if isinstance(s, ir.If | ir.For | ir.Loop | ir.Block))
+        if context.dialect.conditional_barriers or not any(map(may_wait, control)):
+            return None
+        predicated = _Predicator(context.names).block(row.body, last=True)
+        return Together((ir.Let(_STATE, _code(0)), *predicated))
+
+    return rewrite_statements(body, Together, rule)
 
 
 class _Predicator:
-    def __init__(self, may_wait: Callable[[ir.Node], bool]) -> None:
-        self.may_wait, self.numbers = may_wait, itertools.count(1)
+    def __init__(self, names: Names) -> None:
+        self.fresh, self.numbers = names.fresh, itertools.count(1)
         self.codes: dict[str, int] = {}
-
-    def fresh(self, hint: str) -> str:
-        return f"{hint} row{next(self.numbers)}"
 
     def block(self, body: ir.Body, last: bool = False) -> ir.Body:
         """What follows the `last` shared loop of a row is left to one member, and never waits."""
@@ -78,7 +83,7 @@ class _Predicator:
         if isinstance(node, ir.Let):
             value = ir.Assign(node.var, node.value)
             return ir.Let(node.var, _zero(node.var.dtype)), self.masked((value,))
-        if not any(map(self.may_wait, ir.walk(node))):
+        if not may_wait(node):
             return (node,) if isinstance(node, ir.Local) else (self.masked((node,)),)
         match node:
             case ir.Block(label, body):
@@ -94,8 +99,8 @@ class _Predicator:
                 return self.statement(self.uncounted(axis, body), False)
             case ir.Loop(body):
                 idle = self.fresh("idle")
-                turn = (*self.block(body), ir.If(_is(0), (), (ir.Exit(idle),)))
-                return (ir.Block(idle, (ir.Loop(turn),)),)
+                step = (*self.block(body), ir.If(_is(0), (), (ir.Exit(idle),)))
+                return (ir.Block(idle, (ir.Loop(step),)),)
             case ir.Parallel() | ir.Reduce():
                 return self.shared(node)
             case ir.Local(array):
@@ -110,13 +115,13 @@ class _Predicator:
     def uncounted(self, axis: ir.Range, body: ir.Body) -> ir.Block:
         following, stop = (ir.Var(self.fresh(hint), ir.INDEX) for hint in ("following", "stop"))
         end = self.fresh("counted")
-        turn = (
+        step = (
             ir.If(ir.Apply("less", (following, stop), ir.BOOL), (), (ir.Exit(end),)),
             ir.Let(axis.index, following),
             ir.Assign(following, ir.Apply("add", (following, ir.index(1)), ir.INDEX)),
         )
         bounds = ir.Let(following, axis.start), ir.Let(stop, axis.stop)
-        return ir.Block(end, (*bounds, ir.Loop(turn + body)))
+        return ir.Block(end, (*bounds, ir.Loop(step + body)))
 
     def shared(self, loop: ir.Parallel | ir.Reduce) -> ir.Body:
         lets: list[ir.Stmt] = []

@@ -1,0 +1,1 @@
+"""The schedule for many thin cores. `schedule.py` lists its passes."""

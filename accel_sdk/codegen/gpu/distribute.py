@@ -1,0 +1,175 @@
+"""Deals a loop's iterations out to items, neighbours taking neighbouring iterations.
+
+Which item takes which iteration depends on shapes and strides, and never on addresses.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from accel_sdk import ir
+from accel_sdk.codegen.arithmetic import (
+    ZERO,
+    Term,
+    add,
+    are_dense,
+    count,
+    div,
+    equal,
+    infix,
+    minimum,
+    mod,
+    mul,
+    sub,
+)
+from accel_sdk.codegen.builder import Builder
+from accel_sdk.codegen.c.library import Library
+from accel_sdk.codegen.gpu import packs
+from accel_sdk.codegen.gpu.nodes import GROUP, ITEM, PACK_BYTES, Cyclic, GpuContext, Together
+from accel_sdk.codegen.nodes import Routine, Shared, Unroll
+from accel_sdk.ir.analysis.locality import along_memory, collapsible
+from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes.loops import hoist_bounds, nest
+from accel_sdk.passes.reductions import Accumulate, iteration
+from accel_sdk.passes.remarks import remark
+
+_QUOTIENT = """\
+// A GPU takes some hundred instructions to divide in 64 bits.
+if (a < b) return 0;
+return a >> 32 ? a / b : ($T)(($u32)a / ($u32)b);"""
+
+
+def quotient(library: Library) -> str:
+    return library.define("quotient_i64", ir.INDEX, [ir.INDEX] * 2, _QUOTIENT)
+
+
+def strided(
+    out: Builder, first: Term, stop: Term, step: Term
+) -> contextlib.AbstractContextManager[ir.Var]:
+    """Most such loops run once or twice, and unrolling them would take registers."""
+    return out.loop("at", first, stop, step, Unroll(1))
+
+
+def extents(out: Builder, axes: Sequence[ir.Range]) -> list[ir.Var]:
+    return [out.let(f"{axis.index.name} count", count(axis)) for axis in axes]
+
+
+def unravel(out: Builder, at: ir.Expr, sizes: Sequence[ir.Expr]) -> list[ir.Expr]:
+    """The indices, from 0, of iteration `at` of a nest of loops."""
+    indices = []
+    for size in reversed(sizes[1:]):
+        outer = out.let("outer", Routine(functools.partial(quotient), (at, size)))
+        indices.append(sub(at, mul(outer, size)))
+        at = outer
+    return [at, *reversed(indices)]
+
+
+def locate(out: Builder, axes: Sequence[ir.Range], at: ir.Expr, sizes: Sequence[ir.Expr]) -> None:
+    """Declares the indices of `axes` at iteration `at`."""
+    for axis, index in zip(axes, unravel(out, at, sizes), strict=True):
+        out.emit(ir.Let(axis.index, add(axis.start, index)))
+
+
+def everyone(context: GpuContext) -> tuple[ir.Expr, ir.Expr]:
+    """This item's number among those of all groups, and how many there are."""
+    return add(mul(GROUP, context.size), ITEM), mul(context.groups, context.size)
+
+
+def coalesced(loop: Any) -> tuple[ir.Range, ...]:
+    """The loop's axes, with the one that runs along memory last."""
+    axes: tuple[ir.Range, ...] = loop.axes
+    if len(axes) == 1:
+        return axes
+    best = max(reversed(axes), key=lambda axis: len(along_memory(loop.body, axis.index)))
+    return (*(axis for axis in axes if axis is not best), best)
+
+
+def assign_rows_to_teams(body: ir.Body, context: GpuContext) -> ir.Body:
+    """Where the entry point has teams, each iteration of the stage's loop goes to one."""
+
+    def rule(shared: Shared) -> ir.Body | None:
+        (loop,), out, teams = shared.body, Builder(context.names), context.size // context.team
+        if context.team == 1 or not isinstance(loop, ir.Parallel):
+            return None
+        first = add(mul(GROUP, teams), div(ITEM, context.team)) if teams > 1 else GROUP
+        bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
+        out.emit(*bounds)
+        sizes = extents(out, axes)
+        with strided(out, first, mul(*sizes), mul(context.groups, teams)) as at:
+            locate(out, axes, at, sizes)
+            out.emit(Together(loop.body))
+        return out.body
+
+    return rewrite_statements(body, Shared, rule)
+
+
+def assign_iterations_to_items(body: ir.Body, context: GpuContext) -> ir.Body:
+    """Ties in a search go to the lower group, so there each takes a stretch of its own."""
+
+    def rule(shared: Shared) -> ir.Body:
+        (loop,), out = shared.body, Builder(context.names)
+        for axis in loop.axes:
+            remark(axis, "parallel: neighbouring work-items take neighbouring iterations")
+        if not (isinstance(loop, Accumulate) and loop.position):
+            return (Cyclic((loop,), *everyone(context)),)
+        (axis,), (size,) = loop.axes, extents(out, loop.axes)
+        each = out.let("each", mul(add(div(div(size, context.groups), PACK_BYTES), 1), PACK_BYTES))
+        begin, end = (
+            out.let(hint, add(axis.start, minimum(mul(group, each), size)))
+            for hint, group in (("begin", GROUP), ("end", add(GROUP, 1)))
+        )
+        stretch = attrs.evolve(loop, axes=(ir.Range(axis.index, begin, end),))
+        return *out.body, Cyclic((stretch,), ITEM, ir.index(context.size))
+
+    return rewrite_statements(body, Shared, rule)
+
+
+def flatten_loops(body: ir.Body, context: GpuContext) -> ir.Body:
+    """Each `Cyclic` nest becomes one loop, after one that takes packs of iterations if it can."""
+
+    def rule(cyclic: Cyclic) -> ir.Body:
+        (loop,), out, first = cyclic.body, Builder(context.names), cyclic.first
+        work = iteration(loop, context.names) if isinstance(loop, Accumulate) else loop.body
+        bounds, axes = hoist_bounds(coalesced(loop), work, context.names)
+        out.emit(*bounds)
+        sizes = extents(out, axes)
+        total = out.let("count", mul(*sizes))
+        if (arrays := collapsible(axes, work)) is not None:
+            with out.when(are_dense(arrays, sizes)):  # so all is one long row
+                out.assign(sizes[-1], total)
+        if context.dialect.packs and (found := packs.packs(axes[-1], work)):
+            lanes = packs.lanes(found)
+            remark(axes[-1], f"vectorised: a work-item moves {lanes} elements in one access")
+            whole = sub(total, mod(total, lanes))
+            if len(axes) > 1:  # a pack must not run over the end of a row
+                fits = infix("||", equal(sizes[-1], total), equal(mod(sizes[-1], lanes), 0))
+                whole = ir.Select(fits, whole, ZERO)
+            packed, start = out.let("packed", whole), context.names.var("first")
+            with (
+                out.copied(),
+                strided(out, mul(first, lanes), packed, mul(cyclic.step, lanes)) as at,
+            ):
+                locate(out, (*axes[:-1], attrs.evolve(axes[-1], index=start)), at, sizes)
+                packs.several(out, axes[-1].index, start, work, found)
+            first = add(packed, first)
+        with strided(out, first, total, cyclic.step) as at:
+            locate(out, axes, at, sizes)
+            out.emit(*work)
+        return out.body
+
+    return rewrite_statements(body, Cyclic, rule)
+
+
+def serialise_nested_loops(body: ir.Body, context: GpuContext) -> ir.Body:
+    """A parallel loop that no team shares runs on the item that meets it."""
+
+    def rule(loop: ir.Parallel) -> ir.Body:
+        bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
+        return *bounds, *nest(axes, loop.body)
+
+    return rewrite_statements(body, ir.Parallel, rule)

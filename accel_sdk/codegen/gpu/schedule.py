@@ -1,0 +1,198 @@
+"""The schedule for many thin cores.
+
+A stage gets an entry point for each way of running it that some size calls for, and binding picks
+among them, so a new size never recompiles. Values are combined in an order that depends only on
+shapes, strides and the device, so results repeat bit for bit, but for atomic sums of floats.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from accel_sdk import ir
+from accel_sdk.codegen import lowering, stages
+from accel_sdk.codegen.arithmetic import equal, load
+from accel_sdk.codegen.builder import Builder
+from accel_sdk.codegen.c.dialect import Dialect
+from accel_sdk.codegen.c.entry import print_entry
+from accel_sdk.codegen.c.library import Library
+from accel_sdk.codegen.c.names import Identifiers
+from accel_sdk.codegen.gpu import all_reduce, atomics, distribute, predication, product, team
+from accel_sdk.codegen.gpu.launch import Entry, GpuKernel, batches
+from accel_sdk.codegen.gpu.nodes import (
+    GROUP,
+    INT,
+    ITEM,
+    MEMORY_BARRIER,
+    WARP_BARRIER,
+    AllReduce,
+    GpuContext,
+    Together,
+)
+from accel_sdk.codegen.gpu.plans import Planner
+from accel_sdk.codegen.module import Module, Signature
+from accel_sdk.codegen.nodes import SCRATCH, Builtin, EntryPoint, Shared
+from accel_sdk.errors import UsageError
+from accel_sdk.ir.analysis.cost import nbytes
+from accel_sdk.ir.tree import statements
+from accel_sdk.passes import pipeline
+from accel_sdk.passes.names import Names
+from accel_sdk.passes.reductions import opened, serialise_reductions
+
+PROGRAM_PASSES = (ir.lower_samples,)
+PASSES = (
+    # The stage's own loops are `Shared`.
+    product.tile_products,
+    distribute.assign_rows_to_teams,
+    distribute.assign_iterations_to_items,
+    predication.predicate_barriers,
+    team.share_within_teams,
+    # Every loop that items share is `Cyclic`.
+    distribute.flatten_loops,
+    distribute.serialise_nested_loops,
+    serialise_reductions,
+    # Every loop is one that C has.
+    atomics.privatise_atomics,
+    atomics.lower_shared_atomics,
+    lowering.lower_exclusive_atomics,
+    all_reduce.lower_all_reduces,
+    lowering.clear_scratch_locals,
+    lowering.hoist_shared_buffers,
+)
+_SCATTER_BYTES = 16 << 10  # of local memory; more would leave a core room for too few groups
+
+
+@attrs.frozen(kw_only=True)
+class GpuSchedule:
+    """Fits a device that has `cores`, with groups of at most `max_group_size` items that share
+    `local_bytes` of memory, and run in warps of `warp_size`, a power of two."""
+
+    dialect: Dialect = attrs.field()
+    cores: int
+    max_group_size: int
+    local_bytes: int
+    warp_size: int = 32
+    items: int = 256
+    """In a group, if the device allows."""
+    waves: int = 32
+    """Groups for each core, beyond which items loop instead."""
+    long_row: int = 32
+    """Elements for each item of a warp, beyond which a group takes the row."""
+    blocks: tuple[int, ...] = (4, 8)
+    """The sides, multiples of 4, of the block of a product that an item may sum."""
+    stack_bytes: int | None = None
+    """For the `local` arrays of a whole group, where its items share one stack, as on a CPU."""
+
+    @dialect.validator
+    def _check(self, _: object, dialect: Dialect) -> None:
+        needed = ("item", "shared", "barrier", "memory_barrier")
+        if missing := [name for name in needed if not getattr(dialect, name)]:
+            raise UsageError(f"the gpu schedule needs a dialect with {', '.join(missing)}")
+
+    @property
+    def group_size(self) -> int:
+        """No entry point takes more than 128 bytes of local memory an item."""
+        limit = max(min(self.items, self.max_group_size, self.local_bytes // 128), 1)
+        return 1 << limit.bit_length() - 1
+
+    @property
+    def knobs(self) -> Mapping[str, Sequence[int]]:
+        """The fields that are worth tuning, and the values to try."""
+        return {"items": (64, 128, 256), "waves": (8, 32, 128), "long_row": (8, 32, 128)}
+
+    def generate(self, programs: Sequence[ir.Program]) -> Module:
+        library, identifiers, texts, kernels = Library(self.dialect), Identifiers(), [], []
+
+        def printed(
+            schedule: GpuSchedule,
+            program: ir.Program,
+            staged: stages.Staged,
+            batch: Sequence[stages.Stage],
+            kind: str,
+            **shape: Any,
+        ) -> Entry:
+            name = identifiers.fresh(f"{program.name[:32]}_{kind}")
+            entry = _entry_point(schedule, name, program, staged, batch, **shape)
+            texts.append(print_entry(library, entry))
+            return Entry(name, entry.group_size, Signature(program.arrays, entry.uniforms))
+
+        for program in programs:
+            program = pipeline.run_on_program(PROGRAM_PASSES, program)
+            schedule, staged = self._fitted(program), stages.split(program)
+            planner = Planner(schedule, functools.partial(printed, schedule, program, staged))
+            plans = {batch[0]: planner.plan(batch) for batch in batches(staged.order)}
+            kernels.append(GpuKernel(staged, plans))
+        return Module(library.module(texts), kernels)
+
+    def _fitted(self, program: ir.Program) -> GpuSchedule:
+        held = sum(nbytes(local.array) for local in ir.find(program.body, ir.Local))
+        if not held or self.stack_bytes is None:
+            return self
+        return attrs.evolve(self, items=min(self.items, max(self.stack_bytes // held, 1)))
+
+    def groups(self, count: int | None, each: int, waves: int | None = None) -> int:
+        """For `count` iterations, `each` to a group. None is a count that only the device knows."""
+        most = self.cores * (waves or self.waves)
+        return most if count is None else max(min(-(-count // each), most), 1)
+
+
+def _entry_point(
+    schedule: GpuSchedule,
+    name: str,
+    program: ir.Program,
+    staged: stages.Staged,
+    batch: Sequence[stages.Stage],
+    size: int,
+    **shape: Any,
+) -> EntryPoint:
+    # Groups of less than the full size are too many for each to have copies.
+    room = min(_SCATTER_BYTES, schedule.local_bytes // 2) if size == schedule.group_size else 0
+    context = GpuContext(
+        kernel=program.name,
+        names=Names(),
+        given=(*program.arrays, *staged.scratch, SCRATCH, ITEM, GROUP),
+        dialect=schedule.dialect,
+        groups=batch[0].groups,
+        size=size,
+        warp_size=schedule.warp_size,
+        copy_bytes=room,
+        free_scratch=staged.scratch_bytes,
+        **shape,
+    )
+    body = pipeline.run(PASSES, stage_body(batch, context), context)
+    # A compiler takes `restrict` to hold across barriers.
+    waits = any(each in (MEMORY_BARRIER, WARP_BARRIER) for each in statements(body))
+    where = ir.Let(ITEM, Builtin("item", dtype=INT)), ir.Let(GROUP, Builtin("group"))
+    return EntryPoint(
+        name=name,
+        program=program,
+        body=staged.with_views(where + body),
+        group_size=size,
+        aliased=frozenset({SCRATCH, *(ir.written(program.body) if waits else ())}),
+    )
+
+
+def stage_body(batch: Sequence[stages.Stage], context: GpuContext) -> ir.Body:
+    """What each item runs, with the loops that they share marked."""
+    stage, out = batch[0], Builder(context.names)
+    setup = dict.fromkeys(let for each in batch for let in each.setup)
+    if isinstance(stage.work, tuple):
+        return (Together(stage.work),) if context.team > 1 else stage.work
+    if isinstance(stage.work, ir.Parallel):
+        with out.when(stage.condition):
+            out.emit(*setup, *(Shared((each.work,)) for each in batch))
+        return out.body
+    lets, loop = opened(stage.work, context.names)
+    results = list(filter(None, (loop.value, loop.position)))
+    out.emit(*lets[-len(results) :])
+    with out.when(stage.condition):  # which a failed guard makes false, so no barrier may be in it
+        out.emit(*setup, *lets[: -len(results)], ir.Block(stage.end, (Shared((loop,)),)))
+    out.emit(AllReduce(loop.op, loop.value, loop.position))
+    with out.when(equal(ITEM, 0)):
+        for partial, result in zip(stage.partials, results, strict=True):
+            out.store(load(partial, GROUP), result)
+    return out.body

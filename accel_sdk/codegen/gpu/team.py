@@ -1,0 +1,201 @@
+"""A warp or a group that works on one row together.
+
+Every member runs the row's plain statements, so all hold the same variables and take the same
+branches. They share its nested loops, and leave its stores to the first member.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from accel_sdk import ir
+from accel_sdk.codegen.arithmetic import equal
+from accel_sdk.codegen.builder import Builder
+from accel_sdk.codegen.gpu.nodes import (
+    INT,
+    MEMORY_BARRIER,
+    WARP_BARRIER,
+    AllReduce,
+    Cyclic,
+    GpuContext,
+    Together,
+)
+from accel_sdk.ir.analysis.effects import declarations, escapes, scattered
+from accel_sdk.ir.tree import bodies, rewrite_statements, statements, unknown
+from accel_sdk.passes.reductions import BLOCK, Accumulate, in_blocks, opened
+
+
+def shared_loops(body: ir.Body) -> list[ir.Parallel | ir.Reduce]:
+    """The outermost loops in `body` that a team could share."""
+    found: list[ir.Parallel | ir.Reduce] = []
+    for statement in body:
+        if isinstance(statement, ir.Parallel | ir.Reduce):
+            found.append(statement)
+        else:
+            found += shared_loops(sum(bodies(statement), ()))
+    return found
+
+
+def obstacle(body: ir.Body) -> str:
+    """Why a team's members could not share the loops in `body`. It is empty if they could."""
+    for loop in shared_loops(body):
+        private = {array for array in ir.written(loop) if array.space == "private"}
+        if (ir.assigned(loop) | private) - set(declarations(loop.body)):
+            return "it changes a variable or a `local` array from outside it"
+    return "" if all(scattered(body).values()) else "atomics are mixed with other uses of an array"
+
+
+def may_wait(statement: ir.Stmt) -> bool:
+    """Whether a team that runs it may have to meet at a barrier."""
+    return any(
+        isinstance(each, ir.Parallel | ir.Reduce) or _writes_shared_memory(each)
+        for each in statements((statement,))
+    )
+
+
+def _writes_shared_memory(statement: ir.Stmt) -> bool:
+    writes = isinstance(statement, ir.Store | ir.Atomic | ir.Local)
+    return writes and statement.array.space != "private" and not _is_report(statement)  # type: ignore[union-attr]
+
+
+def _is_report(node: ir.Node) -> bool:
+    """Whether it is a guard's store of its code, which stands nowhere in the author's source."""
+    if not isinstance(node, ir.Store):
+        return False
+    return node.array.space == "argument" and not node.index and node.site is None
+
+
+def share_within_teams(body: ir.Body, context: GpuContext) -> ir.Body:
+    """Members meet at a barrier around each write to an array that the row also uses elsewhere."""
+
+    def rule(row: Together) -> ir.Body:
+        team = _Team(row.body, context)
+        team.finish(row.body)
+        return team.out.body
+
+    return rewrite_statements(body, Together, rule)
+
+
+class _Team:
+    def __init__(self, row: ir.Body, context: GpuContext) -> None:
+        self.context, self.out, self.looping = context, Builder(context.names), False
+        # Atomics need no order among themselves, and nor do the reports of failed guards.
+        self.uses = collections.Counter(
+            access.array
+            for access in ir.find(row, ir.Load, ir.Store)
+            if access.array.space != "private" and not _is_report(access)
+        )
+
+    def finish(self, body: ir.Body) -> None:
+        """Runs the last statements of a row. After its last loop, one member is enough."""
+        for n, statement in enumerate(body):
+            if not shared_loops(body[n:]):
+                if self.is_contended(body[n:]):
+                    self.wait()
+                return self.alone(*body[n:])
+            if isinstance(statement, ir.Block) and n == len(body) - 1:
+                with self.out.labelled(statement.label):
+                    self.finish(statement.body)
+            else:
+                self.statement(statement)
+
+    def alone(self, *body: ir.Stmt) -> None:
+        self.out.emit(ir.If(equal(self.context.member, 0), body))
+
+    def block(self, body: ir.Body) -> None:
+        for statement in body:
+            self.statement(statement)
+
+    def statement(self, statement: ir.Stmt) -> None:
+        out = self.out
+        match statement:
+            case ir.Parallel(body=body):
+                with self.ordered(body):
+                    out.emit(*self.cyclic(statement))
+            case ir.Reduce():
+                self.reduce(statement)
+            case ir.Store(array) | ir.Atomic(_, array) if array.space != "private":
+                with self.ordered(statement):
+                    self.alone(statement)
+            case ir.Local(array) if array.space != "private":
+                self.wait()
+                self.alone(statement)
+                self.wait()
+            case ir.For() | ir.Loop():
+                self.loop(statement)
+            case ir.If(condition, then, otherwise):
+                with out.nested(lambda body: ir.If(condition, body)):
+                    self.block(then)
+                with out.otherwise():
+                    self.block(otherwise)
+            case ir.Block(label, body):
+                with out.labelled(label):
+                    self.block(body)
+            case ir.Let() | ir.Assign() | ir.Local() | ir.Store() | ir.Atomic() | ir.Exit():
+                out.emit(statement)
+            case _:
+                raise unknown(statement)
+
+    def loop(self, loop: ir.For | ir.Loop) -> None:
+        before, self.looping = self.looping, True
+        with self.out.nested(lambda body: attrs.evolve(loop, body=body)):
+            self.block(loop.body[:-1])
+            if not self.context.dialect.conditional_barriers and may_wait(loop):
+                # It is predicated, so it ends with its exit. Straight after a barrier, that cannot
+                # be merged into the branches before it.
+                self.wait()
+            self.block(loop.body[-1:])
+        self.looping = before
+
+    def cyclic(self, loop: ir.Parallel | Accumulate) -> ir.Body:
+        return (Cyclic((loop,), self.context.member, ir.index(self.context.team)),)
+
+    def is_contended(self, tree: Any) -> bool:
+        """Whether `tree` writes an array that the row also uses at some other time."""
+        own = collections.Counter(access.array for access in ir.accesses(tree))
+        return any(
+            self.uses[array] > (0 if self.looping else own[array]) for array in ir.written(tree)
+        )
+
+    @contextlib.contextmanager
+    def ordered(self, tree: Any) -> Iterator[None]:
+        if contended := self.is_contended(tree):
+            self.wait()
+        yield
+        if contended:
+            self.wait()
+
+    def wait(self) -> None:
+        one_warp = self.context.has_warps and self.context.team == self.context.warp_size
+        barrier = WARP_BARRIER if one_warp else MEMORY_BARRIER
+        if self.out.body[-1:] != (barrier,):
+            self.out.emit(barrier)
+
+    def reduce(self, reduce: ir.Reduce) -> None:
+        """A member that would leave the reduction stops, and afterwards all leave with it."""
+        out, names = self.out, self.context.names
+        codes = {label: ir.Const(INT.type(n)) for n, label in enumerate(escapes(reduce.body), 1)}
+        leaving, end = names.var("leaving", INT), names.fresh("stopped")
+
+        def defer(exit: ir.Exit) -> ir.Body | None:
+            code = codes.get(exit.label)
+            return None if code is None else (ir.Assign(leaving, code), ir.Exit(end))
+
+        body = rewrite_statements(reduce.body, ir.Exit, defer)
+        lets, loop = opened(attrs.evolve(reduce, body=body), names)
+        if codes:
+            out.emit(ir.Let(leaving, ir.Const(INT.type(0))))
+        with self.ordered(reduce.body):
+            terms = self.cyclic(loop)
+            if len(loop.axes) == 1:
+                terms = in_blocks(loop, self.cyclic, names, BLOCK * self.context.team)
+            out.emit(*lets, ir.Block(end, terms), AllReduce(loop.op, loop.value, loop.position))
+        if codes:
+            out.emit(AllReduce("maximum", leaving))
+        for label, code in codes.items():
+            out.emit(ir.If(equal(leaving, code), (ir.Exit(label),)))
