@@ -21,9 +21,12 @@ from accel_sdk.ir.analysis.definitions import Definitions
 from accel_sdk.ir.analysis.dependence import any_carried, dependence
 from accel_sdk.ir.analysis.effects import declared, escapes, variables
 from accel_sdk.ir.analysis.references import Assumptions, Reference, counters, references_in
+from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes import slicing
+from accel_sdk.passes.loops import nest
 from accel_sdk.passes.names import Names
+from accel_sdk.passes.remarks import remark
 
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 
@@ -34,10 +37,6 @@ class _Update(NamedTuple):
     store: ir.Store
     term: ir.Expr | None
     is_total: bool = False  # its index never changes, and only updates at that index reach it
-
-
-def _apply(op: str, *args: ir.Expr) -> ir.Apply:
-    return ir.Apply(op, args, args[0].dtype)
 
 
 def _cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
@@ -65,7 +64,7 @@ def _update(store: ir.Store) -> _Update | None:
     # An integer that takes floats is truncated at each step, so its terms cannot be reordered.
     if op in _BITWISE or (len(kinds) > 1 and kinds != {"i", "u"}):
         return _Update(store, None)
-    return _Update(store, term if op == "add" else _apply("negative", term))
+    return _Update(store, term if op == "add" else apply("negative", term))
 
 
 def _term(value: ir.Expr, var: ir.Var, op: str) -> ir.Expr | None:
@@ -78,9 +77,9 @@ def _term(value: ir.Expr, var: ir.Var, op: str) -> ir.Expr | None:
     elif value.op != op and (op, value.op) != ("add", "subtract"):
         return None
     if left == var:
-        return right if value.op == op else _apply("negative", right)
+        return right if value.op == op else apply("negative", right)
     inner = _term(left, var, op)
-    return inner and _apply(value.op, inner, right)
+    return inner and apply(value.op, inner, right)
 
 
 def _is_other_use(known: Definitions, index: Any, access: ir.Access) -> bool:
@@ -117,10 +116,6 @@ def _if_reached(
     return statement
 
 
-def _serial(loop: ir.Parallel) -> ir.Body:
-    return functools.reduce(lambda body, axis: (ir.For(axis, body),), loop.axes[::-1], loop.body)
-
-
 def _yielding(body: ir.Body, assign: ir.Assign, term: ir.Expr) -> ir.Body | None:
     """`body` with a `Yield` for the one `assign` in it, if that is the last thing it does."""
     match body:
@@ -152,7 +147,13 @@ class _Lowering:
         lowered = self.with_totals(loop, totals, [u for u in shared if not u.is_total])
         if lowered is None and totals:
             lowered = self.with_totals(loop, {}, shared)
-        return (*before, *(_serial(loop) if lowered is None else lowered))
+        if lowered is None:
+            for axis in loop.axes:
+                remark(
+                    axis, "not parallel: its updates of a shared variable or element need an order"
+                )
+            lowered = nest(loop.axes, loop.body)
+        return *before, *lowered
 
     def with_fixed_extents(self, loop: ir.Parallel) -> tuple[ir.Body, ir.Parallel]:
         """The loop may become several, so its extents are evaluated once, beforehand."""
@@ -212,9 +213,9 @@ class _Lowering:
             )
             total, zero = self.names.var(f"{array.name}_sum", dtype), ir.Const(dtype.type(0))
             for (store, *_), term in zip(updates, terms, strict=True):
-                changes[store.site] = ir.Assign(total, _apply("add", total, _cast(term, dtype)))
+                changes[store.site] = ir.Assign(total, apply("add", total, _cast(term, dtype)))
             site = updates[0].store.site
-            added = _apply("add", _cast(ir.Load(array, index, site), dtype), total)
+            added = apply("add", _cast(ir.Load(array, index, site), dtype), total)
             store = ir.Store(array, index, _cast(added, array.dtype), site)
             before.append(ir.Let(total, zero))
             after.append(_if_reached(loop, updates, total, store))
@@ -268,7 +269,7 @@ class _Lowering:
             empty = ir.Let(part, ir.Const(ir.identity(op, var.dtype)))
             body = (empty, *ir.replace(loop.body, var, part), ir.Yield(_cast(part, dtype)))
         result = self.names.var(f"{var.name}_all", dtype)
-        combined = _apply(op, var, _cast(result, var.dtype))
+        combined = apply(op, var, _cast(result, var.dtype))
         return ir.Reduce(result, op, dtype, loop.axes, body), ir.Assign(var, combined)
 
 

@@ -95,7 +95,7 @@ class Expressions(abc.ABC):
     @contextlib.contextmanager
     def at(self, node: ast.AST) -> Iterator[None]:
         """Points errors at `node`, unless they already point somewhere."""
-        self.b.line = f"{self.source.file}:{getattr(node, 'lineno', 1)}"
+        outer, self.b.line = self.b.line, f"{self.source.file}:{getattr(node, 'lineno', 1)}"
         try:
             yield
         except (Refusal, Error) as error:
@@ -104,6 +104,7 @@ class Expressions(abc.ABC):
             kind = KernelError if isinstance(error, Refusal) else type(error)
             self.context.located = kind(self.source.locate(node, str(error)))
             raise self.context.located from None
+        self.b.line = outer
 
     def site(self, node: ast.expr) -> ir.Site:
         self.context.sites += 1

@@ -30,14 +30,14 @@ def open_loop(b: Builder, span: Span, hints: list[str]) -> tuple[tuple[ir.Range,
     """The axes of a loop, and the value of its target."""
     start, stops, step = span.start, span.stops, span.step
     if not stops:  # the shape of rank 0 has one element
-        return (ir.Range(b.var("once", ir.INDEX), ir.index(0), ir.index(1)),), ()
+        return (ir.Range(b.var("once", ir.INDEX), ir.index(0), ir.index(1), line=b.line),), ()
     if strided := not (is_literal(step) and step == 1):
         start, step = b.hold(start, "start"), b.hold(step, "step")
         behind = b.apply("floor_divide", b.apply("subtract", start, stops[0]), step)
         stops, hints = (b.apply("negative", behind),), ["turn"]
     first = b.lower(0 if strided else start, ir.INDEX)
     axes = tuple(
-        ir.Range(b.var(hint, ir.INDEX), first, b.lower(stop, ir.INDEX))
+        ir.Range(b.var(hint, ir.INDEX), first, b.lower(stop, ir.INDEX), line=b.line)
         for hint, stop in zip(hints, stops, strict=True)
     )
     within = numbers.NATURAL if strided or bounds_of(start)[0] >= 0 else numbers.UNBOUNDED

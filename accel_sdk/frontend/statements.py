@@ -300,7 +300,7 @@ class Statements(Expressions):
             if condition is not True:
                 self.b.emit(ir.If(self.b.lower(condition, ir.BOOL), (), (ir.Exit(leave),)))
             self._loop_body(node, leave)
-        self.b.emit(*_labelled(leave, [ir.Loop(tuple(body))]))
+        self.b.emit(*_labelled(leave, [ir.Loop(tuple(body), line=self.b.line)]))
         self._forget(node, {*self.carried, *self.sealed})
         self.carried = outer
         return leave in escapes(tuple(body))

@@ -17,6 +17,7 @@ from accel_sdk.frontend.source import Source
 from accel_sdk.frontend.statements import Statements
 from accel_sdk.frontend.vocabulary import Const
 from accel_sdk.ir.analysis.bounds import Overflows
+from accel_sdk.passes import remarks
 from accel_sdk.passes.pipeline import checked
 
 _MAX_ATTEMPTS = 1000
@@ -56,6 +57,7 @@ class Translation:
     written: frozenset[str]
     lines: Mapping[str, str] = attrs.Factory(dict)  # where each uniform is first used
     suspects: collisions.Suspects = attrs.Factory(collisions.Suspects)
+    remarks: Mapping[str, list[str]] = attrs.Factory(dict)  # on its loops, for `explain`
 
     def current(self) -> bool:
         """Whether the globals and closure values that were compiled in still hold."""
@@ -149,7 +151,8 @@ def _attempt(
         b.learned.bounds |= b.outgrown
         raise Retry
     written, assumptions = tuple(b.block), formulas.assumptions(b.meanings)
-    body, counted = accumulation.lower(written, b.names, assumptions, narrow_atomics)
+    with remarks.collecting() as said:
+        body, counted = accumulation.lower(written, b.names, assumptions, narrow_atomics)
     arrays = tuple(names[name] for name, kind in kinds.items() if isinstance(kind, ArrayKind))
     program = ir.Program(source.name, arrays, tuple(b.uniforms.values()), body, fastmath)
     return Translation(
@@ -160,4 +163,5 @@ def _attempt(
         frozenset(array.name for array in ir.written(program.body) if array.space == "argument"),
         b.lines,
         collisions.suspects(written, counted, assumptions),
+        said,
     )

@@ -143,6 +143,7 @@ class Range:
     index: Var
     start: Expr
     stop: Expr
+    line: str = attrs.field(default="", eq=False, kw_only=True)  # the author's file and line
 
 
 @attrs.frozen
@@ -211,6 +212,7 @@ class Loop:
     """Repeats until an `Exit` leaves it."""
 
     body: Body
+    line: str = attrs.field(default="", eq=False, kw_only=True)
 
 
 @attrs.frozen

@@ -23,6 +23,14 @@ FIRST_CODE = ir.Uniform("first code", np.dtype(np.int32))
 Message: TypeAlias = tuple[type[Error], str]  # what a failed guard raises
 
 
+def reported(statement: ir.Stmt) -> int | None:
+    """The number of the check whose failure it reports, if any."""
+    match statement:
+        case ir.Store(array, (), ir.Apply("add", (_, ir.Const(number)))) if array == FAULT:
+            return int(number)
+    return None
+
+
 def guard(program: ir.Program, unproved: Unproved) -> tuple[ir.Program, tuple[Message, ...]]:
     """The program with a check at run time for all that is unproved, and the message for each.
 

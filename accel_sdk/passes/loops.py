@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import attrs
+
 from accel_sdk import ir
 from accel_sdk.ir.primitives import apply
 from accel_sdk.passes.names import Names
@@ -23,8 +25,8 @@ def hoist_bounds(
         lets.append(ir.Let(var := names.var(hint), bound))
         return var
 
-    axes = tuple(ir.Range(a.index, held("start", a.start), held("stop", a.stop)) for a in axes)
-    return tuple(lets), axes
+    fixed = [attrs.evolve(a, start=held("start", a.start), stop=held("stop", a.stop)) for a in axes]
+    return tuple(lets), tuple(fixed)
 
 
 def span(start: ir.Expr, stop: ir.Expr) -> ir.Expr:

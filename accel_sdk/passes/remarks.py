@@ -13,15 +13,15 @@ from accel_sdk.passes.names import stem
 _collected: ContextVar[dict[str, list[str]] | None] = ContextVar("remarks", default=None)
 
 
-def remark(axis: ir.Range, text: str, fallback: bool = False) -> None:
+def remark(axis: ir.Range, text: str, unless: str = "") -> None:
     """Says something of the author's loop that `axis` is, or is a copy of.
 
-    A `fallback` is dropped if an earlier pass has settled whether the loop is vectorised: what is
-    left of it then is only its version for the cases that that pass does not take.
+    It is dropped if an earlier remark has the words `unless`, as when an earlier pass has taken the
+    loop's common cases, and this is only its version for the rest.
     """
     if (collected := _collected.get()) is not None:
         said = collected[stem(axis.index.name)]
-        if text not in said and not (fallback and any("vectorised" in each for each in said)):
+        if text not in said and not (unless and any(unless in each for each in said)):
             said.append(text)
 
 

@@ -30,6 +30,7 @@ from accel_sdk.runtime.launch.call import (
     check_writes,
     overlap_error,
 )
+from accel_sdk.runtime.launch.explain import explain
 from accel_sdk.runtime.launch.step import Step, common_device
 from accel_sdk.runtime.launch.textured_call import TexturedCall, textured
 from accel_sdk.runtime.memory.array import Array
@@ -119,6 +120,20 @@ class Kernel:
         if not hasattr(step.device.driver, "source"):
             raise UnsupportedError(f"{step.device.spec} does not show the code that it runs")
         return str(step.device.driver.source(step.program))
+
+    def explain(self, *args: Any, **kwargs: Any) -> str:
+        """What the arrays' device makes of each loop for these arguments, and why. Nothing runs."""
+        step = self.bind(*args, **kwargs)
+        step = step.step if isinstance(step, HostCall) else step
+        if not isinstance(step, Call | TexturedCall):
+            text = f"{self.name} is opaque: its body runs in NumPy on the host"
+        else:
+            text = explain(step if isinstance(step, Call) else step.call, step.program)
+        if (backend := step.device.backend) in self.implementations:
+            text += (
+                f"\n\nIts implementation for {backend} runs instead, if it takes these arguments."
+            )
+        return text
 
     def implement(self, backend: str) -> Callable[[F], F]:
         """Registers a faster way to run this kernel on one backend.

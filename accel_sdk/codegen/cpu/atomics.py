@@ -63,7 +63,8 @@ def privatise_atomics(body: ir.Body, context: CpuContext) -> ir.Body:
     def rule(shared: Shared) -> ir.Body | None:
         (loop,), out = shared.body, Builder(context.names)
         if (found := copies_for(loop, context.items)) is None:
-            remark(loop.axes[-1], "yet on one core: it mixes atomics with other uses of an array")
+            for axis in loop.axes:
+                remark(axis, "not parallel: it mixes atomics with other uses of an array")
             return Request(functools.partial(one_item)), shared
         own = {copies.array: _own_copy(out, copies) for copies in found}
         for array in own:

@@ -20,6 +20,7 @@ from accel_sdk.codegen.arithmetic import add, at_most, minimum, sub
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu.nodes import LINE, Binding, CpuContext, Forall, Request
 from accel_sdk.codegen.nodes import Buffer
+from accel_sdk.ir.analysis import affine
 from accel_sdk.ir.analysis.cost import extents
 from accel_sdk.ir.analysis.effects import (
     certain,
@@ -68,6 +69,8 @@ def vectorise_outer_loops(body: ir.Body, context: CpuContext) -> ir.Body:
             remark(axis, f"not vectorised across its iterations: {reason}")
             return None
         remark(axis, f"vectorised across its iterations: {lanes.width} run their loops in step")
+        for inner in ir.find(loop.body, ir.Range):
+            remark(inner, "vectorised across the loop around it, whose iterations run it in step")
         if loop.outermost:
             out.emit(Request(functools.partial(full_lanes, lanes.width)))
         enough = at_most(add(axis.start, FEWEST), axis.stop)
@@ -209,14 +212,11 @@ class Lanes:
 
     def steps(self, index: ir.Expr) -> bool:
         """Whether an index goes up by one from lane to lane."""
-        match index:
-            case ir.Var() if index in self.recomputed:
-                return self.steps(self.recomputed[index])
-            case ir.Apply("add" | "subtract", (a, b)) if self.is_uniform(b, False):
-                return self.steps(a)
-            case ir.Apply("add", (a, b)) if self.is_uniform(a, False):
-                return self.steps(b)
-        return index == self.lane
+        if variables(index) & self.varying - set(self.recomputed):
+            return False
+        lets = tuple(itertools.starmap(ir.Let, self.recomputed.items()))
+        is_written = (load.array in self.written for load in ir.find(index, ir.Load))
+        return not any(is_written) and affine.step(index, self.lane, lets) == 1
 
     def gathers(self, access: ir.Access) -> bool:
         return not all(

@@ -93,7 +93,11 @@ def partition(body: ir.Body, context: CpuContext) -> ir.Body:
             else:
                 out.emit(attrs.evolve(loop, axes=(axis,)))
         for axis in axes:
-            remark(axis, "parallel: the cores share it, when there is work enough to wake them")
+            remark(
+                axis,
+                "parallel: the cores share it, when there is work enough to wake them",
+                unless="not parallel",
+            )
         return out.body
 
     return rewrite_statements(body, Shared, rule)

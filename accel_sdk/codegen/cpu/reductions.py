@@ -26,12 +26,14 @@ def vectorise_reductions(body: ir.Body, context: CpuContext) -> ir.Body:
 
     def rule(loop: ir.Reduce | Accumulate) -> ir.Body | None:
         if reason := obstacle(loop.body):
-            remark(loop.axes[-1], f"not vectorised: {reason}")
+            remark(loop.axes[-1], f"not vectorised: {reason}", unless="in step")
             return None
         if loop.op in ir.PRIMITIVES and loop.dtype.kind != "f":
-            remark(loop.axes[-1], "vectorised, if the compiler finds that it pays")
+            remark(
+                loop.axes[-1], "vectorised, if the compiler finds that it pays", unless="in step"
+            )
             return None
-        remark(loop.axes[-1], "vectorised, with an accumulator for each lane")
+        remark(loop.axes[-1], "vectorised, with an accumulator for each lane", unless="in step")
         lets, loop = opened(loop, context.names) if isinstance(loop, ir.Reduce) else ((), loop)
         rows = [] if loop.position or not context.dialect.prefetch else _rows(loop)
         sweeps.update(array for array, _ in rows)

@@ -15,7 +15,8 @@ from accel_sdk.codegen.arithmetic import ZERO, add, div, load, minimum, mul, sub
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu.nodes import LINE, CpuContext, Forall
 from accel_sdk.codegen.nodes import Unroll
-from accel_sdk.ir.analysis.effects import declared, escapes, has_loop, is_invariant, variables
+from accel_sdk.ir.analysis import affine
+from accel_sdk.ir.analysis.effects import declared, escapes, has_loop, is_invariant
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes.remarks import remark
@@ -38,21 +39,6 @@ def _strips(out: Builder, axis: ir.Range) -> Iterator[ir.Range]:
 
 def _u64(value: int) -> ir.Const:
     return ir.Const(np.uint64(value))
-
-
-def _slope(expr: ir.Expr, index: ir.Var) -> int | None:
-    """How much a 64-bit integer grows from one iteration to the next, if that is constant."""
-    if index not in variables(expr):
-        return 0
-    match expr:
-        case ir.Cast(value, dtype) if {dtype, value.dtype} <= {ir.INDEX, _U64}:
-            return _slope(value, index)
-        case ir.Apply("add", (a, b)):
-            first, second = _slope(a, index), _slope(b, index)
-            return None if first is None or second is None else first + second
-        case ir.Apply("multiply", (a, ir.Const(times)) | (ir.Const(times), a)):
-            return None if (slope := _slope(a, index)) is None else slope * int(times)
-    return 1 if expr == index else None
 
 
 @attrs.frozen
@@ -87,7 +73,7 @@ def _draws(loop: Forall) -> dict[ir.Expr, tuple[_Sequence, int]]:
         seed, counter = map(expanded, call.args)
         if not (is_invariant(seed, own | {index}) and is_invariant(counter, own)):
             continue
-        if (step := _slope(counter, index)) and 0 < step <= _MAX_STEP:
+        if (step := affine.step(counter, index, ())) and 0 < step <= _MAX_STEP:
             match counter:
                 case ir.Apply("add", (start, ir.Const(extra))) if 0 <= extra < step:
                     found[call] = _Sequence(seed, start, step), int(extra)

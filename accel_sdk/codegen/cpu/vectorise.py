@@ -9,7 +9,8 @@ from accel_sdk.codegen.cpu.lanes import NARROW
 from accel_sdk.codegen.cpu.nodes import CpuContext, Forall
 from accel_sdk.codegen.nodes import Counted
 from accel_sdk.ir.analysis.cost import constant_trips
-from accel_sdk.ir.analysis.effects import declared, escapes, has_loop, is_vectorisable
+from accel_sdk.ir.analysis.dependence import is_parallel
+from accel_sdk.ir.analysis.effects import escapes, has_loop, is_vectorisable
 from accel_sdk.ir.analysis.locality import across_memory
 from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes import elementary
@@ -48,24 +49,20 @@ def vectorise_loops(body: ir.Body, context: CpuContext) -> ir.Body:
     def rule(loop: Forall | ir.For) -> Counted | None:
         axis, hint = loop.axis, None
         if reason := obstacle(loop.body):
-            remark(axis, f"not vectorised: {reason}", fallback=True)
-        elif isinstance(loop, ir.For) and not _is_parallel(loop):
-            remark(axis, "not vectorised: an iteration may need an earlier one", fallback=True)
+            remark(axis, f"not vectorised: {reason}", unless="vectorised")
+        elif isinstance(loop, ir.For) and not is_parallel(loop):
+            remark(
+                axis, "not vectorised: an iteration may need an earlier one", unless="vectorised"
+            )
         elif isinstance(loop, Forall) and _scatters(loop) > _MAX_SCATTERS:
             remark(axis, "vectorised, if the compiler finds that its many scattered stores pay")
         else:
-            remark(axis, "vectorised", fallback=True)
+            remark(axis, "vectorised", unless="vectorised")
             short, trips = isinstance(loop, Forall) and loop.short, constant_trips(axis) or 0
             hint = context.vectorise(short, trips if short and trips <= NARROW else 0)
         return Counted(axis, loop.body, hint=hint) if hint or isinstance(loop, Forall) else None
 
     return rewrite_statements(body, Forall | ir.For, rule)
-
-
-def _is_parallel(loop: ir.For) -> bool:
-    stores = ir.find(loop.body, ir.Store)
-    own = all(loop.axis.index in store.index for store in stores)
-    return own and ir.assigned(loop.body) <= declared(loop.body)
 
 
 def _scatters(loop: Forall) -> int:

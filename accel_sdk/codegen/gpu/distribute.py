@@ -114,7 +114,11 @@ def assign_iterations_to_items(body: ir.Body, context: GpuContext) -> ir.Body:
     def rule(shared: Shared) -> ir.Body:
         (loop,), out = shared.body, Builder(context.names)
         for axis in loop.axes:
-            remark(axis, "parallel: neighbouring work-items take neighbouring iterations")
+            remark(
+                axis,
+                "parallel: neighbouring work-items take neighbouring iterations",
+                unless="not parallel",
+            )
         if not (isinstance(loop, Accumulate) and loop.position):
             return (Cyclic((loop,), *everyone(context)),)
         (axis,), (size,) = loop.axes, extents(out, loop.axes)

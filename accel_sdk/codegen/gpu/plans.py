@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import attrs
 import numpy as np
 
 from accel_sdk import ir
+from accel_sdk.codegen.c.dialect import Dialect
 from accel_sdk.codegen.gpu import atomics, packs, team
 from accel_sdk.codegen.gpu.distribute import coalesced
 from accel_sdk.codegen.gpu.launch import Entry, Plan, Run, Uniforms, iterations
@@ -25,20 +25,29 @@ _TERMS = 16  # the least that an item of a whole-array reduction should take
 _PART_DEPTH = 256  # the fewest terms of a product that are worth a part of their own
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Planner:
-    schedule: Any  # the `GpuSchedule`
-    entry: Callable[..., Entry]  # makes one of some stages, a kind and fields of a `GpuContext`
+    """All but `entry` are as in the `GpuSchedule`."""
+
+    entry: Callable[..., Entry]  # makes one, of some stages, a kind and fields of a `GpuContext`
+    groups: Callable[..., int]
+    dialect: Dialect
+    cores: int
+    group_size: int
+    warp_size: int
+    waves: int
+    long_row: int
+    blocks: tuple[int, ...]
 
     def plan(self, batch: Sequence[Stage]) -> Plan:
         """Of one stage, or of flat loops that share a launch."""
-        (stage, *others), size = batch, self.schedule.group_size
+        (stage, *others), size = batch, self.group_size
         if others:
             return self.each(batch, size)
-        if not atomics.is_supported(work := stage.work, self.schedule.dialect):
+        if not atomics.is_supported(work := stage.work, self.dialect):
             size = 0  # not even a second group
             for axis in () if isinstance(work, tuple) else work.axes:
-                remark(axis, "on one work-item: the device lacks an atomic that it needs")
+                remark(axis, "not parallel: the device lacks an atomic that it needs")
         if isinstance(work, tuple):
             return self.serial(stage, work, size)
         if isinstance(work, ir.Reduce):
@@ -50,7 +59,7 @@ class Planner:
 
     def serial(self, stage: Stage, body: ir.Body, size: int) -> Plan:
         """Top-level statements. A warp shares their loops, such as the end of a reduction."""
-        if (warp := min(self.schedule.warp_size, size)) > 1 and _suits_team(body):
+        if (warp := min(self.warp_size, size)) > 1 and _suits_team(body):
             entry = self.entry([stage], "merge", size=warp, team=warp)
         else:
             entry = self.entry([stage], "serial", size=1)
@@ -58,14 +67,14 @@ class Planner:
 
     def each(self, batch: Sequence[Stage], size: int) -> Plan:
         """An item for each iteration, or for each pack of them, of one loop after another."""
-        schedule, entry = self.schedule, self.entry(batch, "each", size=size or 1)
+        entry = self.entry(batch, "each", size=size or 1)
         loops = tuple(stage.work for stage in batch if isinstance(stage.work, ir.Parallel))
         lanes = [packs.lanes(packs.packs(coalesced(loop)[-1], loop.body)) for loop in loops]
         waves = _MERGING_WAVES if scattered(loops) else None
 
         def plan(uniforms: Uniforms) -> list[Run]:
             wanted = (
-                schedule.groups(iterations(loop.axes, uniforms), size * each, waves)
+                self.groups(iterations(loop.axes, uniforms), size * each, waves)
                 for loop, each in zip(loops, lanes, strict=True)
             )
             return [Run(entry, max(wanted) if size else 1)]
@@ -74,11 +83,11 @@ class Planner:
 
     def rows(self, stage: Stage, loop: ir.Parallel, each: Plan) -> Plan:
         """An item, a warp or a group for each iteration, by the length of its nested loops."""
-        schedule, size = self.schedule, self.schedule.group_size
-        warp, nested = min(schedule.warp_size, size), team.shared_loops(loop.body)
+        size = self.group_size
+        warp, nested = min(self.warp_size, size), team.shared_loops(loop.body)
         entries = {size: self.entry([stage], "group", size=size, team=size)}
         if warp < size:
-            holder = size if schedule.dialect.warp else warp
+            holder = size if self.dialect.warp else warp
             entries[warp] = self.entry([stage], "warp", size=holder, team=warp)
         # In a sum down columns, it is neighbouring iterations that read neighbouring elements.
         outer = coalesced(loop)[-1]
@@ -87,33 +96,33 @@ class Planner:
         def plan(uniforms: Uniforms) -> list[Run]:
             rows = iterations(loop.axes, uniforms)
             length = max(ir.estimate_trips(inner.axes, uniforms) for inner in nested)
-            many = rows is None or rows >= schedule.cores * warp
+            many = rows is None or rows >= self.cores * warp
             if length < warp or (sideways and many):
                 return each(uniforms)
-            members = size if length > (warp * schedule.long_row if many else size) else warp
+            members = size if length > (warp * self.long_row if many else size) else warp
             entry = entries[members]
-            waves = schedule.waves * size // entry.size
-            return [Run(entry, schedule.groups(rows, entry.size // members, waves))]
+            waves = self.waves * size // entry.size
+            return [Run(entry, self.groups(rows, entry.size // members, waves))]
 
         return plan
 
     def reduction(self, stage: Stage, loop: ir.Reduce, size: int) -> Plan:
         """The first half of a reduction of a whole array: a result for each group."""
-        schedule, terms = self.schedule, 1 if has_loop(loop.body) else _TERMS
+        terms = 1 if has_loop(loop.body) else _TERMS
         entry = self.entry([stage], "reduce", size=size or 1, team=size or 1)
 
         def plan(uniforms: Uniforms) -> list[Run]:
             count = iterations(loop.axes, uniforms)
-            groups = schedule.groups(count, size * terms, _MERGING_WAVES) if size else 1
+            groups = self.groups(count, size * terms, _MERGING_WAVES) if size else 1
             return [Run(entry, min(groups, MAX_GROUPS))]
 
         return plan
 
     def product(self, stage: Stage, product: ir.Contraction) -> Plan:
-        schedule, size = self.schedule, self.schedule.group_size
+        size = self.group_size
         side, itemsize = 1 << (size.bit_length() - 1) // 2, product.total.dtype.itemsize
         # Larger blocks of doubles would not fit in an item's registers.
-        blocks = sorted(schedule.blocks)[: 1 if itemsize > 4 else None]
+        blocks = sorted(self.blocks)[: 1 if itemsize > 4 else None]
         entries = {
             tiling: self.entry([stage], f"tile{tiling.width}", size=side * side, tiling=tiling)
             for tiling in (Tiling(side, block) for block in blocks)
@@ -125,17 +134,17 @@ class Planner:
             m, n, k = (iterations(axes, uniforms) or 0 for axes in spans)
             tiling, *larger = entries
             for other in larger:
-                if min(m, n) >= other.width and other.tiles(m, n) >= schedule.cores:
+                if min(m, n) >= other.width and other.tiles(m, n) >= self.cores:
                     tiling = other
             if not (tiles := tiling.tiles(m, n)):
                 return []
-            parts = max(min(2 * schedule.cores // tiles, k // _PART_DEPTH), 1)
+            parts = max(min(2 * self.cores // tiles, k // _PART_DEPTH), 1)
             values = {PARTS.name: np.int64(parts)}
             if parts == 1:
                 return [Run(entries[tiling], tiles, values)]
             return [
                 Run(entries[tiling], tiles * parts, values, parts * m * n * itemsize),
-                Run(merge, schedule.groups(m * n, size), values),
+                Run(merge, self.groups(m * n, size), values),
             ]
 
         return plan

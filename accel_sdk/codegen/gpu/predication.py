@@ -1,7 +1,7 @@
 """Takes a team's barriers out of branches, for drivers that miscompile them there.
 
 Whatever the team does together is always reached, but has no iterations unless `state` is 0. Any
-other state names the place at which the row resumes. Loops are left only at the end of an iteration.
+other state names the place at which the row resumes. A loop is left only at the end of its body.
 """
 
 from __future__ import annotations

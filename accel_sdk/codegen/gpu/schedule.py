@@ -123,7 +123,17 @@ class GpuSchedule:
         for program in programs:
             program = pipeline.run_on_program(PROGRAM_PASSES, program)
             schedule, staged = self._fitted(program), stages.split(program)
-            planner = Planner(schedule, functools.partial(printed, schedule, program, staged))
+            planner = Planner(
+                entry=functools.partial(printed, schedule, program, staged),
+                groups=self.groups,
+                dialect=self.dialect,
+                cores=self.cores,
+                group_size=schedule.group_size,
+                warp_size=self.warp_size,
+                waves=self.waves,
+                long_row=self.long_row,
+                blocks=self.blocks,
+            )
             plans = {batch[0]: planner.plan(batch) for batch in batches(staged.order)}
             kernels.append(GpuKernel(staged, plans))
         return Module(library.module(texts), kernels)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 
 from accel_sdk.ir import nodes as ir
 from accel_sdk.ir import tree
@@ -110,7 +111,10 @@ class Scope:
     A value that is the same throughout `body`, but is not a sum or a product, is a symbol.
     """
 
-    def __init__(self, body: ir.Body, given: Mapping[ir.Uniform, Affine]) -> None:
+    def __init__(
+        self, body: ir.Body, given: Mapping[ir.Uniform, Affine], unsigned: bool = False
+    ) -> None:
+        self.words = {ir.INDEX, np.dtype(np.uint64)} if unsigned else {ir.INDEX}
         self.forms: dict[ir.Expr, Affine | None] = dict(given.items())
         self.definitions: dict[ir.Expr, ir.Expr] = {}  # of the variables that are never assigned
         self.varying: set[ir.Var] = set()
@@ -137,7 +141,7 @@ class Scope:
         """Takes note of the variable that a statement declares, if any."""
         if isinstance(statement, ir.Let) and statement.var not in self.varying:
             var, value = statement.var, statement.value
-            if var.dtype == ir.INDEX:
+            if var.dtype in self.words:
                 self.forms[var] = self.form(value)
                 self.definitions[var] = self.definition(value)
             if not self.is_invariant(value):
@@ -155,7 +159,9 @@ class Scope:
                 return constant(int(value))
             case ir.Var() | ir.Uniform() if expr in self.forms:
                 return self.forms[expr]
-            case ir.Apply(op, args, ir.INDEX) if op in _RING:
+            case ir.Cast(value, dtype) if {dtype, value.dtype} <= self.words:
+                return self.form(value)
+            case ir.Apply(op, args, dtype) if op in _RING and dtype in self.words:
                 if form := combine(op, [self.form(arg) for arg in args]):
                     return form
         return atom(expr) if self.is_invariant(expr) else None
@@ -169,7 +175,7 @@ class _Loop:
 
 @functools.lru_cache(64)
 def _scope(loop: _Loop) -> Scope:
-    scope = Scope(loop.body, {})
+    scope = Scope(loop.body, {}, unsigned=True)
     scope.vary(loop.index, atom(loop.index))
     for statement in tree.statements(loop.body):
         for axis in tree.axes(statement):
@@ -180,7 +186,7 @@ def _scope(loop: _Loop) -> Scope:
 
 
 def step(expr: ir.Expr, index: ir.Var, body: ir.Body) -> int | None:
-    """By how much an integer in `body` grows when `index` grows by one, if that is a constant.
+    """By how much a 64-bit integer in `body` grows with each step of `index`, if constant.
 
     The indices of other loops stand still, unless they start from something that moves.
     """

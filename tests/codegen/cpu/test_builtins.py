@@ -6,10 +6,10 @@ import pytest
 
 from accel_opencl.dialect import OPENCL, OPENCL_ON_A_CPU
 from accel_sdk.codegen import CpuSchedule
+from codegen.cpu.test_buffers import rows
+from codegen.cpu.test_loops import product, swap_axes
 from codegen.gpu_cases import limited, numbers
 from language.agreement import agree
-from language.test_schedule import product, swap_axes
-from language.test_staging import rows
 
 CALLS = [
     (rows, numbers(70, 5), numbers(5), numbers(70, 5), numbers(70, 5), np.zeros(70, np.int64)),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from accel_opencl.dialect import OPENCL
-from accel_sdk.codegen.expressions import Library
+from accel_sdk.codegen.c.library import Library
 
 
 @pytest.mark.parametrize("options", [{}, {"legacy": "1.13"}, {"precision": 2, "suppress": True}])

@@ -8,10 +8,11 @@ import pytest
 
 import accel_sdk as accel
 from accel_opencl.dialect import OPENCL
-from accel_sdk import ir
 from accel_sdk.codegen import CpuSchedule, GpuSchedule
-from accel_sdk.passes import elementary
+from accel_sdk.codegen.cpu.lanes import vectorise_outer_loops
+from accel_sdk.codegen.cpu.transpose import tile_transposes
 from accel_sdk.lang import argmin, exp, kernel, parallel
+from codegen.dumps import CPU, after, blank
 from language.agreement import agree, assert_same, on_device, place, together
 from language.authors import define
 
@@ -19,11 +20,6 @@ from language.authors import define
 def integers(*shape, dtype=np.float32):
     """Small enough that sums of their products are exact in any order."""
     return np.random.default_rng(shape).integers(-4, 5, shape).astype(dtype)
-
-
-def cpu_source(k, *args):
-    step = k.bind(*args).step
-    return CpuSchedule(dialect=OPENCL, cores=2, vector_bytes=64).generate([step.program]).source
 
 
 @pytest.mark.parametrize("name", ["cbrt", "exp"])
@@ -36,22 +32,6 @@ def test_a_dialect_s_override_wins_in_both_schedules(name):
         GpuSchedule(dialect=dialect, cores=1, max_group_size=64, local_bytes=1 << 15),
     ):
         assert "return mended(a);" in schedule.generate([program]).source
-
-
-@pytest.mark.parametrize("name", elementary.FORMULAS)
-def test_inline_functions_keep_within_their_ulp_limits(opencl, name):
-    k = define(f"@kernel\ndef k(x, y):\n    for i in parallel(len(x)): y[i] = {name}(x[i])")
-    spread = np.arange(0, 2**32, 4099).astype(np.uint32).view(np.float32)
-    edges = [0, -0.0, np.inf, -np.inf, 1, -1, 1e-45, 88.72283, 88.72284, -103.97, 7.729179e28]
-    x = np.concatenate([spread, np.arange(1, 9999) * np.pi / 2, edges], dtype=np.float32)
-    _, y = on_device(opencl, k, x, np.zeros_like(x))
-    with np.errstate(all="ignore"):
-        exact = getattr(np, name)(x.astype(np.float64))
-        rounded = exact.astype(np.float32)
-        ulps = abs(y - exact) / np.spacing(abs(rounded))
-    special = ~np.isfinite(rounded) | ((exact == 0) & np.isfinite(x) & (abs(x) <= 1))
-    assert_same(y[special], rounded[special])
-    assert ulps[~special].max() <= ir.PRIMITIVES[name].ulp
 
 
 @kernel
@@ -158,11 +138,10 @@ def test_iterations_that_run_in_step_may_part_ways(device):
     agree(device, *IN_STEP)
 
 
-def test_lanes_lie_across_the_parallel_axis_unless_they_would_gather():
-    assert all("_lanes[" in cpu_source(*call) for call in IN_STEP)
-    source = cpu_source(row_sums, integers(5, 9), integers(5))
-    assert "i_first +=" not in source
-    assert "x_turned[" in source  # short rows do run in step, but on a transposed copy
+@pytest.mark.parametrize("call", IN_STEP, ids=lambda call: call[0].name)
+def test_those_iterations_do_run_in_lanes(call):
+    k, *hosts = call
+    assert after(vectorise_outer_loops, CPU, k, *map(accel.device("numpy").array, hosts))
 
 
 @kernel
@@ -175,7 +154,7 @@ def swap_axes(x, y):
 def test_a_transpose_goes_in_tiles(device, shape):
     x = integers(*shape)
     assert_same(on_device(device, swap_axes, x, x.mT * 0)[1], x.mT)
-    assert "j_tile" in cpu_source(swap_axes, integers(2, 3, 3), integers(2, 3, 3))
+    assert after(tile_transposes, CPU, swap_axes, blank(2, 3, 3), blank(2, 3, 3))
 
 
 @kernel

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from accel_sdk import ir
-from accel_sdk.codegen import cpu_lanes
+from accel_sdk.codegen.cpu.lanes import Lanes
+from accel_sdk.codegen.cpu.nodes import Forall
 from accel_sdk.lang import kernel, local, parallel
+from accel_sdk.passes.names import Names, stem
 from language.agreement import agree
 
 
@@ -45,11 +47,12 @@ KERNELS = [stores_in_a_local, loads_from_a_local, loads_by_a_changed_variable]
 def test_only_lanes_that_are_present_use_their_index(k):
     x = np.zeros(9, np.float32)
     (loop,) = k.bind(x, x.copy()).step.program.body
-    lanes = cpu_lanes.across(loop.axes[0], loop.body, 64)
-    stretches = ir.find(lanes.body, ir.Parallel)
-    indexed = [s for s in stretches if loop.axes[0].index in ir.find(s.body, ir.Var)]
-    assert {s.axes[0].stop for s in indexed} == {lanes.count}
-    assert ir.index(64) in {s.axes[0].stop for s in stretches}
+    first, count = ir.Var("first", ir.INDEX), ir.Var("count", ir.INDEX)
+    lanes = Lanes(loop.axes[0].index, loop.body, first, count, 64, Names())
+    stretches = ir.find(lanes.body, Forall)
+    indexed = [s for s in stretches if "i" in {stem(v.name) for v in ir.find(s.body, ir.Var)}]
+    assert {s.axis.stop for s in indexed} == {count}
+    assert ir.index(64) in {s.axis.stop for s in stretches}
 
 
 @pytest.mark.parametrize("n", [7, 8, 16])

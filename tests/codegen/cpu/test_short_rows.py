@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from accel_sdk.codegen import cpu_turning
+from accel_sdk.codegen.cpu.short_rows import transpose_short_rows
 from accel_sdk.lang import kernel, parallel
+from codegen.dumps import CPU, after, blank
 from language.agreement import together
 
 
@@ -41,7 +42,6 @@ def test_an_inner_loop_sees_the_elements_that_are_yet_to_be_overwritten(opencl):
 
 
 def test_a_row_that_is_only_read_where_it_was_written_is_not_copied_in():
-    x = np.zeros((100, 4), np.float32)
-    (loop,) = replace_and_double.bind(x, x.copy()).step.program.body
-    rows = cpu_turning.short_rows(loop.axes[0], loop.body).rows
-    assert {row.start.array.name: row.read for row in rows} == {"x": False, "y": True}
+    text = after(transpose_short_rows, CPU, replace_and_double, blank(100, 4), blank(100, 4))
+    assert "transpose(&y[first, 0]" in text
+    assert "transpose(&x[first, 0]" not in text

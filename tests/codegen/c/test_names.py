@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from accel_sdk.codegen.c.names import Identifiers as Names
+from accel_sdk.codegen.c.names import Identifiers
 from language.agreement import together
 from language.authors import define
 
@@ -33,7 +33,7 @@ def test_arguments_may_have_any_names(scheduled):
 
 
 def test_names_that_a_dialect_derives_are_kept_apart():
-    names = Names()
+    names = Identifiers()
     assert names.fresh("image_sampler") == "image_sampler"
     assert names.fresh("image", ["", "_sampler"]) == "image_2"
     assert names.fresh("image_2_sampler") == "image_2_sampler_2"
