@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 import accel_sdk as accel
 from accel_sdk import units
-from accel_sdk.units import _common, plugin
+from accel_sdk.units import common, plugin
 
 PAGE = Path(__file__).parents[1] / "docs" / "units.md"
 
@@ -44,10 +44,10 @@ settings as the unit's text says. `backward(dy)` gives a unit's gradient unit, w
 """
 
 FAMILIES = {
-    _common.FLOATS: "float",
-    _common.INTEGERS: "integer",
-    _common.NUMBERS: "number",
-    _common.ANYTHING: "any",
+    common.FLOATS: "float",
+    common.INTEGERS: "integer",
+    common.NUMBERS: "number",
+    common.ANYTHING: "any",
 }
 
 
@@ -73,7 +73,7 @@ def annotation(cls: type, name: str) -> str:
         alias = names.get(word[0])
         if typing.get_origin(alias) is None or alias is DTypeLike:
             return word[0]
-        return "ndarray" if alias is _common.Host else re.sub(r"\b[a-z]+\.(?=\w)", "", str(alias))
+        return "ndarray" if alias is common.Host else re.sub(r"\b[a-z]+\.(?=\w)", "", str(alias))
 
     text = re.sub(r"\w+", expanded, text).replace("'", '"')
     return re.sub(r"Literal\[(.*?)\]", lambda found: found[1].replace(", ", " | "), text)
@@ -95,7 +95,7 @@ def ports(cls: type[accel.Unit]) -> Iterator[tuple[str, str, str, str]]:
             shape = "computed"
         else:
             shape = f"`{port.shape}`" if port.shape else "scalar"
-        usual = _common.FLOATS if port.role == "input" else first or np.float32
+        usual = common.FLOATS if port.role == "input" else first or np.float32
         yield f"`{name}`", role, shape, dtype(cls, usual if port.dtype is None else port.dtype)
 
 

@@ -92,7 +92,7 @@ class Kernel:
             elif isinstance(value, np.ndarray):
                 view = (value.ctypes.data, value.dtype, value.shape, value.strides)
                 if view not in hosts:
-                    hosts[view] = value, _stand_in(device, name, value)
+                    hosts[view] = value, _staging_array(device, name, value)
                 arguments[name] = hosts[view][1]
         step = self._call(device, arguments, textures)
         return HostCall(step, list(hosts.values())) if hosts else step
@@ -242,7 +242,7 @@ def _hashable(value: object) -> bool:
     return True
 
 
-def _stand_in(device: BaseDevice, name: str, host: np.ndarray[Any, Any]) -> Array:
+def _staging_array(device: BaseDevice, name: str, host: np.ndarray[Any, Any]) -> Array:
     layout = Layout.dense(Storage(device), as_dtype(host.dtype), as_shape(host.shape))
     device.require(layout.dtype)
     layout.storage.reserve(layout.nbytes)

@@ -1,4 +1,7 @@
-"""Devices travel between processes as their spec, and memory as its bytes."""
+"""Devices travel between processes as their spec, and memory as its bytes.
+
+Both are registered with `copyreg`, since loading them takes the layers above their own.
+"""
 
 from __future__ import annotations
 
@@ -34,19 +37,19 @@ def reopen(spec: str, backend: str, info: DeviceInfo) -> Device:
     return missing
 
 
-def whole(storage: Storage) -> Array:
+def as_byte_array(storage: Storage) -> Array:
     """All of a storage, as bytes."""
     return Array(Layout.dense(storage, np.dtype(np.uint8), (storage.nbytes,)))
 
 
-def filled(storage: Storage) -> bool:
+def has_contents(storage: Storage) -> bool:
     return storage.host is not None or (
         storage.placed and not (storage.unreadable or storage.stale)
     )
 
 
 def _reduce_storage(storage: Storage) -> tuple[Any, ...]:
-    contents = whole(storage).numpy() if filled(storage) else None
+    contents = as_byte_array(storage).numpy() if has_contents(storage) else None
     return _storage, (storage.device, storage.nbytes, contents, storage.unreadable or storage.stale)
 
 
@@ -56,7 +59,7 @@ def _storage(
     storage = Storage(device, np.zeros(nbytes, np.uint8) if device is None else None)
     storage.reserve(nbytes)
     if contents is not None and not (device and device.closed):
-        whole(storage)[...] = contents
+        as_byte_array(storage)[...] = contents
     storage.unreadable = unreadable
     return storage
 

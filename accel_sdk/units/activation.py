@@ -7,7 +7,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import Const, exp, expm1, function, kernel, log1p, parallel, tanh
-from accel_sdk.units._common import Host, Results, Steps
+from accel_sdk.units.common import Host, Results, Steps
 
 Name: TypeAlias = Literal["relu", "softplus", "sigmoid", "tanh", "scaled_tanh"]
 

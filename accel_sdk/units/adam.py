@@ -7,7 +7,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import expm1, kernel, parallel, sqrt
-from accel_sdk.units._common import Host, Results, Steps, widened
+from accel_sdk.units.common import Host, Results, Steps, widened
 from accel_sdk.units.descent import Optimizer, like_bias
 
 _FRACTION = [attrs.validators.ge(0.0), attrs.validators.lt(1.0)]

@@ -2,7 +2,7 @@
 
 import accel_sdk as accel
 from accel_sdk.lang import kernel, parallel
-from accel_sdk.units._common import ANYTHING, NUMBERS, Host, Results, Steps
+from accel_sdk.units.common import ANYTHING, NUMBERS, Host, Results, Steps
 
 
 @kernel

@@ -8,9 +8,9 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import exp, flat_index, kernel, parallel, random_uniform, square
-from accel_sdk.units._common import Host, Results, Shape, Steps, as_rows, rows
+from accel_sdk.units.common import Host, Results, Shape, Steps, as_rows, rows
 from accel_sdk.units.filling import Filling, fill
-from accel_sdk.units.random import following, uniforms
+from accel_sdk.units.random import counters_from, uniforms
 
 
 @kernel
@@ -132,7 +132,7 @@ class ContrastiveDivergence(accel.Unit):
 
         def draw(chances: Host) -> Host:
             nonlocal at
-            u = uniforms(self.random_seed, following(at, chances.size)).reshape(chances.shape)
+            u = uniforms(self.random_seed, counters_from(at, chances.size)).reshape(chances.shape)
             at = (at + chances.size) % 2**64
             return np.asarray(u < chances, chances.dtype)
 

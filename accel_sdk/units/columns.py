@@ -10,7 +10,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import kernel, parallel
-from accel_sdk.units._common import (
+from accel_sdk.units.common import (
     ANYTHING,
     Host,
     Results,

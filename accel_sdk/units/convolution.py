@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 import accel_sdk as accel
-from accel_sdk.units._common import Host, Results, Shape, Steps
+from accel_sdk.units.common import Host, Results, Shape, Steps
 from accel_sdk.units.filling import Filling, gabor
 from accel_sdk.units.layer import (
     Layer,
@@ -92,9 +92,7 @@ class Conv2D(Layer):
     weights: accel.Array = accel.parameter(_weights_shape, init=_first_filters)
     bias: accel.Array = accel.parameter(_bias_shape, init=partial(first_bias, _limits))
 
-    @classmethod
-    def example(cls, draw: Any) -> dict[str, Any]:
-        return _example(draw)
+    example = staticmethod(_example)
 
     def steps(self) -> Steps:
         yield _window(self).gather(self.x, by_neuron(self, self.weights), self.y)
@@ -124,9 +122,7 @@ class Conv2DGradient(LayerGradient):
     dweights: accel.Array = accel.output(_weights_shape)
     dbias: accel.Array = accel.output(_bias_shape)
 
-    @classmethod
-    def example(cls, draw: Any) -> dict[str, Any]:
-        return _example(draw)
+    example = staticmethod(_example)
 
     def steps(self) -> Steps:
         delta = yield from self._delta(self.y, self.dy, self.dbias)
@@ -142,5 +138,5 @@ class Conv2DGradient(LayerGradient):
             results["dbias"] = delta.sum((0, 1, 2))
         if self.need_dx:
             patches = np.tensordot(delta, host_by_neuron(self, weights), 1)
-            results["dx"] = window.overlay(patches, x.shape[1:3])
+            results["dx"] = window.fold(patches, x.shape[1:3])
         return results

@@ -9,7 +9,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import function, kernel, parallel
-from accel_sdk.units._common import Host, Results, Shape, Steps
+from accel_sdk.units.common import Host, Results, Shape, Steps
 from accel_sdk.units.layer import (
     Layer,
     LayerGradient,
@@ -60,7 +60,7 @@ def _y_shape(unit: Either) -> Shape:
     least = window.reach(stops)
     most = tuple(n + stride - 1 for n, stride in zip(least, window.stride, strict=True))
     size = least if unit.output_size is None else Window.of(unit.output_size, 1).size
-    if min(*size, *stops) < 1 or window.stops(size) != stops:
+    if min(*size, *stops) < 1 or window.output_size(size) != stops:
         raise accel.ShapeError(
             f"{unit.name}.x has shape {unit.x.shape}, which this window gives for no image of "
             f"{size}: `output_size` is positive, and lies between {least} and {most}"
@@ -87,7 +87,7 @@ def _host_average(unit: Either, images: Host) -> Host:
         return images
     window = _window(unit)
     ones = np.ones((1, *unit.x.shape[1:3], *window.size, 1), images.dtype)
-    counts = window.overlay(ones, images.shape[1:3])
+    counts = window.fold(ones, images.shape[1:3])
     return np.asarray(images / np.maximum(counts, 1))
 
 
@@ -97,7 +97,7 @@ def _limits(unit: "ConvTranspose2D") -> tuple[float, float]:
 
 def _example(draw: Any) -> dict[str, Any]:
     window, image = Window.example(draw)
-    sizes = dict(zip("BHW", (draw.size(), *window.stops(image)), strict=True))
+    sizes = dict(zip("BHW", (draw.size(), *window.output_size(image)), strict=True))
     return {**window.settings(), **sizes, "channels": draw.size(), "output_size": image}
 
 
@@ -128,9 +128,7 @@ class ConvTranspose2D(Layer):
     weights: accel.Array = accel.parameter(_weights_shape, init=partial(first_weights, _limits))
     bias: accel.Array = accel.parameter(_bias_shape, init=partial(first_bias, _limits))
 
-    @classmethod
-    def example(cls, draw: Any) -> dict[str, Any]:
-        return _example(draw)
+    example = staticmethod(_example)
 
     def steps(self) -> Steps:
         yield from _window(self).spread(self.x, by_neuron(self, self.weights), self.y)
@@ -140,7 +138,7 @@ class ConvTranspose2D(Layer):
 
     def reference(self, x: Host, weights: Host, bias: Host | None = None) -> Results:
         patches = np.tensordot(x, host_by_neuron(self, weights), 1)
-        images = _window(self).overlay(patches, _y_shape(self)[1:3])
+        images = _window(self).fold(patches, _y_shape(self)[1:3])
         return {"y": self._host_finish(_host_average(self, images), bias)}
 
     def backward(self, dy: accel.Array) -> "ConvTranspose2DGradient":
@@ -168,9 +166,7 @@ class ConvTranspose2DGradient(LayerGradient):
     dweights: accel.Array = accel.output(_weights_shape)
     dbias: accel.Array = accel.output(_bias_shape)
 
-    @classmethod
-    def example(cls, draw: Any) -> dict[str, Any]:
-        return _example(draw)
+    example = staticmethod(_example)
 
     def steps(self) -> Steps:
         delta = yield from self._delta(self.y, self.dy, self.dbias)

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 import accel_sdk as accel
-from accel_sdk.units._common import Host, Results, Shape, Steps, viewed
+from accel_sdk.units.common import Host, Results, Shape, Steps, viewed
 from accel_sdk.units.layer import (
     Layer,
     LayerGradient,
@@ -78,9 +78,7 @@ class Dense(Layer):
     weights: accel.Array = accel.parameter(_weights_shape, init=partial(first_weights, _limits))
     bias: accel.Array = accel.parameter(_bias_shape, init=partial(first_bias, _limits))
 
-    @classmethod
-    def example(cls, draw: Any) -> dict[str, Any]:
-        return _example(draw)
+    example = staticmethod(_example)
 
     def steps(self) -> Steps:
         samples, depth, neurons = _sizes(self)
@@ -111,9 +109,7 @@ class DenseGradient(LayerGradient):
     dweights: accel.Array = accel.output(_weights_shape)
     dbias: accel.Array = accel.output(_bias_shape)
 
-    @classmethod
-    def example(cls, draw: Any) -> dict[str, Any]:
-        return _example(draw)
+    example = staticmethod(_example)
 
     def steps(self) -> Steps:
         samples, depth, neurons = _sizes(self)

@@ -7,7 +7,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import Const, kernel, parallel, sign
-from accel_sdk.units._common import Host, Results, Shape, Steps, given, widened
+from accel_sdk.units.common import Host, Results, Shape, Steps, given, widened
 
 
 @kernel

@@ -9,7 +9,7 @@ import numpy as np
 import accel_sdk as accel
 from accel_sdk import ir
 from accel_sdk.lang import flat_index, kernel, parallel, random_uniform
-from accel_sdk.units._common import Host, Results, Steps
+from accel_sdk.units.common import Host, Results, Steps
 
 LEAP = np.uint64(0x9E3779B97F4A7C15)  # from one run's key to the next, far from any likely seed
 

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from accel_sdk.units._common import Host, Shape
+from accel_sdk.units.common import Host, Shape
 
 Filling: TypeAlias = Literal["uniform", "gaussian", "constant"]
 

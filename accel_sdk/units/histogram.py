@@ -10,7 +10,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import atomic_add, clip, isfinite, isnan, kernel, parallel
-from accel_sdk.units._common import FLOATS, NUMBERS, Host, Results, Steps, rows, widened
+from accel_sdk.units.common import FLOATS, NUMBERS, Host, Results, Steps, rows, widened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

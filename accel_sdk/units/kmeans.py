@@ -8,7 +8,7 @@ import numpy as np
 import accel_sdk as accel
 from accel_sdk import ir
 from accel_sdk.lang import Const, clip, isnan, kernel, parallel, random_bits, square, where
-from accel_sdk.units._common import Host, Results, Steps, widened
+from accel_sdk.units.common import Host, Results, Steps, widened
 
 BLOCK = 256  # points that stay in the cache while every centre goes by
 PARTS = 256  # the most partial sums of one centre

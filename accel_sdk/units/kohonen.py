@@ -20,7 +20,7 @@ from accel_sdk.lang import (
     sqrt,
     square,
 )
-from accel_sdk.units._common import INTEGERS, Host, Results, Shape, Steps, rows
+from accel_sdk.units.common import INTEGERS, Host, Results, Shape, Steps, rows
 from accel_sdk.units.filling import Filling, fill
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import kernel, parallel
-from accel_sdk.units._common import Host, Shape, Steps, viewed
 from accel_sdk.units.activation import REFERENCES, Name, activation_gradient, finish_layer
+from accel_sdk.units.common import Host, Shape, Steps, viewed
 from accel_sdk.units.filling import Filling, fill
 
 

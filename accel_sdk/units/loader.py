@@ -11,7 +11,7 @@ import accel_sdk as accel
 from accel_sdk import ir
 from accel_sdk.lang import kernel, parallel, random_bits
 from accel_sdk.unit.declare.base import state_of
-from accel_sdk.units._common import ANYTHING
+from accel_sdk.units.common import ANYTHING
 
 ROUNDS = 6
 EPOCHS = 1 << 28  # so that a round's number fits the upper half of a signed counter

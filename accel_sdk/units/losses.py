@@ -21,7 +21,7 @@ from accel_sdk.lang import (
     sqrt,
     square,
 )
-from accel_sdk.units._common import (
+from accel_sdk.units.common import (
     INTEGERS,
     Host,
     Results,

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 import accel_sdk as accel
-from accel_sdk.units._common import ANYTHING, Host, Results, Steps
+from accel_sdk.units.common import ANYTHING, Host, Results, Steps
 
 
 def _refreshed(held: Any, value: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import Const, function, isnan, kernel, parallel, where
-from accel_sdk.units._common import Host, Results, Shape, Steps
+from accel_sdk.units.common import Host, Results, Shape, Steps
 from accel_sdk.units.window import Pair, Window, pair
 
 
@@ -122,7 +122,7 @@ class MaxPool2DGradient(Pool):
     def reference(self, x: Host, argmax: Host, dy: Host) -> Results:
         window = _window(self)
         won = argmax[:, :, :, None, None] == np.arange(self.area).reshape(*window.size, 1)
-        return {"dx": window.overlay(np.where(won, dy[:, :, :, None, None], 0), x.shape[1:3])}
+        return {"dx": window.fold(np.where(won, dy[:, :, :, None, None], 0), x.shape[1:3])}
 
 
 @accel.define
@@ -154,4 +154,4 @@ class AvgPool2DGradient(Pool):
     def reference(self, x: Host, dy: Host) -> Results:
         window = _window(self)
         shares = dy[:, :, :, None, None] / np.full((*window.size, 1), math.prod(window.size))
-        return {"dx": window.overlay(shares, x.shape[1:3])}
+        return {"dx": window.fold(shares, x.shape[1:3])}

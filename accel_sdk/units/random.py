@@ -9,12 +9,12 @@ from numpy.typing import DTypeLike
 import accel_sdk as accel
 from accel_sdk import ir
 from accel_sdk.lang import flat_index, kernel, parallel, random_bits, random_normal, random_uniform
-from accel_sdk.units._common import FLOATS, Host, Results, Shape, Steps
+from accel_sdk.units.common import FLOATS, Host, Results, Shape, Steps
 
 UNSIGNED = tuple(map(np.dtype, ["u1", "u2", "u4"]))
 
 
-def following(counter: Any, count: int) -> Host:
+def counters_from(counter: Any, count: int) -> Host:
     """`count` places in a stream, from `counter` on."""
     return np.arange(count, dtype=np.uint64) + np.uint64(counter)
 
@@ -119,7 +119,7 @@ class Uniform(Stream):
             raise accel.UsageError(f"{self.y.dtype} gives raw bits, and takes no `low` or `high`")
 
     def reference(self, counter: Host) -> Results:
-        stream = self.random_seed, following(counter, self.y.size)
+        stream = self.random_seed, counters_from(counter, self.y.size)
         if self.y.dtype in FLOATS:
             y = np.minimum(self.low + (self.high - self.low) * uniforms(*stream), self._top())
         else:
@@ -151,7 +151,7 @@ class Normal(Stream):
         yield normal.bind(self.y, self.counter, seed, float(self.mean), float(self.deviation))
 
     def reference(self, counter: Host) -> Results:
-        pairs = uniforms(self.random_seed, following(2 * int(counter) % 2**64, 2 * self.y.size))
+        pairs = uniforms(self.random_seed, counters_from(2 * int(counter) % 2**64, 2 * self.y.size))
         unit = np.sqrt(-2 * np.log(1 - pairs[::2])) * np.cos(2 * np.pi * pairs[1::2])
         y = self.mean + self.deviation * unit.reshape(self.y.shape)
         return {"y": y, "counter": self._advanced(counter)}

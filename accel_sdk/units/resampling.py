@@ -8,7 +8,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import Const, function, kernel, parallel, rint, sample
-from accel_sdk.units._common import FLOATS, Host, Results, Steps
+from accel_sdk.units.common import FLOATS, Host, Results, Steps
 
 PIXELS = (*FLOATS, np.dtype(np.uint8), np.dtype(np.uint16))
 

@@ -4,7 +4,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import argmax, exp, kernel, parallel
-from accel_sdk.units._common import Host, Results, Steps
+from accel_sdk.units.common import Host, Results, Steps
 
 
 @kernel

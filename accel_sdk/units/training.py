@@ -24,7 +24,7 @@ def backpropagate(
     these layers. `settings` go to every optimizer.
     """
     layers = list(layers)
-    learning = _learning(layers)
+    learning = _trainable(layers)
     gradients: dict[int, accel.Array] = {}  # by the id of an array
     backward: list[accel.Unit] = []
 
@@ -105,7 +105,7 @@ def _start(loss: accel.Unit, layers: Sequence[accel.Unit]) -> tuple[accel.Array,
     return (maker.x if maker else _output(layers[-1])), gradient
 
 
-def _learning(layers: Sequence[accel.Unit]) -> set[int]:
+def _trainable(layers: Sequence[accel.Unit]) -> set[int]:
     """The ids of the parameters, and of the arrays that depend on them."""
     found: set[int] = set()
     later = {id(_output(layer)): layer for layer in layers}

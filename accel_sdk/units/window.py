@@ -9,7 +9,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import function, kernel, parallel
-from accel_sdk.units._common import Host, Shape, Steps
+from accel_sdk.units.common import Host, Shape, Steps
 
 Pair: TypeAlias = int | tuple[int, int]
 Padding: TypeAlias = Pair | tuple[tuple[int, int], tuple[int, int]]
@@ -113,7 +113,7 @@ class Window:
         padding = tuple(zip(self.before, self.after, strict=True))
         return {"size": self.size, "stride": self.stride, "padding": padding}
 
-    def stops(self, image: Shape) -> Shape:
+    def output_size(self, image: Shape) -> Shape:
         """The height and width of the maps of an image, which are 0 if the window does not fit."""
         axes = zip(image, self.size, self.stride, self.before, self.after, strict=True)
         return tuple(max((n + a + b - size) // stride + 1, 0) for n, size, stride, a, b in axes)
@@ -124,7 +124,7 @@ class Window:
         return tuple((n - 1) * stride + size - a - b for n, size, stride, a, b in axes)
 
     def maps_shape(self, name: str, images: Shape, channels: int) -> Shape:
-        if not all(stops := self.stops(images[1:3])):
+        if not all(stops := self.output_size(images[1:3])):
             padded = np.add(images[1:3], self.before) + self.after
             raise accel.ShapeError(
                 f"{name} has shape {images}, and a window of {self.size} does not fit "
@@ -162,7 +162,7 @@ class Window:
         views = np.lib.stride_tricks.sliding_window_view(padded, self.size, (1, 2))
         return np.moveaxis(views[:, :: self.stride[0], :: self.stride[1]], 3, -1)
 
-    def overlay(self, patches: Host, image: Shape) -> Host:
+    def fold(self, patches: Host, image: Shape) -> Host:
         """For references: images of this height and width in which `patches` are added up."""
         height, width = np.add(image, self.before) + self.after
         padded = np.zeros((len(patches), height, width, patches.shape[-1]), patches.dtype)

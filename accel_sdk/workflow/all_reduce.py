@@ -19,7 +19,7 @@ from accel_sdk.protocols import View
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
-from accel_sdk.runtime.pickling import whole
+from accel_sdk.runtime.pickling import as_byte_array
 from accel_sdk.unit.declare.base import BaseUnit
 from accel_sdk.unit.declare.ports import input
 from accel_sdk.unit.unit import Unit, define
@@ -68,7 +68,7 @@ def _on_host(unit: BaseUnit) -> Iterator[dict[str, tuple[NDArray[Any], str]]]:
             storage.place(home, start)
     with contextlib.ExitStack() as stack:
         roots = dict.fromkeys(storage.root()[0] for storage in storages)
-        memory = {root: stack.enter_context(whole(root).map("rw")) for root in roots}
+        memory = {root: stack.enter_context(as_byte_array(root).map("rw")) for root in roots}
         found = {}
         for name, (array, how) in metrics.items():
             root, start = array.layout.storage.root()

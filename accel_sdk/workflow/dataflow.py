@@ -10,7 +10,7 @@ from accel_sdk.runtime.memory.array import Array
 from accel_sdk.unit.declare.base import BaseUnit, linked, owns
 
 
-def whole(array: Array) -> Array:
+def base_array(array: Array) -> Array:
     return array.base if isinstance(array.base, Array) else array
 
 
@@ -26,11 +26,11 @@ class Dataflow:
                     self.producer[id(array)] = unit
                     self.outputs.append(array)
                 else:
-                    self.consumers.setdefault(id(whole(array)), []).append(unit)
+                    self.consumers.setdefault(id(base_array(array)), []).append(unit)
 
     def sources(self, unit: BaseUnit) -> list[tuple[str, Array, BaseUnit]]:
         """Each input of `unit` that one of the units makes, with that unit."""
-        inputs = ((name, whole(a)) for name, port, a in linked(unit) if port.role == "input")
+        inputs = ((name, base_array(a)) for name, port, a in linked(unit) if port.role == "input")
         return [(name, a, self.producer[id(a)]) for name, a in inputs if id(a) in self.producer]
 
     def check(self) -> None:

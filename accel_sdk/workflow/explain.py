@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from accel_sdk.runtime.memory.storage import Storage
 from accel_sdk.unit.declare.base import BaseUnit, linked, path_of, state_of, works_on_host
 from accel_sdk.unit.execute.plan import Plan
-from accel_sdk.workflow.dataflow import Dataflow, whole
+from accel_sdk.workflow.dataflow import Dataflow, base_array
 from accel_sdk.workflow.passes import usage
 
 
@@ -87,7 +87,7 @@ def draw(name: str, units: Sequence[BaseUnit], plans: Sequence[Plan]) -> Drawing
         for port_name, port, array in linked(unit):
             if port.role != "input":
                 continue
-            layout, key = array.placement, id(whole(array))
+            layout, key = array.placement, id(base_array(array))
             if key not in dataflow.producer and key not in outside:
                 outside[key] = f"a{len(outside)}"
                 lines.append(

@@ -17,7 +17,7 @@ from accel_sdk.unit.declare.base import BaseUnit, linked, state_of
 _ZEROS: weakref.WeakKeyDictionary[Storage, Array] = weakref.WeakKeyDictionary()
 
 
-def whole(layout: Layout) -> bool:
+def fills_storage(layout: Layout) -> bool:
     """Whether the array is all of its storage, in order."""
     return layout.contiguous and layout.span() == (0, layout.storage.nbytes)
 
@@ -67,7 +67,7 @@ class Flat:
         self.arrays: dict[Storage, Array] = {}
         for _, _, array in self._ports("parameter"):
             known = self.arrays.get(array.layout.storage)
-            if array.nbytes and (known is None or not whole(known.layout)):
+            if array.nbytes and (known is None or not fills_storage(known.layout)):
                 self.arrays[array.layout.storage] = array
 
     def _ports(self, *roles: str) -> Iterator[tuple[BaseUnit, str, Array]]:

@@ -16,7 +16,7 @@ from accel_sdk.unit.execute.runner import Controlled
 from accel_sdk.unit.persist import snapshot, state_dict
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow import all_reduce
-from accel_sdk.workflow.dataflow import whole
+from accel_sdk.workflow.dataflow import base_array
 from accel_sdk.workflow.ranks import Ranks, ranks
 from accel_sdk.workflow.workflow import Workflow
 
@@ -80,10 +80,10 @@ class DataParallel(Workflow):
         local: set[int] = set()  # the arrays that depend on this rank's samples
         merged = {id(array) for unit in updates for *_, array in linked(unit)}
         for unit in units:
-            if unit is next(iter(updates), None):
+            if updates and unit is next(iter(updates)):
                 self._before[unit] = [all_reduce.AllReduce(arrays=gradients)]
-                local -= {id(whole(gradient)) for gradient in gradients}
-            ports = [(port.role, id(whole(array))) for _, port, array in linked(unit)]
+                local -= {id(base_array(gradient)) for gradient in gradients}
+            ports = [(port.role, id(base_array(array))) for _, port, array in linked(unit)]
             if _loads(unit) or any(key in local for _, key in ports):
                 if "shard" in fields(type(unit)).settings:
                     unit.shard = job.rank, job.size

@@ -24,7 +24,7 @@ from accel_sdk.unit.execute.plan import Plan, Planner
 from accel_sdk.unit.execute.runner import Controlled
 from accel_sdk.unit.unit import Unit, define, runner_of
 from accel_sdk.workflow import explain
-from accel_sdk.workflow.dataflow import Dataflow, whole
+from accel_sdk.workflow.dataflow import Dataflow, base_array
 from accel_sdk.workflow.flat import Flat
 from accel_sdk.workflow.modes import Mode
 from accel_sdk.workflow.planner import WorkflowPlanner
@@ -65,9 +65,9 @@ class Workflow(Unit):
                 )
         self._name_units()
         if listed:
-            ports = {id(whole(a)) for unit in walk(self) for *_, a in linked(unit)}
+            ports = {id(base_array(a)) for unit in walk(self) for *_, a in linked(unit)}
             for array in listed:
-                if id(whole(array)) not in ports:
+                if id(base_array(array)) not in ports:
                     raise UsageError(
                         f"`outputs` lists {array!r}, which is at no port of these units"
                     )

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+SOURCE = ["accel_sdk", "conformance", "plugins/*/src"]
 OUTSIDERS = ["conformance", "plugins/*/src", "examples"]
 
 
@@ -38,7 +39,21 @@ def test_plugins_the_suite_and_the_examples_import_only_public_names(folder):
     assert private == []
 
 
-@pytest.mark.parametrize("folder", ["accel_sdk", "conformance", "plugins/*/src"])
+@pytest.mark.parametrize("folder", SOURCE)
+def test_no_module_imports_a_private_name_of_another(folder):
+    """A package's private modules are for the whole package."""
+    private = [
+        f"{where} {alias.name}"
+        for where, node in nodes(folder)
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("accel_")
+        for alias in node.names
+        if alias.name.startswith("_")
+        if not (ROOT / where).with_name(f"{alias.name}.py").exists()
+    ]
+    assert private == []
+
+
+@pytest.mark.parametrize("folder", SOURCE)
 def test_only_kernel_bodies_go_without_annotations(folder):
     """mypy excuses whole modules, since it cannot tell a kernel from the code beside it."""
     bare = [

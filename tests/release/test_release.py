@@ -105,9 +105,12 @@ def test_a_pickle_loads_in_a_process_that_has_not_imported_the_sdk():
     assert python("-c", source, FILES / "objects.pickle", path=FILES.parents[1]) == "(2, 3)\n"
 
 
+@pytest.mark.timeout(1800)
 def test_the_example_backend_conforms():
+    """`backend-c/` is `examples/backend-c` as it was released. Never edit it."""
     command = "from accel_sdk.cli import main; main()", "conform", "--device=c", "--jobs=1"
-    print(python("-c", *command, path=Path(__file__).with_name("backend-c")))
+    report = python("-c", *command, path=Path(__file__).with_name("backend-c"))
+    assert "Nothing failed at the quick level" in report
 
 
 def python(*arguments, path):

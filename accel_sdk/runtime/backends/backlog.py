@@ -52,7 +52,7 @@ class _Window:
 
 
 @attrs.frozen(eq=False)
-class _Parked:
+class _Deferred:
     """What the work before `marker` may still need."""
 
     marker: Any
@@ -72,7 +72,7 @@ class Backlog(abc.ABC):
         self._closed, self._open = _Window(0), _Window(time.perf_counter())
         self._left = _WINDOW_SECONDS  # of the open window
         self._held: dict[int, object] = {}
-        self._parked: collections.deque[_Parked] = collections.deque()
+        self._deferred: collections.deque[_Deferred] = collections.deque()
         self._passed = 0  # the work that was queued before this serial number is done
         self._worker, self._process = WorkerThread(), os.getpid()
         self._interrupted = False  # whether the last wait was
@@ -114,11 +114,11 @@ class Backlog(abc.ABC):
         self._open, self._left = _Window(time.perf_counter()), _WINDOW_SECONDS
         if window.marker is not None:
             waited = self._wait(window.marker)
-            self._learn(window.costs, waited, time.perf_counter() - window.opened)
+            self._update_costs(window.costs, waited, time.perf_counter() - window.opened)
             self._passed = window.closed
             self._release()
 
-    def _learn(self, costs: list[_Cost], at_least: float, at_most: float) -> None:
+    def _update_costs(self, costs: list[_Cost], at_least: float, at_most: float) -> None:
         """From how long these launches took together. Any one may have taken all of that."""
         for cost, count in collections.Counter(costs).items():
             if at_least > _WINDOW_SECONDS:
@@ -130,7 +130,7 @@ class Backlog(abc.ABC):
         """Waits for `marker`, or for all work. If interrupted, it keeps `marker` until then."""
         waited = self._wait(self.mark() if marker is None else marker)
         if waited > _WINDOW_SECONDS:
-            self._learn(self._closed.costs + self._open.costs, waited, math.inf)
+            self._update_costs(self._closed.costs + self._open.costs, waited, math.inf)
 
     def _wait(self, marker: Any, timeout: float = math.inf) -> float:
         """Returns the seconds that it took."""
@@ -139,11 +139,11 @@ class Backlog(abc.ABC):
             if not self._done_by(marker, start + _POLL_SECONDS):
                 self._worker.run(functools.partial(self.block, marker), timeout)
         except BaseException as error:
-            self._parked.append(_Parked(marker, None))
+            self._deferred.append(_Deferred(marker, None))
             self._interrupted |= not isinstance(error, Exception)
             raise
         self._interrupted = False
-        if self._parked:
+        if self._deferred:
             self._release()
         return time.perf_counter() - start
 
@@ -171,7 +171,7 @@ class Backlog(abc.ABC):
     def _retire(self, key: int, patient: bool) -> None:
         patient = patient and not self._interrupted and not self._worker.busy
         with contextlib.suppress(Error, TimeoutError):
-            self._parked.append(_Parked(marker := self.mark(), self._held.pop(key)))
+            self._deferred.append(_Deferred(marker := self.mark(), self._held.pop(key)))
             if patient:
                 self._wait(marker, _DROP_SECONDS)
             else:
@@ -179,12 +179,12 @@ class Backlog(abc.ABC):
 
     def _release(self) -> None:
         with contextlib.suppress(IndexError, ValueError):  # another thread got there first
-            while self._parked and self._is_over(first := self._parked[0]):
-                self._parked.remove(first)
+            while self._deferred and self._is_done(first := self._deferred[0]):
+                self._deferred.remove(first)
 
-    def _is_over(self, parked: _Parked) -> bool:
+    def _is_done(self, deferred: _Deferred) -> bool:
         try:
-            return parked.number < self._passed or self._done_by(parked.marker, 0)
+            return deferred.number < self._passed or self._done_by(deferred.marker, 0)
         except Error:
             return True
 

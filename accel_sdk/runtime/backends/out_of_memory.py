@@ -43,7 +43,7 @@ class Headroom:
             self._unprobed = 0
 
 
-def reporting_exhaustion(function: Callable[P, T]) -> Callable[P, T]:
+def reporting_out_of_memory(function: Callable[P, T]) -> Callable[P, T]:
     """Makes an `AllocationError` of the `MemoryError` that NumPy or a driver raises."""
 
     @functools.wraps(function)
@@ -59,7 +59,7 @@ def reporting_exhaustion(function: Callable[P, T]) -> Callable[P, T]:
     return reporting
 
 
-@reporting_exhaustion
+@reporting_out_of_memory
 def retry_allocation(driver: Driver, allocate: Callable[[], T]) -> T:
     """Tries once more if memory runs out, without what cycles and queued work were keeping."""
     try:

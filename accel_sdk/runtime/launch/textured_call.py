@@ -124,7 +124,7 @@ def _rewritten(
     return attrs.evolve(program, arrays=arrays, body=body), tuple(bindings.values())
 
 
-def _do(op: str, first: ir.Expr, *rest: ir.Expr | float) -> ir.Expr:
+def _op(op: str, first: ir.Expr, *rest: ir.Expr | float) -> ir.Expr:
     others = (ir.Const(first.dtype.type(x)) if isinstance(x, int | float) else x for x in rest)
     return ir.Apply(op, (first, *others), ir.PRIMITIVES[op].result or first.dtype)
 
@@ -134,7 +134,7 @@ def _cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
 
 
 def _clip(value: ir.Expr, low: float, high: ir.Expr | float) -> ir.Expr:
-    return _do("minimum", _do("maximum", value, low), high)
+    return _op("minimum", _op("maximum", value, low), high)
 
 
 def _read(node: ir.Sample, binding: _Binding, scaled: bool) -> ir.Expr:
@@ -142,19 +142,19 @@ def _read(node: ir.Sample, binding: _Binding, scaled: bool) -> ir.Expr:
     at, covers = [], []
     for x, extent, address in zip(node.at, image.shape, sampler.address, strict=False):
         size = _cast(extent, x.dtype)
-        x = _do("multiply", x, size) if sampler.normalized else x
-        x = _clip(ir.Select(_do("isnan", x), ir.Const(x.dtype.type(0)), x), -_FAR, _FAR)
-        x = _do("add", _do("floor", x), 0.5) if sampler.filter == "point" else x
+        x = _op("multiply", x, size) if sampler.normalized else x
+        x = _clip(ir.Select(_op("isnan", x), ir.Const(x.dtype.type(0)), x), -_FAR, _FAR)
+        x = _op("add", _op("floor", x), 0.5) if sampler.filter == "point" else x
         if address == "border":  # the weight of the taps that lie inside
-            depth = _do("add", _do("minimum", x, _do("subtract", size, x)), 0.5)
+            depth = _op("add", _op("minimum", x, _op("subtract", size, x)), 0.5)
             covers.append(_cast(_clip(depth, 0, 1), node.dtype))
         elif address != "clamp":
-            period = _do("multiply", size, 2) if address == "mirror" else size
-            x = _do("subtract", x, _do("multiply", period, _do("floor", _do("divide", x, period))))
-            x = _do("minimum", x, _do("subtract", period, x)) if address == "mirror" else x
+            period = _op("multiply", size, 2) if address == "mirror" else size
+            x = _op("subtract", x, _op("multiply", period, _op("floor", _op("divide", x, period))))
+            x = _op("minimum", x, _op("subtract", period, x)) if address == "mirror" else x
         margin = 0 if address == "wrap" and binding.sampling.normalized else 0.5
-        x = _clip(x, margin, _do("subtract", size, margin))
-        at.append(_cast(_do("divide", x, size) if binding.sampling.normalized else x, _F32))
+        x = _clip(x, margin, _op("subtract", size, margin))
+        at.append(_cast(_op("divide", x, size) if binding.sampling.normalized else x, _F32))
 
     def load(channel: int) -> ir.Expr:
         return ir.Load(binding.array, (*at, ir.index(channel)))
@@ -165,18 +165,18 @@ def _read(node: ir.Sample, binding: _Binding, scaled: bool) -> ir.Expr:
         case (channel,):
             value = load(0)
             for n in (1, 2, 3):
-                value = ir.Select(_do("equal", channel, n), load(n), value)
+                value = ir.Select(_op("equal", channel, n), load(n), value)
         case _:
             value = load(0)
     value = _cast(value, node.dtype)
     if scaled and not sampler.scaled:
-        value = _do("multiply", value, 255)
-        value = _do("rint", value) if sampler.filter == "point" else value
+        value = _op("multiply", value, 255)
+        value = _op("rint", value) if sampler.filter == "point" else value
     elif sampler.scaled and not scaled:
-        value = _do("divide", value, float(np.iinfo(image.dtype).max))
+        value = _op("divide", value, float(np.iinfo(image.dtype).max))
     if not covers:
         return value
-    cover = functools.reduce(functools.partial(_do, "multiply"), covers)
-    mixed = _do("add", node.fill, _do("multiply", cover, _do("subtract", value, node.fill)))
-    mixed = ir.Select(_do("equal", cover, 0), node.fill, mixed)
-    return ir.Select(_do("equal", cover, 1), value, mixed)
+    cover = functools.reduce(functools.partial(_op, "multiply"), covers)
+    mixed = _op("add", node.fill, _op("multiply", cover, _op("subtract", value, node.fill)))
+    mixed = ir.Select(_op("equal", cover, 0), node.fill, mixed)
+    return ir.Select(_op("equal", cover, 1), value, mixed)

@@ -131,7 +131,7 @@ def image_of(texture: Texture, dims: int) -> Image:
         refresh.append(transfer.bind_copy(source.layout, texels[..., :channels].layout))
     refresh.append(functools.partial(_fill, memory, texels))
     if texture.frozen:  # at the first launch, as a unit's input is not filled before that
-        refresh = [functools.partial(_use_up, refresh)]
+        refresh = [functools.partial(_run_once, refresh)]
     return images.setdefault(key, Image(memory, refresh))
 
 
@@ -156,7 +156,7 @@ def native_arguments(
     return array.device.driver.texture(image.memory, sampling), image.refresh
 
 
-def _use_up(launches: list[Launch]) -> None:
+def _run_once(launches: list[Launch]) -> None:
     while launches:
         launches.pop(0)()
 

@@ -14,7 +14,7 @@ from accel_sdk.errors import ArgumentError, Error, RangeError, ShapeError, State
 from accel_sdk.frontend import numbers
 from accel_sdk.protocols import Bytes, Launch, MapMode, View
 from accel_sdk.runtime.backends.base import BaseDevice
-from accel_sdk.runtime.backends.out_of_memory import reporting_exhaustion
+from accel_sdk.runtime.backends.out_of_memory import reporting_out_of_memory
 from accel_sdk.runtime.memory import dlpack
 from accel_sdk.runtime.memory.layout import Layout, as_dtype
 from accel_sdk.runtime.memory.storage import Storage
@@ -39,7 +39,7 @@ def as_bytes(array: NDArray[Any]) -> Bytes:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-@reporting_exhaustion
+@reporting_out_of_memory
 def to_host(data: Any, dtype: ir.DType | None) -> NDArray[Any]:
     """`data` as an ndarray of a supported dtype, cast as a kernel would cast it."""
     if dtype is not None and isinstance(data, int | float):
@@ -47,7 +47,7 @@ def to_host(data: Any, dtype: ir.DType | None) -> NDArray[Any]:
     if dlpack.is_masked(data):
         raise ArgumentError("a masked array would lose its mask: pass its filled(...)")
     try:
-        array = np.asarray(_fetched(data))
+        array = np.asarray(_downloaded(data))
         if dtype is not None and isinstance(data, list | tuple) and array.dtype.kind in "iuO":
             array = np.asarray(data, dtype)  # Python's integers must fit
     except OverflowError as error:
@@ -61,7 +61,7 @@ def to_host(data: Any, dtype: ir.DType | None) -> NDArray[Any]:
         return array if dtype is None else np.asarray(ir.convert(array, dtype))
 
 
-def _fetched(data: Any) -> Any:
+def _downloaded(data: Any) -> Any:
     """Another library's array on the host, where `np.asarray` would not bring it there."""
     if isinstance(data, np.ndarray | np.generic | list | tuple | int | float):
         return data
@@ -122,7 +122,7 @@ def _assign(target: NDArray[Any], source: NDArray[Any]) -> None:
         _assign(*pair)
 
 
-@reporting_exhaustion
+@reporting_out_of_memory
 def read(layout: Layout) -> NDArray[Any]:
     check(layout, writing=False)
     storage, (low, high) = layout.storage, layout.span()
@@ -179,7 +179,7 @@ def mapped(layout: Layout, mode: MapMode) -> Iterator[NDArray[Any]]:
         yield host
 
 
-@reporting_exhaustion
+@reporting_out_of_memory
 def write(target: Layout, value: Any) -> None:
     check(target, writing=True)
     device = target.storage.device

@@ -36,7 +36,7 @@ _SYNONYMS = [
     {"seed", "random_state"},
     {"k", "clusters"},
 ]
-_PADDING = frozenset(
+_STOP_WORDS = frozenset(
     "n num number of is use do out output learning learn weight weights kernel window pool filter "
     "random value factor coef coeff coefficient fn func function".split()
 )
@@ -46,14 +46,14 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[a-z]+\d*", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
 
 
-def _spellings(name: str, padding: frozenset[str]) -> set[str]:
+def _spellings(name: str, stop_words: frozenset[str]) -> set[str]:
     words = _words(name)
-    return {"_".join(words), "_".join(word for word in words if word not in padding)} - {""}
+    return {"_".join(words), "_".join(word for word in words if word not in stop_words)} - {""}
 
 
-def _closeness(name: str, field: str, padding: frozenset[str]) -> int:
+def _closeness(name: str, field: str, stop_words: frozenset[str]) -> int:
     """0 for names that have nothing to do with each other."""
-    given, meant = _spellings(name, padding), _spellings(field, padding)
+    given, meant = _spellings(name, stop_words), _spellings(field, stop_words)
     if name == field:
         return 5
     if given & meant:
@@ -68,12 +68,12 @@ def _closeness(name: str, field: str, padding: frozenset[str]) -> int:
 
 def nearest(cls: type, name: str, among: Iterable[str]) -> tuple[int, str]:
     """Of these fields of a class, the one that `name` most likely stands for, and how surely."""
-    padding = _PADDING | {*_words(cls.__name__)}
-    ranked = ((_closeness(name, field, padding), field) for field in among)
+    stop_words = _STOP_WORDS | {*_words(cls.__name__)}
+    ranked = ((_closeness(name, field, stop_words), field) for field in among)
     return max(ranked, key=lambda pair: pair[0], default=(0, ""))
 
 
-def _takers(unit: BaseUnit, value: Any) -> Iterator[str]:
+def _candidates(unit: BaseUnit, value: Any) -> Iterator[str]:
     """The settings and inputs that `value` could be meant for."""
     declared = fields(type(unit))
     yield from (name for name in declared.settings if settings.takes(type(unit), name, value))
@@ -115,7 +115,7 @@ def warn_if_meant_for_a_setting(unit: BaseUnit, name: str, value: Any) -> None:
     if any(array is value for member in walk(unit) for *_, array in linked(member)):
         return  # a handle on a port
     found = [
-        (*nearest(type(member), name, _takers(member, value)), prefix.removesuffix("."))
+        (*nearest(type(member), name, _candidates(member, value)), prefix.removesuffix("."))
         for prefix, member in members(unit)
     ]
     best = max(closeness for closeness, _, _ in found)

@@ -56,12 +56,12 @@ def resolve(unit: BaseUnit, device: Device) -> Dimensions:
             dimensions.match(name, port, array)
     for name, _, array in given:
         if array.placement is not None:
-            _admit(dimensions.describe(name, array), array.layout, device)
+            _put_on_device(dimensions.describe(name, array), array.layout, device)
     for name, port, array in made:
         position = getattr(unit, name).index(array) if port.many else None
         shape = state_of(unit).resized.get(name, dimensions.shape(name, port, position))
         if shape is not None and port.kept:
-            _keep(unit, name, port, dimensions, device, shape)
+            _initialise_state(unit, name, port, dimensions, device, shape)
         elif shape is not None and port.each and port.dtype in (None, port.each):
             resize(array, device, getattr(unit, port.each)[position].dtype, shape)
         elif shape is not None:
@@ -73,7 +73,7 @@ def _given(value: object) -> bool:
     return isinstance(value, Array) or bool(value)
 
 
-def _admit(what: str, layout: Layout, device: Device) -> None:
+def _put_on_device(what: str, layout: Layout, device: Device) -> None:
     storage = layout.storage
     if storage.device is None:
         device.require(layout.dtype)
@@ -85,7 +85,7 @@ def _admit(what: str, layout: Layout, device: Device) -> None:
         )
 
 
-def _keep(
+def _initialise_state(
     unit: BaseUnit,
     name: str,
     port: Port,

@@ -159,12 +159,12 @@ class _LinkedPlan:
             records.append(record)
             position += len(record.steps)
         after = [step for record in records for step in record.steps] if changes else []
-        if changes and not (self._only_values(changes, after) and self._pass_on(changes, after)):
+        if changes and not (self._plan_holds(changes, after) and self._rebind(changes, after)):
             return False
         self.records = records
         return True
 
-    def _only_values(self, changes: dict[int, dict[str, Any]], after: list[Step]) -> bool:
+    def _plan_holds(self, changes: dict[int, dict[str, Any]], after: list[Step]) -> bool:
         """Whether every pass would do the same again."""
         before = [step for record in self.records for step in record.steps]
         moved: dict[Layout, Layout] = {}
@@ -186,7 +186,7 @@ class _LinkedPlan:
         arguments = (value for step in after for value in step.arguments.values())
         return not any(isinstance(value, Array) and value.layout in moved for value in arguments)
 
-    def _pass_on(self, changes: dict[int, dict[str, Any]], after: list[Step]) -> bool:
+    def _rebind(self, changes: dict[int, dict[str, Any]], after: list[Step]) -> bool:
         tasks, stale = list(self.plan.tasks), []
         if self.plan.before or not all(task.sources for task in tasks):
             return False

@@ -12,7 +12,7 @@ from accel_sdk.errors import ArgumentError
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.storage import Storage
-from accel_sdk.runtime.pickling import filled, whole
+from accel_sdk.runtime.pickling import as_byte_array, has_contents
 from accel_sdk.unit.declare.base import BaseUnit, UnitState, linked, state_of
 
 Link: TypeAlias = tuple[BaseUnit, BaseUnit, tuple[str, ...]]
@@ -96,8 +96,8 @@ class Cloner:
             waiting = None if self.device else np.zeros(storage.nbytes, np.uint8)
             twin = self._memo[id(storage)] = Storage(self.device, waiting)
             twin.reserve(storage.nbytes)
-            if filled(storage):
-                whole(twin)[...] = whole(storage)
+            if has_contents(storage):
+                as_byte_array(twin)[...] = as_byte_array(storage)
             else:
                 self._stale[twin] = storage.stale or storage.unreadable
         return self._memo[id(storage)]

@@ -17,7 +17,7 @@ from accel_sdk.unit.persist.archive import Entry, Snapshot
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-_OF_THE_PROCESS = ("mode", "outputs", "units")  # of a workflow
+_UNSAVED = ("mode", "outputs", "units")  # of a workflow
 
 
 def save(unit: BaseUnit, path: PathLike, notes: Mapping[str, Any] | None = None) -> None:
@@ -78,7 +78,7 @@ def _saved(unit: BaseUnit) -> dict[str, BaseUnit]:
 
 
 def _settings(unit: BaseUnit) -> dict[str, Any]:
-    declared, left_out = fields(type(unit)), ("shard", *_OF_THE_PROCESS * is_workflow(unit))
+    declared, left_out = fields(type(unit)), ("shard", *_UNSAVED * is_workflow(unit))
     return {
         name: getattr(unit, name)
         for name in declared.settings

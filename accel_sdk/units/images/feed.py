@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 import accel_sdk as accel
-from accel_sdk.units._common import Host, Steps
+from accel_sdk.units.common import Host, Steps
 from accel_sdk.units.images.framing import Framing, Patch, Sample
 from accel_sdk.units.images.geometry import arrange
 

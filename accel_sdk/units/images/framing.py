@@ -9,7 +9,7 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from accel_sdk.units._common import Host
+from accel_sdk.units.common import Host
 from accel_sdk.units.images.decoding import Size, decoded, opened, upright_size
 
 _MARGIN = 5  # pixels round a window, for the filter to reach into

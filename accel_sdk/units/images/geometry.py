@@ -7,7 +7,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import clip, floor, function, kernel, parallel, sample
-from accel_sdk.units._common import Steps
+from accel_sdk.units.common import Steps
 
 TAPS = 8  # the cubic spans 4 steps, and a step is under 2 pixels
 

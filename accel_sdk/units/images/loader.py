@@ -10,8 +10,8 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.unit.declare.base import state_of
-from accel_sdk.units._common import FLOATS, Host, Results, Shape, Steps, as_rows
 from accel_sdk.units.arithmetic import normalize
+from accel_sdk.units.common import FLOATS, Host, Results, Shape, Steps, as_rows
 from accel_sdk.units.images import colour, reference
 from accel_sdk.units.images.decoding import stretched
 from accel_sdk.units.images.example import example
@@ -79,9 +79,7 @@ class ImageLoader(ImageSettings):
                 f'ImageLoader: normalization="{self.normalization}" takes no `mean` or `gain`'
             )
 
-    @classmethod
-    def example(cls, draw: Any) -> dict[str, Any]:
-        return example(draw)
+    example = staticmethod(example)
 
     def _feed(self) -> Feed:
         def make() -> Feed:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from accel_sdk.units._common import Host
+from accel_sdk.units.common import Host
 from accel_sdk.units.images.colour import FLAT, TO_XYZ, Space
 from accel_sdk.units.images.framing import Patch, Span
 

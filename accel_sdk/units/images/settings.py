@@ -15,7 +15,7 @@ from attrs.validators import and_, ge, gt, lt, optional
 
 import accel_sdk as accel
 from accel_sdk.unit.declare.base import state_of
-from accel_sdk.units._common import Host
+from accel_sdk.units.common import Host
 from accel_sdk.units.images.colour import Space, channels
 from accel_sdk.units.images.decoding import Size, stretched
 from accel_sdk.units.images.folder import Catalogue, Entry, scan

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from accel_sdk.units._common import Host
+from accel_sdk.units.common import Host
 from accel_sdk.units.images.colour import FLAT
 
 Normalization: TypeAlias = Literal[

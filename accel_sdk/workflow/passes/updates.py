@@ -55,7 +55,9 @@ def _update(task: Task) -> Hashable:
     (loop,) = step.program.body
     assert isinstance(loop, ir.Parallel)
     shape = tuple(fusion.extents(loop, step.uniforms))
-    if not all(layout.shape == shape and flat.whole(layout) for layout in step.layouts.values()):
+    if not all(
+        layout.shape == shape and flat.fills_storage(layout) for layout in step.layouts.values()
+    ):
         return task
     settings = (step.uniforms[uniform.name].tobytes() for uniform in ir.find(formula, ir.Uniform))
     return step.kernel, tuple(step.layouts), formula, *settings

@@ -129,7 +129,7 @@ def test_programs_are_cached_by_their_rendered_text(opencl, program):
 def test_another_process_gets_the_signatures_from_the_disk_cache(opencl, program):
     script = f"""
 import pyopencl as cl, accel_sdk as accel, accel_opencl.native
-accel_opencl.native._survey = lambda *_: exit("built again")
+accel_opencl.native._introspect = lambda *_: exit("built again")
 print(accel.device("opencl").build({SOURCE!r}, dtype="float", offset=1).kernels)
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

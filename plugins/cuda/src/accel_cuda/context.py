@@ -24,7 +24,7 @@ from accel_cuda.backlog import StreamBacklog
 T = TypeVar("T")
 
 
-def keep(value: T) -> T:
+def leak(value: T) -> T:
     """Leaves `value` for the operating system to clean up."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
     return value
@@ -53,18 +53,18 @@ class Context:
     def __init__(self, index: int) -> None:
         self.index, self.device = index, cuda.Device(index)
         self.architecture = nvrtc.architecture(*self.device.compute_capability())
-        self._primary = keep(self.device.retain_primary_context())
+        self._primary = leak(self.device.retain_primary_context())
         self._modules: dict[tuple[str, ...], cuda.Module] = {}
         with self:
             # A blocking stream, so that work on other libraries' default stream stays in order.
-            self.stream = keep(cuda.Stream())
+            self.stream = leak(cuda.Stream())
             # A freed block is reused at once, which is safe since all work is on one stream.
-            self.pool = keep(DeviceMemoryPool())
+            self.pool = leak(DeviceMemoryPool())
             # Graphs are recorded on a stream of their own, so that other threads can work on.
-            self.recorder = keep(cuda.Stream(_NON_BLOCKING))
-            events = keep([cuda.Event(cuda.event_flags.DISABLE_TIMING) for _ in range(_MARKERS)])
+            self.recorder = leak(cuda.Stream(_NON_BLOCKING))
+            events = leak([cuda.Event(cuda.event_flags.DISABLE_TIMING) for _ in range(_MARKERS)])
         self.backlog = StreamBacklog(self, self.stream, events)
-        self._leased: dict[int, Any] = keep({})  # a block that is freed with no context aborts
+        self._leased: dict[int, Any] = leak({})  # a block that is freed with no context aborts
         self.recording = threading.RLock()
 
     def __enter__(self) -> None:
@@ -105,7 +105,7 @@ class Context:
     def module(self, cubin: bytes) -> cuda.Module:
         self.backlog.finish()  # the driver may wait for running kernels, out of Ctrl-C's reach
         with self:
-            return keep(cuda.module_from_buffer(cubin))
+            return leak(cuda.module_from_buffer(cubin))
 
 
 _NON_BLOCKING = 1

@@ -37,14 +37,14 @@ def ordered(context: Context, buffers: Iterable[object], launch: Launch) -> Laun
     if not streams:
         return launch
 
-    def in_turn() -> None:
+    def run_in_order() -> None:
         for stream in streams:
             join(context, stream, context.stream.handle)
         launch()
         for stream in streams:
             join(context, context.stream.handle, stream)
 
-    return in_turn
+    return run_in_order
 
 
 class Addresses:

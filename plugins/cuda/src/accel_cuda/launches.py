@@ -86,15 +86,15 @@ class Graph(Queued):
             with self.context:
                 self._record()
         if self._executable is None:
-            return self.one_by_one()
+            return self.launch_each()
         with self.context:
             checked(api.cuGraphLaunch(self._executable, self.context.stream.handle))
         self.context.backlog.queued(self.cost)
 
-    def one_by_one(self) -> None:
+    def launch_each(self) -> None:
         for launch in self._launches:
             if isinstance(launch, Graph):
-                launch.one_by_one()
+                launch.launch_each()
             else:
                 launch()
 
@@ -138,8 +138,8 @@ def capture(context: Context, launches: Sequence[Launch]) -> Launch:
     if len(steps) == 1:
         return steps[0]
 
-    def in_turn() -> None:
+    def run_in_order() -> None:
         for step in steps:
             step()
 
-    return in_turn if steps else Queued(context, lambda stream: None)
+    return run_in_order if steps else Queued(context, lambda stream: None)

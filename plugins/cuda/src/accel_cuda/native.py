@@ -35,7 +35,7 @@ def _compiled(context: Context, source: str, options: Sequence[str]) -> tuple[by
     cacheable = not re.search(r"^\s*#\s*include", source, re.MULTILINE)  # a file may have changed
     if not cacheable or (entry := cache.get(*key)) is None:
         compiled = nvrtc.compile(source, architecture, options)
-        survey = signatures.survey(source, compiled.ptx, architecture, options)
+        survey = signatures.introspect(source, compiled.ptx, architecture, options)
         entry = f"{json.dumps(survey)}\n".encode() + compiled.cubin
         if cacheable:
             cache.put(entry, *key)

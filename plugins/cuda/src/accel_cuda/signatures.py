@@ -75,7 +75,7 @@ def source_name(symbol: str) -> str | None:
     return "::".join(parts) if plain else None
 
 
-def survey(source: str, ptx: str, architecture: int, options: Sequence[str]) -> dict[str, Any]:
+def introspect(source: str, ptx: str, architecture: int, options: Sequence[str]) -> dict[str, Any]:
     """The symbol and the rows of each kernel and each named constant, in types that JSON has."""
     text = _COMMENT.sub(" ", source)
     kernels = _named(re.findall(r"\.entry\s+(\w+)", ptx))

@@ -9,7 +9,7 @@ import threading
 import numpy as np
 import pycuda.driver as cuda
 
-from accel_cuda.context import Context, keep
+from accel_cuda.context import Context, leak
 from accel_sdk.protocols import Bytes
 
 BLOCK_BYTES = 4 << 20
@@ -18,8 +18,8 @@ _SMALL = 64 << 10  # the driver stages this much itself, without waiting for que
 
 class _Block:
     def __init__(self) -> None:
-        self.memory: Bytes = keep(cuda.pagelocked_empty(BLOCK_BYTES, np.uint8))
-        self.copied = keep(cuda.Event(cuda.event_flags.DISABLE_TIMING))
+        self.memory: Bytes = leak(cuda.pagelocked_empty(BLOCK_BYTES, np.uint8))
+        self.copied = leak(cuda.Event(cuda.event_flags.DISABLE_TIMING))
 
 
 class Staging:
@@ -58,7 +58,7 @@ class Staging:
                 stream.synchronize()
             return
         with self._lock:
-            flying: list[tuple[_Block, Bytes]] = []
+            in_flight: list[tuple[_Block, Bytes]] = []
             for start in range(0, out.size, BLOCK_BYTES):
                 block, part = next(self._blocks), out[start : start + BLOCK_BYTES]
                 with context:
@@ -66,12 +66,12 @@ class Staging:
                         cuda.memcpy_dtoh_async(block.memory[: part.size], address + start, stream)
                     finally:
                         block.copied.record(stream)
-                flying.append((block, part))
-                if len(flying) == 2:
-                    self._land(*flying.pop(0))
-            self._land(*flying.pop())
+                in_flight.append((block, part))
+                if len(in_flight) == 2:
+                    self._finish_download(*in_flight.pop(0))
+            self._finish_download(*in_flight.pop())
 
-    def _land(self, block: _Block, part: Bytes) -> None:
+    def _finish_download(self, block: _Block, part: Bytes) -> None:
         self._context.backlog.wait(block.copied)
         part[:] = block.memory[: part.size]
 

@@ -57,7 +57,7 @@ class OpenCLModule:
             device,
             source,
             options,
-            functools.partial(_survey, driver, source, options),
+            functools.partial(_introspect, driver, source, options),
         )
         self._rows: dict[str, list[dict[str, Any]]] = json.loads(self._built.notes)
         self.entries = {name: self._entry(name) for name in self._rows}
@@ -158,7 +158,9 @@ class _Pointers:
         return run
 
 
-def _survey(driver: OpenCLDriver, source: str, options: Sequence[str], program: cl.Program) -> str:
+def _introspect(
+    driver: OpenCLDriver, source: str, options: Sequence[str], program: cl.Program
+) -> str:
     """Each kernel's parameters, as JSON."""
     info = cl.kernel_arg_info
     asked = info.NAME, info.TYPE_NAME, info.ADDRESS_QUALIFIER, info.TYPE_QUALIFIER
