@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 
 import pyopencl as cl
 from pyopencl._cl import _enqueue_copy_buffer_to_image
@@ -67,4 +69,9 @@ class Images:
                 "an OpenCL sampler has one address mode for all axes, and its border is 0"
             )
         filter_ = cl.filter_mode.LINEAR if sampling.filter == "linear" else cl.filter_mode.NEAREST
-        return image, cl.Sampler(self.context, sampling.normalized, _ADDRESSES[address], filter_)
+        return image, self._sampler(sampling.normalized, _ADDRESSES[address], filter_)
+
+    @functools.cached_property
+    def _sampler(self) -> Callable[..., cl.Sampler]:
+        """The few that there are last as long as the driver: PoCL's queued launches keep none."""
+        return functools.cache(functools.partial(cl.Sampler, self.context))
