@@ -182,7 +182,7 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     print(f"seed {options.seed}")
     with tempfile.TemporaryDirectory() as folder:  # what is built once would only flood the caches
-        os.environ.update(ACCEL_CACHE_DIR=folder, POCL_CACHE_DIR=folder)
+        os.environ.update(ACCEL_CACHE_DIR=folder, POCL_CACHE_DIR=folder, ACCEL_VERIFY_IR="1")
         specs = options.devices or [device.spec for device in accel.devices()]
         return any([fuzz(spec, options) for spec in specs])  # noqa: C419
 

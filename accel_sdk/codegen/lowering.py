@@ -8,7 +8,7 @@ from accel_sdk.ir.analysis.contraction import obstacle
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements, statements
 from accel_sdk.passes.loops import nest
-from accel_sdk.passes.pipeline import Context
+from accel_sdk.passes.pipeline import Context, rewrites
 from accel_sdk.passes.remarks import remark
 
 
@@ -18,27 +18,21 @@ def neutral(op: str, dtype: ir.DType) -> ir.Const:
     return ir.Const(-empty if op == "add" and dtype.kind == "f" else empty)
 
 
-def clear_scratch_locals(body: ir.Body, context: Context) -> ir.Body:
+@rewrites(ir.Local)
+def clear_scratch_locals(local: ir.Local, context: Context) -> ir.Body | None:
     """A `local` array that stages share is declared in advance, and has only to be zeroed."""
-
-    def rule(local: ir.Local) -> ir.Body | None:
-        if (array := local.array).space == "private":
-            return None
-        axes = [ir.Range(context.names.var("at"), ir.index(0), extent) for extent in array.shape]
-        zero = ir.Const(array.dtype.type(0))
-        return nest(axes, (ir.Store(array, tuple(axis.index for axis in axes), zero),))
-
-    return rewrite_statements(body, ir.Local, rule)
+    if (array := local.array).space == "private":
+        return None
+    axes = [ir.Range(context.names.var("at"), ir.index(0), extent) for extent in array.shape]
+    zero = ir.Const(array.dtype.type(0))
+    return nest(axes, (ir.Store(array, tuple(axis.index for axis in axes), zero),))
 
 
-def lower_exclusive_atomics(body: ir.Body, context: Context) -> ir.Body:
+@rewrites(ir.Atomic)
+def lower_exclusive_atomics(atomic: ir.Atomic, context: Context) -> ir.Store:
     """An atomic that is left updates memory that no other item can reach meanwhile."""
-
-    def rule(atomic: ir.Atomic) -> ir.Store:
-        old = ir.Load(atomic.array, atomic.index)
-        return ir.Store(atomic.array, atomic.index, apply(atomic.op, old, atomic.value))
-
-    return rewrite_statements(body, ir.Atomic, rule)
+    old = ir.Load(atomic.array, atomic.index)
+    return ir.Store(atomic.array, atomic.index, apply(atomic.op, old, atomic.value))
 
 
 def product_in(loop: ir.Stmt) -> ir.Contraction | None:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import attrs
 
 from accel_sdk import ir
 from accel_sdk.ir.text import show
+from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.ir.verify import InvalidIRError, verify, verify_body
 from accel_sdk.passes.names import Names
 
@@ -29,7 +31,25 @@ class Context:
 
 C = TypeVar("C", bound=Context)
 
+Pass: TypeAlias = Callable[[ir.Body, C], ir.Body]
+
 _verifying = ContextVar("verifying", default=False)
+
+
+def rewrites(kind: Any) -> Callable[[Callable[[Any, C], Any]], Pass[C]]:
+    """Makes a pass of a rule for each statement of one `kind` or a union, innermost first.
+
+    The rule returns a statement or a body to put in its place, or None to leave it.
+    """
+
+    def decorate(rule: Callable[[Any, C], Any]) -> Pass[C]:
+        @functools.wraps(rule)
+        def apply(body: ir.Body, context: C) -> ir.Body:
+            return rewrite_statements(body, kind, lambda statement: rule(statement, context))
+
+        return apply
+
+    return decorate
 
 
 @contextlib.contextmanager
@@ -61,14 +81,13 @@ def checked(program: ir.Program, step: str) -> ir.Program:
 def run_on_program(
     passes: Iterable[Callable[[ir.Program], ir.Program]], program: ir.Program
 ) -> ir.Program:
-    checked(program, "binding")
     for each in passes:
         if (result := each(program)).body is not program.body:
             program = checked(result, each.__name__)
     return program
 
 
-def run(passes: Iterable[Callable[[ir.Body, C], ir.Body]], body: ir.Body, context: C) -> ir.Body:
+def run(passes: Iterable[Pass[C]], body: ir.Body, context: C) -> ir.Body:
     """A pass that has nothing to do returns the very body that it was given."""
 
     def check() -> None:

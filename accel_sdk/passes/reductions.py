@@ -14,10 +14,10 @@ from accel_sdk import ir
 from accel_sdk.ir.analysis.cost import constant_trips
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.text import spell
-from accel_sdk.ir.tree import Private, Traits, private_node, rewrite_statements, traits
+from accel_sdk.ir.tree import Private, Traits, private_node, traits
 from accel_sdk.passes.loops import hoist_bounds, span
 from accel_sdk.passes.names import Names
-from accel_sdk.passes.pipeline import Context
+from accel_sdk.passes.pipeline import Context, rewrites
 
 BLOCK = 256  # terms of a partial sum
 
@@ -169,8 +169,7 @@ def serial(loop: ir.Reduce | Accumulate, names: Names, blocks: bool = True) -> i
     return *lets, *innermost(loop, row, names, blocks)
 
 
-def serialise_reductions(body: ir.Body, context: Context) -> ir.Body:
+@rewrites(ir.Reduce | Accumulate)
+def serialise_reductions(loop: ir.Reduce | Accumulate, context: Context) -> ir.Body:
     """Every reduction that is left runs in order on the item that meets it."""
-    return rewrite_statements(
-        body, ir.Reduce | Accumulate, lambda loop: serial(loop, context.names)
-    )
+    return serial(loop, context.names)

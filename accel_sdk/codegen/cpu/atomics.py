@@ -17,6 +17,7 @@ from accel_sdk.codegen.nodes import Shared, View
 from accel_sdk.ir.analysis.effects import scattered
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.remarks import remark
 
 
@@ -57,24 +58,21 @@ def room_for_copies(copies: Copies, binding: Binding) -> None:
     binding.set(copies.offset, binding.reserve((binding.items - 1) * size * view.dtype.itemsize))
 
 
-def privatise_atomics(body: ir.Body, context: CpuContext) -> ir.Body:
+@rewrites(Shared)
+def privatise_atomics(shared: Shared, context: CpuContext) -> ir.Body | None:
     """The first item updates the array itself, and each other one a copy that starts empty."""
-
-    def rule(shared: Shared) -> ir.Body | None:
-        (loop,), out = shared.body, Builder(context.names)
-        if (found := copies_for(loop, context.items)) is None:
-            for axis in loop.axes:
-                remark(axis, "not parallel: it mixes atomics with other uses of an array")
-            return Request(functools.partial(one_item)), shared
-        own = {copies.array: _own_copy(out, copies) for copies in found}
-        for array in own:
-            remark(loop.axes[-1], f"each core updates a copy of `{array.name}`, to be merged")
-        body = rewrite_statements(
-            (shared,), ir.Atomic, lambda a: attrs.evolve(a, array=own.get(a.array, a.array))
-        )
-        return (*out.body, *body) if own else None
-
-    return rewrite_statements(body, Shared, rule)
+    (loop,), out = shared.body, Builder(context.names)
+    if (found := copies_for(loop, context.items)) is None:
+        for axis in loop.axes:
+            remark(axis, "not parallel: it mixes atomics with other uses of an array")
+        return Request(functools.partial(one_item)), shared
+    own = {copies.array: _own_copy(out, copies) for copies in found}
+    for array in own:
+        remark(loop.axes[-1], f"each core updates a copy of `{array.name}`, to be merged")
+    body = rewrite_statements(
+        (shared,), ir.Atomic, lambda a: attrs.evolve(a, array=own.get(a.array, a.array))
+    )
+    return (*out.body, *body) if own else None
 
 
 def _own_copy(out: Builder, copies: Copies) -> ir.Array:

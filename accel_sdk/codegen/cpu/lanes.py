@@ -33,6 +33,7 @@ from accel_sdk.ir.analysis.effects import (
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements, statements
 from accel_sdk.passes.names import Names, stem
+from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.reductions import serial
 from accel_sdk.passes.remarks import remark
 from accel_sdk.passes.unroll import unroll_and_jam
@@ -55,32 +56,29 @@ def full_lanes(width: int, binding: Binding) -> None:
         binding.items = min(binding.items, max(trips // width, min(trips // FEWEST, binding.cores)))
 
 
-def vectorise_outer_loops(body: ir.Body, context: CpuContext) -> ir.Body:
+@rewrites(Forall)
+def vectorise_outer_loops(loop: Forall, context: CpuContext) -> ir.Body | None:
     """For a parallel loop that has serial loops inside it, unless those would have to gather."""
-
-    def rule(loop: Forall) -> ir.Body | None:
-        if not has_loop(loop.body) or any(isinstance(s, Forall) for s in statements(loop.body)):
-            return None
-        out, axis, names = Builder(context.names), loop.axis, context.names
-        first, count = (names.var(f"{axis.index.name} {part}") for part in ("first", "count"))
-        try:
-            lanes = Lanes(axis.index, loop.body, first, count, context.lanes, names)
-        except Unsuited as reason:
-            remark(axis, f"not vectorised across its iterations: {reason}")
-            return None
-        remark(axis, f"vectorised across its iterations: {lanes.width} run their loops in step")
-        for inner in ir.find(loop.body, ir.Range):
-            remark(inner, "vectorised across the loop around it, whose iterations run it in step")
-        if loop.outermost:
-            out.emit(Request(functools.partial(full_lanes, lanes.width)))
-        enough = at_most(add(axis.start, FEWEST), axis.stop)
-        with out.when(enough), out.copied(), out.loop(first, axis.start, axis.stop, lanes.width):
-            out.emit(ir.Let(count, minimum(sub(axis.stop, first), lanes.width)), *lanes.body)
-        with out.otherwise():
-            out.emit(loop)
-        return out.body
-
-    return rewrite_statements(body, Forall, rule)
+    if not has_loop(loop.body) or any(isinstance(s, Forall) for s in statements(loop.body)):
+        return None
+    out, axis, names = Builder(context.names), loop.axis, context.names
+    first, count = (names.var(f"{axis.index.name} {part}") for part in ("first", "count"))
+    try:
+        lanes = Lanes(axis.index, loop.body, first, count, context.lanes, names)
+    except Unsuited as reason:
+        remark(axis, f"not vectorised across its iterations: {reason}")
+        return None
+    remark(axis, f"vectorised across its iterations: {lanes.width} run their loops in step")
+    for inner in ir.find(loop.body, ir.Range):
+        remark(inner, "vectorised across the loop around it, whose iterations run it in step")
+    if loop.outermost:
+        out.emit(Request(functools.partial(full_lanes, lanes.width)))
+    enough = at_most(add(axis.start, FEWEST), axis.stop)
+    with out.when(enough), out.copied(), out.loop(first, axis.start, axis.stop, lanes.width):
+        out.emit(ir.Let(count, minimum(sub(axis.stop, first), lanes.width)), *lanes.body)
+    with out.otherwise():
+        out.emit(loop)
+    return out.body
 
 
 def _loaded_once(body: ir.Body, names: Names) -> ir.Body:

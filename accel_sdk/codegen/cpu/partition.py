@@ -25,8 +25,8 @@ from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Forall
 from accel_sdk.codegen.nodes import Shared
 from accel_sdk.ir.analysis.locality import collapsible
-from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes.loops import hoist_bounds, nest
+from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.remarks import remark
 
 
@@ -75,41 +75,35 @@ def rows(
                     out.assign(places[n - 1], add(places[n - 1], 1))
 
 
-def partition(body: ir.Body, context: CpuContext) -> ir.Body:
+@rewrites(Shared)
+def partition(shared: Shared, context: CpuContext) -> ir.Body:
     """Each item takes one contiguous chunk. Where all arrays are dense, that is one long row."""
-
-    def rule(shared: Shared) -> ir.Body:
-        (loop,), out = shared.body, Builder(context.names)
-        bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
-        out.emit(*bounds)
-        extents = [out.let(f"{axis.index.name} count", count(axis)) for axis in axes]
-        begin, end = chunk(out, out.let("count", mul(*extents)), context.items)
-        if (arrays := collapsible(loop.axes, loop.body)) is not None:
-            with out.when(are_dense(arrays, extents)):
-                out.assign(extents[-1], end)
-        with rows(out, axes, extents, begin, end) as (axis, _):
-            if isinstance(loop, ir.Parallel):
-                out.emit(Forall(axis, loop.body, outermost=True))
-            else:
-                out.emit(attrs.evolve(loop, axes=(axis,)))
-        for axis in axes:
-            remark(
-                axis,
-                "parallel: the cores share it, when there is work enough to wake them",
-                unless="not parallel",
-            )
-        return out.body
-
-    return rewrite_statements(body, Shared, rule)
+    (loop,), out = shared.body, Builder(context.names)
+    bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
+    out.emit(*bounds)
+    extents = [out.let(f"{axis.index.name} count", count(axis)) for axis in axes]
+    begin, end = chunk(out, out.let("count", mul(*extents)), context.items)
+    if (arrays := collapsible(loop.axes, loop.body)) is not None:
+        with out.when(are_dense(arrays, extents)):
+            out.assign(extents[-1], end)
+    with rows(out, axes, extents, begin, end) as (axis, _):
+        if isinstance(loop, ir.Parallel):
+            out.emit(Forall(axis, loop.body, outermost=True))
+        else:
+            out.emit(attrs.evolve(loop, axes=(axis,)))
+    for axis in axes:
+        remark(
+            axis,
+            "parallel: the cores share it, when there is work enough to wake them",
+            unless="not parallel",
+        )
+    return out.body
 
 
-def split_axes(body: ir.Body, context: CpuContext) -> ir.Body:
+@rewrites(ir.Parallel)
+def split_axes(loop: ir.Parallel, context: CpuContext) -> ir.Body:
     """A nested parallel loop runs on the item that meets it."""
-
-    def rule(loop: ir.Parallel) -> ir.Body:
-        bounds, (*outer, last) = hoist_bounds(loop.axes, loop.body, context.names)
-        for axis in loop.axes:
-            remark(axis, "on one core: the cores already share a loop around it")
-        return *bounds, *nest(outer, (Forall(last, loop.body),))
-
-    return rewrite_statements(body, ir.Parallel, rule)
+    bounds, (*outer, last) = hoist_bounds(loop.axes, loop.body, context.names)
+    for axis in loop.axes:
+        remark(axis, "on one core: the cores already share a loop around it")
+    return *bounds, *nest(outer, (Forall(last, loop.body),))

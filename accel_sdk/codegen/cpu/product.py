@@ -44,21 +44,18 @@ from accel_sdk.codegen.nodes import Shared, Vectorise
 from accel_sdk.ir.analysis.effects import is_vectorisable
 from accel_sdk.ir.analysis.locality import along_memory
 from accel_sdk.ir.primitives import apply
-from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes.pipeline import rewrites
 
 _SHORT = 8  # elements of a row that is not worth a loop
 _Span: TypeAlias = tuple[ir.Expr, ir.Expr]
 _Axes: TypeAlias = Sequence[ir.Range]
 
 
-def block_products(body: ir.Body, context: CpuContext) -> ir.Body:
+@rewrites(Shared)
+def block_products(shared: Shared, context: CpuContext) -> ir.Body | None:
     """If the stage's loop is a contraction, each item takes whole blocks of its result."""
-
-    def rule(shared: Shared) -> ir.Body | None:
-        product = product_in(*shared.body)
-        return _Product(product, context).write() if product else None
-
-    return rewrite_statements(body, Shared, rule)
+    product = product_in(*shared.body)
+    return _Product(product, context).write() if product else None
 
 
 def _runs_along(factor: ir.Factor, axes: _Axes) -> bool:

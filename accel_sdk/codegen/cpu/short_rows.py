@@ -33,7 +33,7 @@ from accel_sdk.codegen.cpu.transpose import is_transposable
 from accel_sdk.codegen.nodes import Buffer, Builtin, Do
 from accel_sdk.ir.analysis.effects import Element, certain, declared, is_invariant
 from accel_sdk.ir.primitives import apply
-from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.remarks import remark
 
 SHORT = 32  # the most elements of such a row, and the rows of a block
@@ -51,24 +51,21 @@ class _Rows:
     written: bool
 
 
-def transpose_short_rows(body: ir.Body, context: CpuContext) -> ir.Body:
+@rewrites(Forall)
+def transpose_short_rows(loop: Forall, context: CpuContext) -> ir.Body | None:
     """If all inner loops have one length, whole blocks of short, dense rows are taken first."""
-
-    def rule(loop: Forall) -> ir.Body | None:
-        lengths = {(each.start, each.stop) for each in ir.find(loop.body, ir.Range)}
-        if len(lengths) != 1 or ir.find(loop.body, ir.Exit, ir.Atomic):
-            return None
-        start, length = lengths.pop()
-        if start != ZERO or not isinstance(length, ir.Uniform):
-            return None
-        if not 0 < len(rows := _rows(loop, context)) <= _MAX_COPIES:
-            return None
-        try:
-            return _blocks(loop, rows, length, context)
-        except Unsuited:
-            return None
-
-    return rewrite_statements(body, Forall, rule)
+    lengths = {(each.start, each.stop) for each in ir.find(loop.body, ir.Range)}
+    if len(lengths) != 1 or ir.find(loop.body, ir.Exit, ir.Atomic):
+        return None
+    start, length = lengths.pop()
+    if start != ZERO or not isinstance(length, ir.Uniform):
+        return None
+    if not 0 < len(rows := _rows(loop, context)) <= _MAX_COPIES:
+        return None
+    try:
+        return _blocks(loop, rows, length, context)
+    except Unsuited:
+        return None
 
 
 def _rows(loop: Forall, context: CpuContext) -> list[_Rows]:

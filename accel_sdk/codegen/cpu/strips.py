@@ -19,6 +19,7 @@ from accel_sdk.ir.analysis import affine
 from accel_sdk.ir.analysis.effects import declared, escapes, has_loop, is_invariant
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.remarks import remark
 
 LENGTH = 512
@@ -100,46 +101,40 @@ def _drawn(out: Builder, sequence: _Sequence, strip: ir.Range) -> tuple[ir.Array
     return words, add(skipped, mul(sub(strip.index, strip.start), sequence.step))
 
 
-def batch_random_bits(body: ir.Body, context: CpuContext) -> ir.Body:
+@rewrites(Forall)
+def batch_random_bits(loop: Forall, context: CpuContext) -> ir.Body | None:
     """Where counters are consecutive, they are drawn before each strip, four to a Philox block."""
+    if not is_flat(loop) or not (draws := _draws(loop)):
+        return None
+    out = Builder(context.names)
+    with _strips(out, loop.axis) as strip:
+        sequences = dict.fromkeys(sequence for sequence, _ in draws.values())
+        drawn = {sequence: _drawn(out, sequence, strip) for sequence in sequences}
 
-    def rule(loop: Forall) -> ir.Body | None:
-        if not is_flat(loop) or not (draws := _draws(loop)):
-            return None
-        out = Builder(context.names)
-        with _strips(out, loop.axis) as strip:
-            sequences = dict.fromkeys(sequence for sequence, _ in draws.values())
-            drawn = {sequence: _drawn(out, sequence, strip) for sequence in sequences}
+        def word(node: Any) -> Any:
+            if not isinstance(node, ir.Apply) or node.op != "random_bits" or node not in draws:
+                return node
+            words, place = drawn[draws[node][0]]
+            return load(words, add(place, draws[node][1]))
 
-            def word(node: Any) -> Any:
-                if not isinstance(node, ir.Apply) or node.op != "random_bits" or node not in draws:
-                    return node
-                words, place = drawn[draws[node][0]]
-                return load(words, add(place, draws[node][1]))
-
-            out.emit(Forall(strip, ir.rewrite(loop.body, word)))
-        remark(loop.axis, "its random numbers are drawn in batches")
-        return out.body
-
-    return rewrite_statements(body, Forall, rule)
+        out.emit(Forall(strip, ir.rewrite(loop.body, word)))
+    remark(loop.axis, "its random numbers are drawn in batches")
+    return out.body
 
 
-def defer_atomics(body: ir.Body, context: CpuContext) -> ir.Body:
+@rewrites(Forall)
+def defer_atomics(loop: Forall, context: CpuContext) -> ir.Body | None:
     """Where a loop makes no other use of an array, its updates are applied after each strip."""
-
-    def rule(loop: Forall) -> ir.Body | None:
-        if not is_flat(loop) or not (atomics := ir.find(loop.body, ir.Atomic)):
-            return None
-        plain = {access.array for access in ir.find(loop.body, ir.Load, ir.Store)}
-        if any(a.array in plain or a.array.space == "private" for a in atomics):
-            return None
-        out = Builder(context.names)
-        with _strips(out, loop.axis) as strip:
-            _defer(out, strip, loop.body)
-        remark(loop.axis, "its atomics are applied in batches")
-        return out.body
-
-    return rewrite_statements(body, Forall, rule)
+    if not is_flat(loop) or not (atomics := ir.find(loop.body, ir.Atomic)):
+        return None
+    plain = {access.array for access in ir.find(loop.body, ir.Load, ir.Store)}
+    if any(a.array in plain or a.array.space == "private" for a in atomics):
+        return None
+    out = Builder(context.names)
+    with _strips(out, loop.axis) as strip:
+        _defer(out, strip, loop.body)
+    remark(loop.axis, "its atomics are applied in batches")
+    return out.body
 
 
 def _defer(out: Builder, strip: ir.Range, body: ir.Body) -> None:

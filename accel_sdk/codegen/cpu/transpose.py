@@ -11,7 +11,7 @@ from accel_sdk.codegen.nodes import Shared
 from accel_sdk.ir.analysis.effects import certain, dependents, is_vectorisable, variables
 from accel_sdk.ir.analysis.locality import along_memory
 from accel_sdk.ir.primitives import apply
-from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.remarks import remark
 
 _PADDING = 16  # of a tile's rows: a power of two would crowd a few cache sets
@@ -36,33 +36,27 @@ def _disagreement(loop: ir.Stmt) -> tuple[ir.Range, dict[ir.Access, ir.Range]] |
     return (others.pop(), along) if len(others) == 1 else None
 
 
-def interchange(body: ir.Body, context: CpuContext) -> ir.Body:
+@rewrites(Shared)
+def interchange(shared: Shared, context: CpuContext) -> Shared | None:
     """If all accesses run along another axis, that one goes last."""
-
-    def rule(shared: Shared) -> Shared | None:
-        (loop,) = shared.body
-        if not (found := _disagreement(loop)) or loop.axes[-1] in found[1].values():
-            return None
-        remark(other := found[0], "made the innermost axis: the arrays run along it")
-        return Shared((ir.Parallel((*(a for a in loop.axes if a != other), other), loop.body),))
-
-    return rewrite_statements(body, Shared, rule)
+    (loop,) = shared.body
+    if not (found := _disagreement(loop)) or loop.axes[-1] in found[1].values():
+        return None
+    remark(other := found[0], "made the innermost axis: the arrays run along it")
+    return Shared((ir.Parallel((*(a for a in loop.axes if a != other), other), loop.body),))
 
 
-def tile_transposes(body: ir.Body, context: CpuContext) -> ir.Body:
+@rewrites(Shared)
+def tile_transposes(shared: Shared, context: CpuContext) -> Shared | None:
     """If accesses run along two axes, the loop goes in tiles, and reads transposed copies."""
-
-    def rule(shared: Shared) -> Shared | None:
-        (loop,) = shared.body
-        found = _disagreement(loop)
-        if not found or loop.axes[-1] not in found[1].values() or not is_vectorisable(loop.body):
-            return None
-        (outer, along), inner = found, loop.axes[-1]
-        if {axis for access, axis in along.items() if isinstance(access, ir.Store)} == {outer}:
-            outer, inner = inner, outer
-        return Shared((_tiled(loop, outer, inner, context),))
-
-    return rewrite_statements(body, Shared, rule)
+    (loop,) = shared.body
+    found = _disagreement(loop)
+    if not found or loop.axes[-1] not in found[1].values() or not is_vectorisable(loop.body):
+        return None
+    (outer, along), inner = found, loop.axes[-1]
+    if {axis for access, axis in along.items() if isinstance(access, ir.Store)} == {outer}:
+        outer, inner = inner, outer
+    return Shared((_tiled(loop, outer, inner, context),))
 
 
 def _tiled(loop: ir.Parallel, outer: ir.Range, inner: ir.Range, context: CpuContext) -> ir.Parallel:

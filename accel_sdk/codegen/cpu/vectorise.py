@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import attrs
 
 from accel_sdk import ir
@@ -12,8 +14,8 @@ from accel_sdk.ir.analysis.cost import constant_trips
 from accel_sdk.ir.analysis.dependence import is_parallel
 from accel_sdk.ir.analysis.effects import escapes, has_loop, is_vectorisable
 from accel_sdk.ir.analysis.locality import across_memory
-from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes import elementary
+from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.reductions import Accumulate
 from accel_sdk.passes.remarks import remark
 from accel_sdk.passes.unroll import unroll
@@ -30,39 +32,31 @@ def obstacle(body: ir.Body) -> str:
     return "a guard or an exit may leave it early" if escapes(body) else "it has an atomic"
 
 
-def unroll_short_loops(body: ir.Body, context: CpuContext) -> ir.Body:
+@rewrites(Forall | ir.Reduce | Accumulate)
+def unroll_short_loops(loop: Any, context: CpuContext) -> Any:
     """Inside a loop that could then be vectorised. PoCL would unroll them only afterwards."""
-
-    def rule(loop: Forall | ir.Reduce | Accumulate) -> Forall | ir.Reduce | Accumulate | None:
-        if (unrolled := unroll(loop.body, context.names)) is loop.body:
-            return None
-        if isinstance(loop, Forall):  # its iterations are long, and too many for a scalar end
-            return attrs.evolve(loop, body=unrolled, short=True)
-        return attrs.evolve(loop, body=unrolled)
-
-    return rewrite_statements(body, Forall | ir.Reduce | Accumulate, rule)
+    if (unrolled := unroll(loop.body, context.names)) is loop.body:
+        return None
+    if isinstance(loop, Forall):  # its iterations are long, and too many for a scalar end
+        return attrs.evolve(loop, body=unrolled, short=True)
+    return attrs.evolve(loop, body=unrolled)
 
 
-def vectorise_loops(body: ir.Body, context: CpuContext) -> ir.Body:
+@rewrites(Forall | ir.For)
+def vectorise_loops(loop: Forall | ir.For, context: CpuContext) -> Counted | None:
     """Asks for vectors in each innermost loop whose iterations are independent."""
-
-    def rule(loop: Forall | ir.For) -> Counted | None:
-        axis, hint = loop.axis, None
-        if reason := obstacle(loop.body):
-            remark(axis, f"not vectorised: {reason}", unless="vectorised")
-        elif isinstance(loop, ir.For) and not is_parallel(loop):
-            remark(
-                axis, "not vectorised: an iteration may need an earlier one", unless="vectorised"
-            )
-        elif isinstance(loop, Forall) and _scatters(loop) > _MAX_SCATTERS:
-            remark(axis, "vectorised, if the compiler finds that its many scattered stores pay")
-        else:
-            remark(axis, "vectorised", unless="vectorised")
-            short, trips = isinstance(loop, Forall) and loop.short, constant_trips(axis) or 0
-            hint = context.vectorise(short, trips if short and trips <= NARROW else 0)
-        return Counted(axis, loop.body, hint=hint) if hint or isinstance(loop, Forall) else None
-
-    return rewrite_statements(body, Forall | ir.For, rule)
+    axis, hint = loop.axis, None
+    if reason := obstacle(loop.body):
+        remark(axis, f"not vectorised: {reason}", unless="vectorised")
+    elif isinstance(loop, ir.For) and not is_parallel(loop):
+        remark(axis, "not vectorised: an iteration may need an earlier one", unless="vectorised")
+    elif isinstance(loop, Forall) and _scatters(loop) > _MAX_SCATTERS:
+        remark(axis, "vectorised, if the compiler finds that its many scattered stores pay")
+    else:
+        remark(axis, "vectorised", unless="vectorised")
+        short, trips = isinstance(loop, Forall) and loop.short, constant_trips(axis) or 0
+        hint = context.vectorise(short, trips if short and trips <= NARROW else 0)
+    return Counted(axis, loop.body, hint=hint) if hint or isinstance(loop, Forall) else None
 
 
 def _scatters(loop: Forall) -> int:

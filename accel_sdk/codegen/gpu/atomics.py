@@ -18,6 +18,7 @@ from accel_sdk.ir.analysis.effects import scattered
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.text import tag
 from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes.pipeline import rewrites
 
 # Added to anything, this much gives the same sum whether or not subnormals are flushed.
 _LARGE_ENOUGH = "1e-30f"
@@ -88,19 +89,14 @@ def _is_changed(op: str, value: ir.Var) -> ir.Expr:
     return apply("bitwise_or", changed, apply("greater", apply("copysign", one, value), zero))
 
 
-def lower_shared_atomics(body: ir.Body, context: GpuContext) -> ir.Body:
+@rewrites(ir.Atomic)
+def lower_shared_atomics(atomic: ir.Atomic, context: GpuContext) -> ir.Body | None:
     """With one that the dialect lacks, the stage has only one item, and so needs none."""
-
-    def rule(atomic: ir.Atomic) -> ir.Body | None:
-        array, out = atomic.array, Builder(context.names)
-        if array.space == "private" or _swap(array.dtype) not in context.dialect.atomics:
-            return None
-        out.call(
-            update, (atomic.op, array.dtype, False), address(array, *atomic.index), atomic.value
-        )
-        return out.body
-
-    return rewrite_statements(body, ir.Atomic, rule)
+    array, out = atomic.array, Builder(context.names)
+    if array.space == "private" or _swap(array.dtype) not in context.dialect.atomics:
+        return None
+    out.call(update, (atomic.op, array.dtype, False), address(array, *atomic.index), atomic.value)
+    return out.body
 
 
 def update(op: str, dtype: ir.DType, local: bool, library: Library) -> str:

@@ -33,8 +33,8 @@ from accel_sdk.codegen.gpu import packs
 from accel_sdk.codegen.gpu.nodes import GROUP, ITEM, PACK_BYTES, Cyclic, GpuContext, Together
 from accel_sdk.codegen.nodes import Routine, Shared, Unroll
 from accel_sdk.ir.analysis.locality import along_memory, collapsible
-from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes.loops import hoist_bounds, nest
+from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.reductions import Accumulate, iteration
 from accel_sdk.passes.remarks import remark
 
@@ -89,91 +89,79 @@ def coalesced(loop: Any) -> tuple[ir.Range, ...]:
     return (*(axis for axis in axes if axis is not best), best)
 
 
-def assign_rows_to_teams(body: ir.Body, context: GpuContext) -> ir.Body:
+@rewrites(Shared)
+def assign_rows_to_teams(shared: Shared, context: GpuContext) -> ir.Body | None:
     """Where the entry point has teams, each iteration of the stage's loop goes to one."""
-
-    def rule(shared: Shared) -> ir.Body | None:
-        (loop,), out, teams = shared.body, Builder(context.names), context.size // context.team
-        if context.team == 1 or not isinstance(loop, ir.Parallel):
-            return None
-        first = add(mul(GROUP, teams), div(ITEM, context.team)) if teams > 1 else GROUP
-        bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
-        out.emit(*bounds)
-        sizes = extents(out, axes)
-        with strided(out, first, mul(*sizes), mul(context.groups, teams)) as at:
-            locate(out, axes, at, sizes)
-            out.emit(Together(loop.body))
-        return out.body
-
-    return rewrite_statements(body, Shared, rule)
+    (loop,), out, teams = shared.body, Builder(context.names), context.size // context.team
+    if context.team == 1 or not isinstance(loop, ir.Parallel):
+        return None
+    first = add(mul(GROUP, teams), div(ITEM, context.team)) if teams > 1 else GROUP
+    bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
+    out.emit(*bounds)
+    sizes = extents(out, axes)
+    with strided(out, first, mul(*sizes), mul(context.groups, teams)) as at:
+        locate(out, axes, at, sizes)
+        out.emit(Together(loop.body))
+    return out.body
 
 
-def assign_iterations_to_items(body: ir.Body, context: GpuContext) -> ir.Body:
+@rewrites(Shared)
+def assign_iterations_to_items(shared: Shared, context: GpuContext) -> ir.Body:
     """Ties in a search go to the lower group, so there each takes a stretch of its own."""
-
-    def rule(shared: Shared) -> ir.Body:
-        (loop,), out = shared.body, Builder(context.names)
-        for axis in loop.axes:
-            remark(
-                axis,
-                "parallel: neighbouring work-items take neighbouring iterations",
-                unless="not parallel",
-            )
-        if not (isinstance(loop, Accumulate) and loop.position):
-            return (Cyclic((loop,), *everyone(context)),)
-        (axis,), (size,) = loop.axes, extents(out, loop.axes)
-        each = out.let("each", mul(add(div(div(size, context.groups), PACK_BYTES), 1), PACK_BYTES))
-        begin, end = (
-            out.let(hint, add(axis.start, minimum(mul(group, each), size)))
-            for hint, group in (("begin", GROUP), ("end", add(GROUP, 1)))
+    (loop,), out = shared.body, Builder(context.names)
+    for axis in loop.axes:
+        remark(
+            axis,
+            "parallel: neighbouring work-items take neighbouring iterations",
+            unless="not parallel",
         )
-        stretch = attrs.evolve(loop, axes=(ir.Range(axis.index, begin, end),))
-        return *out.body, Cyclic((stretch,), ITEM, ir.index(context.size))
+    if not (isinstance(loop, Accumulate) and loop.position):
+        return (Cyclic((loop,), *everyone(context)),)
+    (axis,), (size,) = loop.axes, extents(out, loop.axes)
+    each = out.let("each", mul(add(div(div(size, context.groups), PACK_BYTES), 1), PACK_BYTES))
+    begin, end = (
+        out.let(hint, add(axis.start, minimum(mul(group, each), size)))
+        for hint, group in (("begin", GROUP), ("end", add(GROUP, 1)))
+    )
+    stretch = attrs.evolve(loop, axes=(ir.Range(axis.index, begin, end),))
+    return *out.body, Cyclic((stretch,), ITEM, ir.index(context.size))
 
-    return rewrite_statements(body, Shared, rule)
 
-
-def flatten_loops(body: ir.Body, context: GpuContext) -> ir.Body:
+@rewrites(Cyclic)
+def flatten_loops(cyclic: Cyclic, context: GpuContext) -> ir.Body:
     """Each `Cyclic` nest becomes one loop, after one that takes packs of iterations if it can."""
-
-    def rule(cyclic: Cyclic) -> ir.Body:
-        (loop,), out, first = cyclic.body, Builder(context.names), cyclic.first
-        work = iteration(loop, context.names) if isinstance(loop, Accumulate) else loop.body
-        bounds, axes = hoist_bounds(coalesced(loop), work, context.names)
-        out.emit(*bounds)
-        sizes = extents(out, axes)
-        total = out.let("count", mul(*sizes))
-        if (arrays := collapsible(axes, work)) is not None:
-            with out.when(are_dense(arrays, sizes)):  # so all is one long row
-                out.assign(sizes[-1], total)
-        if context.dialect.packs and (found := packs.packs(axes[-1], work)):
-            lanes = packs.lanes(found)
-            remark(axes[-1], f"vectorised: a work-item moves {lanes} elements in one access")
-            whole = sub(total, mod(total, lanes))
-            if len(axes) > 1:  # a pack must not run over the end of a row
-                fits = infix("||", equal(sizes[-1], total), equal(mod(sizes[-1], lanes), 0))
-                whole = ir.Select(fits, whole, ZERO)
-            packed, start = out.let("packed", whole), context.names.var("first")
-            with (
-                out.copied(),
-                strided(out, mul(first, lanes), packed, mul(cyclic.step, lanes)) as at,
-            ):
-                locate(out, (*axes[:-1], attrs.evolve(axes[-1], index=start)), at, sizes)
-                packs.several(out, axes[-1].index, start, work, found)
-            first = add(packed, first)
-        with strided(out, first, total, cyclic.step) as at:
-            locate(out, axes, at, sizes)
-            out.emit(*work)
-        return out.body
-
-    return rewrite_statements(body, Cyclic, rule)
+    (loop,), out, first = cyclic.body, Builder(context.names), cyclic.first
+    work = iteration(loop, context.names) if isinstance(loop, Accumulate) else loop.body
+    bounds, axes = hoist_bounds(coalesced(loop), work, context.names)
+    out.emit(*bounds)
+    sizes = extents(out, axes)
+    total = out.let("count", mul(*sizes))
+    if (arrays := collapsible(axes, work)) is not None:
+        with out.when(are_dense(arrays, sizes)):  # so all is one long row
+            out.assign(sizes[-1], total)
+    if context.dialect.packs and (found := packs.packs(axes[-1], work)):
+        lanes = packs.lanes(found)
+        remark(axes[-1], f"vectorised: a work-item moves {lanes} elements in one access")
+        whole = sub(total, mod(total, lanes))
+        if len(axes) > 1:  # a pack must not run over the end of a row
+            fits = infix("||", equal(sizes[-1], total), equal(mod(sizes[-1], lanes), 0))
+            whole = ir.Select(fits, whole, ZERO)
+        packed, start = out.let("packed", whole), context.names.var("first")
+        with (
+            out.copied(),
+            strided(out, mul(first, lanes), packed, mul(cyclic.step, lanes)) as at,
+        ):
+            locate(out, (*axes[:-1], attrs.evolve(axes[-1], index=start)), at, sizes)
+            packs.several(out, axes[-1].index, start, work, found)
+        first = add(packed, first)
+    with strided(out, first, total, cyclic.step) as at:
+        locate(out, axes, at, sizes)
+        out.emit(*work)
+    return out.body
 
 
-def serialise_nested_loops(body: ir.Body, context: GpuContext) -> ir.Body:
+@rewrites(ir.Parallel)
+def serialise_nested_loops(loop: ir.Parallel, context: GpuContext) -> ir.Body:
     """A parallel loop that no team shares runs on the item that meets it."""
-
-    def rule(loop: ir.Parallel) -> ir.Body:
-        bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
-        return *bounds, *nest(axes, loop.body)
-
-    return rewrite_statements(body, ir.Parallel, rule)
+    bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
+    return *bounds, *nest(axes, loop.body)

@@ -16,8 +16,8 @@ from accel_sdk import ir
 from accel_sdk.codegen.gpu.nodes import GpuContext, Together
 from accel_sdk.codegen.gpu.team import may_wait
 from accel_sdk.ir.analysis.effects import escapes
-from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes.names import Names
+from accel_sdk.passes.pipeline import rewrites
 
 _STATE = ir.Var("row state", np.dtype(np.int32))
 
@@ -38,17 +38,14 @@ def _zero(dtype: ir.DType) -> ir.Const:
     return ir.Const(dtype.type(0))
 
 
-def predicate_barriers(body: ir.Body, context: GpuContext) -> ir.Body:
+@rewrites(Together)
+def predicate_barriers(row: Together, context: GpuContext) -> Together | None:
     """Leaves no branch around any statement at which a team may wait."""
-
-    def rule(row: Together) -> Together | None:
-        control = (s for s in row.body if isinstance(s, ir.If | ir.For | ir.Loop | ir.Block))
-        if context.dialect.conditional_barriers or not any(map(may_wait, control)):
-            return None
-        predicated = _Predicator(context.names).block(row.body, last=True)
-        return Together((ir.Let(_STATE, _code(0)), *predicated))
-
-    return rewrite_statements(body, Together, rule)
+    control = (s for s in row.body if isinstance(s, ir.If | ir.For | ir.Loop | ir.Block))
+    if context.dialect.conditional_barriers or not any(map(may_wait, control)):
+        return None
+    predicated = _Predicator(context.names).block(row.body, last=True)
+    return Together((ir.Let(_STATE, _code(0)), *predicated))
 
 
 class _Predicator:

@@ -30,24 +30,21 @@ from accel_sdk.codegen.nodes import Routine, Shared, Unroll
 from accel_sdk.ir.analysis.locality import along_memory
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.text import tag
-from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes.pipeline import rewrites
 
 PARTS = ir.Uniform("depth parts", ir.INDEX)
 _RUN = 4  # adjacent rows or columns that an item takes, which it can read in one access
 
 
-def tile_products(body: ir.Body, context: GpuContext) -> ir.Body:
+@rewrites(Shared)
+def tile_products(shared: Shared, context: GpuContext) -> ir.Body | None:
     """In the entry points that a contraction gets: each group takes a tile, or sums its parts."""
-
-    def rule(shared: Shared) -> ir.Body | None:
-        if not (context.tiling or context.sums_parts):
-            return None
-        found = ir.contraction(*shared.body)
-        assert found is not None
-        product = _Product(found, context)
-        return product.tile(context.tiling) if context.tiling else product.sum_parts()
-
-    return rewrite_statements(body, Shared, rule)
+    if not (context.tiling or context.sums_parts):
+        return None
+    found = ir.contraction(*shared.body)
+    assert found is not None
+    product = _Product(found, context)
+    return product.tile(context.tiling) if context.tiling else product.sum_parts()
 
 
 def multiply_add(dtype: ir.DType, library: Library) -> str:

@@ -27,6 +27,7 @@ from accel_sdk.codegen.gpu.nodes import (
 )
 from accel_sdk.ir.analysis.effects import declarations, escapes, scattered
 from accel_sdk.ir.tree import bodies, rewrite_statements, statements, unknown
+from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.reductions import BLOCK, Accumulate, in_blocks, opened
 
 
@@ -70,15 +71,12 @@ def _is_report(node: ir.Node) -> bool:
     return node.array.space == "argument" and not node.index and node.site is None
 
 
-def share_within_teams(body: ir.Body, context: GpuContext) -> ir.Body:
+@rewrites(Together)
+def share_within_teams(row: Together, context: GpuContext) -> ir.Body:
     """Members meet at a barrier around each write to an array that the row also uses elsewhere."""
-
-    def rule(row: Together) -> ir.Body:
-        team = _Team(row.body, context)
-        team.finish(row.body)
-        return team.out.body
-
-    return rewrite_statements(body, Together, rule)
+    team = _Team(row.body, context)
+    team.finish(row.body)
+    return team.out.body
 
 
 class _Team:
