@@ -71,7 +71,8 @@ def is_carried(first: Reference, second: Reference, depth: int) -> bool:
 
 def any_carried(found: Iterable[Reference], depth: int) -> bool:
     """Whether `is_carried` holds for any two of them, or for one with itself."""
-    alike = {(r.access.array.name, r.writes, r.levels, *r.subscripts.items()): r for r in found}
+    ordered = sorted(found, key=lambda r: r.writes)  # so that a write stands for the reads like it
+    alike = {(r.access.array.name, r.levels, *r.subscripts.items()): r for r in ordered}
     pairs = itertools.combinations_with_replacement(alike.values(), 2)
     return any(is_carried(first, second, depth) for first, second in pairs)
 
