@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,9 @@ _REMEMBERED_BUILDS = 128
 
 class Device(BaseDevice):
     """Where arrays live and kernels run. Get one from `accel.device` or `accel.devices`."""
+
+    def __reduce__(self) -> Any:
+        return copyreg.dispatch_table[Device](self)  # for subclasses, which `copyreg` passes over
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
         """A new array with undefined contents."""

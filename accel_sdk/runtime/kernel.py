@@ -21,7 +21,7 @@ from accel_sdk.frontend.translate import (
     translate,
 )
 from accel_sdk.runtime import discovery
-from accel_sdk.runtime.backends.base import BaseDevice
+from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.launch.call import (
     Call,
     HostCall,
@@ -166,7 +166,7 @@ class Kernel:
         return dict(bound.arguments)
 
     def _call(
-        self, device: BaseDevice, arguments: dict[str, Any], textures: Mapping[str, Texture]
+        self, device: Device, arguments: dict[str, Any], textures: Mapping[str, Texture]
     ) -> Step:
         if self.opaque:
             opaque = OpaqueCall(self, device, arguments)
@@ -242,7 +242,7 @@ def _hashable(value: object) -> bool:
     return True
 
 
-def _staging_array(device: BaseDevice, name: str, host: np.ndarray[Any, Any]) -> Array:
+def _staging_array(device: Device, name: str, host: np.ndarray[Any, Any]) -> Array:
     layout = Layout.dense(Storage(device), as_dtype(host.dtype), as_shape(host.shape))
     device.require(layout.dtype)
     layout.storage.reserve(layout.nbytes)

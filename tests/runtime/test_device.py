@@ -1,5 +1,6 @@
 """Allocation, its failures, and the end of a device's life."""
 
+import pickle
 import subprocess
 import sys
 import weakref
@@ -114,3 +115,11 @@ for _ in range(20):
     y[...] = x
 """
     assert run(script, device) == (0, "", "")
+
+
+def test_a_subclass_of_device_pickles_by_its_spec():
+    class Mine(accel.Device):
+        pass
+
+    host = accel.device("numpy")
+    assert pickle.loads(pickle.dumps(Mine(host.spec, "numpy", host.info, NumpyDriver))) is host

@@ -7,7 +7,7 @@ import copy
 import functools
 import itertools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +18,13 @@ from accel_sdk.frontend.translate import Translation
 from accel_sdk.ir.analysis import bounds, dependence
 from accel_sdk.passes import guards
 from accel_sdk.protocols import Launch
-from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.launch.step import Guarded, Step, chain
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.transfer import mapped
+
+if TYPE_CHECKING:
+    from accel_sdk.runtime.device import Device
 
 _REMEMBERED_PROOFS = 256
 _Hosts = Sequence[tuple[NDArray[Any], Array]]  # ndarrays, and their stand-ins on the device
@@ -75,7 +77,7 @@ class Call(Step):
     def __init__(
         self,
         name: str,
-        device: BaseDevice,
+        device: Device,
         variant: Variant,
         arguments: Mapping[str, Any],
         kernel: KernelLike | None = None,
@@ -140,9 +142,7 @@ class Call(Step):
 class OpaqueCall(Step):
     """A kernel whose body is ordinary NumPy. It runs on the host unless it is implemented."""
 
-    def __init__(
-        self, kernel: KernelLike, device: BaseDevice, arguments: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, kernel: KernelLike, device: Device, arguments: Mapping[str, Any]) -> None:
         self.name, self.device, self.kernel, self.arguments = kernel.name, device, kernel, arguments
         self.layouts = {n: v.layout for n, v in arguments.items() if isinstance(v, Array)}
 
@@ -222,7 +222,7 @@ def _round_trip(hosts: _Hosts, launch: Launch, results: _Hosts) -> None:
 
 
 def implemented(
-    kernel: KernelLike | None, device: BaseDevice, arguments: Mapping[str, Any]
+    kernel: KernelLike | None, device: Device, arguments: Mapping[str, Any]
 ) -> Launch | None:
     """The launch from the newest implementation that takes these arguments, if any does."""
     if kernel is None:

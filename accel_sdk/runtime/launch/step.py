@@ -6,22 +6,24 @@ import abc
 import functools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, PlacementError, UsageError
 from accel_sdk.protocols import Launch
-from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.backends.faults import FaultWord
 from accel_sdk.runtime.backends.out_of_memory import retry_allocation
 from accel_sdk.runtime.memory.layout import Layout
+
+if TYPE_CHECKING:
+    from accel_sdk.runtime.device import Device
 
 
 class Step(abc.ABC):
     """Plain data until it is first called. After that, a call only launches."""
 
     name: str
-    device: Any  # the `Device` that it runs on
+    device: Device
     arguments: Mapping[str, Any]
     _launch: Launch
     _epoch = -1
@@ -83,7 +85,7 @@ class Guarded:
     """A launch that may fail a guard. `bind` makes it for the word of each thread that calls it."""
 
     def __init__(
-        self, device: BaseDevice, bind: Callable[[FaultWord], Launch], writes: Sequence[Layout]
+        self, device: Device, bind: Callable[[FaultWord], Launch], writes: Sequence[Layout]
     ) -> None:
         self.writes, self._bind, self._faults = writes, bind, device.faults
         self._launches: dict[FaultWord, Launch] = {}
@@ -107,7 +109,7 @@ class Guarded:
             word.unread = True  # a wait within the launch may have looked already
 
 
-def replay(device: BaseDevice, launches: Sequence[Launch], times: int = 1) -> Launch:
+def replay(device: Device, launches: Sequence[Launch], times: int = 1) -> Launch:
     """Like `chain`, but recorded as one launch where the driver can do that."""
 
     def record(bare: Sequence[Launch]) -> Launch:
@@ -123,8 +125,8 @@ def replay(device: BaseDevice, launches: Sequence[Launch], times: int = 1) -> La
     return record(launches)
 
 
-def common_device(what: str, devices: Iterable[tuple[str, BaseDevice]]) -> BaseDevice | None:
-    first: tuple[str, BaseDevice] | None = None
+def common_device(what: str, devices: Iterable[tuple[str, Device]]) -> Device | None:
+    first: tuple[str, Device] | None = None
     for name, device in devices:
         first = first or (name, device)
         if device is not first[1]:

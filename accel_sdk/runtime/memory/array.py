@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -16,6 +16,9 @@ from accel_sdk.protocols import MapMode, View
 from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.memory import exchange, transfer
 from accel_sdk.runtime.memory.layout import Layout, as_shape
+
+if TYPE_CHECKING:
+    from accel_sdk.runtime.device import Device
 
 
 class Array:
@@ -74,9 +77,8 @@ class Array:
         return self.layout.storage.readonly
 
     @property
-    def device(self) -> Any:
-        """The `Device` that it is on."""
-        return self.layout.storage.on()
+    def device(self) -> Device:
+        return self.layout.storage.on()  # type: ignore[return-value]
 
     @property
     def view(self) -> View:

@@ -21,13 +21,13 @@ from accel_sdk.errors import (
 )
 from accel_sdk.frontend import numbers
 from accel_sdk.protocols import Entry, Grid, Launch, NativeModule, Parameter
-from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.launch.step import Step, chain, common_device
 from accel_sdk.runtime.memory.array import Array, copy_to
 from accel_sdk.runtime.memory.layout import Layout, as_shape
 from accel_sdk.runtime.memory.texture import Texture, native_arguments, settings_of, with_array
 
 if TYPE_CHECKING:
+    from accel_sdk.runtime.device import Device
     from accel_sdk.runtime.native.templates import Rendering
 
 _FILE = "accel_source"
@@ -35,9 +35,7 @@ _POSITION = re.compile(rf'"?{_FILE}"?(?::|\(|, line )(\d+)(?::\d+|\))?')
 _CONSTANT = "constant "  # before the name of a constant, among a step's arguments
 
 
-def compile_source(
-    device: BaseDevice, rendering: Rendering, options: Sequence[str]
-) -> NativeProgram:
+def compile_source(device: Device, rendering: Rendering, options: Sequence[str]) -> NativeProgram:
     try:
         module = device.driver.build(f'#line 1 "{_FILE}"\n{rendering.text}\n', options)
     except CompileError as error:
@@ -54,7 +52,7 @@ def compile_source(
 class NativeProgram:
     """What `Device.build` gives. `source` is the rendered text."""
 
-    def __init__(self, device: Any, source: str, module: NativeModule) -> None:
+    def __init__(self, device: Device, source: str, module: NativeModule) -> None:
         self.device, self.source, self._module = device, source, module
 
     def __repr__(self) -> str:
@@ -134,7 +132,7 @@ class NativeCall(Step):
 
     def __init__(
         self,
-        device: BaseDevice,
+        device: Device,
         module: NativeModule,
         name: str,
         grid: Grid,
@@ -152,7 +150,7 @@ class NativeCall(Step):
         self.textures = {k: v for k, v in checked.items() if isinstance(v, Texture)}
         self.arguments = checked | {k: v.array[...] for k, v in self.textures.items()}
         self.layouts = {k: v.layout for k, v in self.arguments.items() if isinstance(v, Array)}
-        placed = ((key, layout.storage.on()) for key, layout in self.layouts.items())
+        placed = ((key, self.arguments[key].device) for key in self.layouts)
         common_device(name, [("the program", device), *placed])
 
     @property
@@ -196,7 +194,7 @@ class NativeCall(Step):
         return chain([*before, self.module.bind(self.name, self.grid, arguments, constants)])
 
 
-def _checked(device: BaseDevice, target: Parameter, value: Any) -> Any:
+def _checked(device: Device, target: Parameter, value: Any) -> Any:
     """`value` as the step keeps it. Errors complete the sentence "x is float *, but ..."."""
     if isinstance(value, Texture) and target.texture is not None:
         if not value.hardware:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -13,6 +13,9 @@ from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.launch.step import Step, replay
 from accel_sdk.runtime.memory.storage import Storage
 from accel_sdk.unit.declare.base import path_of
+
+if TYPE_CHECKING:
+    from accel_sdk.unit.unit import Unit
 
 
 @attrs.frozen(eq=False)
@@ -26,7 +29,7 @@ class Task:
     """
 
     step: Step
-    units: tuple[Any, ...]  # each a `Unit`
+    units: tuple[Unit, ...]
     sources: tuple[tuple[int, str], ...] = ()
 
     def __str__(self) -> str:
@@ -38,7 +41,7 @@ class Plan:
     """A pass is a function from one of these to another."""
 
     device: Device
-    units: tuple[Any, ...]  # each a `Unit`
+    units: tuple[Unit, ...]
     tasks: tuple[Task, ...]
     fresh: frozenset[Storage] = frozenset()
     """The storage that every run fills anew: that of outputs and scratch."""

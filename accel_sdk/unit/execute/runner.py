@@ -121,12 +121,11 @@ class _LinkedPlan:
 
     def __init__(self, segment: Segment) -> None:
         self.device, self.planner = segment.device, segment.planner
-        self.records = [_Record.of(unit, self.device) for unit in segment.units]
-        given = [
-            (u, step) for u, r in zip(segment.units, self.records, strict=True) for step in r.steps
-        ]
+        units: tuple[Any, ...] = tuple(segment.units)  # each a `Unit`, as a plan promises
+        self.records = [_Record.of(unit, self.device) for unit in units]
+        given = [(u, step) for u, r in zip(units, self.records, strict=True) for step in r.steps]
         tasks = tuple(Task(step, (unit,), ((n, ""),)) for n, (unit, step) in enumerate(given))
-        self.plan = self.planner.optimise(Plan(self.device, tuple(segment.units), tasks))
+        self.plan = self.planner.optimise(Plan(self.device, units, tasks))
         self.written = {layout.storage for _, step in given for layout in step.writes}
         self.launches: list[Launch] = []
         self.launch: Launch
