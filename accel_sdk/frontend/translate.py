@@ -57,7 +57,7 @@ class Translation:
     written: frozenset[str]
     lines: Mapping[str, str] = attrs.Factory(dict)  # where each uniform is first used
     suspects: collisions.Suspects = attrs.Factory(collisions.Suspects)
-    remarks: Mapping[str, list[str]] = attrs.Factory(dict)  # on its loops, for `explain`
+    said: remarks.Remarks = attrs.Factory(dict)  # on its loops, for `explain`
 
     def current(self) -> bool:
         """Whether the globals and closure values that were compiled in still hold."""

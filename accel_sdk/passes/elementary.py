@@ -138,13 +138,16 @@ def function(op: str) -> Function:
     return trace(f"{op}_f32", np.dtype(float32), FORMULAS[op])
 
 
+def has_formula(call: ir.Apply) -> bool:
+    return call.op in FORMULAS and call.dtype == float32
+
+
 def expand(body: ir.Body, keep: Container[str] = ()) -> ir.Body:
     """With its formula in place of each primitive, unless `keep` has a name like "exp_f32"."""
 
     def rule(node: ir.Node) -> ir.Node | Call:
-        if isinstance(node, ir.Apply) and node.op in FORMULAS and node.dtype == float32:
-            if f"{node.op}_f32" not in keep:
-                return Call(function(node.op), *node.args)
+        if isinstance(node, ir.Apply) and has_formula(node) and f"{node.op}_f32" not in keep:
+            return Call(function(node.op), *node.args)
         return node
 
     expanded: ir.Body = ir.rewrite(body, rule)

@@ -12,8 +12,13 @@ from accel_sdk.ir.analysis.effects import declarations
 
 
 def stem(name: str) -> str:
-    """What a name was made from: `i'2` is a copy of `i`. No author's name has a prime."""
+    """What a name was made from. No author's name has a prime."""
     return name.partition("'")[0]
+
+
+def is_authors(name: str) -> bool:
+    """`i''2` is a copy of the author's `i`, and `i'2` a pass's own."""
+    return name.count("'") != 1
 
 
 class Names:
@@ -34,9 +39,14 @@ class Names:
         unit = len(shape) - 1 if shape else None
         return ir.Array(self.fresh(hint), dtype, tuple(map(ir.index, shape)), unit, "private")
 
+    def _copied(self, name: str) -> str:
+        return self.fresh(name).replace("'", "''" if is_authors(name) else "'")
+
     def copy(self, tree: Any) -> Any:
         """`tree` with new names for all that it declares, so that it can stand beside itself."""
-        new = {each: attrs.evolve(each, name=self.fresh(each.name)) for each in declarations(tree)}
+        new = {
+            each: attrs.evolve(each, name=self._copied(each.name)) for each in declarations(tree)
+        }
         labels = {block.label: self.fresh(block.label) for block in ir.find(tree, ir.Block)}
 
         def rule(node: Any) -> Any:

@@ -2,35 +2,39 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import TypeAlias
 
 from accel_sdk import ir
-from accel_sdk.passes.names import stem
+from accel_sdk.passes.names import is_authors, stem
 
-_collected: ContextVar[dict[str, list[str]] | None] = ContextVar("remarks", default=None)
+Remarks: TypeAlias = dict[str, dict[str, str]]  # by the name of a loop's index, and then by topic
+
+_collected: ContextVar[tuple[Remarks, set[tuple[str, str]]]] = ContextVar("remarks")
 
 
-def remark(axis: ir.Range, text: str, unless: str = "") -> None:
+def remark(axis: ir.Range, text: str, topic: str = "", final: bool = False) -> None:
     """Says something of the author's loop that `axis` is, or is a copy of.
 
-    It is dropped if an earlier remark has the words `unless`, as when an earlier pass has taken the
-    loop's common cases, and this is only its version for the rest.
+    It replaces an earlier remark on the same `topic`, unless that was `final`, as when a pass has
+    taken the loop's common cases and later ones see only its version for the rest.
     """
-    if (collected := _collected.get()) is not None:
-        said = collected[stem(axis.index.name)]
-        if text not in said and not (unless and any(unless in each for each in said)):
-            said.append(text)
+    if (collected := _collected.get(None)) and is_authors(axis.index.name):
+        (said, settled), index = collected, stem(axis.index.name)
+        if (index, topic) not in settled:
+            said.setdefault(index, {})[topic or text] = text
+        if final:
+            settled.add((index, topic))
 
 
 @contextlib.contextmanager
-def collecting() -> Iterator[dict[str, list[str]]]:
-    """Gives the remarks that are made meanwhile, by the name of the loop's index."""
-    collected: dict[str, list[str]] = collections.defaultdict(list)
-    token = _collected.set(collected)
+def collecting() -> Iterator[Remarks]:
+    """Gives the remarks that are made meanwhile."""
+    said: Remarks = {}
+    token = _collected.set((said, set()))
     try:
-        yield collected
+        yield said
     finally:
         _collected.reset(token)

@@ -23,7 +23,10 @@ def _size(body: ir.Body) -> int:
 
 
 def _copies(loop: ir.For, indices: list[ir.Expr], names: Names) -> ir.Body:
-    return sum((names.copy(ir.replace(loop.body, loop.axis.index, at)) for at in indices), ())
+    body = loop.body
+    if ir.find(body, ir.Local):  # so that only one copy's arrays are on the stack at a time
+        body = (ir.Block(names.fresh("copy"), body),)
+    return sum((names.copy(ir.replace(body, loop.axis.index, at)) for at in indices), ())
 
 
 def unroll(body: ir.Body, names: Names) -> ir.Body:

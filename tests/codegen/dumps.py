@@ -35,7 +35,7 @@ def after(a_pass, schedule, kernel, *args):
     ):
         schedule.generate([program])
     found = re.search(rf", after {a_pass.__name__}\n(.*?)\n\n", dump.getvalue(), re.DOTALL)
-    return found and re.sub(r"'\d+", "", found[1])  # the numbers depend on the passes before it
+    return found and re.sub(r"'+\d+", "", found[1])  # the numbers depend on the passes before it
 
 
 def has(text, excerpt):

@@ -55,12 +55,17 @@ def test_each_copy_of_a_body_has_names_of_its_own():
     assert_text(
         unrolled(body_of("for k in range(2):\n    v = x[k]\n    y[k] = v * v")),
         """
-        v'1: f32 = x[0]
-        y[0] = v'1 * v'1
-        v'2: f32 = x[1]
-        y[1] = v'2 * v'2
+        v''1: f32 = x[0]
+        y[0] = v''1 * v''1
+        v''2: f32 = x[1]
+        y[1] = v''2 * v''2
         """,
     )
+
+
+def test_copies_do_not_hold_their_local_arrays_at_the_same_time():
+    body = unrolled(body_of("for k in range(2):\n    own = local(9, y.dtype)\n    y[k] = own[k]"))
+    assert [[type(each) for each in copy.body] for copy in body] == [[ir.Local, ir.Store]] * 2
 
 
 @pytest.mark.parametrize("stop", ["33", "n"])

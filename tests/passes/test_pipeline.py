@@ -41,7 +41,7 @@ def test_the_dump_shows_each_change_to_the_kernels_that_match(monkeypatch, capsy
     run(leave, copy)
     assert capsys.readouterr().err.split("\n\n") == [
         "# scale, after split\nv: i64 = 1",
-        "# scale, after copy\nv: i64 = 1\nv'1: i64 = 1",
+        "# scale, after copy\nv: i64 = 1\nv''1: i64 = 1",
         "",
     ]
     monkeypatch.setenv("ACCEL_DUMP_IR", "other")

@@ -64,11 +64,18 @@ def privatise_atomics(shared: Shared, context: CpuContext) -> ir.Body | None:
     (loop,), out = shared.body, Builder(context.names)
     if (found := copies_for(loop, context.items)) is None:
         for axis in loop.axes:
-            remark(axis, "not parallel: it mixes atomics with other uses of an array")
+            remark(
+                axis,
+                "not parallel: it mixes atomics with other uses of an array",
+                "cores",
+                final=True,
+            )
         return Request(functools.partial(one_item)), shared
     own = {copies.array: _own_copy(out, copies) for copies in found}
     for array in own:
-        remark(loop.axes[-1], f"each core updates a copy of `{array.name}`, to be merged")
+        remark(
+            loop.axes[-1], f"each core updates a copy of `{array.name}`, if that is dense and small"
+        )
     body = rewrite_statements(
         (shared,), ir.Atomic, lambda a: attrs.evolve(a, array=own.get(a.array, a.array))
     )

@@ -66,11 +66,21 @@ def vectorise_outer_loops(loop: Forall, context: CpuContext) -> ir.Body | None:
     try:
         lanes = Lanes(axis.index, loop.body, first, count, context.lanes, names)
     except Unsuited as reason:
-        remark(axis, f"not vectorised across its iterations: {reason}")
+        remark(axis, f"not vectorised across its iterations: {reason}", "vectors", final=True)
         return None
-    remark(axis, f"vectorised across its iterations: {lanes.width} run their loops in step")
+    remark(
+        axis,
+        f"vectorised across its iterations: {lanes.width} run their loops in step",
+        "vectors",
+        final=True,
+    )
     for inner in ir.find(loop.body, ir.Range):
-        remark(inner, "vectorised across the loop around it, whose iterations run it in step")
+        remark(
+            inner,
+            "vectorised across the loop around it, whose iterations run it in step",
+            "vectors",
+            final=True,
+        )
     if loop.outermost:
         out.emit(Request(functools.partial(full_lanes, lanes.width)))
     enough = at_most(add(axis.start, FEWEST), axis.stop)

@@ -95,7 +95,7 @@ def partition(shared: Shared, context: CpuContext) -> ir.Body:
         remark(
             axis,
             "parallel: the cores share it, when there is work enough to wake them",
-            unless="not parallel",
+            "cores",
         )
     return out.body
 

@@ -8,7 +8,7 @@ from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import TRUE, add, address, at_most, less, load, stride
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu.nodes import LINE, CpuContext
-from accel_sdk.codegen.cpu.vectorise import obstacle
+from accel_sdk.codegen.cpu.vectorise import obstacle, verdict
 from accel_sdk.codegen.nodes import Builtin, Do
 from accel_sdk.ir.analysis.effects import Element, certain, declared, is_invariant
 from accel_sdk.ir.primitives import apply
@@ -25,15 +25,14 @@ def vectorise_reductions(body: ir.Body, context: CpuContext) -> ir.Body:
     sweeps: collections.Counter[ir.Array] = collections.Counter()
 
     def rule(loop: ir.Reduce | Accumulate) -> ir.Body | None:
-        if reason := obstacle(loop.body):
-            remark(loop.axes[-1], f"not vectorised: {reason}", unless="in step")
+        reason, ordered = (
+            obstacle(loop.body),
+            loop.op not in ir.PRIMITIVES or loop.dtype.kind == "f",
+        )
+        text = f"not vectorised: {reason}" if reason else verdict(loop.body)
+        remark(loop.axes[-1], text, "vectors", final=True)
+        if reason or not ordered:  # a compiler may reorder integers itself
             return None
-        if loop.op in ir.PRIMITIVES and loop.dtype.kind != "f":
-            remark(
-                loop.axes[-1], "vectorised, if the compiler finds that it pays", unless="in step"
-            )
-            return None
-        remark(loop.axes[-1], "vectorised, with an accumulator for each lane", unless="in step")
         lets, loop = opened(loop, context.names) if isinstance(loop, ir.Reduce) else ((), loop)
         rows = [] if loop.position or not context.dialect.prefetch else _rows(loop)
         sweeps.update(array for array, _ in rows)

@@ -137,7 +137,8 @@ def _blocks(loop: Forall, rows: list[_Rows], length: ir.Uniform, context: CpuCon
             if each.written:
                 _copy_out(out, each, first, length, context)
         out.assign(first, add(first, SHORT))
-    remark(axis, f"rows of up to {SHORT} elements are transposed, and vectorised across rows")
+    text = f"vectorised across its iterations, if rows are dense and no longer than {SHORT}"
+    remark(axis, text, "vectors", final=True)
     return *out.body, attrs.evolve(loop, axis=ir.Range(axis.index, first, axis.stop))
 
 

@@ -14,7 +14,9 @@ from accel_sdk.ir.analysis.cost import constant_trips
 from accel_sdk.ir.analysis.dependence import is_parallel
 from accel_sdk.ir.analysis.effects import escapes, has_loop, is_vectorisable
 from accel_sdk.ir.analysis.locality import across_memory
+from accel_sdk.ir.tree import statements
 from accel_sdk.passes import elementary
+from accel_sdk.passes.guards import reported
 from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.reductions import Accumulate
 from accel_sdk.passes.remarks import remark
@@ -32,6 +34,16 @@ def obstacle(body: ir.Body) -> str:
     return "a guard or an exit may leave it early" if escapes(body) else "it has an atomic"
 
 
+def verdict(body: ir.Body) -> str:
+    """What to say of a loop that a compiler is asked to vectorise, knowing what it refuses."""
+    if any(reported(statement) is not None for statement in statements(body)):
+        return "not vectorised: it has a guard"
+    for call in ir.find(body, ir.Apply):
+        if ir.PRIMITIVES[call.op].ulp and not elementary.has_formula(call):
+            return f"vectorised only if the driver has a vector version of {call.dtype} `{call.op}`"
+    return "vectorised"
+
+
 @rewrites(Forall | ir.Reduce | Accumulate)
 def unroll_short_loops(loop: Any, context: CpuContext) -> Any:
     """Inside a loop that could then be vectorised. PoCL would unroll them only afterwards."""
@@ -47,13 +59,15 @@ def vectorise_loops(loop: Forall | ir.For, context: CpuContext) -> Counted | Non
     """Asks for vectors in each innermost loop whose iterations are independent."""
     axis, hint = loop.axis, None
     if reason := obstacle(loop.body):
-        remark(axis, f"not vectorised: {reason}", unless="vectorised")
+        remark(axis, f"not vectorised: {reason}", "vectors")
     elif isinstance(loop, ir.For) and not is_parallel(loop):
-        remark(axis, "not vectorised: an iteration may need an earlier one", unless="vectorised")
+        remark(axis, "not vectorised: an iteration may need an earlier one", "vectors")
     elif isinstance(loop, Forall) and _scatters(loop) > _MAX_SCATTERS:
-        remark(axis, "vectorised, if the compiler finds that its many scattered stores pay")
+        remark(
+            axis, "vectorised, if the compiler finds that its many scattered stores pay", "vectors"
+        )
     else:
-        remark(axis, "vectorised", unless="vectorised")
+        remark(axis, verdict(loop.body), "vectors")
         short, trips = isinstance(loop, Forall) and loop.short, constant_trips(axis) or 0
         hint = context.vectorise(short, trips if short and trips <= NARROW else 0)
     return Counted(axis, loop.body, hint=hint) if hint or isinstance(loop, Forall) else None

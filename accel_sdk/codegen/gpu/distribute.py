@@ -113,7 +113,7 @@ def assign_iterations_to_items(shared: Shared, context: GpuContext) -> ir.Body:
         remark(
             axis,
             "parallel: neighbouring work-items take neighbouring iterations",
-            unless="not parallel",
+            "items",
         )
     if not (isinstance(loop, Accumulate) and loop.position):
         return (Cyclic((loop,), *everyone(context)),)
@@ -164,4 +164,6 @@ def flatten_loops(cyclic: Cyclic, context: GpuContext) -> ir.Body:
 def serialise_nested_loops(loop: ir.Parallel, context: GpuContext) -> ir.Body:
     """A parallel loop that no team shares runs on the item that meets it."""
     bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
+    for axis in axes:
+        remark(axis, "not parallel: work-items already share a loop around it", "items")
     return *bounds, *nest(axes, loop.body)

@@ -47,7 +47,12 @@ class Planner:
         if not atomics.is_supported(work := stage.work, self.dialect):
             size = 0  # not even a second group
             for axis in () if isinstance(work, tuple) else work.axes:
-                remark(axis, "not parallel: the device lacks an atomic that it needs")
+                remark(
+                    axis,
+                    "not parallel: the device lacks an atomic that it needs",
+                    "items",
+                    final=True,
+                )
         if isinstance(work, tuple):
             return self.serial(stage, work, size)
         if isinstance(work, ir.Reduce):
@@ -159,5 +164,5 @@ def _suits_team(body: ir.Body) -> bool:
     )
     for loop in loops:
         for axis in loop.axes:
-            remark(axis, text)
+            remark(axis, text, "items", final=True)
     return bool(loops) and not reason

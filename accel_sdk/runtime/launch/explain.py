@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from accel_sdk import ir
 from accel_sdk.ir.tree import axes, bodies, statements, traits
@@ -17,33 +17,32 @@ def explain(call: Call, program: ir.Program) -> str:
     with remarks.collecting() as said:
         if hasattr(call.device.driver, "source"):
             call.device.driver.source(program)
-    lines = [f"{call.name} on {call.device.spec}"]
-    for index, texts in call.variant.translation.remarks.items():
-        said[index][:0] = texts
-    lines += _guards(program.body, call.messages)
-    by_line: dict[str, dict[str, None]] = {}  # a helper's loop may be inlined many times
+    by_line: dict[str, list[tuple[str, list[str]]]] = {}  # each loop's index, and its notes
     for loop in (each for each in statements(program.body) if traits(each).is_loop):
         line = loop.line if isinstance(loop, ir.Loop) else axes(loop)[0].line
-        notes = (*_notes(loop, said), *_guards(loop.body, call.messages))
-        by_line.setdefault(line, {}).update(dict.fromkeys(notes))
-    for line, found in by_line.items():
+        for index in [axis.index.name for axis in axes(loop)] or [""]:
+            both = call.variant.translation.said, said
+            notes = _kind(loop, [text for each in both for text in each.get(index, {}).values()])
+            notes += _guards(loop.body, call.messages)
+            by_line.setdefault(line, []).append((re.sub(r"_\d+$", "", index), notes))
+    lines = [f"{call.name} on {call.device.spec}", *_guards(program.body, call.messages)]
+    for line, loops in by_line.items():
         file, _, number = line.rpartition(":")
         lines += ["", f"{line}: {linecache.getline(file, int(number)).strip()}"]
-        lines += (f"    {note}" for note in found)
+        common = set.intersection(*(set(notes) for _, notes in loops))
+        texts = (n if n in common else f"{index}: {n}" for index, notes in loops for n in notes)
+        lines += dict.fromkeys(f"    {text}" for text in texts)
     return "\n".join(lines)
 
 
-def _notes(loop: ir.Stmt, said: Mapping[str, list[str]]) -> Iterator[str]:
-    if isinstance(loop, ir.For | ir.Loop):
-        around = ir.find(loop.body, ir.Parallel)
-        yield "serial, with parallel work at each iteration" if around else "serial"
-    elif not any(said.get(axis.index.name) for axis in axes(loop)):
-        yield "parallel" if isinstance(loop, ir.Parallel) else "a reduction, in any order"
-    each = {axis.index.name: said.get(axis.index.name, []) for axis in axes(loop)}
-    for index, texts in each.items():
-        for text in texts:
-            shared = all(text in others for others in each.values())
-            yield text if shared else f"{re.sub(r'_[0-9]+$', '', index)}: {text}"
+def _kind(loop: ir.Stmt, notes: list[str]) -> list[str]:
+    """`notes`, after what the loop is in itself where they do not say that."""
+    if not isinstance(loop, ir.For | ir.Loop):
+        return notes or [
+            "parallel" if isinstance(loop, ir.Parallel) else "a reduction, in any order"
+        ]
+    around = ir.find(loop.body, ir.Parallel)
+    return ["serial, with parallel work at each iteration" if around else "serial", *notes]
 
 
 def _guards(body: ir.Body, messages: Sequence[guards.Message]) -> Iterator[str]:

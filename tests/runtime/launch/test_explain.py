@@ -47,6 +47,30 @@ def test_a_recurrence_is_not_vectorised(opencl):
 
 
 @kernel
+def spread(x, y):
+    for i in parallel(len(x)):
+        total = sum(x[i, k] for k in range(x.shape[1]))
+        for k in parallel(x.shape[1]):
+            x[i, k] /= total
+    for lane in range(1, len(y)):
+        y[lane] = y[lane - 1] + 1
+
+
+def test_the_schedule_s_own_loops_and_copies_do_not_speak_for_the_author_s(opencl):
+    found = notes(spread, opencl, np.ones((4, 4)), np.ones(4))
+    assert found["for k in parallel(x.shape[1]):"][-1] == "vectorised"
+    assert found["for lane in range(1, len(y)):"][-1].startswith("not vectorised")
+
+
+def test_a_library_function_that_may_stay_scalar_is_named(opencl):
+    ((*_, single),), ((*_, double),) = (
+        notes(kernels.grow, opencl, np.ones(4, dtype)).values() for dtype in ("f4", "f8")
+    )
+    assert single == "vectorised"
+    assert double == "vectorised only if the driver has a vector version of float64 `exp`"
+
+
+@kernel
 def flips(at, bits):
     for i in parallel(len(at)):
         bits[at[i] & 1] ^= 1
