@@ -283,3 +283,14 @@ def test_iterations_that_may_well_be_independent_get_no_warning(body):
 def test_what_would_depend_on_the_order_is_refused(body, remedy):
     with pytest.raises(accel.KernelError, match=remedy):
         program(body)
+
+
+def test_a_flat_index_of_the_highest_rank_is_seen_to_be_unshared():
+    k = define(
+        "@kernel\ndef k(x, y):\n    for i in parallel(x.shape): y[flat_index(i, x.shape)] += x[i]"
+    )
+    x, y = np.ones((2, *(1,) * 14, 3)), np.ones(6)
+    step = k.bind(x, y)
+    step()
+    assert y.tolist() == [2] * 6
+    assert not ir.find(step.step.program.body, ir.Atomic)

@@ -29,6 +29,8 @@ from accel_sdk.ir.analysis.references import (
     references_in,
 )
 
+_MOST_TERMS = 256  # of an expansion: a product of k sums has 2**k
+
 
 class Distance(NamedTuple):
     """Bounds on a loop's index at the second access, less that at the first.
@@ -118,6 +120,11 @@ class Space:
     def floor(self, symbolic: Affine | None) -> float:
         """A number that a form with no counters is never below."""
         if symbolic is None or not (symbols := symbolic.atoms) <= self.floors.keys():
+            return -math.inf
+        terms, floors = symbolic.terms.items(), self.floors
+        if all(n > 0 and min(map(floors.__getitem__, term)) >= 0 for term, n in terms if term):
+            return sum(n * math.prod(floors[each] for each in term) for term, n in terms)
+        if sum(2 ** len(term) for term, _ in terms) > _MOST_TERMS:
             return -math.inf
         if shifts := {each: atom(each) + self.floors[each] for each in symbols}:
             symbolic = symbolic.substitute(shifts)
