@@ -7,9 +7,8 @@ as a `Store` with the site of its own `Load`. Here they become reductions, atomi
 from __future__ import annotations
 
 import collections
-import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import attrs
@@ -18,17 +17,18 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.frontend import numbers
 from accel_sdk.ir.analysis.definitions import Definitions
-from accel_sdk.ir.analysis.dependence import any_carried, dependence
+from accel_sdk.ir.analysis.dependence import any_carried, dependence, is_carried
 from accel_sdk.ir.analysis.effects import declared, escapes, variables
-from accel_sdk.ir.analysis.references import Assumptions, Reference, counters, references_in
+from accel_sdk.ir.analysis.references import Assumptions, Reference, by_array, references_in
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes import slicing
-from accel_sdk.passes.loops import nest
+from accel_sdk.passes.loops import hoist_bounds, nest
 from accel_sdk.passes.names import Names
 from accel_sdk.passes.remarks import remark
 
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
+_SERIAL = "not parallel: its updates of a shared variable or element need an order"
 
 
 class _Update(NamedTuple):
@@ -94,11 +94,39 @@ def _is_other_use(known: Definitions, index: Any, access: ir.Access) -> bool:
     )
 
 
-def _moves_along(reference: Reference, depth: int) -> bool:
+def _varies_with_loops(reference: Reference, depth: int) -> bool:
     """Whether its index is affine, and changes with each of the outer `depth` loops."""
     forms = [reference.subscripts.get(axis) for axis in range(len(reference.access.index))]
-    moving = {counter for form in forms if form for counter in counters(form)}
-    return all(forms) and all(level.counter in moving for level in reference.levels[:depth])
+    atoms = {atom for form in forms if form for atom in form.atoms}
+    return all(forms) and all(level.counter in atoms for level in reference.levels[:depth])
+
+
+def _shared(
+    uses: list[Reference], updates: Mapping[ir.Site | None, _Update], known: Definitions
+) -> Iterator[_Update]:
+    """The shared updates among the uses of one array."""
+    depth = len(known.loop.axes)
+    indices = {use: known.resolved(use.access.index) for use in uses}
+    plain = [use for use in uses if use.access.site not in updates]
+    writers = [use for use in uses if use.access.site in updates or type(use.access) is ir.Atomic]
+    distinct = {(indices[use], use.levels): use for use in uses}.values()
+    for own in (use for use in uses if use.writes and use.access.site in updates):
+        (store, term, _), index = updates[own.access.site], indices[own]
+        others = [use.access for use in _meeting(own, plain)]
+        if any(_is_other_use(known, index, other) for other in others):
+            continue
+        # A serial loop is too dear for what is most likely unique, and else draws a warning.
+        if term is None and _varies_with_loops(own, depth):
+            continue
+        is_carried_itself = any(is_carried(own, use, depth) for use in writers)
+        if is_carried_itself or any_carried(_meeting(own, writers), depth):
+            is_fixed = term is not None and not others and known.depends_only_on(index)
+            is_total = is_fixed and all(indices[use] == index for use in _meeting(own, distinct))
+            yield _Update(store, term, is_total)
+
+
+def _meeting(own: Reference, uses: Iterable[Reference]) -> Iterator[Reference]:
+    return (use for use in uses if dependence(own, use) is not None)
 
 
 def _if_reached(
@@ -107,9 +135,9 @@ def _if_reached(
     """If no iteration gets to an update, its element need not even exist."""
     sure = itertools.takewhile(lambda statement: not escapes((statement,)), loop.body)
     if {update.store.site for update in updates} & {s.site for s in sure if type(s) is ir.Store}:
-        tests = [ir.Apply("less", (ir.index(0), axis.stop), ir.BOOL) for axis in loop.axes]
+        tests = [apply("less", ir.index(0), axis.stop) for axis in loop.axes]
     else:
-        tests = [ir.Apply("not_equal", (total, ir.Const(total.dtype.type(0))), ir.BOOL)]
+        tests = [apply("not_equal", total, ir.Const(total.dtype.type(0)))]
     statement: ir.Stmt = store
     for test in tests:
         statement = ir.If(test, (statement,))
@@ -140,7 +168,8 @@ class _Lowering:
         if not outer and not shared:
             return (loop,)
         self.counted.update(update.store.site for update in shared)
-        before, loop = self.with_fixed_extents(loop)
+        before, axes = hoist_bounds(loop.axes, loop.body, self.names)  # it may become several
+        loop = ir.Parallel(axes, loop.body)
         known, totals = Definitions(loop), collections.defaultdict(list)
         for update in (update for update in shared if update.is_total):
             totals[update.store.array, known.resolved(update.store.index)].append(update)
@@ -149,46 +178,21 @@ class _Lowering:
             lowered = self.with_totals(loop, {}, shared)
         if lowered is None:
             for axis in loop.axes:
-                remark(
-                    axis, "not parallel: its updates of a shared variable or element need an order"
-                )
+                remark(axis, _SERIAL)
             lowered = nest(loop.axes, loop.body)
         return *before, *lowered
-
-    def with_fixed_extents(self, loop: ir.Parallel) -> tuple[ir.Body, ir.Parallel]:
-        """The loop may become several, so its extents are evaluated once, beforehand."""
-        lets, axes = [], []
-        for axis in loop.axes:
-            if not isinstance(axis.stop, ir.Const | ir.Uniform):
-                lets.append(ir.Let(self.names.var("stop"), axis.stop))
-                axis = attrs.evolve(axis, stop=lets[-1].var)
-            axes.append(axis)
-        return tuple(lets), ir.Parallel(tuple(axes), loop.body)
 
     def shared_updates(self, loop: ir.Parallel) -> list[_Update]:
         """The updates of elements that iterations may share, and that they use in no other way."""
         stores = (s for s in ir.find(loop.body, ir.Store) if s.array.space == "argument")
         if not (updates := {store.site: update for store in stores if (update := _update(store))}):
             return []
-        found, depth = references_in(loop, self.assumptions), len(loop.axes)
-        if not any_carried(found, depth):
+        arrays, depth = by_array(references_in(loop, self.assumptions)), len(loop.axes)
+        if not (carried := [uses for uses in arrays.values() if any_carried(uses, depth)]):
             return []
-        known, shared = Definitions(loop), []
-        is_shared = functools.cache(lambda writers: any_carried(writers, depth))
-        for own in (r for r in found if r.writes and r.access.site in updates):
-            store, term, _ = updates[own.access.site]
-            index = known.resolved(store.index)
-            rivals = [rival for rival in found if dependence(own, rival) is not None]
-            writers = (r for r in rivals if r.access.site in updates or type(r.access) is ir.Atomic)
-            others = [r.access for r in rivals if r.access.site not in updates]
-            if any(_is_other_use(known, index, other) for other in others):
-                continue
-            # A serial loop is too dear for what is most likely unique, and else draws a warning.
-            if is_shared(tuple(writers)) and (term is not None or not _moves_along(own, depth)):
-                alone = not others and all(known.resolved(r.access.index) == index for r in rivals)
-                is_total = term is not None and alone and known.depends_only_on(index)
-                shared.append(_Update(store, term, is_total))
-        return shared
+        known = Definitions(loop)
+        shared = {u.store.site: u for uses in carried for u in _shared(uses, updates, known)}
+        return [shared[site] for site in updates if site in shared]
 
     def with_totals(
         self,
@@ -208,9 +212,8 @@ class _Lowering:
         for (array, index), updates in totals.items():
             terms = [update.term for update in updates if update.term is not None]
             dtype = np.result_type(*(term.dtype for term in terms))
-            dtype = (
-                ir.INDEX if dtype.kind != array.dtype.kind and array.dtype.kind in "iu" else dtype
-            )
+            if dtype.kind != array.dtype.kind and array.dtype.kind in "iu":
+                dtype = ir.INDEX
             total, zero = self.names.var(f"{array.name}_sum", dtype), ir.Const(dtype.type(0))
             for (store, *_), term in zip(updates, terms, strict=True):
                 changes[store.site] = ir.Assign(total, apply("add", total, _cast(term, dtype)))
@@ -219,8 +222,8 @@ class _Lowering:
             store = ir.Store(array, index, _cast(added, array.dtype), site)
             before.append(ir.Let(total, zero))
             after.append(_if_reached(loop, updates, total, store))
-        changed = ir.rewrite(loop, lambda n: changes.get(n.site, n) if type(n) is ir.Store else n)
-        split = self.with_reductions(changed)
+        changed = rewrite_statements(loop.body, ir.Store, lambda store: changes.get(store.site))
+        split = self.with_reductions(ir.Parallel(loop.axes, changed))
         return None if split is None else (*before, *split, *after)
 
     def with_reductions(self, loop: ir.Parallel) -> ir.Body | None:
@@ -234,16 +237,12 @@ class _Lowering:
             alone: Any = ir.Parallel(loop.axes, slicing.backward_slice(loop.body, [var]))
             orders = slicing.orders(loop, ir.find(alone.body, ir.Load), self.assumptions)
             if len(orders) > 1:
-                writing = ir.Parallel(
-                    loop.axes, slicing.backward_slice(loop.body, [var], stores=True)
-                )
-                alone, orders = (
-                    slicing.forward_stores(writing, self.assumptions, self.names),
-                    {"before"},
-                )
+                writing = slicing.backward_slice(loop.body, [var], stores=True)
+                alone = ir.Parallel(loop.axes, writing)
+                alone = slicing.forward_stores(alone, self.assumptions, self.names)
             if not (reduction := alone and self.reduction(var, alone)):
                 return None
-            (after if "after" in orders else before).extend(reduction)
+            (after if orders == {"after"} else before).extend(reduction)
         arrays = {array for array in ir.written(loop) if array.space == "argument"}
         rest = slicing.backward_slice(loop.body, arrays)
         return (*before, *([ir.Parallel(loop.axes, rest)] if rest else []), *after)

@@ -15,16 +15,7 @@ from accel_sdk.errors import DTypeError, RangeError
 from accel_sdk.frontend import formulas, limits, numbers
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.limits import Refusal
-from accel_sdk.frontend.numbers import (
-    DOUBLE,
-    FLOAT,
-    INT,
-    TRUTH,
-    UNSIGNED,
-    WIDE_INT,
-    Precision,
-    Type,
-)
+from accel_sdk.frontend.numbers import DOUBLE, FLOAT, INT, TRUTH, UNSIGNED, WIDE_INT, Type, hull
 from accel_sdk.ir.analysis import bounds
 from accel_sdk.passes.names import Names
 
@@ -111,10 +102,6 @@ def bounds_of(value: Any) -> numbers.Bounds:
     return numbers.NATURAL if isinstance(known.formula, formulas.Extent) else numbers.UNBOUNDED
 
 
-def hull(*values: numbers.Bounds) -> numbers.Bounds:
-    return min(low for low, _ in values), max(high for _, high in values)
-
-
 def is_literal(value: Any) -> bool:
     """Whether a value is known while translating."""
     if isinstance(value, tuple):
@@ -157,7 +144,7 @@ class Builder:
     Its methods take and give literals, `Host` and `Computed` numbers alike.
     """
 
-    def __init__(self, precision: Precision, learned: Learned) -> None:
+    def __init__(self, precision: numbers.Precision, learned: Learned) -> None:
         self.precision, self.real = precision, precision.real
         self.learned = learned
         self.outgrown: dict[Hashable, numbers.Bounds] = {}  # merges that have left their bounds
@@ -214,9 +201,8 @@ class Builder:
             narrow = (t.dtype.kind in "iu" and t.dtype.itemsize < 4 for t in types)
             self.relies_on_bounds |= UNSIGNED in types or any(narrow)
         checked = (isinstance(v, Host) or (is_literal(v) and not chosen) for v in values)
-        return numbers.operand_types(
-            [*map(numbers.Operand, types, map(bounds_of, values), checked)]
-        )
+        operands = map(numbers.Operand, types, map(bounds_of, values), checked)
+        return numbers.operand_types(list(operands))
 
     def computed(self, value: Any) -> Computed:
         """`value` on the device, where a weak float has the kernel's float dtype."""
@@ -277,9 +263,8 @@ class Builder:
             base, exponent = values
             fraction = self.apply("power", self.cast(base, FLOAT), exponent)
             whole = self.cast(Computed(applied, result), FLOAT)
-            return Inexact(
-                applied, result, self.select(self.apply("less", exponent, 0), fraction, whole)
-            )
+            as_float = self.select(self.apply("less", exponent, 0), fraction, whole)
+            return Inexact(applied, result, as_float)
         sides = (bounds.Interval(*bounds_of(value)) for value in values)
         low, high, _ = bounds.combine(op, *sides)
         wraps = hull((low, high), numbers.UNBOUNDED) != numbers.UNBOUNDED
@@ -326,10 +311,8 @@ class Builder:
             return source if unchanged else Host(formulas.Convert(source.formula, to), type_)
         to = numbers.cast_on_device(source.type, to, self.real)
         rounded = Computed(self.lower(source, to.dtype), to)
-        dtype = numbers.widened(to.dtype)
-        return Computed(
-            self.lower(rounded, dtype), attrs.evolve(to, dtype=dtype), bounds=bounds_of(source)
-        )
+        type_ = attrs.evolve(to, dtype=numbers.widened(to.dtype))
+        return Computed(self.lower(rounded, type_.dtype), type_, bounds=bounds_of(source))
 
     def rounded(self, whole: Any) -> Any:
         integer = self.cast(whole, WIDE_INT)

@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 from accel_sdk import ir
 from accel_sdk.ir.analysis.definitions import Definitions
 from accel_sdk.ir.analysis.dependence import any_carried
-from accel_sdk.ir.analysis.effects import escapes, variables
-from accel_sdk.ir.analysis.references import Assumptions, references_in
+from accel_sdk.ir.analysis.effects import escapes, own_accesses, variables
+from accel_sdk.ir.analysis.references import Assumptions, by_array, references_in
 from accel_sdk.ir.tree import unknown
 from accel_sdk.passes.slicing import backward_slice
 
-_FIRST, _LAST = 17, 2  # turns of each loop that are tried
+_FIRST, _LAST = 17, 2  # iterations of each loop that are tried
 _MOST_LANES = 4096
 
 
@@ -43,11 +43,11 @@ class Suspects:
         if (sizes := tuple(min(int(n).bit_length(), 6) for n in uniforms.values())) in self._tried:
             return
         watched = {(axis, s.array) for axis, stores in self.stores.items() for s, _ in stores}
-        sample = _Sample(watched, uniforms, ir.assigned(self.body))
+        sample = _Interpreter(watched, uniforms, ir.assigned(self.body))
         with np.errstate(all="ignore"):
             sample.block(self.body, {_LANE: np.zeros(1, np.int64)})
-        for (axis, array), touches in sample.touches.items():
-            found = _collision(touches, self.stores[axis])
+        for (axis, array), traces in sample.traces.items():
+            found = _collision(traces, self.stores[axis])
             if found and (site := found[0].site):
                 self.found.setdefault(site, f"{array.name}{found[1]}")
         self._tried.add(sizes)
@@ -68,15 +68,13 @@ def suspects(body: ir.Body, safe: Collection[ir.Site | None], assumptions: Assum
     """`safe` has the sites of the updates that will count every term."""
     stores = collections.defaultdict(list)
     for loop in ir.find(body, ir.Parallel):
-        found = references_in(loop, assumptions)
-        for name in {r.access.array.name for r in found if r.access.array.space == "argument"}:
-            own = [reference for reference in found if reference.access.array.name == name]
-            if any_carried(own, len(loop.axes)):
+        for uses in by_array(references_in(loop, assumptions)).values():
+            own = (use.access for use in uses if use.access.array.space == "argument")
+            unsafe = [store for store in own if type(store) is ir.Store and store.site not in safe]
+            if unsafe and any_carried(uses, len(loop.axes)):
                 known = Definitions(loop)
-                for store in (r.access for r in own if r.access.site not in safe):
-                    if type(store) is ir.Store and not ir.find(
-                        known.resolved(store.index), ir.Load
-                    ):
+                for store in unsafe:
+                    if not ir.find(known.resolved(store.index), ir.Load):
                         stores[loop.axes[0].index].append((store, known))
     return Suspects(body, dict(stores))
 
@@ -94,18 +92,17 @@ def _repeats(known: Definitions, store: ir.Store) -> bool:
 
 _LANE = "lane"
 Lanes = dict[Any, NDArray[Any]]  # each known variable's values, in the iterations that get here
-Touch = tuple[ir.Access, NDArray[Any]]  # its rows: the iteration, the loop's run, and the index
+Trace = tuple[ir.Access, NDArray[Any]]  # its rows: the iteration, the loop's run, and the index
 
 
-class _Sample:
-    def __init__(
-        self,
-        watched: set[tuple[ir.Var, ir.Array]],
-        uniforms: Mapping[str, Any],
-        changing: set[ir.Var],
-    ) -> None:
-        self.watched, self.uniforms, self.changing = watched, uniforms, changing
-        self.touches: dict[tuple[ir.Var, ir.Array], list[Touch]] = collections.defaultdict(list)
+@attrs.frozen
+class _Interpreter:
+    """Records the accesses to the `watched` arrays in a sample of iterations."""
+
+    watched: set[tuple[ir.Var, ir.Array]]
+    uniforms: Mapping[str, Any]
+    changing: set[ir.Var]
+    traces: dict[tuple[ir.Var, ir.Array], list[Trace]] = attrs.Factory(dict)
 
     def value(self, expr: ir.Expr, lanes: Lanes) -> Any:
         """In each lane. Raises KeyError if that depends on data."""
@@ -124,8 +121,7 @@ class _Sample:
 
     def block(self, body: ir.Body, lanes: Lanes) -> None:
         for statement in body:
-            own = [statement] if isinstance(statement, ir.Store | ir.Atomic) else []
-            for access in (*ir.find(ir.operands(statement), ir.Load), *own):
+            for access in own_accesses(statement):
                 self.record(access, lanes)
             try:
                 lanes = self.statement(statement, lanes)
@@ -162,10 +158,10 @@ class _Sample:
             start, stop = (self.value(end, lanes)[:, None] for end in (axis.start, axis.stop))
             first = min(max(_MOST_LANES // max(len(start), 1) - _LAST, 2), _FIRST)
             last = np.arange(-_LAST, 0) + np.maximum(stop, start + first + _LAST)
-            turns = np.hstack([start + np.arange(first), last])
-            parents, which = np.nonzero(turns < stop)
+            indices = np.hstack([start + np.arange(first), last])
+            parents, which = np.nonzero(indices < stop)
             parents, which = parents[: 4 * _MOST_LANES], which[: 4 * _MOST_LANES]
-            lanes = _chosen(lanes, parents) | {axis.index: turns[parents, which]}
+            lanes = _chosen(lanes, parents) | {axis.index: indices[parents, which]}
         return lanes
 
     def record(self, access: ir.Access, lanes: Lanes) -> None:
@@ -176,7 +172,7 @@ class _Sample:
                 except KeyError:
                     return
                 rows = np.column_stack([lanes[axis, "iteration"], lanes[axis, "run"], *index])
-                self.touches[axis, access.array].append((access, rows))
+                self.traces.setdefault((axis, array), []).append((access, rows))
 
 
 def _chosen(lanes: Lanes, which: Any) -> Lanes:
@@ -184,18 +180,18 @@ def _chosen(lanes: Lanes, which: Any) -> Lanes:
 
 
 def _collision(
-    touches: list[Touch], stores: list[tuple[ir.Store, Definitions]]
+    traces: list[Trace], stores: list[tuple[ir.Store, Definitions]]
 ) -> tuple[ir.Access, list[int]] | None:
     """One of `stores`, and an element of it that another iteration touches."""
-    rows = np.concatenate([rows for _, rows in touches])
-    owner = np.repeat(np.arange(len(touches)), [len(rows) for _, rows in touches])
+    rows = np.concatenate([rows for _, rows in traces])
+    owner = np.repeat(np.arange(len(traces)), [len(rows) for _, rows in traces])
     order = np.lexsort(rows.T)
     rows, owner = rows[order], owner[order]
     same = (rows[1:, 1:] == rows[:-1, 1:]).all(1)
     element = np.concatenate([[0], np.cumsum(~same)])[: len(rows)]
     contested = np.isin(element, element[1:][same & (rows[1:, 0] != rows[:-1, 0])])
     for n in np.unique(owner[contested]):
-        for store, known in (each for each in stores if each[0] is touches[n][0]):
+        for store, known in (each for each in stores if each[0] is traces[n][0]):
             hits = contested & (owner == n)
             if _repeats(known, store):  # that does no harm, unless something else is there too
                 hits &= np.isin(element, element[owner != n])

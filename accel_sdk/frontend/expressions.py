@@ -17,17 +17,8 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.errors import Error, KernelError
-from accel_sdk.frontend import advice, comparisons, forms, numbers
-from accel_sdk.frontend.builder import (
-    Builder,
-    Computed,
-    Host,
-    Span,
-    describe,
-    is_literal,
-    is_number,
-    number,
-)
+from accel_sdk.frontend import advice, builder, comparisons, forms, numbers
+from accel_sdk.frontend.builder import Builder, Computed, Host, describe, is_literal, is_number
 from accel_sdk.frontend.callees import Builtin, Helper, meaning
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.functions import REDUCTIONS
@@ -78,15 +69,14 @@ class Context:
 class Expressions(abc.ABC):
     """Translates the expressions of one function. `path` is the chain of calls that led to it."""
 
-    def __init__(
-        self, context: Context, source: Source, names: dict[str, Any], path: tuple[ast.AST, ...]
-    ) -> None:
+    def __init__(self, context: Context, source: Source, path: tuple[ast.AST, ...]) -> None:
         self.context, self.b = context, context.builder
-        self.source, self.names, self.path = source, names, path
+        self.source, self.path = source, path
+        self.names: dict[str, Any] = {}
         self.root: tuple[ast.AST | None, str] = None, ""  # a statement's value, and its name
 
     @abc.abstractmethod
-    def inline(self, node: ast.Call, helper: Helper, arguments: dict[str, Any]) -> Any: ...
+    def inline(self, node: ast.Call, helper: Source, arguments: dict[str, Any]) -> Any: ...
 
     @abc.abstractmethod
     def bind_target(self, target: ast.expr, value: Any) -> None:
@@ -227,10 +217,9 @@ class Expressions(abc.ABC):
             raise Refusal("`@` is not supported: write a `sum`, or call `accel.matmul` on the host")
         if isinstance(op, ast.Add) and isinstance(left, tuple) and isinstance(right, tuple):
             return left + right
-        if has_negated_exponent(op, operand) and any(
-            isinstance(v, Computed) for v in (left, right)
-        ):
-            if all(numbers.is_python_int(self.b.type(value)) for value in (left, right)):
+        sides = left, right
+        if has_negated_exponent(op, operand) and any(isinstance(side, Computed) for side in sides):
+            if all(numbers.is_python_int(self.b.type(side)) for side in sides):
                 right = self.b.cast(right, FLOAT)
         return self.b.apply(OPERATORS[type(op)], left, right)
 
@@ -295,9 +284,7 @@ class Expressions(abc.ABC):
         kwargs = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
         match called:
             case Helper(source=source):
-                return self.inline(
-                    node, called, forms.bind(source.signature, args, kwargs).arguments
-                )
+                return self.inline(node, source, forms.bind(source.signature, args, kwargs))
             case Builtin(name) if name in forms.FORMS:
                 signature = inspect.signature(form := forms.FORMS[name])
                 extras = {"hint": hint or name, "site": self.site(node)}
@@ -322,7 +309,7 @@ class Expressions(abc.ABC):
     def open_loop(self, target: ast.expr, over: ast.expr) -> tuple[bool, tuple[ir.Range, ...], Any]:
         """Whether a loop is parallel, its axes, and the value of its target."""
         span = self.value(over)
-        if not isinstance(span, Span):
+        if not isinstance(span, builder.Span):
             with self.at(over):
                 raise Refusal(f"loop over `range(...)` or `parallel(...)`, not {describe(span)}")
         hints = [name.id for name in ast.walk(target) if isinstance(name, ast.Name)]
@@ -344,7 +331,7 @@ class Expressions(abc.ABC):
             with self.b.into() as kept:
                 last = n + 1 == len(node.generators)
                 item = self.value(node.elt) if last else self._reduce(op, node, n + 1, "part")
-                type_ = numbers.promote([number(item).type], self.b.real)
+                type_ = numbers.promote([self.b.type(item)], self.b.real)
                 type_ = numbers.sum_type(type_) if op == "add" else type_
                 self.b.emit(ir.Yield(self.b.lower(item, type_.dtype)))
             self.b.emit(*([ir.If(self.b.lower(tests[0], ir.BOOL), tuple(kept))] if tests else kept))

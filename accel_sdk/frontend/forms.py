@@ -11,17 +11,8 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, ShapeError
-from accel_sdk.frontend import formulas, numbers, sampling
-from accel_sdk.frontend.builder import (
-    Builder,
-    Computed,
-    Host,
-    Span,
-    bounds_of,
-    describe,
-    is_literal,
-    number,
-)
+from accel_sdk.frontend import builder, formulas, numbers, sampling
+from accel_sdk.frontend.builder import Builder, Computed, Host, Span, describe, is_literal
 from accel_sdk.frontend.functions import FUNCTIONS, flatten
 from accel_sdk.frontend.limits import MAX_VALUE, Refusal
 
@@ -40,22 +31,20 @@ def open_loop(b: Builder, span: Span, hints: list[str]) -> tuple[tuple[ir.Range,
         ir.Range(b.var(hint, ir.INDEX), first, b.lower(stop, ir.INDEX), line=b.line)
         for hint, stop in zip(hints, stops, strict=True)
     )
-    within = numbers.NATURAL if strided or bounds_of(start)[0] >= 0 else numbers.UNBOUNDED
+    within = numbers.NATURAL if strided or builder.bounds_of(start)[0] >= 0 else numbers.UNBOUNDED
     indices = tuple(Computed(axis.index, numbers.WIDE_INT, bounds=within) for axis in axes)
     if strided:
         return axes, b.apply("add", start, b.apply("multiply", indices[0], step))
     return axes, indices if span.packed else indices[0]
 
 
-def bind(
-    signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> inspect.BoundArguments:
+def bind(signature: inspect.Signature, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
         raise Refusal(str(error)) from None
     bound.apply_defaults()
-    return bound
+    return bound.arguments
 
 
 def shape_of(array: ir.Array) -> tuple[Any, ...]:
@@ -144,7 +133,7 @@ def _sample(b: Builder, image: Any, *args: Any, site: ir.Site, **options: Any) -
     if not isinstance(image, ir.Array) or image.space != "argument":
         raise Refusal("`sample` reads an array that is an argument of the kernel")
     request = sampling.request(image, args, options, b.sampling[image.name])
-    dtype = request.coordinate_dtype(lambda value: number(value).type, b.real)
+    dtype = request.coordinate_dtype(b.type, b.real)
     at = tuple(b.lower(b.hold(value, "at"), dtype) for value in request.at)
     fill = b.lower(request.fill, request.dtype)
 

@@ -56,9 +56,8 @@ def _math(op: str, m: Arithmetic, *values: Any) -> Any:
     to = FLOAT if np.result_type(m.precision.math, *exact) == m.precision.real else WIDE_FLOAT
     # An exponent of 2 stays as it is written, so that the power is a product.
     squares = op == "power" and type(values[1]) is int and values[1] == 2
-    return m.apply(
-        op, m.cast(values[0], to), *(v if squares else m.cast(v, to) for v in values[1:])
-    )
+    rest = (value if squares else m.cast(value, to) for value in values[1:])
+    return m.apply(op, m.cast(values[0], to), *rest)
 
 
 def _unary_math(op: str) -> Callable[..., Any]:
@@ -160,9 +159,8 @@ def _numpy_sum(m: Arithmetic, *args: Any) -> Any:
 
 def _prod(m: Arithmetic, *args: Any) -> Any:
     first, *rest = _items("math.prod", args) or (1,)
-    return _fold(
-        m, "multiply", m.apply("add", 0, first) if _kind(m, first) == "b" else first, *rest
-    )
+    first = m.apply("add", 0, first) if _kind(m, first) == "b" else first
+    return _fold(m, "multiply", first, *rest)
 
 
 def _numpy_prod(m: Arithmetic, *args: Any) -> Any:

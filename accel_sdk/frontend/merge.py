@@ -9,17 +9,9 @@ from typing import Any
 
 from accel_sdk import ir
 from accel_sdk.frontend import numbers
-from accel_sdk.frontend.builder import (
-    Builder,
-    Computed,
-    Retry,
-    bounds_of,
-    describe,
-    hull,
-    is_number,
-)
+from accel_sdk.frontend.builder import Builder, Computed, Retry, bounds_of, describe, is_number
 from accel_sdk.frontend.limits import Refusal
-from accel_sdk.frontend.numbers import INT, UNSIGNED, Type
+from accel_sdk.frontend.numbers import INT, UNSIGNED, Type, hull
 
 
 class Merge:
@@ -37,7 +29,7 @@ class Merge:
         self._assigned = False
 
     def assign(self, value: Any, emit: type[ir.Let | ir.Assign] = ir.Assign) -> None:
-        if self._assigned and _outline(value) != _outline(self.value):
+        if self._assigned and _structure(value) != _structure(self.value):
             if isinstance(value, ir.Array) and isinstance(self.value, ir.Array):
                 raise Refusal(
                     f"`{self.hint}` names one array here and another before: a loop or a branch "
@@ -56,7 +48,7 @@ class Merge:
     def _assign(self, value: Any, path: tuple[int, ...], emit: type[ir.Let | ir.Assign]) -> Any:
         if isinstance(value, tuple):
             return tuple(self._assign(item, (*path, n), emit) for n, item in enumerate(value))
-        if _outline(value) is not Computed:
+        if _structure(value) is not Computed:
             return value
         builder = self.builder
         self._values[path].append(value)
@@ -94,10 +86,10 @@ class Merge:
         raise Retry
 
 
-def _outline(value: Any) -> Any:
+def _structure(value: Any) -> Any:
     """What must be the same on every path."""
     if isinstance(value, tuple):
-        return tuple(map(_outline, value))
+        return tuple(map(_structure, value))
     return Computed if is_number(value) else value
 
 

@@ -89,6 +89,10 @@ UNBOUNDED: Bounds = (-(2**63), 2**63 - 1)
 NATURAL: Bounds = (0, UNBOUNDED[1])
 
 
+def hull(*values: Bounds) -> Bounds:
+    return min(low for low, _ in values), max(high for _, high in values)
+
+
 class Operand(NamedTuple):
     type: Type
     bounds: Bounds = UNBOUNDED  # of a Python int

@@ -21,22 +21,13 @@ from numpy.typing import NDArray
 
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, BoundsError, KernelError, ShapeError
-from accel_sdk.frontend import numbers, sampling
+from accel_sdk.frontend import numbers, sampling, values
 from accel_sdk.frontend.callees import Builtin, Helper, meaning
 from accel_sdk.frontend.functions import FUNCTIONS, REDUCTIONS, flatten
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import FLOAT, INT, WIDE_INT, Precision, Type
 from accel_sdk.frontend.source import RESULT, Source, has_negated_exponent
-from accel_sdk.frontend.values import (
-    ARITHMETIC,
-    PRECISION,
-    Literal,
-    Value,
-    convert,
-    raw,
-    varies,
-    vary,
-)
+from accel_sdk.frontend.values import ARITHMETIC, Literal, Value, convert, raw, varies, vary
 
 
 class Elements:
@@ -105,35 +96,31 @@ def _function_of_numbers(name: str, *args: Any) -> Any:
         raise KernelError(str(refusal)) from None
 
 
-def _reduce(op: str, values: Sequence[Any]) -> Any:
-    if not values:  # there is no element to tell the dtype
-        return _index(0) if op == "add" else Value(ir.identity(op, PRECISION.get().real).item())
+def _reduce(op: str, terms: Sequence[Any]) -> Any:
+    if not terms:  # there is no element to tell the dtype
+        real = ARITHMETIC.precision.real
+        return _index(0) if op == "add" else Value(ir.identity(op, real).item())
     if op == "add":
-        values = [
-            ARITHMETIC.cast(value, numbers.sum_type(ARITHMETIC.type(value))) for value in values
-        ]
-        values = (ARITHMETIC.cast(Value(0), ARITHMETIC.type(values[0])), *values)
-    return functools.reduce(functools.partial(ARITHMETIC.apply, op), values)
+        terms = [ARITHMETIC.cast(v, numbers.sum_type(ARITHMETIC.type(v))) for v in terms]
+        terms = (ARITHMETIC.cast(Value(0), ARITHMETIC.type(terms[0])), *terms)
+    return functools.reduce(functools.partial(ARITHMETIC.apply, op), terms)
 
 
-def _search(find: Callable[[Any], Any], values: Iterable[Any]) -> Value:
-    raws = raw(vary(tuple(values)))
+def _search(find: Callable[[Any], Any], terms: Iterable[Any]) -> Value:
+    raws = raw(vary(tuple(terms)))
     return _index(int(find(raws)) if raws else 0)
 
 
 def _atomic(op: str, array: Any, index: Any, value: Any) -> None:
-    array[index] = raw(
-        ARITHMETIC.apply(op, array[index], ARITHMETIC.cast(value, Type(array.dtype)))
-    )
+    old, term = array[index], ARITHMETIC.cast(value, Type(array.dtype))
+    array[index] = raw(ARITHMETIC.apply(op, old, term))
 
 
 def _sample(image: Elements, *args: Any, **options: Any) -> Any:
     request = sampling.request(image, args, options, image.sampling)
-    dtype = request.coordinate_dtype(ARITHMETIC.type, PRECISION.get().real)
-    at, fill = (
-        [convert(value, dtype) for value in request.at],
-        convert(request.fill, request.dtype),
-    )
+    dtype = request.coordinate_dtype(ARITHMETIC.type, ARITHMETIC.precision.real)
+    at = [convert(value, dtype) for value in request.at]
+    fill = convert(request.fill, request.dtype)
     read = functools.partial(ir.sample, request.sampler, request.dtype, image.array)
     return request.result(lambda origin: Value(read(image.locate(origin), at, fill)))
 
@@ -205,19 +192,14 @@ def _not(value: Any) -> Any:
     return Value(not value, value.varying) if isinstance(value, Value) else not value
 
 
-_HOOKS = {
-    "_accel_callee": _callee,
-    "_accel_vary": vary,
-    "_accel_choose": _choose,
-    "_accel_operand": _operand,
-    "_accel_not": _not,
-    "_accel_compare": _compare,
-    "_accel_negated_exponent": _negated_exponent,
+_HOOKS: dict[str, Callable[..., Any]] = {
+    f"_accel_{hook.__name__}": hook
+    for hook in (_callee, vary, _choose, _operand, _not, _compare, _negated_exponent)
 }
 
 
-def _hook(name: str, *args: ast.expr) -> ast.expr:
-    return ast.Call(ast.Name(f"_accel_{name}", ast.Load()), list(args), [])
+def _hook(hook: Callable[..., Any], *args: ast.expr) -> ast.expr:
+    return ast.Call(ast.Name(f"_accel_{hook.__name__}", ast.Load()), list(args), [])
 
 
 class _Instrument(ast.NodeTransformer):
@@ -226,9 +208,9 @@ class _Instrument(ast.NodeTransformer):
     def __init__(self, varying: set[str]) -> None:
         self.varying = varying
 
-    def settle(self, names: Iterable[str]) -> list[ast.stmt]:
+    def round_varying(self, names: Iterable[str]) -> list[ast.stmt]:
         return [
-            ast.Assign([ast.Name(name, ast.Store())], _hook("vary", ast.Name(name, ast.Load())))
+            ast.Assign([ast.Name(name, ast.Store())], _hook(vary, ast.Name(name, ast.Load())))
             for name in names
             if name in self.varying
         ]
@@ -236,26 +218,26 @@ class _Instrument(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         self.generic_visit(node)
         if isinstance(node, ast.BinOp) and has_negated_exponent(node.op, node.right):
-            return _hook("negated_exponent", node.left, node.right)
+            return _hook(_negated_exponent, node.left, node.right)
         if isinstance(node, ast.BinOp):
-            node.right = _hook("operand", node.right)
+            node.right = _hook(_operand, node.right)
         elif isinstance(node, ast.AugAssign):
-            node.value = _hook("operand", node.value)
+            node.value = _hook(_operand, node.value)
         match node:
             case ast.Call(callee):
-                node.func = _hook("callee", callee)
+                node.func = _hook(_callee, callee)
             case ast.UnaryOp(ast.Not(), operand):
-                return _hook("not", operand)
+                return _hook(_not, operand)
             case ast.Compare(left, [op], [right]) if type(op).__name__ in _COMPARISONS:
-                return _hook("compare", ast.Constant(type(op).__name__), left, right)
+                return _hook(_compare, ast.Constant(type(op).__name__), left, right)
             case ast.IfExp(test, then, otherwise):
                 nothing = ast.arguments([], [], None, [], [], None, [])
-                return _hook("choose", test, *(ast.Lambda(nothing, e) for e in (then, otherwise)))
+                return _hook(_choose, test, *(ast.Lambda(nothing, e) for e in (then, otherwise)))
             case ast.Return(ast.expr() as value) if RESULT in self.varying:
-                node.value = _hook("vary", value)
+                node.value = _hook(vary, value)
             case ast.Assign() | ast.AugAssign() | ast.AnnAssign(value=ast.expr()):
                 stores = (n for n in ast.walk(node) if isinstance(n, ast.Name))
-                after = self.settle(n.id for n in stores if isinstance(n.ctx, ast.Store))
+                after = self.round_varying(n.id for n in stores if isinstance(n.ctx, ast.Store))
                 return [node, *(ast.copy_location(statement, node) for statement in after)]
         return node
 
@@ -266,7 +248,7 @@ def _code(source: Source) -> types.CodeType:
     instrument = _Instrument(source.varying)
     tree.decorator_list = []
     instrument.generic_visit(tree)
-    tree.body[:0] = instrument.settle(source.signature.parameters)
+    tree.body[:0] = instrument.round_varying(source.signature.parameters)
     # Compiled inside a function, so that the hooks and the original's closure are free variables.
     module = ast.parse(f"def _({', '.join([*_HOOKS, *source.function.__code__.co_freevars])}): 0")
     module.body[0].body = [tree]  # type: ignore[attr-defined]
@@ -309,11 +291,11 @@ def run(
         bound.arguments[name] = value if name in constants else _wrap(name, value)
     for name, defaults in (sampling or {}).items():
         bound.arguments[name].sampling = dict(defaults)
-    token = PRECISION.set(Precision.of(dtypes))
+    token = values.PRECISION.set(Precision.of(dtypes))
     try:
         _function(source)(*bound.args, **bound.kwargs)
     finally:
-        PRECISION.reset(token)
+        values.PRECISION.reset(token)
 
 
 def call(callee: Builtin | Helper, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

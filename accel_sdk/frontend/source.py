@@ -81,9 +81,8 @@ class Source:
     @functools.cached_property
     def varying(self) -> set[str]:
         """The locals that are assigned in more than one block, and so may depend on data."""
-        blocks = defaultdict(
-            set, {name: {id(self.tree.body)} for name in self.signature.parameters}
-        )
+        parameters = {name: {id(self.tree.body)} for name in self.signature.parameters}
+        blocks = defaultdict(set, parameters)
         for block in _blocks(self.tree):
             for statement in block:
                 if isinstance(statement, ast.Return):

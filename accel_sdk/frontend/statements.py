@@ -13,7 +13,6 @@ from accel_sdk.errors import DTypeError, Error, ShapeError, UsageError
 from accel_sdk.frontend import advice, forms, formulas, numbers
 from accel_sdk.frontend.accumulators import accumulated_name
 from accel_sdk.frontend.builder import Computed, Host, Retry, Role, describe, number
-from accel_sdk.frontend.callees import Helper
 from accel_sdk.frontend.comparisons import negate
 from accel_sdk.frontend.expressions import Context, Expressions, Requirement, Unusable
 from accel_sdk.frontend.limits import MAX_CALL_DEPTH, Refusal
@@ -44,10 +43,10 @@ class Statements(Expressions):
         names: dict[str, Any],
         path: tuple[ast.AST, ...] = (),
     ) -> None:
-        super().__init__(context, source, {}, path)
+        super().__init__(context, source, path)
         self.loops: list[_Enclosing] = []
         self.carried: dict[str, Merge] = {}  # the names that an enclosing loop updates
-        self.sealed: dict[str, Hashable] = {}  # for names from outside a parallel loop, its key
+        self.captured: dict[str, Hashable] = {}  # for names from outside a parallel loop, its key
         self.accumulators: set[str] = set()  # the carried names that parallel iterations add to
         self.top = self.b.block
         self.result: Any = None
@@ -65,15 +64,15 @@ class Statements(Expressions):
         return True
 
     def _statement(self, node: ast.stmt) -> bool:
-        if self.sealed or self.accumulators:
+        if self.captured or self.accumulators:
             if (name := accumulated_name(node, self.value)) and self._accumulate(node, name):
                 return True
         return self._plain_statement(node)
 
     def _accumulate(self, node: ast.stmt, name: str) -> bool:
         """Translates `s += v` and the like, if `s` is from outside a parallel loop."""
-        if name in self.sealed:
-            self._learn(self.sealed[name], "accumulator")
+        if name in self.captured:
+            self._learn(self.captured[name], "accumulator")
         if name not in self.accumulators:
             return False
         hidden, self.names[name] = self.names[name], self.carried[name].value
@@ -157,27 +156,26 @@ class Statements(Expressions):
                 case _:
                     raise Refusal("a kernel can assign only names and array elements")
 
-    def _settle(self, name: str, value: Any) -> Any:
+    def _rounded(self, name: str, value: Any) -> Any:
         """A Python float that could depend on data is rounded now, on every path alike."""
         if name not in self.source.varying:
             return value
         if isinstance(value, tuple):
-            return tuple(self._settle(name, item) for item in value)
+            return tuple(self._rounded(name, item) for item in value)
         if isinstance(value, Host) or numbers.is_number(value):
             if number(value).type == numbers.FLOAT:
                 return self.b.computed(value)
         return value
 
     def _assign_name(self, name: str, value: Any) -> None:
-        if name in self.sealed:
-            self._learn(self.sealed[name], "private")
+        if name in self.captured:
+            self._learn(self.captured[name], "private")
         if name in self.accumulators or (name in self.carried and isinstance(value, Unusable)):
             self._learn(self.carried[name].key, "private")
-        value = self._settle(name, value)
+        value = self._rounded(name, value)
         if name in self.carried:
-            self.carried[name].assign(
-                self.b.hold(value, name) if isinstance(value, tuple) else value
-            )
+            value = self.b.hold(value, name) if isinstance(value, tuple) else value
+            self.carried[name].assign(value)
         else:
             self.names[name] = self.b.hold(value, name)
 
@@ -208,14 +206,14 @@ class Statements(Expressions):
             blocks.append(block)
         self.names = dict(before)
         for name in sorted(assigned_names([node]) - set(self.carried)):
-            self.names[name] = self._rejoin(node, name, before, live)
+            self.names[name] = self._merge_branches(node, name, before, live)
         self.b.emit(ir.If(self.b.lower(condition, ir.BOOL), *map(tuple, blocks)))
         if isinstance(condition, Host) and len(live) == 1 and self.b.block is self.context.top:
             taken = condition if live[0][0] is blocks[0] else negate(self.b, condition)
             self.context.reached = self.b.select(self.context.reached, taken, False)
         return bool(live)
 
-    def _rejoin(
+    def _merge_branches(
         self,
         node: ast.If,
         name: str,
@@ -253,7 +251,7 @@ class Statements(Expressions):
     def _carry(self, node: ast.For | ast.While) -> dict[str, Merge]:
         """Gives a variable to each name that a loop updates, and returns the outer loops' own."""
         outer = dict(self.carried)
-        for name in sorted(assigned_names([node]) & self._usable() - {*outer, *self.sealed}):
+        for name in sorted(assigned_names([node]) & self._usable() - {*outer, *self.captured}):
             if self._role(node, name) == "private":
                 self.names[name] = Unusable(advice.private(name))
             else:
@@ -290,7 +288,7 @@ class Statements(Expressions):
             self._assign(node.target, target)
             self._loop_body(node, leave)
         self.b.emit(*_labelled(leave, [ir.For(axes[0], tuple(body))]))
-        self._forget(node, {*self.carried, *self.sealed})
+        self._forget(node, {*self.carried, *self.captured})
         self.carried = outer
 
     def _while(self, node: ast.While) -> bool:
@@ -301,7 +299,7 @@ class Statements(Expressions):
                 self.b.emit(ir.If(self.b.lower(condition, ir.BOOL), (), (ir.Exit(leave),)))
             self._loop_body(node, leave)
         self.b.emit(*_labelled(leave, [ir.Loop(tuple(body), line=self.b.line)]))
-        self._forget(node, {*self.carried, *self.sealed})
+        self._forget(node, {*self.carried, *self.captured})
         self.carried = outer
         return leave in escapes(tuple(body))
 
@@ -314,17 +312,15 @@ class Statements(Expressions):
         for name, role in roles.items():
             if role == "private":
                 self._assign_name(name, Unusable(advice.private(name)))
-            elif role and name in self.sealed:
-                self._learn(self.sealed[name], role)
-        outer = self.sealed, self.accumulators, dict(self.carried)
-        self.sealed = {name: self.key(node, name) for name in roles if not roles[name]}
+            elif role and name in self.captured:
+                self._learn(self.captured[name], role)
+        outer = self.captured, self.accumulators, dict(self.carried)
+        self.captured = {name: self.key(node, name) for name in roles if not roles[name]}
         self.accumulators = {*self.accumulators, *accumulators}
         for name in set(accumulators) - set(self.carried):
             self.names[name] = self._give_variable(node, name)
-        names, self.names = (
-            self.names,
-            self.names | {name: Unusable(advice.partial(name)) for name in accumulators},
-        )
+        names = self.names
+        self.names = names | {name: Unusable(advice.partial(name)) for name in accumulators}
         with self.b.into() as body:
             self.bind_target(node.target, target)
             self._loop_body(node, None)
@@ -334,22 +330,20 @@ class Statements(Expressions):
         self.b.emit(ir.Parallel(axes, tuple(body)))
         self.names = names
         self._forget(node, {*roles, *self.accumulators})
-        self.sealed, self.accumulators, self.carried = outer
+        self.captured, self.accumulators, self.carried = outer
 
     def _return(self, node: ast.AST, value: Any) -> None:
         if any(loop.leave is None for loop in self.loops):
             raise Refusal("`return` cannot leave a parallel loop: use `continue`")
         if not self.path and value is not None:
             raise Refusal("a kernel returns nothing: write the result to an array")
-        value = self._settle(RESULT, value)
+        value = self._rounded(RESULT, value)
         if self.b.block is self.top and self.returns is None:
             self.result = value
             return
         if self.returns is None:
-            self.returns, self.exit = (
-                self.merge(self.source.tree, "result"),
-                self.b.name("returned"),
-            )
+            self.returns = self.merge(self.source.tree, "result")
+            self.exit = self.b.name("returned")
         self.returns.assign(value)
         self.result = self.returns.value
         if self.b.block is not self.top:
@@ -362,19 +356,17 @@ class Statements(Expressions):
             with self.at(self.source.tree.body[-1]):
                 self._return(self.source.tree, None)
         if self.returns is not None:
-            self.top[start:] = [
-                *self.returns.declarations(),
-                *_labelled(self.exit, self.top[start:]),
-            ]
+            body = _labelled(self.exit, self.top[start:])
+            self.top[start:] = self.returns.declarations() + body
         return self.result
 
-    def inline(self, node: ast.Call, helper: Helper, arguments: dict[str, Any]) -> Any:
+    def inline(self, node: ast.Call, helper: Source, arguments: dict[str, Any]) -> Any:
         if len(self.path) >= MAX_CALL_DEPTH:
             raise Refusal(
                 f"helpers are inlined, and nest at most {MAX_CALL_DEPTH} deep: use a loop"
             )
         start, reached = len(self.b.block), self.context.reached
-        result = Statements(self.context, helper.source, arguments, (*self.path, node)).run()
+        result = Statements(self.context, helper, arguments, (*self.path, node)).run()
         self.context.reached = reached
         body = tuple(self.b.block[start:])
         if self.root[0] is not node and (_outer_writes(body) or ir.find(body, ir.Parallel)):

@@ -126,18 +126,17 @@ def _attempt(
     source: Source, kinds: Mapping[str, Kind], b: Builder, fastmath: bool, narrow_atomics: bool
 ) -> Translation:
     names: dict[str, Any] = {}
-    for name, kind in kinds.items():
-        if isinstance(kind, ArrayKind):
-            b.name(name)  # before anything that is derived could take the name
+    array_names = [name for name, kind in kinds.items() if isinstance(kind, ArrayKind)]
+    for name in array_names:
+        b.name(name)  # before anything that is derived could take the name
     for name, kind in kinds.items():
         match kind:
             case ArrayKind(dtype, rank, unit_axis, sampling):
                 b.sampling[name] = dict(sampling)
                 extents = [Host(formulas.Extent(name, axis), numbers.INT) for axis in range(rank)]
-                shape = (
-                    b.lower(b.hold(n, f"{name}_n{i}"), ir.INDEX) for i, n in enumerate(extents)
-                )
-                names[name] = ir.Array(name, dtype, tuple(shape), unit_axis)
+                held = (b.hold(extent, f"{name}_n{axis}") for axis, extent in enumerate(extents))
+                shape = tuple(b.lower(extent, ir.INDEX) for extent in held)
+                names[name] = ir.Array(name, dtype, shape, unit_axis)
             case Alias(of):
                 names[name] = names[of]
             case Fixed(value):
@@ -153,7 +152,7 @@ def _attempt(
     written, assumptions = tuple(b.block), formulas.assumptions(b.meanings)
     with remarks.collecting() as said:
         body, counted = accumulation.lower(written, b.names, assumptions, narrow_atomics)
-    arrays = tuple(names[name] for name, kind in kinds.items() if isinstance(kind, ArrayKind))
+    arrays = tuple(names[name] for name in array_names)
     program = ir.Program(source.name, arrays, tuple(b.uniforms.values()), body, fastmath)
     return Translation(
         checked(program, "translate"),

@@ -153,16 +153,16 @@ ARITHMETIC = _Arithmetic()
 
 
 def _overload() -> None:
-    binary = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
-    ops = "add subtract multiply divide floor_divide remainder power"
-    ops += " bitwise_and bitwise_or bitwise_xor left_shift right_shift"
-    for method, op in zip(binary.split(), ops.split(), strict=True):
-        setattr(Value, f"__r{method}__", lambda a, b, op=op: ARITHMETIC.apply(op, b, a))
-    methods = f"{binary} neg invert eq ne lt le gt ge".split()
-    for method, op in zip(
-        methods, [*ops.split(), "negative", "invert", *numbers.COMPARISONS], strict=True
-    ):
+    binary = {
+        "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power",
+        "floordiv": "floor_divide", "mod": "remainder", "and": "bitwise_and", "or": "bitwise_or",
+        "xor": "bitwise_xor", "lshift": "left_shift", "rshift": "right_shift",
+    }  # fmt: skip
+    comparisons = dict(zip("eq ne lt le gt ge".split(), numbers.COMPARISONS, strict=True))
+    for method, op in {"neg": "negative", "invert": "invert", **binary, **comparisons}.items():
         setattr(Value, f"__{method}__", lambda *args, op=op: ARITHMETIC.apply(op, *args))
+    for method, op in binary.items():
+        setattr(Value, f"__r{method}__", lambda a, b, op=op: ARITHMETIC.apply(op, b, a))
 
 
 _overload()

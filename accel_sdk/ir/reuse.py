@@ -7,7 +7,7 @@ import attrs
 from accel_sdk.ir import nodes as ir
 from accel_sdk.ir.analysis.effects import accesses, assigned, written
 from accel_sdk.ir.primitives import PRIMITIVES
-from accel_sdk.ir.tree import find, replace, rewrite, walk
+from accel_sdk.ir.tree import find, replace, rewrite_statements, walk
 
 
 def reuse(program: ir.Program) -> ir.Program:
@@ -16,8 +16,8 @@ def reuse(program: ir.Program) -> ir.Program:
     That trades arithmetic for a store and a load, which pays where the row is still in the cache.
     """
 
-    def rule(node: ir.Node) -> ir.Node:
-        if not isinstance(node, ir.Parallel) or find(node.body, ir.Exit):
+    def rule(node: ir.Parallel) -> ir.Parallel:
+        if find(node.body, ir.Exit):
             return node
         body = list(node.body)
         for later, loop in enumerate(body):
@@ -27,23 +27,16 @@ def reuse(program: ir.Program) -> ir.Program:
                     break
         return ir.Parallel(node.axes, tuple(body))
 
-    return attrs.evolve(program, body=rewrite(program.body, rule))
+    return attrs.evolve(program, body=rewrite_statements(program.body, ir.Parallel, rule))
 
 
 def _share(first: ir.Stmt, second: ir.Stmt, outer: ir.Parallel) -> tuple[ir.Stmt, ir.Stmt] | None:
     match first, second:
-        case ir.Reduce(axes=(a,), body=(ir.Yield(term),)), ir.Parallel(
-            (b,), (ir.Store() as store,)
-        ):
-            pass
+        case ir.Reduce(axes=(a,), body=[ir.Yield(term)]), ir.Parallel([b], [ir.Store() as store]):
+            own = {b.index, *(axis.index for axis in outer.axes)}
         case _:
             return None
-    own = {b.index, *(axis.index for axis in outer.axes)}
-    if (
-        (a.start, a.stop) != (b.start, b.stop)
-        or b.index not in store.index
-        or set(store.index) - own
-    ):
+    if (a.start, a.stop) != (b.start, b.stop) or not {b.index} <= set(store.index) <= own:
         return None
     if sum(access.array == store.array for access in accesses(outer.body)) > 1:
         return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,31 +13,37 @@ from numpy.typing import NDArray
 from accel_sdk.ir import nodes as ir
 from accel_sdk.ir._numeric import convert
 from accel_sdk.ir.primitives import PRIMITIVES, apply
-from accel_sdk.ir.tree import find, operands, rewrite
+from accel_sdk.ir.tree import find, operands, rewrite, rewrite_statements
 
 _FAR = 2.0**52  # where no float has a fraction left, and int64 is still far from overflow
 
 
-class _Recipe(abc.ABC):
-    """Every index is clipped last of all, so no coordinate can reach outside the image."""
+@attrs.define
+class _Recipe:
+    """Computes with NumPy. `_Statements` overrides the basic operations, to write IR instead.
 
-    def __init__(self, sampler: ir.Sampler, dtype: ir.DType, fill: Any) -> None:
-        self.sampler, self.dtype, self.fill = sampler, dtype, fill
+    Every index is clipped last of all, so no coordinate can reach outside the image.
+    """
 
-    @abc.abstractmethod
-    def number(self, value: float, dtype: ir.DType) -> Any: ...
+    sampler: ir.Sampler
+    dtype: ir.DType
+    image: Any
+    fill: Any
 
-    @abc.abstractmethod
-    def primitive(self, op: str, *args: Any) -> Any: ...
+    def number(self, value: float, dtype: ir.DType) -> Any:
+        return dtype.type(value)
 
-    @abc.abstractmethod
-    def cast(self, value: Any, dtype: ir.DType) -> Any: ...
+    def primitive(self, op: str, *args: Any) -> Any:
+        return PRIMITIVES[op].numpy(*args)
 
-    @abc.abstractmethod
-    def select(self, condition: Any, then: Any, otherwise: Any) -> Any: ...
+    def cast(self, value: Any, dtype: ir.DType) -> Any:
+        return convert(value, dtype)
 
-    @abc.abstractmethod
-    def load(self, index: tuple[Any, ...]) -> Any: ...
+    def select(self, condition: Any, then: Any, otherwise: Any) -> Any:
+        return np.where(condition, then, otherwise)[()]
+
+    def load(self, index: tuple[Any, ...]) -> Any:
+        return self.image[index]
 
     def let(self, hint: str, value: Any) -> Any:
         """Names a value that is used more than once."""
@@ -63,7 +68,8 @@ class _Recipe(abc.ABC):
         whole = folded = let("whole", do("floor", x))
         if address not in limits:  # in floats, since processors have no vector integer division
             period = do("multiply", size, 2) if address == "mirror" else size
-            folded = do("subtract", whole, do("multiply", period, self.turns(whole, period)))
+            periods = do("floor", do("divide", whole, period))
+            folded = do("subtract", whole, do("multiply", period, periods))
         first = let("tap", self.cast(folded, ir.INDEX))
         taps: list[tuple[Any, Any]] = []
         for tap in (first, do("add", first, 1))[: 1 + linear]:
@@ -75,9 +81,6 @@ class _Recipe(abc.ABC):
             taps.append((index, do("equal", index, tap) if address == "border" else None))
         weight = self.cast(do("subtract", x, whole), self.dtype)
         return taps, let("weight", weight) if linear else None
-
-    def turns(self, whole: Any, period: Any) -> Any:
-        return self.do("floor", self.do("divide", whole, period))
 
     def texel(self, index: Sequence[Any], taps: Sequence[tuple[Any, Any]]) -> Any:
         first = self.sampler.axis
@@ -105,29 +108,10 @@ class _Recipe(abc.ABC):
         return values[0]
 
 
-class _Numbers(_Recipe):
-    image: NDArray[Any]
-
-    def number(self, value: float, dtype: ir.DType) -> Any:
-        return dtype.type(value)
-
-    def primitive(self, op: str, *args: Any) -> Any:
-        return PRIMITIVES[op].numpy(*args)
-
-    def cast(self, value: Any, dtype: ir.DType) -> Any:
-        return convert(value, dtype)
-
-    def select(self, condition: Any, then: Any, otherwise: Any) -> Any:
-        return np.where(condition, then, otherwise)[()]
-
-    def load(self, index: tuple[Any, ...]) -> Any:
-        return self.image[index]
-
-
+@attrs.define
 class _Statements(_Recipe):
-    def __init__(self, node: ir.Sample, body: list[ir.Stmt], numbers: Iterator[int]) -> None:
-        super().__init__(node.sampler, node.dtype, node.fill)
-        self.image, self.body, self.numbers = node.origin.array, body, numbers
+    body: list[ir.Stmt]
+    numbers: Iterator[int]
 
     def number(self, value: float, dtype: ir.DType) -> Any:
         return ir.Const(dtype.type(value))
@@ -162,8 +146,7 @@ def sample(
     fill: Any,
 ) -> Any:
     """The value of a `Sample` whose origin is at `index`, for NumPy scalars or arrays."""
-    recipe = _Numbers(sampler, dtype, fill)
-    recipe.image = image
+    recipe = _Recipe(sampler, dtype, image, fill)
     with np.errstate(all="ignore"):
         return recipe.read([np.int64(extent) for extent in image.shape], index, at)
 
@@ -174,18 +157,19 @@ def lower_samples(program: ir.Program) -> ir.Program:
         return program
     numbers = itertools.count(1)
 
-    def statement(node: ir.Node) -> Any:
-        if not isinstance(node, ir.Stmt) or not find(operands(node), ir.Sample):
+    def statement(node: ir.Stmt) -> Any:
+        if not find(operands(node), ir.Sample):
             return node
         before: list[ir.Stmt] = []
 
         def expression(part: ir.Node) -> Any:
             if not isinstance(part, ir.Sample):
                 return part
-            recipe, origin = _Statements(part, before, numbers), part.origin
-            return recipe.let("sampled", recipe.read(origin.array.shape, origin.index, part.at))
+            image, index = part.origin.array, part.origin.index
+            recipe = _Statements(part.sampler, part.dtype, image, part.fill, before, numbers)
+            return recipe.let("sampled", recipe.read(image.shape, index, part.at))
 
         lowered = rewrite(node, expression)  # its nested bodies have none left
         return (*before, lowered)
 
-    return attrs.evolve(program, body=rewrite(program.body, statement))
+    return attrs.evolve(program, body=rewrite_statements(program.body, ir.Stmt, statement))

@@ -13,8 +13,8 @@ from accel_sdk import ir
 from accel_sdk.ir.analysis.cost import is_costly
 from accel_sdk.ir.analysis.dependence import is_carried
 from accel_sdk.ir.analysis.effects import variables
-from accel_sdk.ir.analysis.references import Reference, references
-from accel_sdk.ir.tree import substitute
+from accel_sdk.ir.analysis.references import Reference, by_array, references
+from accel_sdk.ir.tree import statements, substitute
 
 _LARGEST_INLINED = 200  # nodes
 
@@ -42,11 +42,7 @@ class Footprint:
 
     @functools.cached_property
     def uses(self) -> dict[str, list[Reference]]:
-        """By the name of their array."""
-        uses: dict[str, list[Reference]] = {}
-        for reference in references(self.body, read_only=True):
-            uses.setdefault(reference.access.array.name, []).append(reference)
-        return uses
+        return by_array(references(self.body, read_only=True))
 
     def conflict(self, earlier: Sequence[Footprint], depth: int) -> str | None:
         """An array through which an iteration of `earlier` could affect another here.
@@ -80,6 +76,8 @@ def concatenate(first: ir.Body, second: ir.Body, uniforms: Mapping[str, Any]) ->
 
 def scalar_replace(body: ir.Body, temporaries: Collection[str]) -> ir.Body:
     """Holds in a variable each of the `temporaries` that an iteration uses one element of."""
+    if not temporaries:
+        return body
     uses = collections.Counter(access.array.name for access in ir.accesses(body))
 
     def visit(loop: ir.Stmt, outer: tuple[ir.Var, ...]) -> ir.Stmt:
@@ -95,13 +93,14 @@ def scalar_replace(body: ir.Body, temporaries: Collection[str]) -> ir.Body:
             if name in temporaries and len(rest) + 1 == uses[name]
             if set(first) == set(own) and all(index == first for index in rest)
         }
-        nested = tuple(ir.find(loop.body, ir.Parallel, ir.Reduce))
+        nested = tuple(s for s in statements(loop.body) if isinstance(s, ir.Parallel | ir.Reduce))
         held -= {array.name for array in ir.written(nested)}  # these may assign no outer variable
         result, undeclared = list[ir.Stmt](), set(held)
         for statement, accesses in zip(loop.body, touched, strict=True):
             new = {a.array: None for a in accesses if a.array.name in undeclared}
             undeclared -= {array.name for array in new}
-            statement = ir.rewrite(statement, lambda node: _held(node, held)) if held else statement
+            if any(access.array.name in held for access in accesses):
+                statement = ir.rewrite(statement, lambda node: _held(node, held))
             for variable in map(_variable, new):
                 match statement:
                     case ir.Assign(var, value) if var == variable and var not in variables(value):
@@ -111,7 +110,7 @@ def scalar_replace(body: ir.Body, temporaries: Collection[str]) -> ir.Body:
             result.append(visit(statement, own))
         return ir.Parallel(loop.axes, tuple(result))
 
-    return tuple(visit(statement, ()) for statement in body) if temporaries else body
+    return tuple(visit(statement, ()) for statement in body)
 
 
 def _variable(array: ir.Array) -> ir.Var:
@@ -150,6 +149,8 @@ def inline_producer(producer: ir.Parallel, consumer: ir.Body) -> tuple[ir.Array,
 
 
 def _as_one_store(loop: ir.Parallel) -> ir.Store | None:
+    if sum(isinstance(statement, ir.Store) for statement in loop.body) != 1:
+        return None
     values: dict[ir.Var, ir.Expr] = {}
     for statement in loop.body:
         if not isinstance(statement, ir.Let | ir.Assign | ir.Store):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -13,7 +12,8 @@ from accel_sdk import ir
 from accel_sdk.errors import BoundsError, Error, RangeError
 from accel_sdk.ir.analysis.bounds import FALSE, Unproved, evaluates
 from accel_sdk.ir.analysis.effects import escapes
-from accel_sdk.ir.tree import unknown
+from accel_sdk.ir.primitives import apply
+from accel_sdk.ir.tree import traits
 from accel_sdk.passes.pipeline import checked
 
 # No Python identifier has a space, so these cannot meet an author's names.
@@ -43,7 +43,7 @@ def guard(program: ir.Program, unproved: Unproved) -> tuple[ir.Program, tuple[Me
     messages: list[Message] = []
 
     def failure(condition: ir.Expr, label: str, error: type[Error], text: str) -> ir.Stmt:
-        code = ir.Apply("add", (FIRST_CODE, ir.Const(np.int32(len(messages)))), FAULT.dtype)
+        code = apply("add", FIRST_CODE, ir.Const(np.int32(len(messages))))
         messages.append((error, text))
         return ir.If(condition, (ir.Store(FAULT, (), code), ir.Exit(label)))
 
@@ -58,10 +58,8 @@ def guard(program: ir.Program, unproved: Unproved) -> tuple[ir.Program, tuple[Me
                     held = ir.Var(f"checked {len(messages)}", ir.INDEX)
                     found.append(ir.Let(held, index[axis]))
                     index[axis] = held
-                unsigned = tuple(
-                    ir.Cast(side, np.dtype(np.uint64)) for side in (index[axis], extent)
-                )
-                outside = ir.Apply("greater_equal", unsigned, ir.BOOL)
+                unsigned = (ir.Cast(side, np.dtype(np.uint64)) for side in (index[axis], extent))
+                outside = apply("greater_equal", *unsigned)
                 text = (
                     f"{site.file}:{site.line}: in {program.name}: an index was out of range for "
                     f"axis {axis} of `{access.array.name}`"
@@ -75,31 +73,24 @@ def guard(program: ir.Program, unproved: Unproved) -> tuple[ir.Program, tuple[Me
 
     def block(body: ir.Body, label: str) -> ir.Body:
         result: list[ir.Stmt] = []
+
+        def own(part: Any) -> Any:
+            return ir.rewrite(part, lambda node: guarded_access(result, label, node))
+
         for statement in body:
-            own = functools.partial(
-                ir.rewrite, rule=functools.partial(guarded_access, result, label)
-            )
             for uniform, text in overflows:
                 if (when := evaluates(ir.operands(statement), uniform, {})) != FALSE:
                     result.append(failure(own(when), label, RangeError, text))
-            match statement:
-                case ir.Parallel(axes, inner):
-                    statement = ir.Parallel(own(axes), iteration(inner, f"abandon {next(labels)}"))
-                case ir.If(condition, then, otherwise):
-                    statement = ir.If(own(condition), block(then, label), block(otherwise, label))
-                case ir.For(axis, inner):
-                    statement = ir.For(own(axis), block(inner, label))
-                case ir.Reduce(axes=axes, body=inner):
-                    statement = attrs.evolve(statement, axes=own(axes), body=block(inner, label))
-                case ir.Loop(inner) | ir.Block(body=inner):
-                    statement = attrs.evolve(statement, body=block(inner, label))
-                case ir.Let() | ir.Assign() | ir.Store() | ir.Atomic() | ir.Yield():
-                    statement = own(statement)
-                case ir.Local() | ir.Exit():
-                    pass
-                case _:
-                    raise unknown(statement)
-            result.append(statement)
+            row = traits(statement)
+            if isinstance(statement, ir.Parallel):
+                inner = f"abandon {next(labels)}"
+                result.append(ir.Parallel(own(statement.axes), iteration(statement.body, inner)))
+            elif row.bodies:
+                parts = {name: own(getattr(statement, name)) for name in row.operands}
+                parts |= {name: block(getattr(statement, name), label) for name in row.bodies}
+                result.append(attrs.evolve(statement, **parts))
+            else:
+                result.append(own(statement))
         return tuple(result)
 
     labels = itertools.count(1)

@@ -16,8 +16,6 @@ from accel_sdk.ir.analysis.references import Assumptions, Reference, references_
 from accel_sdk.ir.tree import rewrite_statements, unknown
 from accel_sdk.passes.names import Names
 
-_TRUE = ir.Const(np.True_)
-
 
 def backward_slice(
     body: ir.Body, wanted: Collection[ir.Var | ir.Array], stores: bool = False
@@ -65,15 +63,14 @@ def orders(loop: ir.Parallel, loads: Collection[ir.Load], assumptions: Assumptio
     """How these loads stand to the writes of their elements in one iteration: some may come
     "before" one, and some "after"."""
     sites = {load.site for load in loads if load.array.space == "argument"}
-    found = set()
-    for (m, load), (n, write) in itertools.permutations(
-        enumerate(references_in(loop, assumptions)), 2
-    ):
-        if write.writes and not load.writes and load.access.site in sites:
-            if (distances := dependence(load, write)) is not None:
-                found.add("before" if m < n else "after")
-                if len(distances) > len(loop.axes):  # in an inner loop, the last precedes the first
-                    return {"before", "after"}
+    uses, found = list(enumerate(references_in(loop, assumptions))), set()
+    reads = [(m, use) for m, use in uses if not use.writes and use.access.site in sites]
+    writes = [(n, use) for n, use in uses if use.writes]
+    for (m, read), (n, write) in itertools.product(reads, writes):
+        if (distances := dependence(read, write)) is not None:
+            found.add("before" if m < n else "after")
+            if len(distances) > len(loop.axes):  # in an inner loop, the last precedes the first
+                return {"before", "after"}
     return found
 
 
@@ -109,7 +106,7 @@ def _forwarded(
         if any(uses[a] != uses[b] and dependence(a, b) is not None for a, b in pairs):
             return None
         return _in_variables(array, [*dict.fromkeys(uses.values())], known, names)
-    # Failing that, each turn of one inner loop may have elements of its own.
+    # Failing that, each iteration of one inner loop may have elements of its own.
     around = [
         inner
         for inner in ir.find(body, ir.For, ir.Loop)
@@ -119,22 +116,17 @@ def _forwarded(
         return None
     if any_carried(_references(inner, array, assumptions), 1):
         return None
-    turns = ir.Parallel((inner.axis,), inner.body)
-    if (changed := _forwarded(array, turns, assumptions, names)) is None:
+    iterations = ir.Parallel((inner.axis,), inner.body)
+    if (changed := _forwarded(array, iterations, assumptions, names)) is None:
         return None
-    result: ir.Body = ir.rewrite(body, lambda n: ir.For(n.axis, changed) if n == inner else n)
+    result: ir.Body = ir.replace(body, inner, ir.For(inner.axis, changed))
     return result
 
 
 def _in_variables(array: ir.Array, indices: list[Any], known: Definitions, names: Names) -> ir.Body:
     """An element is not loaded ahead, as an iteration may never reach it."""
-    slots = {
-        index: (
-            names.var(f"{array.name}_stored", ir.BOOL),
-            names.var(f"{array.name}_new", array.dtype),
-        )
-        for index in indices
-    }
+    var, name = names.var, array.name
+    slots = {i: (var(f"{name}_stored", ir.BOOL), var(f"{name}_new", array.dtype)) for i in indices}
 
     def rule(node: Any) -> Any:
         if not isinstance(node, ir.Access) or node.array != array:
@@ -142,7 +134,7 @@ def _in_variables(array: ir.Array, indices: list[Any], known: Definitions, names
         stored, value = slots[known.resolved(node.index)]
         if isinstance(node, ir.Load):
             return ir.Select(stored, value, node)
-        return ir.Assign(value, node.value), ir.Assign(stored, _TRUE)
+        return ir.Assign(value, node.value), ir.Assign(stored, ir.Const(np.True_))
 
     lets = [ir.Let(var, ir.Const(var.dtype.type(0))) for slot in slots.values() for var in slot]
     return (*lets, *ir.rewrite(known.loop.body, rule))

@@ -14,7 +14,7 @@ from accel_sdk.ir import nodes as ir
 from accel_sdk.ir.analysis import affine
 from accel_sdk.ir.analysis.cost import known, trips
 from accel_sdk.ir.analysis.dependence import Space
-from accel_sdk.ir.analysis.effects import assigned, variables
+from accel_sdk.ir.analysis.effects import assigned, own_accesses, variables
 from accel_sdk.ir.analysis.references import Assumptions, references
 from accel_sdk.ir.tree import children, find, operands, unknown
 
@@ -175,7 +175,7 @@ class _Prover:
                     raise RangeError(message)
                 if when != FALSE:
                     self.reachable.add(uniform)
-            for access in _own_accesses(statement):
+            for access in own_accesses(statement):
                 self.check(access, facts, certain)
             match statement:
                 case ir.Let(var, value):
@@ -209,9 +209,7 @@ class _Prover:
 
     def decided(self, condition: ir.Expr) -> int | None:
         match condition:
-            case ir.Apply("less", (ir.Const(low), ir.Uniform(name) as high)) if (
-                high.dtype == ir.INDEX
-            ):
+            case ir.Apply("less", (ir.Const(low), ir.Uniform(name, ir.INDEX))):
                 return int(low < self.uniforms[name])
         return known(condition, self.uniforms)
 
@@ -227,10 +225,9 @@ class _Prover:
     def loop(self, axes: tuple[ir.Range, ...], body: ir.Body, facts: Facts, certain: bool) -> Facts:
         indices: Facts = {}
         for axis in axes:
-            fixed = trips(axis, self.uniforms) is not None
             start, stop = self.interval(axis.start, facts), self.interval(axis.stop, facts)
             indices[axis.index] = Interval(start.low, stop.high - 1, frozenset([axis.index]))
-            certain &= fixed
+            certain &= trips(axis, self.uniforms) is not None
         facts = _without(assigned(body), facts)
         if all(low <= high for low, high, _ in indices.values()):
             self.block(body, facts | indices, certain)
@@ -239,11 +236,6 @@ class _Prover:
 
 def _without(changed: set[ir.Var], facts: Facts) -> Facts:
     return {e: i for e, i in facts.items() if not changed or changed.isdisjoint(variables(e))}
-
-
-def _own_accesses(statement: ir.Stmt) -> list[ir.Access]:
-    stores = [statement] if isinstance(statement, ir.Store | ir.Atomic) else []
-    return [*find(operands(statement), ir.Load), *stores]
 
 
 def evaluates(tree: Any, uniform: ir.Uniform, values: Mapping[str, Any]) -> ir.Expr:

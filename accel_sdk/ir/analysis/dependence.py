@@ -10,24 +10,15 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from accel_sdk.ir import nodes as ir
 from accel_sdk.ir import tree
-from accel_sdk.ir.analysis import effects
+from accel_sdk.ir.analysis import effects, references
 from accel_sdk.ir.analysis.affine import Affine, atom, constant
-from accel_sdk.ir.analysis.references import (
-    MOST_ITERATIONS,
-    Assumptions,
-    Counter,
-    Level,
-    Reference,
-    counters,
-    magnitude,
-    primed,
-    references_in,
-)
+from accel_sdk.ir.analysis.references import Assumptions, Counter, Level, Reference, primed
 
 _MOST_TERMS = 256  # of an expansion: a product of k sums has 2**k
 
@@ -65,18 +56,40 @@ def is_carried(first: Reference, second: Reference, depth: int) -> bool:
     """Whether one may write what the other uses in another iteration of the outer `depth` loops."""
     if not (first.writes or second.writes) or first.access.array.name != second.access.array.name:
         return False
-    shared = [form for key, form in first.subscripts.items() if form == second.subscripts.get(key)]
-    if all(level.index in shared for level in first.levels[:depth]):  # as most are, so spare them
+    if _share_indices((first, second), depth):
         return False
     return any(distance != SAME_ITERATION for distance in (dependence(first, second) or ())[:depth])
 
 
 def any_carried(found: Iterable[Reference], depth: int) -> bool:
     """Whether `is_carried` holds for any two of them, or for one with itself."""
-    ordered = sorted(found, key=lambda r: r.writes)  # so that a write stands for the reads like it
-    alike = {(r.access.array.name, r.levels, *r.subscripts.items()): r for r in ordered}
-    pairs = itertools.combinations_with_replacement(alike.values(), 2)
-    return any(is_carried(first, second, depth) for first, second in pairs)
+    arrays = references.by_array(found).values()
+    doubtful = (uses for uses in arrays if not _share_indices(uses, depth))
+    return any(is_carried(*pair, depth) for uses in doubtful for pair in _distinct_pairs(uses))
+
+
+def _share_indices(uses: Sequence[Reference], depth: int) -> bool:
+    """Whether each outer loop's index is a subscript of them all, as it mostly is."""
+    first, *rest = uses
+    forms = first.subscripts.items()
+    shared = [form for key, form in forms if all(form == use.subscripts.get(key) for use in rest)]
+    return all(level.index in shared for level in first.levels[:depth])
+
+
+def _distinct_pairs(uses: Iterable[Reference]) -> Iterator[tuple[Reference, Reference]]:
+    """`y[i + 1]` and `y[i + 3]` pose the same problem as `y[i]` and `y[i + 2]`, so skips them."""
+    groups: dict[Hashable, dict[tuple[int, ...], Reference]] = {}
+    for use in sorted(uses, key=lambda use: use.writes):  # a write stands for the reads like it
+        groups.setdefault(use.pattern, {})[use.offsets] = use
+    for group in groups.values():
+        seen = set()
+        for (m, first), (n, second) in itertools.combinations_with_replacement(group.items(), 2):
+            gap = tuple(map(operator.sub, m, n))
+            if gap not in seen and (first.writes or second.writes):
+                seen.add(gap)
+                yield first, second
+    for one, other in itertools.combinations(groups.values(), 2):
+        yield from itertools.product(one.values(), other.values())
 
 
 def is_parallel(loop: ir.For) -> bool:
@@ -85,7 +98,7 @@ def is_parallel(loop: ir.For) -> bool:
         return False
     if _yields(loop.body) or not all(isinstance(node, ir.Node) for node in tree.walk(loop)):
         return False  # what a schedule's private node does is not known here
-    return not any_carried(references_in(loop), 1)
+    return not any_carried(references.references_in(loop), 1)
 
 
 def _yields(body: ir.Body) -> bool:
@@ -95,10 +108,11 @@ def _yields(body: ir.Body) -> bool:
 
 def in_place_safe(program: ir.Program, name: str) -> bool:
     """Whether no iteration of a parallel loop writes an element of `name` that another uses."""
-    return not any(
-        any_carried((r for r in references_in(loop) if r.access.array.name == name), len(loop.axes))
-        for loop in tree.find(program.body, ir.Parallel)
-    )
+    for loop in tree.find(program.body, ir.Parallel):
+        uses = (use for use in references.references_in(loop) if use.access.array.name == name)
+        if any_carried(uses, len(loop.axes)):
+            return False
+    return True
 
 
 class Space:
@@ -150,12 +164,12 @@ class Space:
 
     def is_exact(self, form: Affine) -> bool:
         """Whether it stays within 2**64 of zero, so that it wraps to zero only if it is zero."""
-        if not self.strict or magnitude(form, self.nests[0] + self.nests[1]) < 2**64:
+        if not self.strict or references.magnitude(form, sum(self.nests, ())) < 2**64:
             return True
         for nest in self.nests:
-            room = constant(2**63 // MOST_ITERATIONS)
+            room = constant(2**63 // references.MOST_ITERATIONS)
             for level in nest:
-                if not (level.is_full and level.trips) or counters(level.trips):
+                if not (level.is_full and level.trips) or references.counters(level.trips):
                     break
                 room *= level.trips
             if self.span(room + form).low >= 0 and self.span(room - form).low >= 0:

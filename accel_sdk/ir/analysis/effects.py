@@ -16,6 +16,12 @@ def accesses(tree: Tree) -> list[ir.Access]:
     return find(tree, ir.Load, ir.Store, ir.Atomic)
 
 
+def own_accesses(statement: ir.Stmt) -> list[ir.Access]:
+    """Those that a statement makes itself, its nested bodies aside."""
+    stores = [statement] if isinstance(statement, ir.Store | ir.Atomic) else []
+    return [*find(operands(statement), ir.Load), *stores]
+
+
 def written(tree: Tree) -> set[ir.Array]:
     """The arrays that a store or an atomic changes."""
     return {access.array for access in find(tree, ir.Store, ir.Atomic)}
@@ -83,7 +89,7 @@ def certain(body: ir.Body, *kinds: type[ir.Load | ir.Store]) -> list[Element]:
     """The elements that `body` loads or stores whichever way it goes, its loops' bodies aside."""
     found: list[Element] = []
     for statement in body:
-        own = [*find(operands(statement), ir.Load), statement]
+        own = own_accesses(statement)
         found += [(access.array, access.index) for access in own if isinstance(access, kinds)]
         match statement:
             case ir.If(_, then, otherwise):

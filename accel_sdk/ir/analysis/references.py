@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import attrs
@@ -13,7 +13,7 @@ import attrs
 from accel_sdk.ir import nodes as ir
 from accel_sdk.ir import tree
 from accel_sdk.ir.analysis import effects
-from accel_sdk.ir.analysis.affine import Affine, Scope, atom
+from accel_sdk.ir.analysis.affine import Affine, Scope, Term, atom
 
 MOST_ITERATIONS = 2**48  # that a nest of loops is taken to run: three days, at one a nanosecond
 
@@ -66,6 +66,26 @@ class Reference:
     def primed(self) -> dict[Hashable, Affine]:
         return {key: primed(form) for key, form in self.subscripts.items()}
 
+    @property
+    def pattern(self) -> Hashable:
+        """What it shares with the references that differ only in their `offsets`."""
+        terms = (
+            (key, term, times if _has_counter(term) else None)
+            for key, form in self.subscripts.items()
+            for term, times in {(): 0, **form.terms}.items()
+        )
+        return self.access.array.name, self.levels, *terms
+
+    @property
+    def offsets(self) -> tuple[int, ...]:
+        """The coefficients of the terms with no counter: 1 and 2 in `y[i + 1 + 2 * n]`."""
+        terms = (each for f in self.subscripts.values() for each in {(): 0, **f.terms}.items())
+        return tuple(times for term, times in terms if not _has_counter(term))
+
+
+def _has_counter(term: Term) -> bool:
+    return any(type(each) is Counter for each in term)
+
 
 def counters(form: Affine) -> set[Counter]:
     return {each for each in form.atoms if isinstance(each, Counter)}
@@ -92,8 +112,15 @@ def references(
 
     Variables from outside `body` are symbols.
     """
-    reader = _Reader(body, assumptions or Assumptions(), read_only)
-    return list(reader.block(body, (), is_full=not effects.escapes(body)))
+    collector = _Collector(body, assumptions or Assumptions(), read_only)
+    return list(collector.block(body, (), is_full=not effects.escapes(body)))
+
+
+def by_array(found: Iterable[Reference]) -> dict[str, list[Reference]]:
+    groups: dict[str, list[Reference]] = {}
+    for reference in found:
+        groups.setdefault(reference.access.array.name, []).append(reference)
+    return groups
 
 
 def references_in(loop: ir.Stmt, assumptions: Assumptions | None = None) -> list[Reference]:
@@ -131,7 +158,7 @@ def _level(
     return Level(counter, index, trips, is_full, size if size < 2**63 else MOST_ITERATIONS)
 
 
-class _Reader:
+class _Collector:
     def __init__(self, body: ir.Body, assumptions: Assumptions, read_only: bool) -> None:
         self.assumptions, self.read_only = assumptions, read_only
         self.scope = Scope(body, assumptions.values)
@@ -163,9 +190,8 @@ class _Reader:
         stop = self.scope.definition(axis.stop)
         is_least = isinstance(stop, ir.Apply) and stop.op == "minimum"
         ends = tuple(map(self.affine, stop.args if is_least else [axis.stop]))  # type: ignore[union-attr]
-        level = _level(
-            counter, start, ends, outer, is_full and not is_least, self.assumptions.strict
-        )
+        is_full &= not is_least
+        level = _level(counter, start, ends, outer, is_full, self.assumptions.strict)
         self.scope.vary(axis.index, level.index)
         return level
 
