@@ -70,7 +70,7 @@ def vectorise_outer_loops(loop: Forall, context: CpuContext) -> ir.Body | None:
         return None
     remark(
         axis,
-        f"vectorised across its iterations: {lanes.width} run their loops in step",
+        f"vectorised across its iterations: up to {lanes.width} run their loops in step",
         "vectors",
         final=True,
     )
@@ -273,8 +273,10 @@ class Lanes:
         for access in ir.accesses(body):
             moves = bool(variables(access.index) & moving)
             if isinstance(access, ir.Atomic):
-                raise Unsuited("an inner loop has an atomic")
+                raise Unsuited("an inner loop updates an element that they may share")
             if moves and self.gathers(access):
+                if access.array in self.locals:
+                    raise Unsuited(f"each has its own place in `{stem(access.array.name)}`")
                 raise Unsuited(
                     f"they do not use neighbouring elements of `{stem(access.array.name)}`"
                 )

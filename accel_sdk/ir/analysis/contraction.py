@@ -1,4 +1,4 @@
-"""Finds the matrix product in a loop, however it is spelled, so that backends can block it.
+"""Finds the matrix product in a loop, however it is indexed, so that backends can block it.
 
 A convolution is one too: its left factor merely takes more work to index.
 """
@@ -47,9 +47,12 @@ def contraction(loop: ir.Parallel) -> Contraction | None:
 
 def obstacle(loop: ir.Parallel) -> str:
     """Why a loop that sums products of floats is no contraction. It is empty for any other loop."""
-    terms = (term.value for term in find(loop.body, ir.Yield))
-    if len(loop.axes) < 2 or not any(map(_is_product, terms)):
+    if len(loop.axes) < 2:
         return ""
+    if not any(_is_product(term.value) for term in find(loop.body, ir.Yield)):
+        updates = (each for inner in find(loop.body, ir.For) for each in find(inner, ir.Assign))
+        in_order = any(_adds_product(each) for each in updates)
+        return "a `range` loop adds its terms in order: write `sum(...)`" if in_order else ""
     if find(loop.body, ir.Exit):
         return "it has a guard or an early exit"
     return found if isinstance(found := _matched(loop), str) else ""
@@ -57,6 +60,13 @@ def obstacle(loop: ir.Parallel) -> str:
 
 def _is_product(term: ir.Expr) -> bool:
     return isinstance(term, ir.Apply) and term.op == "multiply" and term.dtype.kind == "f"
+
+
+def _adds_product(update: ir.Assign) -> bool:
+    match update.value:
+        case ir.Apply("add", (total, ir.Apply(args=(ir.Load(), ir.Load())) as term)):
+            return total == update.var and _is_product(term)
+    return False
 
 
 def _matched(loop: ir.Parallel) -> Contraction | str:

@@ -29,10 +29,19 @@ def explain(call: Call, program: ir.Program) -> str:
     for line, loops in by_line.items():
         file, _, number = line.rpartition(":")
         lines += ["", f"{line}: {linecache.getline(file, int(number)).strip()}"]
-        common = set.intersection(*(set(notes) for _, notes in loops))
-        texts = (n if n in common else f"{index}: {n}" for index, notes in loops for n in notes)
-        lines += dict.fromkeys(f"    {text}" for text in texts)
+        lines += (f"    {text}" for text in _merged(loops))
     return "\n".join(lines)
+
+
+def _merged(loops: list[tuple[str, list[str]]]) -> Iterator[str]:
+    """The notes on one line's loops. A loop has copies if it is split or its helper is inlined."""
+    common = set.intersection(*(set(notes) for _, notes in loops))
+    yield from dict.fromkeys(note for note in loops[0][1] if note in common)
+    distinct = list(dict.fromkeys((index, tuple(notes)) for index, notes in loops))
+    for n, (index, notes) in enumerate(distinct):
+        twins = [k for k, (other, _) in enumerate(distinct) if other == index]
+        label = f"copy {twins.index(n) + 1} of {index or 'it'}" if twins[1:] else index
+        yield from (f"{label}: {note}" for note in dict.fromkeys(notes) if note not in common)
 
 
 def _kind(loop: ir.Stmt, notes: list[str]) -> list[str]:

@@ -29,6 +29,36 @@ def test_a_product_is_blocked(opencl):
 
 
 @kernel
+def product_in_order(a, b, y):
+    for i, j in parallel(y.shape):
+        total = 0.0
+        for k in range(len(b)):
+            total += a[i, k] * b[k, j]
+        y[i, j] = total
+
+
+def test_a_product_in_three_loops_is_told_what_to_write(opencl):
+    outer, _ = notes(product_in_order, opencl, *np.zeros((3, 4, 4))).values()
+    assert any(note.endswith("in order: write `sum(...)`") for note in outer)
+
+
+@kernel
+def relax(x, y, change):
+    most = 0.0
+    for i in parallel(len(x)):
+        for j in range(x.shape[1]):
+            y[i, j] = x[i, j] / 2
+            most = max(most, x[i, j])
+    change[0] = most
+
+
+def test_a_loop_that_is_split_says_so_and_tells_its_copies_apart(opencl):
+    outer, inner = notes(relax, opencl, *np.ones((2, 4, 4)), np.ones(1)).values()
+    assert any("runs once more" in note and "`most`" in note for note in outer)
+    assert [note.partition(":")[0] for note in inner] == ["serial", "copy 1 of j", "copy 2 of j"]
+
+
+@kernel
 def gathered_product(a, at, b, y):
     for i, j in parallel(y.shape):
         y[i, j] = sum(a[at[i], k] * b[k, j] for k in range(len(b)))
