@@ -245,6 +245,8 @@ class _Lowering:
             (after if orders == {"after"} else before).extend(reduction)
         arrays = {array for array in ir.written(loop) if array.space == "argument"}
         rest = slicing.backward_slice(loop.body, arrays)
+        for var in accumulators[not rest :]:
+            remark(loop.axes[0], f"it runs once more, with only what `{var.name}` needs")
         return (*before, *([ir.Parallel(loop.axes, rest)] if rest else []), *after)
 
     def reduction(self, var: ir.Var, loop: ir.Parallel) -> ir.Body | None:
