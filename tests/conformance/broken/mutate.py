@@ -42,7 +42,7 @@ _SYNONYMS |= {
 }
 _SYNONYMS |= dict.fromkeys(["break", "continue", "return"], "exits")
 _SYNONYMS |= dict.fromkeys(["upload", "download"], "transfers") | {"copies": "copy"}
-_SYNONYMS |= {"around": "time", "negative": "reversed"}
+_SYNONYMS |= {"around": "time", "strides": "dtypes"}
 _WRONG, _CRASHED = 1, 2  # a forked check's exit statuses
 
 
@@ -103,13 +103,14 @@ class Level:
         def promise(name):
             reached, seconds = self.records.get(name) or ({}, math.inf)
             shared = len(words & self.words[name]) + len(kind & self.words[name])
-            proven = name == self.catchers.get(mutant.site)
+            proven = name == self.catchers.get(mutant.needs or mutant.site)
             small = reached.get(mutant.site, 0) <= mutant.past and not (serial and "/long/" in name)
             return small, not proven, -shared, self.depths[name], seconds
 
         for name in sorted(self.checks, key=promise):
-            if mutant.site in self.record(name).reached and (status := self.fails(name, mutant)):
-                self.catchers[mutant.site] = name
+            reached = self.record(name).reached.keys() >= {mutant.site, *mutant.needs}
+            if reached and (status := self.fails(name, mutant)):
+                self.catchers[mutant.needs or mutant.site] = name
                 return name + {_WRONG: "", _CRASHED: " (crashed)"}.get(status, " (hung)")
         return None
 

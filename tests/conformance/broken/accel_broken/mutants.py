@@ -32,6 +32,7 @@ class Mutant:
     right: Callable | None = None
     operands: tuple[np.dtype, int] | None = None  # their dtype and number
     of_step: bool = False  # whether it changes the launches of each program that has the site
+    needs: tuple[str, ...] = ()  # what else a check must reach to show it
 
     @property
     def name(self):
@@ -168,11 +169,10 @@ def _steps():
     repeated += "product.float64 local.int32 loop.serial for.around-parallel sample.float32".split()
     strided = [f"load.{dtype}" for dtype in ir.DTYPES]
     both = "product.float32 reduce.nested atomic.add.int32 for.serial parallel.nested.axis0".split()
-    for sites, changes in (
-        (repeated + both, [t.lost_when_repeated, t.input_kept]),
-        (strided + both, [t.ignores_negative_strides]),
-    ):
-        yield from (Mutant(s, o, of_step=True) for s, o in itertools.product(sites, changes))
+    for site, change in itertools.product(repeated + both, [t.lost_when_repeated, t.input_kept]):
+        yield Mutant(site, change, of_step=True)
+    for site in strided + both:
+        yield Mutant(site, t.ignores_negative_strides, of_step=True, needs=("negative stride",))
 
 
 @functools.cache

@@ -123,6 +123,7 @@ class Mutating(Sound):
         mutant, longest = self.mutant, max(max(view.shape, default=1) for view in views)
         self.note(_sites_of(program), max(math.prod(view.shape) for view in views))
         self.note(["view", "launch"], max(view.buffer.size for view in views))
+        self.note(["negative stride"] * any(s < 0 for view in views for s in view.strides), 1)
         present = mutant and mutant.site in _sites_of(program)
         rewrites = present and not (mutant.of_step or _in_arithmetic(mutant))
         turns, kept = itertools.count(), []
