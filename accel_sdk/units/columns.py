@@ -7,20 +7,12 @@ from typing import Any
 
 import attrs
 import numpy as np
+from attrs.validators import ge, optional
 
 import accel_sdk as accel
 from accel_sdk.lang import kernel, parallel
-from accel_sdk.units.common import (
-    ANYTHING,
-    Host,
-    Results,
-    Shape,
-    Steps,
-    as_rows,
-    given,
-    host_rows,
-    rows,
-)
+from accel_sdk.units import common
+from accel_sdk.units.common import ANYTHING, Host, Results, Shape, Steps
 
 
 def _spans(arrays: Sequence[accel.Array]) -> list[slice]:
@@ -68,9 +60,8 @@ class ConcatGradient(accel.Unit):
             yield accel.copy.bind(self.dy[..., span], array)
 
     def reference(self, inputs: Sequence[Host], dy: Host) -> Results:
-        return {
-            "dinputs": np.split(dy, np.cumsum([x.shape[-1] for x in inputs[:-1]], dtype=int), -1)
-        }
+        edges = np.cumsum([x.shape[-1] for x in inputs[:-1]], dtype=int)
+        return {"dinputs": np.split(dy, edges, -1)}
 
 
 @kernel
@@ -89,11 +80,9 @@ def blend_gradient(dy, dx, alpha, start):
 @accel.define
 class Blending(accel.Unit):
     alpha: float = 1.0
-    input_offset: int = attrs.field(default=0, validator=attrs.validators.ge(0))
-    output_offset: int = attrs.field(default=0, validator=attrs.validators.ge(0))
-    length: int | None = attrs.field(
-        default=None, validator=attrs.validators.optional(attrs.validators.ge(0))
-    )
+    input_offset: int = attrs.field(default=0, validator=ge(0))
+    output_offset: int = attrs.field(default=0, validator=ge(0))
+    length: int | None = attrs.field(default=None, validator=optional(ge(0)))
     x: accel.Array = accel.input("B ...")
 
     @classmethod
@@ -122,7 +111,7 @@ def _fitting(unit: Blending, array: accel.Array | None) -> Shape:
 
 
 def _blended_shape(unit: "BlendColumns") -> Shape:
-    return _fitting(unit, unit.y if given(unit, "y") else None)
+    return _fitting(unit, unit.y if common.given(unit, "y") else None)
 
 
 @accel.define
@@ -138,13 +127,13 @@ class BlendColumns(Blending):
     y: accel.Array = accel.state(_blended_shape)
 
     def steps(self) -> Steps:
-        x, (source, target) = (yield from rows(self, self.x)), _blended_columns(self)
-        yield blend.bind(x[:, source], as_rows(self.y)[:, target], self.alpha, self.beta)
+        x, (source, target) = (yield from common.rows(self, self.x)), _blended_columns(self)
+        yield blend.bind(x[:, source], common.as_rows(self.y)[:, target], self.alpha, self.beta)
 
     def reference(self, x: Host, y: Host) -> Results:
-        (source, target), flat = _blended_columns(self), host_rows(y).copy()
+        (source, target), flat = _blended_columns(self), common.host_rows(y).copy()
         old = self.beta * flat[:, target] if self.beta else 0
-        flat[:, target] = self.alpha * host_rows(x)[:, source] + old
+        flat[:, target] = self.alpha * common.host_rows(x)[:, source] + old
         return {"y": flat.reshape(y.shape)}
 
     def backward(self, dy: accel.Array) -> "BlendColumnsGradient":
@@ -159,10 +148,10 @@ class BlendColumnsGradient(Blending):
     dx: accel.Array = accel.output("B ...")
 
     def steps(self) -> Steps:
-        dy, (source, target) = (yield from rows(self, self.dy)), _blended_columns(self)
-        yield blend_gradient.bind(dy[:, target], as_rows(self.dx), self.alpha, source.start)
+        dy, (source, target) = (yield from common.rows(self, self.dy)), _blended_columns(self)
+        yield blend_gradient.bind(dy[:, target], common.as_rows(self.dx), self.alpha, source.start)
 
     def reference(self, x: Host, dy: Host) -> Results:
-        (source, target), dx = _blended_columns(self), np.zeros_like(host_rows(x))
-        dx[:, source] = self.alpha * host_rows(dy)[:, target]
+        (source, target), dx = _blended_columns(self), np.zeros_like(common.host_rows(x))
+        dx[:, source] = self.alpha * common.host_rows(dy)[:, target]
         return {"dx": dx.reshape(x.shape)}

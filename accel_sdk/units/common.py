@@ -1,9 +1,10 @@
 """What several units need."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeAlias
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,6 +20,16 @@ INTEGERS = tuple(map(np.dtype, ["i4", "i8", "i2", "i1", "u1", "u2", "u4", "u8"])
 FLOATS = tuple(map(np.dtype, ["f4", "f8", "f2"]))
 NUMBERS = FLOATS + INTEGERS
 ANYTHING = (*NUMBERS, np.dtype(bool))
+
+
+def must(wanted: str, holds: Callable[[Any], bool]) -> Callable[..., None]:
+    """A validator of a setting, which says what is `wanted` of a value that fails."""
+
+    def check(_: object, field: "attrs.Attribute[Any]", value: object) -> None:
+        if not holds(value):
+            raise ValueError(f"`{field.name}` takes {wanted}, not {value!r}")
+
+    return check
 
 
 def given(unit: accel.Unit, name: str) -> bool:

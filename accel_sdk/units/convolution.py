@@ -2,53 +2,58 @@
 
 import math
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import attrs
 import numpy as np
 
 import accel_sdk as accel
+from accel_sdk.units import layer
 from accel_sdk.units.common import Host, Results, Shape, Steps
 from accel_sdk.units.filling import Filling, gabor
-from accel_sdk.units.layer import (
-    Layer,
-    LayerGradient,
-    by_neuron,
-    filling_scale,
-    first_bias,
-    first_weights,
-    host_by_neuron,
-    host_stored,
-    stored_shape,
-)
+from accel_sdk.units.layer import Layer, LayerGradient, first_bias, first_weights
 from accel_sdk.units.window import Padding, Pair, Window, margins, pair
 
-Either: TypeAlias = "Conv2D | Conv2DGradient"
+
+@accel.define
+class ConvBase(layer.Affine):
+    filters: int = attrs.field(validator=attrs.validators.gt(0))
+    size: Pair = attrs.field(validator=pair)
+    stride: Pair = attrs.field(default=1, validator=pair)
+    padding: Padding = attrs.field(default=0, validator=margins)
+    x: accel.Array = accel.input("B H W C")
+
+    @staticmethod
+    def example(draw: Any) -> dict[str, Any]:
+        window, (height, width) = Window.example(draw)
+        sizes = {"filters": draw.size(), "B": draw.size(), "H": height, "W": width}
+        return window.settings() | sizes
 
 
-def _window(unit: Either) -> Window:
+def _window(unit: ConvBase) -> Window:
     return Window.of(unit.size, unit.stride, unit.padding)
 
 
-def _y_shape(unit: Either) -> Shape:
+def _y_shape(unit: ConvBase) -> Shape:
     return _window(unit).maps_shape(f"{unit.name}.x", unit.x.shape, unit.filters)
 
 
-def _weights_shape(unit: Either) -> Shape:
-    return stored_shape(unit, *_by_neuron_shape(unit))
+def _weights_shape(unit: ConvBase) -> Shape:
+    return layer.stored_shape(unit, *_by_neuron_shape(unit))
 
 
-def _bias_shape(unit: Either) -> Shape | None:
+def _bias_shape(unit: ConvBase) -> Shape | None:
     return (unit.filters,) if unit.use_bias else None
 
 
 def _first_filters(unit: "Conv2D", shape: Shape, rng: np.random.Generator) -> Host:
     if unit.filling != "gabor":
         return first_weights(_limits, unit, shape, rng)
-    return host_stored(unit, gabor(filling_scale(_limits, unit), _by_neuron_shape(unit), rng))
+    waves = gabor(layer.filling_scale(_limits, unit), _by_neuron_shape(unit), rng)
+    return layer.host_stored(unit, waves)
 
 
-def _by_neuron_shape(unit: Either) -> Shape:
+def _by_neuron_shape(unit: ConvBase) -> Shape:
     return (unit.filters, *_window(unit).size, unit.x.shape[3])
 
 
@@ -56,19 +61,8 @@ def _limits(unit: "Conv2D") -> tuple[float, float]:
     return 1 / (unit.input_max * math.sqrt(math.prod(_by_neuron_shape(unit)[1:]) or 1)), 0.05
 
 
-def _example(draw: Any) -> dict[str, Any]:
-    window, (height, width) = Window.example(draw)
-    return {
-        **window.settings(),
-        "filters": draw.size(),
-        "B": draw.size(),
-        "H": height,
-        "W": width,
-    }
-
-
 @accel.define
-class Conv2D(Layer):
+class Conv2D(ConvBase, Layer):
     """`y = activation(x ⋆ weights + bias)`: the cross-correlation of images with `filters` filters.
 
     `size` and `stride` are integers or (y, x) pairs. `padding` adds zeros, and is an integer, a
@@ -81,10 +75,6 @@ class Conv2D(Layer):
     divided by 3 for a gaussian filling.
     """
 
-    filters: int = attrs.field(validator=attrs.validators.gt(0))
-    size: Pair = attrs.field(validator=pair)
-    stride: Pair = attrs.field(default=1, validator=pair)
-    padding: Padding = attrs.field(default=0, validator=margins)
     filling: Filling | Literal["gabor"] = "uniform"  # type: ignore[assignment]
     input_max: float = attrs.field(default=1.0, validator=attrs.validators.gt(0))
     x: accel.Array = accel.input("B H W C")
@@ -92,14 +82,13 @@ class Conv2D(Layer):
     weights: accel.Array = accel.parameter(_weights_shape, init=_first_filters)
     bias: accel.Array = accel.parameter(_bias_shape, init=partial(first_bias, _limits))
 
-    example = staticmethod(_example)
-
     def steps(self) -> Steps:
-        yield _window(self).gather(self.x, by_neuron(self, self.weights), self.y)
+        yield _window(self).gather(self.x, layer.by_neuron(self, self.weights), self.y)
         yield from self._finish(self.y, self.bias)
 
     def reference(self, x: Host, weights: Host, bias: Host | None = None) -> Results:
-        z = np.einsum("bijuvc,fuvc->bijf", _window(self).patches(x), host_by_neuron(self, weights))
+        filters = layer.host_by_neuron(self, weights)
+        z = np.einsum("bijuvc,fuvc->bijf", _window(self).patches(x), filters)
         return {"y": self._host_finish(z, bias)}
 
     def backward(self, dy: accel.Array) -> "Conv2DGradient":
@@ -107,14 +96,9 @@ class Conv2D(Layer):
 
 
 @accel.define
-class Conv2DGradient(LayerGradient):
+class Conv2DGradient(ConvBase, LayerGradient):
     """The gradients of `Conv2D`, summed over the batch. Without `need_dx` there is no `dx`."""
 
-    filters: int = attrs.field(validator=attrs.validators.gt(0))
-    size: Pair = attrs.field(validator=pair)
-    stride: Pair = attrs.field(default=1, validator=pair)
-    padding: Padding = attrs.field(default=0, validator=margins)
-    x: accel.Array = accel.input("B H W C")
     y: accel.Array = accel.input(_y_shape, "x")
     dy: accel.Array = accel.input(_y_shape, "x")
     weights: accel.Array = accel.input(_weights_shape, "x")
@@ -122,21 +106,19 @@ class Conv2DGradient(LayerGradient):
     dweights: accel.Array = accel.output(_weights_shape)
     dbias: accel.Array = accel.output(_bias_shape)
 
-    example = staticmethod(_example)
-
     def steps(self) -> Steps:
         delta = yield from self._delta(self.y, self.dy, self.dbias)
         if self.need_dx:
-            yield from _window(self).spread(delta, by_neuron(self, self.weights), self.dx)
-        yield _window(self).match(self.x, delta, by_neuron(self, self.dweights))
+            yield from _window(self).spread(delta, layer.by_neuron(self, self.weights), self.dx)
+        yield _window(self).match(self.x, delta, layer.by_neuron(self, self.dweights))
 
     def reference(self, x: Host, y: Host, dy: Host, weights: Host) -> Results:
         window, delta = _window(self), self._host_delta(y, dy)
         dweights = np.einsum("bijf,bijuvc->fuvc", delta, window.patches(x))
-        results = {"dweights": host_stored(self, dweights)}
+        results = {"dweights": layer.host_stored(self, dweights)}
         if self.use_bias:
             results["dbias"] = delta.sum((0, 1, 2))
         if self.need_dx:
-            patches = np.tensordot(delta, host_by_neuron(self, weights), 1)
+            patches = np.tensordot(delta, layer.host_by_neuron(self, weights), 1)
             results["dx"] = window.fold(patches, x.shape[1:3])
         return results

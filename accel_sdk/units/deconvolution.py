@@ -6,20 +6,13 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 import numpy as np
+from attrs.validators import gt, optional
 
 import accel_sdk as accel
 from accel_sdk.lang import function, kernel, parallel
+from accel_sdk.units import layer
 from accel_sdk.units.common import Host, Results, Shape, Steps
-from accel_sdk.units.layer import (
-    Layer,
-    LayerGradient,
-    by_neuron,
-    first_bias,
-    first_weights,
-    host_by_neuron,
-    host_stored,
-    stored_shape,
-)
+from accel_sdk.units.layer import Layer, LayerGradient, first_bias, first_weights
 from accel_sdk.units.window import Padding, Pair, Window, margins, pair
 
 Either: TypeAlias = "ConvTranspose2D | ConvTranspose2DGradient"
@@ -46,7 +39,7 @@ def _filter_shape(unit: Either) -> Shape:
             raise accel.ArgumentError(
                 f"{unit.name} needs `channels` and `size`, or `weights` (F, ky, kx, channels)"
             )
-        _, height, width, depth = by_neuron(unit, unit.weights).shape
+        _, height, width, depth = layer.by_neuron(unit, unit.weights).shape
         size, channels = size or (height, width), channels or depth
     return (*Window.of(size, 1).size, channels)
 
@@ -69,7 +62,7 @@ def _y_shape(unit: Either) -> Shape:
 
 
 def _weights_shape(unit: Either) -> Shape:
-    return stored_shape(unit, unit.x.shape[3], *_filter_shape(unit))
+    return layer.stored_shape(unit, unit.x.shape[3], *_filter_shape(unit))
 
 
 def _bias_shape(unit: Either) -> Shape | None:
@@ -95,14 +88,26 @@ def _limits(unit: "ConvTranspose2D") -> tuple[float, float]:
     return 1 / math.sqrt(math.prod(_filter_shape(unit)) or 1), 0.05
 
 
-def _example(draw: Any) -> dict[str, Any]:
-    window, image = Window.example(draw)
-    sizes = dict(zip("BHW", (draw.size(), *window.output_size(image)), strict=True))
-    return {**window.settings(), **sizes, "channels": draw.size(), "output_size": image}
+@accel.define
+class ConvTransposeBase(layer.Affine):
+    channels: int | None = attrs.field(default=None, validator=optional(gt(0)))
+    size: Pair | None = attrs.field(default=None, validator=pair)
+    stride: Pair = attrs.field(default=1, validator=pair)
+    padding: Padding = attrs.field(default=0, validator=margins)
+    output_size: Pair | None = attrs.field(default=None, validator=pair)
+    overlap: Literal["sum", "mean"] = "sum"
+    use_bias: bool = False
+    x: accel.Array = accel.input("B H W F")
+
+    @staticmethod
+    def example(draw: Any) -> dict[str, Any]:
+        window, image = Window.example(draw)
+        sizes = dict(zip("BHW", (draw.size(), *window.output_size(image)), strict=True))
+        return {**window.settings(), **sizes, "channels": draw.size(), "output_size": image}
 
 
 @accel.define
-class ConvTranspose2D(Layer):
+class ConvTranspose2D(ConvTransposeBase, Layer):
     """Turns maps `x` (B, OH, OW, F) back into images `y` (B, H, W, channels).
 
     It is the transpose of the `Conv2D` with the same `size`, `stride` and `padding`: each pixel of
@@ -114,30 +119,18 @@ class ConvTranspose2D(Layer):
     defaults to the smallest. The other settings are those of `Conv2D`, but `use_bias` is off.
     """
 
-    channels: int | None = attrs.field(
-        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
-    )
-    size: Pair | None = attrs.field(default=None, validator=pair)
-    stride: Pair = attrs.field(default=1, validator=pair)
-    padding: Padding = attrs.field(default=0, validator=margins)
-    output_size: Pair | None = attrs.field(default=None, validator=pair)
-    overlap: Literal["sum", "mean"] = "sum"
-    use_bias: bool = False
-    x: accel.Array = accel.input("B H W F")
     y: accel.Array = accel.output(_y_shape)
     weights: accel.Array = accel.parameter(_weights_shape, init=partial(first_weights, _limits))
     bias: accel.Array = accel.parameter(_bias_shape, init=partial(first_bias, _limits))
 
-    example = staticmethod(_example)
-
     def steps(self) -> Steps:
-        yield from _window(self).spread(self.x, by_neuron(self, self.weights), self.y)
+        yield from _window(self).spread(self.x, layer.by_neuron(self, self.weights), self.y)
         if self.overlap == "mean":
             yield _average(self, self.y, self.y)
         yield from self._finish(self.y, self.bias)
 
     def reference(self, x: Host, weights: Host, bias: Host | None = None) -> Results:
-        patches = np.tensordot(x, host_by_neuron(self, weights), 1)
+        patches = np.tensordot(x, layer.host_by_neuron(self, weights), 1)
         images = _window(self).fold(patches, _y_shape(self)[1:3])
         return {"y": self._host_finish(_host_average(self, images), bias)}
 
@@ -146,27 +139,15 @@ class ConvTranspose2D(Layer):
 
 
 @accel.define
-class ConvTranspose2DGradient(LayerGradient):
+class ConvTranspose2DGradient(ConvTransposeBase, LayerGradient):
     """The gradients of `ConvTranspose2D`, summed over the batch. `dx` needs `need_dx`."""
 
-    channels: int | None = attrs.field(
-        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
-    )
-    size: Pair | None = attrs.field(default=None, validator=pair)
-    stride: Pair = attrs.field(default=1, validator=pair)
-    padding: Padding = attrs.field(default=0, validator=margins)
-    output_size: Pair | None = attrs.field(default=None, validator=pair)
-    overlap: Literal["sum", "mean"] = "sum"
-    use_bias: bool = False
-    x: accel.Array = accel.input("B H W F")
     y: accel.Array = accel.input(_y_shape, "x")
     dy: accel.Array = accel.input(_y_shape, "x")
     weights: accel.Array = accel.input(_weights_shape, "x")
     dx: accel.Array = accel.output(lambda unit: unit.x.shape if unit.need_dx else None)
     dweights: accel.Array = accel.output(_weights_shape)
     dbias: accel.Array = accel.output(_bias_shape)
-
-    example = staticmethod(_example)
 
     def steps(self) -> Steps:
         delta = yield from self._delta(self.y, self.dy, self.dbias)
@@ -175,15 +156,16 @@ class ConvTranspose2DGradient(LayerGradient):
             yield _average(self, delta, averaged)
             delta = averaged
         if self.need_dx:
-            yield _window(self).gather(delta, by_neuron(self, self.weights), self.dx)
-        yield _window(self).match(delta, self.x, by_neuron(self, self.dweights))
+            yield _window(self).gather(delta, layer.by_neuron(self, self.weights), self.dx)
+        yield _window(self).match(delta, self.x, layer.by_neuron(self, self.dweights))
 
     def reference(self, x: Host, y: Host, dy: Host, weights: Host) -> Results:
         delta = self._host_delta(y, dy)
         patches = _window(self).patches(_host_average(self, delta))
-        results = {"dweights": host_stored(self, np.einsum("bijf,bijuvc->fuvc", x, patches))}
+        results = {"dweights": layer.host_stored(self, np.einsum("bijf,bijuvc->fuvc", x, patches))}
         if self.use_bias:
             results["dbias"] = delta.sum((0, 1, 2))
         if self.need_dx:
-            results["dx"] = np.einsum("bijuvc,fuvc->bijf", patches, host_by_neuron(self, weights))
+            filters = layer.host_by_neuron(self, weights)
+            results["dx"] = np.einsum("bijuvc,fuvc->bijf", patches, filters)
         return results

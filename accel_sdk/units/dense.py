@@ -2,29 +2,35 @@
 
 import math
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 import numpy as np
 
 import accel_sdk as accel
-from accel_sdk.units.common import Host, Results, Shape, Steps, viewed
-from accel_sdk.units.layer import (
-    Layer,
-    LayerGradient,
-    by_neuron,
-    extents,
-    first_bias,
-    first_weights,
-    host_by_neuron,
-    host_stored,
-    stored_shape,
-)
-
-Either: TypeAlias = "Dense | DenseGradient"
+from accel_sdk.units import layer
+from accel_sdk.units.common import Host, Results, Shape, Steps, must, viewed
+from accel_sdk.units.layer import Layer, LayerGradient, first_bias, first_weights
 
 
-def _sizes(unit: Either) -> tuple[int, int, int]:
+def _are_extents(value: Any) -> bool:
+    parts = value if isinstance(value, tuple | list) else [value]
+    return all(isinstance(part, int | np.integer) and part > 0 for part in parts)
+
+
+@accel.define
+class DenseBase(layer.Affine):
+    features: int | tuple[int, ...] = attrs.field(validator=must("positive integers", _are_extents))
+    batch_axes: int = attrs.field(default=1, validator=attrs.validators.gt(0))
+    x: accel.Array = accel.input("B ...")
+
+    @staticmethod
+    def example(draw: Any) -> dict[str, Any]:
+        features = draw.choice(draw.size(), (2, draw.size()))
+        return {"features": features, "batch_axes": draw.choice(1, 2)}
+
+
+def _sizes(unit: DenseBase) -> tuple[int, int, int]:
     """The number of samples, of values in each, and of neurons."""
     shape, axes = unit.x.shape, unit.batch_axes
     if len(shape) < axes:
@@ -32,16 +38,16 @@ def _sizes(unit: Either) -> tuple[int, int, int]:
     return math.prod(shape[:axes]), math.prod(shape[axes:]), int(np.prod(unit.features))
 
 
-def _y_shape(unit: Either) -> Shape:
+def _y_shape(unit: DenseBase) -> Shape:
     return (*unit.x.shape[: unit.batch_axes], *np.ravel(unit.features).tolist())
 
 
-def _weights_shape(unit: Either) -> Shape:
+def _weights_shape(unit: DenseBase) -> Shape:
     _, depth, neurons = _sizes(unit)
-    return stored_shape(unit, neurons, depth)
+    return layer.stored_shape(unit, neurons, depth)
 
 
-def _bias_shape(unit: Either) -> Shape | None:
+def _bias_shape(unit: DenseBase) -> Shape | None:
     return _sizes(unit)[2:] if unit.use_bias else None
 
 
@@ -50,13 +56,8 @@ def _limits(unit: "Dense") -> tuple[float, float]:
     return math.sqrt(gain / sum(_weights_shape(unit))), 0.5
 
 
-def _example(draw: Any) -> dict[str, Any]:
-    features = draw.choice(draw.size(), (2, draw.size()))
-    return {"features": features, "batch_axes": draw.choice(1, 2)}
-
-
 @accel.define
-class Dense(Layer):
+class Dense(DenseBase, Layer):
     """`y = activation(x @ weights.T + bias)`, with each sample of `x` flattened to D values.
 
     The first `batch_axes` axes of `x` count samples, so 2 suits a sequence (T, B, D). `features` is
@@ -71,24 +72,19 @@ class Dense(Layer):
     `bias_scale` that defaults to `scale`. Without a `seed`, the draws follow the unit's name.
     """
 
-    features: int | tuple[int, ...] = attrs.field(validator=extents)
-    batch_axes: int = attrs.field(default=1, validator=attrs.validators.gt(0))
-    x: accel.Array = accel.input("B ...")
     y: accel.Array = accel.output(_y_shape)
     weights: accel.Array = accel.parameter(_weights_shape, init=partial(first_weights, _limits))
     bias: accel.Array = accel.parameter(_bias_shape, init=partial(first_bias, _limits))
-
-    example = staticmethod(_example)
 
     def steps(self) -> Steps:
         samples, depth, neurons = _sizes(self)
         x = yield from viewed(self, self.x, samples, depth)
         y = self.y.reshape(samples, neurons)
-        yield accel.matmul.bind(x, by_neuron(self, self.weights).T, y)
+        yield accel.matmul.bind(x, layer.by_neuron(self, self.weights).T, y)
         yield from self._finish(y, self.bias)
 
     def reference(self, x: Host, weights: Host, bias: Host | None = None) -> Results:
-        z = x.reshape(_sizes(self)[:2]) @ host_by_neuron(self, weights).T
+        z = x.reshape(_sizes(self)[:2]) @ layer.host_by_neuron(self, weights).T
         return {"y": self._host_finish(z, bias).reshape(_y_shape(self))}
 
     def backward(self, dy: accel.Array) -> "DenseGradient":
@@ -96,12 +92,9 @@ class Dense(Layer):
 
 
 @accel.define
-class DenseGradient(LayerGradient):
+class DenseGradient(DenseBase, LayerGradient):
     """The gradients of `Dense`, summed over the samples. Without `need_dx` there is no `dx`."""
 
-    features: int | tuple[int, ...] = attrs.field(validator=extents)
-    batch_axes: int = attrs.field(default=1, validator=attrs.validators.gt(0))
-    x: accel.Array = accel.input("B ...")
     y: accel.Array = accel.input(_y_shape, "x")
     dy: accel.Array = accel.input(_y_shape, "x")
     weights: accel.Array = accel.input(_weights_shape, "x")
@@ -109,15 +102,13 @@ class DenseGradient(LayerGradient):
     dweights: accel.Array = accel.output(_weights_shape)
     dbias: accel.Array = accel.output(_bias_shape)
 
-    example = staticmethod(_example)
-
     def steps(self) -> Steps:
         samples, depth, neurons = _sizes(self)
         delta = yield from self._delta(self.y, self.dy, self.dbias)
         delta = yield from viewed(self, delta, samples, neurons)
         if self.need_dx:
             dx = self.dx.reshape(samples, depth)
-            yield accel.matmul.bind(delta, by_neuron(self, self.weights), dx)
+            yield accel.matmul.bind(delta, layer.by_neuron(self, self.weights), dx)
         x = yield from viewed(self, self.x, samples, depth)
         left, right = (x, delta) if self.transposed else (delta, x)
         yield accel.matmul.bind(left.T, right, self.dweights)
@@ -125,9 +116,9 @@ class DenseGradient(LayerGradient):
     def reference(self, x: Host, y: Host, dy: Host, weights: Host) -> Results:
         samples, depth, neurons = _sizes(self)
         delta = self._host_delta(y, dy).reshape(samples, neurons)
-        results = {"dweights": host_stored(self, delta.T @ x.reshape(samples, depth))}
+        results = {"dweights": layer.host_stored(self, delta.T @ x.reshape(samples, depth))}
         if self.use_bias:
             results["dbias"] = delta.sum(0)
         if self.need_dx:
-            results["dx"] = (delta @ host_by_neuron(self, weights)).reshape(x.shape)
+            results["dx"] = (delta @ layer.host_by_neuron(self, weights)).reshape(x.shape)
         return results

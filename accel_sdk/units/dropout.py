@@ -5,11 +5,12 @@ from typing import Any
 
 import attrs
 import numpy as np
+from attrs.validators import ge, le
 
 import accel_sdk as accel
-from accel_sdk import ir
 from accel_sdk.lang import flat_index, kernel, parallel, random_uniform
-from accel_sdk.units.common import Host, Results, Steps
+from accel_sdk.units.common import Host, Results, Steps, must
+from accel_sdk.units.random import uniforms
 
 LEAP = np.uint64(0x9E3779B97F4A7C15)  # from one run's key to the next, far from any likely seed
 
@@ -32,16 +33,12 @@ def apply_mask(x, mask, y, gain):
         y[i] = x[i] * gain if mask[i] else 0
 
 
-def _shard(unit: object, field: object, value: Any) -> None:
-    if len(value) != 2 or value[0] not in range(value[1]):
-        raise ValueError(f"`shard` takes (rank, ranks) with 0 <= rank < ranks, not {value!r}")
+_shard = must("(rank, ranks) with 0 <= rank < ranks", lambda s: len(s) == 2 and s[0] in range(s[1]))
 
 
 @accel.define
 class Dropping(accel.Unit):
-    rate: float = attrs.field(
-        default=0.5, validator=[attrs.validators.ge(0), attrs.validators.le(1)]
-    )
+    rate: float = attrs.field(default=0.5, validator=[ge(0), le(1)])
     training: bool = True
 
     def _gain(self) -> float:
@@ -81,9 +78,8 @@ class Dropout(Dropping):
         (rank, ranks), width = self.shard, math.prod(x.shape[1:]) or 1
         rows, columns = divmod(np.arange(x.size), width)
         places = ((rows * ranks + rank) * width + columns).astype(np.uint64)
-        key = np.uint64((self.random_seed + int(runs) * int(LEAP)) % 2**64)
-        bits = ir.PRIMITIVES["random_bits"].numpy(key, places)
-        mask = ((bits >> 8) / 2**24 >= np.float32(self.rate)).reshape(x.shape)
+        key = (self.random_seed + int(runs) * int(LEAP)) % 2**64
+        mask = (uniforms(key, places) >= np.float32(self.rate)).reshape(x.shape)
         return {"y": np.where(mask, x * self._gain(), 0), "mask": mask, "runs": runs + 1}
 
     def backward(self, dy: accel.Array) -> "DropoutGradient":

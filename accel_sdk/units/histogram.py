@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 import numpy as np
+from attrs.validators import gt, optional
 
 import accel_sdk as accel
 from accel_sdk.lang import atomic_add, clip, isfinite, isnan, kernel, parallel
@@ -50,7 +51,7 @@ class Histogram(accel.Unit):
     `reset`, and without it each run starts from zero. float16 is counted as float32.
     """
 
-    bins: int = attrs.field(default=200, validator=attrs.validators.gt(0))
+    bins: int = attrs.field(default=200, validator=gt(0))
     low: float = 0.0
     high: float = 1.0
     accumulate: bool = True
@@ -158,15 +159,12 @@ class RowHistograms(accel.Unit):
     many `bins`. So a constant row gets a range of 1 around its value.
     """
 
-    bins: int = attrs.field(default=25, validator=attrs.validators.gt(0))
-    rows: int | None = attrs.field(
-        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
-    )
+    bins: int = attrs.field(default=25, validator=gt(0))
+    rows: int | None = attrs.field(default=None, validator=optional(gt(0)))
     x: accel.Array = accel.input("B ...")
     counts: accel.Array = accel.output(lambda unit: (_row_count(unit), unit.bins), np.int64)
     edges: accel.Array = accel.output(
-        lambda unit: (_row_count(unit), unit.bins + 1),
-        lambda unit: widened(unit.x),
+        lambda unit: (_row_count(unit), unit.bins + 1), lambda unit: widened(unit.x)
     )
 
     def steps(self) -> Steps:

@@ -6,9 +6,9 @@ import attrs
 import numpy as np
 
 import accel_sdk as accel
-from accel_sdk import ir
 from accel_sdk.lang import Const, clip, isnan, kernel, parallel, random_bits, square, where
 from accel_sdk.units.common import Host, Results, Steps, widened
+from accel_sdk.units.random import words
 
 BLOCK = 256  # points that stay in the cache while every centre goes by
 PARTS = 256  # the most partial sums of one centre
@@ -135,8 +135,7 @@ class KMeans(accel.Unit):
         for c in np.flatnonzero(np.isnan(centres).any(1)) if len(x) else ():
             first, end = np.array([c, c + 1]) * len(x) // self.clusters
             own = x[first : max(end, first + 1)]
-            bits = ir.PRIMITIVES["random_bits"].numpy(np.uint64(self.random_seed), np.uint64(c))
-            centres[c] = own[int(bits) % len(own)]
+            centres[c] = own[int(words(self.random_seed, np.uint64(c))) % len(own)]
         for iteration in range(self.iterations + 1):
             distances = np.fmin(np.square(x[:, None] - centres).sum(-1), np.inf)
             labels = distances.argmin(1)

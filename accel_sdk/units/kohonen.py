@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import attrs
 import numpy as np
+from attrs.validators import ge, gt, optional
 
 import accel_sdk as accel
 from accel_sdk.lang import (
@@ -64,9 +65,7 @@ class KohonenMap(accel.Unit):
     and a loader's `indices`, `table` holds each sample's latest winner, or -1 until it is seen.
     """
 
-    samples: int | None = attrs.field(
-        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
-    )
+    samples: int | None = attrs.field(default=None, validator=optional(gt(0)))
     x: accel.Array = accel.input("B ...")
     weights: accel.Array = accel.input("N ...", "x")
     winners: accel.Array | None = accel.input("B", INTEGERS, within=(0, "N"), optional=True)
@@ -167,11 +166,9 @@ class KohonenTrainer(accel.Unit):
 
     shape: tuple[int, int] = attrs.field(validator=_check_grid)
     rate: float = 0.1
-    rate_decay: float = attrs.field(default=0.05, validator=attrs.validators.ge(0))
-    radius: float | None = attrs.field(
-        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
-    )
-    radius_decay: float = attrs.field(default=0.05, validator=attrs.validators.ge(0))
+    rate_decay: float = attrs.field(default=0.05, validator=ge(0))
+    radius: float | None = attrs.field(default=None, validator=optional(gt(0)))
+    radius_decay: float = attrs.field(default=0.05, validator=ge(0))
     filling: Filling = "uniform"
     scale: float | None = None
     seed: int | None = None

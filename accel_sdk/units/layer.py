@@ -3,7 +3,6 @@
 from collections.abc import Callable, Generator
 from typing import Any, TypeAlias
 
-import attrs
 import numpy as np
 
 import accel_sdk as accel
@@ -99,10 +98,3 @@ class LayerGradient(Affine):
 
     def _host_delta(self, y: Host, dy: Host) -> Host:
         return dy * REFERENCES[self.activation][1](y)
-
-
-def extents(unit: object, field: "attrs.Attribute[Any]", value: Any) -> None:
-    """Validates a setting that is a positive integer, or a tuple of them."""
-    parts = value if isinstance(value, tuple | list) else [value]
-    if not all(isinstance(part, int | np.integer) and part > 0 for part in parts):
-        raise ValueError(f"`{field.name}` takes positive integers, not {value!r}")

@@ -1,6 +1,5 @@
 """Batches from a data set that stays on the device."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -8,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import accel_sdk as accel
-from accel_sdk import ir
 from accel_sdk.lang import kernel, parallel, random_bits
 from accel_sdk.unit.declare.base import state_of
-from accel_sdk.units.common import ANYTHING
+from accel_sdk.units.common import ANYTHING, Host, Results, Steps
+from accel_sdk.units.random import words
 
 ROUNDS = 6
 EPOCHS = 1 << 28  # so that a round's number fits the upper half of a signed counter
@@ -84,14 +83,13 @@ class Loader(accel.Unit):
     def _batch_at(self, epoch: int, position: int) -> NDArray[np.int64]:
         """This shard's samples: `permute` on the host, for one batch."""
         at = np.array(shard_rows(self, position), np.uint64)
-        bits, seed = _half_bits(self.samples), np.uint64(self.random_seed)
+        bits, seed = _half_bits(self.samples), self.random_seed
         pending = np.full(len(at), self.shuffle)
         while pending.any():
             left, right = divmod(at[pending], 1 << bits)
             for turn in range(ROUNDS):
                 counter = right + (int(epoch) * ROUNDS + turn << 32)
-                noise = ir.PRIMITIVES["random_bits"].numpy(seed, counter)
-                left, right = right, (left + noise) % (1 << bits)
+                left, right = right, (left + words(seed, counter)) % (1 << bits)
             at[pending] = (left << bits) + right
             pending = at >= self.samples
         return at.astype(np.int64)
@@ -178,14 +176,12 @@ class BatchLoader(Loader):
         self._ready = epoch, position + self.batch_size, self.shuffle, seed
         self.epoch, self.position = self._after(epoch, position)
 
-    def steps(self) -> Iterator[accel.Step]:
+    def steps(self) -> Steps:
         inputs = self.data, self.targets, self._permutation, self._cursor
         outputs = self.y, None if self.targets is None else self.labels, self.indices
         yield take_batch.bind(*inputs, *outputs, self.batch_size, *self.shard)
 
-    def reference(
-        self, data: NDArray[Any], targets: NDArray[Any] | None = None
-    ) -> dict[str, NDArray[Any]]:
+    def reference(self, data: Host, targets: Host | None = None) -> Results:
         """The batch that the next run gives."""
         at = self._batch_at(*self._place())
         results = {"y": data[at], "indices": at}

@@ -21,18 +21,8 @@ from accel_sdk.lang import (
     sqrt,
     square,
 )
-from accel_sdk.units.common import (
-    INTEGERS,
-    Host,
-    Results,
-    Shape,
-    Steps,
-    as_rows,
-    host_rows,
-    rows,
-    viewed,
-    widened,
-)
+from accel_sdk.units import common
+from accel_sdk.units.common import INTEGERS, Host, Results, Shape, Steps, viewed
 
 TINY = float(np.finfo(np.float32).tiny)  # a probability that has underflowed counts as this
 
@@ -52,7 +42,7 @@ class Loss(accel.Unit):
 
 
 def _wide(unit: "SoftmaxCrossEntropy | MeanSquaredError") -> np.dtype[np.generic]:
-    return widened(unit.x)
+    return common.widened(unit.x)
 
 
 @accel.define
@@ -343,20 +333,20 @@ class MeanSquaredError(Loss):
         return 1 / max(len(self.x), 1) if self.mean else 1.0
 
     def steps(self) -> Steps:
-        x = yield from rows(self, self.x)
-        targets = yield from rows(self, self.targets)
+        x = yield from common.rows(self, self.x)
+        targets = yield from common.rows(self, self.targets)
         scale = None if self.scale is None else (yield from viewed(self, self.scale, x.shape[1]))
         errors = self.scratch(len(x), self.loss.dtype), self.sample_errors
         tallies = self.seen, self.total_error, self.largest_error, self.smallest_error
-        gradient, weight = as_rows(self.gradient), self._weight()
+        gradient, weight = common.as_rows(self.gradient), self._weight()
         yield squared_error.bind(x, targets, scale, gradient, *errors, weight, self.root)
         yield tally_squared_error.bind(*errors, self.loss, *tallies, weight)
         if self.class_targets is not None:
-            class_targets = yield from rows(self, self.class_targets)
+            class_targets = yield from common.rows(self, self.class_targets)
             yield tally_nearest.bind(x, class_targets, self.labels, self.errors, self.labelled)
 
     def reference(self, x: Host, targets: Host, **ports: Host) -> Results:
-        difference = host_rows(x) - host_rows(targets)
+        difference = common.host_rows(x) - common.host_rows(targets)
         scale = 1 if self.scale is None else ports["scale"].ravel()
         errors = ((difference / scale) ** 2).sum(1) / max(difference.shape[1], 1)
         errors = np.sqrt(errors) if self.root else errors
@@ -371,7 +361,7 @@ class MeanSquaredError(Loss):
         }
         if self.labels is not None:
             known = ports["labels"].astype(np.int64) != -1
-            offsets = host_rows(x)[:, None] - host_rows(ports["class_targets"])
+            offsets = common.host_rows(x)[:, None] - common.host_rows(ports["class_targets"])
             wrong = (offsets**2).sum(2).argmin(1) != ports["labels"]
             results["errors"] = ports["errors"] + np.count_nonzero(wrong & known)
             results["labelled"] = ports["labelled"] + np.count_nonzero(known)

@@ -19,7 +19,7 @@ def counters_from(counter: Any, count: int) -> Host:
     return np.arange(count, dtype=np.uint64) + np.uint64(counter)
 
 
-def words(seed: int, counters: Host) -> Host:
+def words(seed: int, counters: Host | np.uint64) -> Host:
     """`random_bits` on the host."""
     return np.asarray(ir.PRIMITIVES["random_bits"].numpy(np.uint64(seed), counters))
 

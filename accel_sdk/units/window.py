@@ -9,7 +9,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import function, kernel, parallel
-from accel_sdk.units.common import Host, Shape, Steps
+from accel_sdk.units.common import Host, Shape, Steps, must
 
 Pair: TypeAlias = int | tuple[int, int]
 Padding: TypeAlias = Pair | tuple[tuple[int, int], tuple[int, int]]
@@ -26,18 +26,11 @@ def _is_pair(value: object, least: int) -> bool:
     return len(parts) == 2 and all(isinstance(n, int | np.integer) and n >= least for n in parts)
 
 
-def pair(unit: object, field: "attrs.Attribute[Any]", value: object) -> None:
-    """Validates a setting that is one positive integer, or one for each axis, if it is not None."""
-    if value is not None and not _is_pair(value, 1):
-        raise ValueError(f"`{field.name}` takes a positive integer or a (y, x) pair, not {value!r}")
-
-
-def margins(unit: object, field: "attrs.Attribute[Any]", value: object) -> None:
-    if len(_both(value)) != 2 or not all(_is_pair(axis, 0) for axis in _both(value)):
-        raise ValueError(
-            f"`{field.name}` takes an integer, a (y, x) pair or ((top, bottom), (left, right)), "
-            f"none of them negative, not {value!r}"
-        )
+pair = must("a positive integer or a (y, x) pair", lambda n: n is None or _is_pair(n, 1))
+margins = must(
+    "an integer, a (y, x) pair or ((top, bottom), (left, right)), none of them negative",
+    lambda value: len(_both(value)) == 2 and all(_is_pair(axis, 0) for axis in _both(value)),
+)
 
 
 @function

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -14,11 +15,10 @@ from accel_sdk.units.arithmetic import normalize
 from accel_sdk.units.common import FLOATS, Host, Results, Shape, Steps, as_rows
 from accel_sdk.units.images import colour, reference
 from accel_sdk.units.images.decoding import stretched
-from accel_sdk.units.images.example import example
 from accel_sdk.units.images.feed import Feed
 from accel_sdk.units.images.framing import Sample
 from accel_sdk.units.images.settings import ImageSettings
-from accel_sdk.units.images.statistics import PER_SAMPLE, measure
+from accel_sdk.units.images.statistics import PER_SAMPLE, Normalization, measure
 from accel_sdk.units.loader import shard_rows
 
 
@@ -79,18 +79,41 @@ class ImageLoader(ImageSettings):
                 f'ImageLoader: normalization="{self.normalization}" takes no `mean` or `gain`'
             )
 
-    example = staticmethod(example)
+    @staticmethod
+    def example(draw: Any) -> dict[str, Any]:
+        """A small folder and settings, for conformance to check it with."""
+        from PIL import Image
+
+        folder = draw.folder()
+        for name in ("a/1.png", "a/2.png", "b/1.png", "b/2.png"):
+            shape = draw.size(1, 24), draw.size(1, 24), draw.size(3, 4)
+            (folder / name).parent.mkdir(exist_ok=True)
+            Image.fromarray(draw.rng.integers(0, 256, shape, np.uint8)).save(folder / name)
+        crop = draw.choice((3, 4), None, (0.5, 0.9))
+        kinds = [kind for kind in get_args(Normalization) if kind != "external_mean"]
+        return {
+            "folder": folder,
+            "batch_size": draw.size(1, 3),
+            "validation_ratio": 0.5,
+            "max_pixels": 24 * 24,
+            "scale": (draw.size(2, 6), draw.size(2, 6)),
+            "crop": crop,
+            "crops": draw.size(1, 2) if crop else 1,
+            "boxes": {"a/1.png": (0, 0, 2, 3)},
+            "rotations": (0.0, draw.real(0.1, 6)) if draw.choice(True, False) else (0.0,),
+            "sobel": draw.choice(True, False),
+            "normalization": draw.choice(*kinds),
+            "color_space": draw.choice(*get_args(colour.Space)),
+        }
 
     def _feed(self) -> Feed:
         def make() -> Feed:
             longest = max(max(entry.size) for entry in self._catalogue().entries)
             rows = max(*_batch_shape(self), 1)
-            return Feed(
-                self.device, self._framing(), self._background(), rows, longest, self._workers()
-            )
+            framing, background = self._framing(), self._background()
+            return Feed(self.device, framing, background, rows, longest, self._workers())
 
-        feed: Feed = self._remember("feed", (state_of(self).version, self.random_seed), make)
-        return feed
+        return self._remember("feed", (state_of(self).version, self.random_seed), make)
 
     def _batch(self, place: tuple[int, int]) -> list[Sample]:
         epoch, position = place
@@ -145,11 +168,8 @@ class ImageLoader(ImageSettings):
             yield y[:count].numpy()
 
     def _statistics(self) -> Any:
-        return self._remember(
-            "statistics",
-            state_of(self).version,
-            lambda: measure(self._training_batches(), self.normalization),
-        )
+        make = functools.partial(measure, self._training_batches(), self.normalization)
+        return self._remember("statistics", state_of(self).version, make)
 
     def _first_gain(self) -> Any:
         return 1 if self.normalization.endswith("_mean") else self._statistics()[1]

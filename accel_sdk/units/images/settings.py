@@ -7,7 +7,7 @@ import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import attrs
 import numpy as np
@@ -15,7 +15,7 @@ from attrs.validators import and_, ge, gt, lt, optional
 
 import accel_sdk as accel
 from accel_sdk.unit.declare.base import state_of
-from accel_sdk.units.common import Host
+from accel_sdk.units.common import Host, must
 from accel_sdk.units.images.colour import Space, channels
 from accel_sdk.units.images.decoding import Size, stretched
 from accel_sdk.units.images.folder import Catalogue, Entry, scan
@@ -24,6 +24,7 @@ from accel_sdk.units.images.statistics import Normalization
 from accel_sdk.units.loader import Loader
 from accel_sdk.units.random import uniforms
 
+T = TypeVar("T")
 File: TypeAlias = str | os.PathLike[str]
 
 _LOCAL = {"saved": False}  # a snapshot may be resumed on another machine
@@ -31,14 +32,6 @@ _LOCAL = {"saved": False}  # a snapshot may be resumed on another machine
 
 def _tuple(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
-
-
-def _must(wanted: str, holds: Callable[[Any], bool]) -> Callable[..., None]:
-    def check(_: object, field: attrs.Attribute[Any], value: object) -> None:
-        if not holds(value):
-            raise ValueError(f"`{field.name}` takes {wanted}, not {value!r}")
-
-    return check
 
 
 def _numbers(value: Any, *lengths: int, kind: type = numbers.Real) -> bool:
@@ -55,24 +48,24 @@ def _is_box(value: Any) -> bool:
     return _numbers(value, 4) and value[0] < value[2] and value[1] < value[3]
 
 
-_file = _must("a path", lambda value: isinstance(value, str | os.PathLike))
-_scale = _must(
+_file = must("a path", lambda value: isinstance(value, str | os.PathLike))
+_scale = must(
     "a positive factor or (height, width) in pixels",
     lambda value: _is_size(value) or (_numbers([value]) and value > 0),
 )
-_crop = _must(
+_crop = must(
     "(height, width), as whole pixels or as fractions up to 1.0",
     lambda value: _is_size(value) or (_numbers(value, 2) and 0 < min(value) <= max(value) <= 1),
 )
-_angles = _must(
+_angles = must(
     "a list of angles in radians, each less than a full turn",
     lambda value: _numbers(value) and max(map(abs, value)) < math.tau,
 )
-_colour = _must(
+_colour = must(
     "levels from 0 to 255: (grey,), (r, g, b) or (r, g, b, alpha)",
     lambda value: _numbers(value, 1, 3, 4) and 0 <= min(value) <= max(value) <= 255,
 )
-_names = _must(
+_names = must(
     "a list of different folder names",
     lambda value: (
         isinstance(value, tuple)
@@ -120,12 +113,12 @@ class ImageSettings(Loader):
     def __attrs_post_init__(self) -> None:
         self._remembered: dict[str, tuple[object, Any]] = {}
 
-    def _remember(self, name: str, key: object, make: Callable[[], Any]) -> Any:
+    def _remember(self, name: str, key: object, make: Callable[[], T]) -> T:
         """What `make` gave, for as long as `key` stays the same."""
         known, value = self._remembered.get(name, (None, None))
         if value is None or known != key:
             self._remembered[name] = key, (value := make())
-        return value
+        return cast(T, value)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -155,7 +148,7 @@ class ImageSettings(Loader):
     @property
     def sample_shape(self) -> tuple[int, int, int]:
         """Height, width and channels."""
-        size: Size = self._remember("size", state_of(self).version, self._sample_size)
+        size = self._remember("size", state_of(self).version, self._sample_size)
         return *size, channels(self.color_space) + self.sobel
 
     def _workers(self) -> int:
@@ -164,15 +157,11 @@ class ImageSettings(Loader):
     def _catalogue(self) -> Catalogue:
         upright = not (_is_size(self.scale) or _is_size(self.crop))  # samples take the images' size
         key = Path(self.folder), self.class_names, self.max_pixels, self.skip_broken, upright
-        catalogue: Catalogue = self._remember("scan", key, lambda: scan(*key, self._workers()))
-        return catalogue
+        return self._remember("scan", key, lambda: scan(*key, self._workers()))
 
     def _entries(self, part: str) -> Sequence[Entry]:
         catalogue, ratio = self._catalogue(), self.validation_ratio
-        entries: Sequence[Entry] = self._remember(
-            part, (catalogue, ratio), lambda: catalogue.part(part, ratio)
-        )
-        return entries
+        return self._remember(part, (catalogue, ratio), lambda: catalogue.part(part, ratio))
 
     def _sample_size(self) -> Size:
         if self.crop is None and self.crops > 1:
@@ -236,16 +225,9 @@ class ImageSettings(Loader):
         for number, (*draws, coin) in zip(numbers, uniforms(seed, counters).tolist(), strict=True):
             entry, view = entries[number // each], number % each // self.crops
             turn, mirrored = divmod(view, 2 if self.mirror is True else 1)
-            box = self.boxes.get(entry.name) if self.boxes else None
-            samples.append(
-                Sample(
-                    number,
-                    entry.label,
-                    Path(self.folder, entry.name),
-                    None if box is None else tuple(box),
-                    tuple(draws),
-                    coin < 0.5 if self.mirror == "random" else bool(mirrored),
-                    angles[turn],
-                )
-            )
+            given = self.boxes.get(entry.name) if self.boxes else None
+            box = None if given is None else tuple(given)
+            path, angle = Path(self.folder, entry.name), angles[turn]
+            flipped = coin < 0.5 if self.mirror == "random" else bool(mirrored)
+            samples.append(Sample(number, entry.label, path, box, tuple(draws), flipped, angle))
         return samples
