@@ -42,14 +42,14 @@ class CudaBackend:
 
     def open(self, index: int, options: Mapping[str, str]) -> Driver:
         from accel_cuda.context import primary
-        from accel_cuda.full_driver import FullDriver
+        from accel_cuda.driver import CudaDriver
 
         if options and options not in ({"cublas": "on"}, {"cublas": "off"}):
             given = ",".join(f"{key}={value}" for key, value in options.items())
             raise accel.UsageError(
                 f"the cuda backend's only option is cublas=on or cublas=off, not {given}"
             )
-        return FullDriver(primary(index), options.get("cublas"))
+        return CudaDriver(primary(index), options.get("cublas"))
 
 
 def _initialised() -> Any:

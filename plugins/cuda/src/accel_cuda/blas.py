@@ -11,7 +11,7 @@ import numpy as np
 import pycuda.driver as cuda
 
 import accel_sdk as accel
-from accel_cuda.context import Context
+from accel_cuda.context import Context, address_of
 from accel_cuda.exchange import ordered
 from accel_cuda.launches import Queued
 from accel_sdk.protocols import View
@@ -51,7 +51,7 @@ def _leading(view: View) -> tuple[bool, int] | None:
 
 
 def _pointer(view: View) -> ctypes.c_void_p:
-    return ctypes.c_void_p(view.buffer.address + view.offset * view.dtype.itemsize)
+    return ctypes.c_void_p(address_of(view))
 
 
 class Blas:

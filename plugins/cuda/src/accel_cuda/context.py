@@ -20,6 +20,7 @@ from pycuda.tools import DeviceMemoryPool
 import accel_sdk as accel
 from accel_cuda import nvrtc
 from accel_cuda.backlog import StreamBacklog
+from accel_sdk.protocols import View
 
 T = TypeVar("T")
 
@@ -45,6 +46,12 @@ class Buffer:
 
     address: int
     owner: object
+
+
+def address_of(view: View) -> int:
+    """That of its first element."""
+    buffer: Buffer = view.buffer
+    return buffer.address + view.offset * view.dtype.itemsize
 
 
 class Context:
@@ -77,9 +84,8 @@ class Context:
         cuda.Context.pop()
         if isinstance(error, cuda.Error):
             full = isinstance(error, cuda.MemoryError)
-            raise (accel.AllocationError if full else accel.DeviceError)(
-                f"CUDA: {error}"
-            ) from error
+            ours = accel.AllocationError if full else accel.DeviceError
+            raise ours(f"CUDA: {error}") from error
 
     def allocate(self, nbytes: int) -> Buffer:
         with self:

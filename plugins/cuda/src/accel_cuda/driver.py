@@ -10,17 +10,23 @@ from typing import Any
 import pycuda.driver as cuda
 
 import accel_sdk as accel
-from accel_cuda import blas
+from accel_cuda import blas, native
 from accel_cuda.context import Buffer, Context
 from accel_cuda.dialect import CUDA, OPTIONS
-from accel_cuda.launches import capture, kernel_launch
+from accel_cuda.exchange import Addresses, ordered
+from accel_cuda.launches import Queued, capture, kernel_launch
 from accel_cuda.staging import staging
+from accel_cuda.textures import Images
 from accel_sdk import ir
 from accel_sdk.codegen import GpuSchedule, Scheduled
 from accel_sdk.protocols import Bytes, Launch, View
 
 
-class CudaDriver:
+class CudaDriver(Addresses, Images):
+    """All that touches a buffer keeps its turn on the stream of whoever owns that buffer."""
+
+    type_name = staticmethod(native.type_name)
+
     def __init__(self, context: Context, cublas: str | None = None) -> None:
         self.context, self._cublas, self._staging = context, cublas, staging(context)
         device = context.device
@@ -48,19 +54,23 @@ class CudaDriver:
             self.context.pool.free_held()
 
     def upload(self, buffer: Buffer, offset: int, data: Bytes) -> None:
-        self._staging.upload(buffer.address + offset, data)
+        address = buffer.address + offset
+        ordered(self.context, [buffer], lambda: self._staging.upload(address, data))()
 
     def download(self, buffer: Buffer, offset: int, out: Bytes) -> None:
-        self._staging.download(buffer.address + offset, out)
+        address = buffer.address + offset
+        ordered(self.context, [buffer], lambda: self._staging.download(address, out))()
 
     def copy(
         self, source: Buffer, source_offset: int, target: Buffer, offset: int, nbytes: int
     ) -> None:
-        with self.context:
-            cuda.memcpy_dtod_async(
-                target.address + offset, source.address + source_offset, nbytes, self.context.stream
-            )
-        self.context.backlog.queued(self.context.backlog.cost(nbytes))
+        context, addresses = self.context, (target.address + offset, source.address + source_offset)
+        queue = functools.partial(cuda.memcpy_dtod_async, *addresses, nbytes)
+        launch = Queued(context, queue, cost=context.backlog.cost(nbytes))
+        ordered(context, [source, target], launch)()
+
+    def build(self, source: str, options: Sequence[str]) -> native.CudaModule:
+        return native.CudaModule(self.context, source, options)
 
     def source(self, program: ir.Program) -> str:
         return self.schedule.generate([program]).source
@@ -82,7 +92,8 @@ class CudaDriver:
             grid, block = (groups, 1, 1), (size, 1, 1)
             return kernel_launch(self.context, module, entry, arguments, grid, block)
 
-        return scheduled.bind(self, launcher, views, uniforms)
+        launch = scheduled.bind(self, launcher, views, uniforms)
+        return ordered(self.context, [view.buffer for view in views], launch)
 
     def capture(self, launches: Sequence[Launch]) -> Launch:
         return capture(self.context, launches)

@@ -65,19 +65,16 @@ class Addresses:
 
     def wrap(self, address: int, nbytes: int, owner: object, stream: int | None) -> Buffer:
         context, attribute = self.context, api.CUpointer_attribute
+        ask = api.cuPointerGetAttribute
         with context:
             ours = int(checked(api.cuCtxGetCurrent()))
             for byte in (address, address + nbytes - 1):
-                status, gpu = api.cuPointerGetAttribute(
-                    attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, byte
-                )
+                status, gpu = ask(attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, byte)
                 if status:
                     raise accel.UsageError(f"{byte:#x} is not an address in CUDA memory")
                 if gpu != context.index:
                     raise accel.UsageError(f"it is on cuda:{gpu}")
-            status, home = api.cuPointerGetAttribute(
-                attribute.CU_POINTER_ATTRIBUTE_CONTEXT, address
-            )
+            status, home = ask(attribute.CU_POINTER_ATTRIBUTE_CONTEXT, address)
         if not status and int(home) not in (0, ours):
             raise accel.UsageError(
                 "it is not in the primary context, as it would be with pycuda.autoprimaryctx"

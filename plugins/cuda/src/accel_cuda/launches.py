@@ -99,10 +99,8 @@ class Graph(Queued):
                 launch()
 
     def _record(self) -> None:
-        stream, relaxed = (
-            self.context.recorder,
-            api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED,
-        )
+        stream = self.context.recorder
+        relaxed = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         with self.context.recording:
             checked(api.cuStreamBeginCapture(stream.handle, relaxed))
             try:

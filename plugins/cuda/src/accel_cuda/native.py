@@ -14,7 +14,7 @@ import pycuda.driver as cuda
 
 import accel_sdk as accel
 from accel_cuda import nvrtc, signatures
-from accel_cuda.context import Buffer, Context
+from accel_cuda.context import Context, address_of
 from accel_cuda.exchange import ordered
 from accel_cuda.launches import Queued, kernel_launch
 from accel_sdk import ir
@@ -86,8 +86,8 @@ class CudaModule:
         packed = bytearray()
         for row, argument in zip(rows, arguments, strict=True):
             if not isinstance(argument, bytes):
-                address = _start(argument) if isinstance(argument, View) else argument[0].address
-                argument = np.uint64(address).tobytes()
+                at = address_of(argument) if isinstance(argument, View) else argument[0].address
+                argument = np.uint64(at).tobytes()
             packed += bytes(-len(packed) % row["value_alignment"]) + argument
         with context:
             function = self._module.get_function(symbol)
@@ -95,7 +95,7 @@ class CudaModule:
             if shared > function.get_attribute(limit):  # beyond 48 KiB, a kernel has to ask
                 function.set_attribute(limit, shared)
             fills = [
-                (self._module.get_global(self._constants[name][0])[0], _start(view), nbytes)
+                (self._module.get_global(self._constants[name][0])[0], address_of(view), nbytes)
                 for name, view in constants.items()
                 if (nbytes := view.dtype.itemsize * math.prod(view.shape))
             ]
@@ -117,8 +117,3 @@ class CudaModule:
 
 def _three(x: int, y: int = 1, z: int = 1) -> tuple[int, int, int]:
     return x, y, z
-
-
-def _start(view: View) -> int:
-    buffer: Buffer = view.buffer
-    return buffer.address + view.offset * view.dtype.itemsize

@@ -11,7 +11,7 @@ import attrs
 from cuda.bindings import driver as api
 
 import accel_sdk as accel
-from accel_cuda.context import Buffer, Context, checked
+from accel_cuda.context import Buffer, Context, address_of, checked
 from accel_cuda.exchange import ordered
 from accel_sdk import ir
 from accel_sdk.protocols import Sampling, View
@@ -46,7 +46,7 @@ class Images:
         size, (depth, height, width) = texels.dtype.itemsize, (1, 1, *texels.shape[:-1])[-3:]
         copy = api.CUDA_MEMCPY3D()
         copy.srcMemoryType = api.CUmemorytype.CU_MEMORYTYPE_DEVICE
-        copy.srcDevice = texels.buffer.address + texels.offset * size
+        copy.srcDevice = address_of(texels)
         copy.dstMemoryType, copy.dstArray = api.CUmemorytype.CU_MEMORYTYPE_ARRAY, image.handle
         copy.WidthInBytes = copy.srcPitch = width * texels.shape[-1] * size
         copy.Height = copy.srcHeight = height

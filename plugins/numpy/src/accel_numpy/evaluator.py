@@ -285,9 +285,8 @@ class _Run:
             self.values[axis.index.name] = self.offset(starts[n], own) if starts else own
         yield
         for label, leaving in self.left.items():
-            self.leave(
-                left, label, self.do(np.any, leaving, tuple(range(len(outer), leaving.ndim)))
-            )
+            added = tuple(range(len(outer), leaving.ndim))
+            self.leave(left, label, self.do(np.any, leaving, added))
         self.lanes, self.mask, self.left = outer, mask, left
 
     def spread(self, axes: tuple[ir.Range, ...], width: int) -> Iterator[tuple[range, ...]]:
@@ -338,13 +337,10 @@ class _Run:
         )
         side = math.isqrt(_PRODUCT_TILE)
         widest = max(min(math.prod(depth), side), min(math.prod(columns), side), 1)
-        for down, across in itertools.product(
-            tiles(rows, _PRODUCT_TILE // widest), tiles(columns, side)
-        ):
-            total = None
-            for deep in tiles(
-                depth, _PRODUCT_TILE // max(math.prod(map(len, t)) for t in (down, across))
-            ):
+        blocks = itertools.product(tiles(rows, _PRODUCT_TILE // widest), tiles(columns, side))
+        for down, across in blocks:
+            total, longest = None, max(math.prod(map(len, tile)) for tile in (down, across))
+            for deep in tiles(depth, _PRODUCT_TILE // longest):
                 left = self.matrix(product.left, product.rows + product.depth, down, deep)
                 right = self.matrix(product.right, product.depth + product.columns, deep, across)
                 total = self.do(self.math.product, left, right, total)
@@ -371,9 +367,8 @@ class _Run:
         shape = (*self.lanes, *(ir.known(extent, {}) or 0 for extent in array.shape))
         elements = np.full(shape, self.math.number(array.dtype.type(0)))
         strides, depth = tuple(s // elements.itemsize for s in elements.strides), len(self.lanes)
-        self.memory[array.name] = Memory(
-            elements.reshape(-1), Affine(0, strides[:depth]), strides[depth:]
-        )
+        origin = Affine(0, strides[:depth])
+        self.memory[array.name] = Memory(elements.reshape(-1), origin, strides[depth:])
 
     def assign(self, node: ir.Assign) -> None:
         value = self.kept(node.value)

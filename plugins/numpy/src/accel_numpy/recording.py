@@ -77,15 +77,10 @@ class Recording(Eager):
         results = {slot for *_, slot in self._calls}
         start = [None if slot in results else value for slot, value in enumerate(self._values)]
         last_use = {slot: n for n, (_, slots, _) in enumerate(self._calls) for slot in slots}
-        calls = [
-            (
-                function,
-                slots,
-                result,
-                [slot for slot in slots if slot in results and last_use[slot] == n],
-            )
-            for n, (function, slots, result) in enumerate(self._calls)
-        ]
+        calls = []
+        for n, (function, slots, result) in enumerate(self._calls):
+            spent = [slot for slot in slots if slot in results and last_use[slot] == n]
+            calls.append((function, slots, result, spent))
 
         def run() -> None:
             values = start.copy()

@@ -81,14 +81,3 @@ OPENCL_ON_A_CPU = attrs.evolve(
     prefetch="PREFETCH($a)",
     shuffle="__builtin_shufflevector($a, $b, $picks)",  # an instruction of SPIR-V too
 )
-
-# Mesa 22.3 takes `(long)n > 0` for true whatever the int `n`, so these hide that the sign matters.
-_ORDER = "((ulong)a ^ 1UL << 63) {} ((ulong)b ^ 1UL << 63)".format
-UNSIGNED_COMPARISONS = {
-    "less_i64": f"return {_ORDER('<')};",
-    "less_equal_i64": f"return {_ORDER('<=')};",
-    "greater_i64": f"return {_ORDER('>')};",
-    "greater_equal_i64": f"return {_ORDER('>=')};",
-    "minimum_i64": f"return {_ORDER('<')} ? a : b;",
-    "maximum_i64": f"return {_ORDER('>')} ? a : b;",
-}

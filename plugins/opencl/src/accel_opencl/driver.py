@@ -137,14 +137,9 @@ class OpenCLDriver:
     @contextlib.contextmanager
     def map(self, buffer: cl.Buffer, offset: int, nbytes: int, mode: MapMode) -> Iterator[Bytes]:
         with reporting:
+            flags, byte = _MAP_FLAGS[mode], np.dtype(np.uint8)
             mapping: Any = cl.enqueue_map_buffer(
-                self._queue,
-                buffer,
-                _MAP_FLAGS[mode],
-                offset,
-                (nbytes,),
-                np.dtype(np.uint8),
-                is_blocking=False,
+                self._queue, buffer, flags, offset, (nbytes,), byte, is_blocking=False
             )
         memory, mapped = mapping
         try:
@@ -210,9 +205,8 @@ class HostMemory(OpenCLDriver):
             self.backlog.allocating(nbytes)
             return cl.Buffer(self.context, cl.mem_flags.READ_WRITE | self.allocation, nbytes)
         block = np.empty(nbytes + _PAGE, np.uint8)
-        return self._lent(
-            self._over(block[-block.ctypes.data % _PAGE :][:nbytes]), block, borrowed=False
-        )
+        aligned = block[-block.ctypes.data % _PAGE :][:nbytes]
+        return self._lent(self._over(aligned), block, borrowed=False)
 
     @reporting
     def share(self, memory: Bytes) -> cl.Buffer:

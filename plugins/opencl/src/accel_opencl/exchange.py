@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import weakref
 from typing import TYPE_CHECKING
@@ -36,12 +37,8 @@ def from_queue(queue: cl.CommandQueue, **options: str) -> accel.Device:
     key = queue.int_ptr, *sorted(options.items())
     if (device := _devices.get(key)) is None or device.closed:
         spec = f"opencl,queue={queue.int_ptr:#x}" + "".join(f",{k}={v}" for k, v in options.items())
-        device = _devices[key] = accel.Device(
-            spec,
-            "opencl",
-            describe(queue.device),
-            lambda: open_driver(queue.device, options, queue),
-        ).open()
+        opener = functools.partial(open_driver, queue.device, options, queue)
+        device = _devices[key] = accel.Device(spec, "opencl", describe(queue.device), opener).open()
     return device
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -49,34 +50,24 @@ class Building(OpenCLDriver):
 class OpenCLModule:
     def __init__(self, driver: OpenCLDriver, source: str, options: Sequence[str]) -> None:
         self.constants: Mapping[str, Parameter] = {}  # the host fills only a kernel's parameters
-        self._driver, device = driver, driver.device
+        self._driver = driver
         options = [*options, "-cl-kernel-arg-info"]
         # A program that is loaded from a binary need not know its signatures, so they are kept too.
-        self._built = compiler.build(
-            driver.context,
-            device,
-            source,
-            options,
-            functools.partial(_introspect, driver, source, options),
-        )
+        survey = functools.partial(_introspect, driver, source, options)
+        self._built = compiler.build(driver.context, driver.device, source, options, survey)
         self._rows: dict[str, list[dict[str, Any]]] = json.loads(self._built.notes)
         self.entries = {name: self._entry(name) for name in self._rows}
 
     def _entry(self, name: str) -> Entry:
-        device, kernel, info = (
-            self._driver.device,
-            self._built.borrow(name),
-            cl.kernel_work_group_info,
-        )
+        device, info = self._driver.device, cl.kernel_work_group_info
+        kernel = self._built.borrow(name)
         parameters = tuple(
             attrs.evolve(Parameter(**row), dtype=SCALARS.get(row["dtype"]))
             for n, row in enumerate(self._rows[name])
             if not self._is_sampler(name, n)
         )
-        size, used = (
-            kernel.get_work_group_info(what, device)
-            for what in (info.WORK_GROUP_SIZE, info.LOCAL_MEM_SIZE)
-        )
+        size = kernel.get_work_group_info(info.WORK_GROUP_SIZE, device)
+        used = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device)
         self._built.give_back(name, kernel)
         return Entry(parameters, size, device.local_mem_size - used)
 
@@ -116,11 +107,7 @@ class _Pointers:
 
     def to(self, view: View, what: str, parameter: Parameter) -> cl.Buffer:
         size, limit = view.dtype.itemsize, self.driver.device.max_constant_buffer_size
-        span = buffer, start, nbytes = (
-            view.buffer,
-            view.offset * size,
-            size * int(np.prod(view.shape)),
-        )
+        span = buffer, start, nbytes = view.buffer, view.offset * size, size * math.prod(view.shape)
         if parameter.kind == "constant" and nbytes > limit:
             raise accel.UsageError(f"{what} is {nbytes:,} bytes, and constant memory {limit:,}")
         if parameter.writable:

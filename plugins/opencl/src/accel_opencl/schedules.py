@@ -7,14 +7,19 @@ import pyopencl as cl
 
 import accel_sdk as accel
 from accel_opencl.capabilities import is_cpu, loop_limit
-from accel_opencl.dialect import (
-    LONG_ATOMICS,
-    OPENCL,
-    OPENCL_ON_A_CPU,
-    OPENCL_WITH_LONG_ATOMICS,
-    UNSIGNED_COMPARISONS,
-)
+from accel_opencl.dialect import LONG_ATOMICS, OPENCL, OPENCL_ON_A_CPU, OPENCL_WITH_LONG_ATOMICS
 from accel_sdk.codegen import CpuSchedule, Dialect, GpuSchedule, Schedule
+
+# Mesa 22.3 takes `(long)n > 0` for true whatever the int `n`, so these hide that the sign matters.
+_ORDER = "((ulong)a ^ 1UL << 63) {} ((ulong)b ^ 1UL << 63)".format
+_UNSIGNED_COMPARISONS = {
+    "less_i64": f"return {_ORDER('<')};",
+    "less_equal_i64": f"return {_ORDER('<=')};",
+    "greater_i64": f"return {_ORDER('>')};",
+    "greater_equal_i64": f"return {_ORDER('>=')};",
+    "minimum_i64": f"return {_ORDER('<')} ? a : b;",
+    "maximum_i64": f"return {_ORDER('>')} ? a : b;",
+}
 
 
 def choose(device: cl.Device, options: Mapping[str, str]) -> Schedule:
@@ -58,7 +63,7 @@ def _gpu_dialect(device: cl.Device) -> Dialect:
     dialect = OPENCL_WITH_LONG_ATOMICS if LONG_ATOMICS in device.extensions else OPENCL
     if device.platform.name == "rusticl":
         # Mesa 22.3 crashes while it builds a load of a pack of bytes.
-        return attrs.evolve(dialect, packs=False, overrides=UNSIGNED_COMPARISONS)
+        return attrs.evolve(dialect, packs=False, overrides=_UNSIGNED_COMPARISONS)
     if not (is_cpu(device) and device.platform.name == "Portable Computing Language"):
         return dialect
     return attrs.evolve(
