@@ -43,8 +43,7 @@ class _Workload:
 
     @property
     def nbytes(self) -> int:
-        written = self.step.writes
-        return sum(layout.nbytes for layout in {*self.step.reads, *written})
+        return sum(layout.nbytes for layout in {*self.step.reads, *self.step.writes})
 
     def right(self) -> bool:
         self.result[...] = np.nan
@@ -83,10 +82,8 @@ def _workloads(device: Device) -> Iterator[_Workload]:
     yield _Workload("transpose", probes.transpose.bind(x, turned), turned, host.T)
     for m, k, n in ((min(rows, _SIDE),) * 3, (min(rows, 64), min(rows, 784), 100)):
         out = device.empty((m, n), np.float32)
-        step, answer = (
-            matmul.bind(x[:m, :k].clone(), x[:k, :n].clone(), out),
-            host[:m, :k] @ host[:k, :n],
-        )
+        step = matmul.bind(x[:m, :k].clone(), x[:k, :n].clone(), out)
+        answer = host[:m, :k] @ host[:k, :n]
         yield _Workload(f"product {m}x{k}x{n}", step, out, answer, 2 * m * k * n)
 
 
@@ -120,9 +117,8 @@ def bench(spec: str | None, as_json: bool) -> None:
         row["limit"] = "GFLOP/s" if row["workload"].startswith("product") else "GB/s"
         row["share"] = row[row["limit"]] / limits[row["limit"]]
     if as_json:
-        return click.echo(
-            json.dumps({"device": device.spec, "limits": limits, "rows": rows}, indent=2)
-        )
+        report = {"device": device.spec, "limits": limits, "rows": rows}
+        return click.echo(json.dumps(report, indent=2))
     click.echo(f"{device.spec} ({device.info.name}), float32. Its limits, as measured here:")
     click.echo(
         "{:.1f} GB/s in a copy, {:.1f} GFLOP/s in a matrix product.\n".format(*limits.values())

@@ -18,9 +18,8 @@ class _Refusal(click.ClickException):
 class _Commands(click.Group):
     def _all(self) -> dict[str, click.Command]:
         offered = (command for _, command in plugins.collect("accel_commands"))
-        return {c.name: c for c in offered if isinstance(c, click.Command) and c.name} | dict(
-            self.commands
-        )
+        named = {c.name: c for c in offered if isinstance(c, click.Command) and c.name}
+        return {**named, **self.commands}
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(self._all())

@@ -9,27 +9,14 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from accel_sdk.errors import ArgumentError, StateError, UnsupportedError, UsageError
-from accel_sdk.frontend import numbers
+from accel_sdk.errors import ArgumentError, UnsupportedError, UsageError
+from accel_sdk.frontend import numbers, translate
 from accel_sdk.frontend.source import Source
-from accel_sdk.frontend.translate import (
-    Alias,
-    ArrayKind,
-    Fixed,
-    Kind,
-    constant_parameters,
-    translate,
-)
+from accel_sdk.frontend.translate import Alias, ArrayKind, Fixed, Kind
 from accel_sdk.runtime import discovery
 from accel_sdk.runtime.device import Device
-from accel_sdk.runtime.launch.call import (
-    Call,
-    HostCall,
-    OpaqueCall,
-    Variant,
-    check_writes,
-    overlap_error,
-)
+from accel_sdk.runtime.launch import call
+from accel_sdk.runtime.launch.call import Call, HostCall, OpaqueCall, Variant
 from accel_sdk.runtime.launch.explain import explain
 from accel_sdk.runtime.launch.step import Step, common_device
 from accel_sdk.runtime.launch.textured_call import TexturedCall, textured
@@ -59,7 +46,7 @@ class Kernel:
         self.implementations: dict[str, list[Callable[..., Any]]] = {}
         self._parameters = self._source.signature.parameters
         self._positional = all(p.kind < p.VAR_POSITIONAL for p in self._parameters.values())
-        self._constants = constant_parameters(self._source)
+        self._constants = translate.constant_parameters(self._source)
         self._variants: dict[tuple[Kind | bool, ...], Variant] = {}
         if opaque != bool(self.writes):
             raise UsageError(f"{self.name}: `opaque=True` and `writes=(...)` go together")
@@ -79,15 +66,12 @@ class Kernel:
         """Checks the arguments, and returns the step that runs the kernel on them."""
         arguments = self._arguments(args, kwargs)
         textures = _unwrap(arguments)
-        placed = (
-            (name, value.device) for name, value in arguments.items() if isinstance(value, Array)
-        )
+        placed = ((name, a.device) for name, a in arguments.items() if isinstance(a, Array))
         device = common_device(self.name, placed) or discovery.device()
         hosts = {}
         for name, value in arguments.items():
             if isinstance(value, Array):
-                if reason := value.layout.storage.unreadable:
-                    raise StateError(reason)
+                value.layout.storage.require_readable()
                 arguments[name] = Array(value.layout, label=value.label)  # a port may be resized
             elif isinstance(value, np.ndarray):
                 view = (value.ctypes.data, value.dtype, value.shape, value.strides)
@@ -170,31 +154,26 @@ class Kernel:
     ) -> Step:
         if self.opaque:
             opaque = OpaqueCall(self, device, arguments)
-            if scalars := {
-                name for name in self.writes - set(opaque.layouts) if arguments[name] is not None
-            }:
+            written = {name for name in self.writes if arguments[name] is not None}
+            if scalars := written - set(opaque.layouts):
                 raise ArgumentError(
                     f"{self.name} writes to `{min(scalars)}`, so it must be an array"
                 )
-            check_writes(self.name, opaque.layouts, self.writes & set(opaque.layouts))
+            call.check_writes(self.name, opaque.layouts, written)
             return opaque
         kinds = self._kinds(arguments, textures)
         narrow_atomics = device.info.narrow_atomics
         variant = self._variants.get(key := (narrow_atomics, *kinds.values()))
         if variant is None or not variant.translation.current():
-            translation = translate(self._source, kinds, self.fastmath, narrow_atomics)
+            translation = translate.translate(self._source, kinds, self.fastmath, narrow_atomics)
             variant = self._variants[key] = Variant(translation)
-        written = variant.translation.written
+        writes = variant.translation.written
         for name, kind in kinds.items():
-            if (
-                isinstance(kind, Alias)
-                and kind.of in written
-                and not variant.in_place_safe(kind.of)
-            ):
-                raise overlap_error(self.name, name, kind.of)
-        call = Call(self.name, device, variant, arguments, self)
-        check_writes(self.name, call.layouts, written)
-        return textured(call, textures) if textures else call
+            if isinstance(kind, Alias) and kind.of in writes and not variant.in_place_safe(kind.of):
+                raise call.overlap_error(self.name, name, kind.of)
+        step = Call(self.name, device, variant, arguments, self)
+        call.check_writes(self.name, step.layouts, writes)
+        return textured(step, textures) if textures else step
 
     def _kinds(self, arguments: dict[str, Any], textures: Mapping[str, Texture]) -> dict[str, Kind]:
         kinds: dict[str, Kind] = {}
@@ -203,9 +182,8 @@ class Kernel:
             if isinstance(value, Array) and name not in self._constants:
                 layout = value.layout
                 sampling = sampling_defaults(textures[name]) if name in textures else ()
-                first = (
-                    seen.setdefault(layout, name) if all(layout.shape) and not sampling else name
-                )
+                shareable = all(layout.shape) and not sampling
+                first = seen.setdefault(layout, name) if shareable else name
                 own = ArrayKind(layout.dtype, len(layout.shape), layout.unit_axis, sampling)
                 kinds[name] = own if first == name else Alias(first)
             elif value is None or name in self._constants:

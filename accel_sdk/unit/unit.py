@@ -21,19 +21,9 @@ from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.launch.step import as_count
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import as_dtype, as_shape
-from accel_sdk.unit.declare import assignment, typos
-from accel_sdk.unit.declare.base import (
-    BaseUnit,
-    UnitState,
-    home_device,
-    initialised,
-    members,
-    owns,
-    state_of,
-    walk,
-)
+from accel_sdk.unit.declare import assignment, base, typos
+from accel_sdk.unit.declare.base import BaseUnit, UnitState, initialised, members, state_of, walk
 from accel_sdk.unit.declare.ports import fields
-from accel_sdk.unit.declare.shapes import Dimensions
 from accel_sdk.unit.execute import allocation
 from accel_sdk.unit.execute.plan import Planner
 from accel_sdk.unit.execute.runner import Controlled, Runner, begin
@@ -104,7 +94,7 @@ class Unit(BaseUnit):
 
         The default device is that of the unit's arrays, or else `accel.device()`.
         """
-        device = discovery.device(home_device(self) if device is None else device)
+        device = discovery.device(base.home_device(self) if device is None else device)
         if state_of(self).runner is not None and device is not self.device:
             raise PlacementError(f"{self.name} is on {self.device.spec}: clone it to {device.spec}")
         _start(self, device)
@@ -149,7 +139,7 @@ class Unit(BaseUnit):
         """In `on_run`, gives outputs other shapes. Their consumers follow in the same run."""
         for name, shape in shapes.items():
             port = fields(type(self)).ports.get(name)
-            if port is None or port.role != "output" or not owns(self, name):
+            if port is None or port.role != "output" or not base.owns(self, name):
                 raise UsageError(f"{self.name} has no output of its own called `{name}`")
             array = state_of(self).own[name]
             state_of(self).resized[name] = shape = as_shape(shape)
@@ -170,8 +160,7 @@ class Unit(BaseUnit):
 
     def valid_range(self, name: str) -> tuple[Any, Any] | None:
         """A port's `within`, with its names resolved."""
-        dimensions: Dimensions = allocation.resolve(self, self.device)
-        return dimensions.bounds(self.ports()[name])
+        return allocation.resolve(self, self.device).bounds(self.ports()[name])
 
     def parameters(self) -> dict[str, Array]:
         """The trainable arrays, each once, under keys such as "fc1.weights"."""
@@ -191,16 +180,15 @@ class Unit(BaseUnit):
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Takes what `save` wrote, on any backend. If any of it does not fit, nothing changes."""
-        snapshot.load(initialised(self), path)
+        snapshot.restore(initialised(self), snapshot.read(path), path)
 
     def __reduce__(self) -> Any:
         return pickling.reduce(self)
 
     def __repr__(self) -> str:
-        values = (
-            (name, getattr(self, name, None)) for name in ("name", *fields(type(self)).settings)
-        )
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in values)})"
+        names = "name", *fields(type(self)).settings
+        values = ", ".join(f"{name}={getattr(self, name, None)!r}" for name in names)
+        return f"{type(self).__name__}({values})"
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import attrs
+from attrs.validators import gt, optional
 
 from accel_sdk import ir
 from accel_sdk.errors import ShapeError
@@ -51,9 +52,7 @@ class Until(Workflow):
     `turns` is how often they ran the last time. Reaching `limit` turns ends the loop too.
     """
 
-    limit: int | None = attrs.field(
-        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
-    )
+    limit: int | None = attrs.field(default=None, validator=optional(gt(0)))
     turns: int = ports.counter()
     flag: Array = ports.input(_one_element, ir.DTYPES)
 

@@ -13,6 +13,8 @@ from accel_sdk.unit.execute.plan import Plan
 from accel_sdk.workflow.dataflow import Dataflow, base_array
 from accel_sdk.workflow.passes import usage
 
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"}) | dict.fromkeys(range(32), " ")
+
 
 class Text(str):
     """A string that shows as itself at a prompt."""
@@ -64,10 +66,7 @@ class Drawing(Text):
 
 
 def _quoted(*lines: str) -> str:
-    escapes = {ord("\\"): "\\\\", ord('"'): '\\"', ord("&"): "&amp;"} | dict.fromkeys(
-        range(32), " "
-    )
-    return '"' + "\\n".join(line.translate(escapes) for line in lines) + '"'
+    return '"' + "\\n".join(line.translate(_ESCAPES) for line in lines) + '"'
 
 
 def draw(name: str, units: Sequence[BaseUnit], plans: Sequence[Plan]) -> Drawing:
@@ -97,6 +96,5 @@ def draw(name: str, units: Sequence[BaseUnit], plans: Sequence[Plan]) -> Drawing
             label = _quoted(port_name, *[f"{layout.dtype} {layout.shape}"] if layout else [])
             style = ", style=dashed" if layout and layout.storage in hidden else ""
             lines.append(f"{source} -> {ids[unit]} [label={label}{style}]")
-    return Drawing(
-        "\n".join([f"digraph {_quoted(name)} {{", *(f"  {line}" for line in lines), "}"])
-    )
+    body = "".join(f"  {line}\n" for line in lines)
+    return Drawing(f"digraph {_quoted(name)} {{\n{body}}}")

@@ -39,9 +39,8 @@ def can_join(storages: Sequence[Storage]) -> bool:
     blocks = _blocks(storages)
     if sum(storage.nbytes for storage in storages) > storages[0].on().info.max_allocation:
         return False
-    return len(blocks) == 1 or all(
-        b.movable and stop - start == b.nbytes for b, start, stop in blocks
-    )
+    whole = (block.movable and stop - start == block.nbytes for block, start, stop in blocks)
+    return len(blocks) == 1 or all(whole)
 
 
 def join(storages: Sequence[Storage], dtype: ir.DType) -> Layout:
@@ -54,9 +53,7 @@ def join(storages: Sequence[Storage], dtype: ir.DType) -> Layout:
         starts = itertools.accumulate((block.nbytes for block, *_ in blocks), initial=0)
         for (block, *_), start in zip(blocks, starts, strict=False):
             block.place(home, start)
-    return Layout.dense(home, dtype, (total // dtype.itemsize,))._replace(
-        offset=at // dtype.itemsize
-    )
+    return Layout(home, dtype, (total // dtype.itemsize,), (1,), at // dtype.itemsize)
 
 
 class Flat:
@@ -94,13 +91,10 @@ class Flat:
         listed = set(self.units)
 
         def offer(array: Array, name: str, unit: BaseUnit) -> None:
-            gradient = getattr(unit, f"d{name}", None)
-            if array.layout.storage in self.arrays and isinstance(gradient, Array):
-                if (
-                    gradient.placement is not None
-                    and gradient.nbytes == array.layout.storage.nbytes
-                ):
-                    found[array.layout.storage] = gradient
+            storage, gradient = array.layout.storage, getattr(unit, f"d{name}", None)
+            if storage in self.arrays and isinstance(gradient, Array):
+                if gradient.placement is not None and gradient.nbytes == storage.nbytes:
+                    found[storage] = gradient
 
         for unit, name, array in self._ports("input"):
             offer(array, name, unit)
@@ -121,10 +115,8 @@ class Flat:
                     f"but {array.label} is {array.dtype}"
                 )
         storages = list(dict.fromkeys(array.layout.storage for array in arrays))
-        entire = len(storages) == len(arrays) and all(
-            a.nbytes == a.layout.storage.nbytes for a in arrays
-        )
-        if not (entire and can_join(storages)):
+        entire = all(array.nbytes == array.layout.storage.nbytes for array in arrays)
+        if not (entire and len(storages) == len(arrays) and can_join(storages)):
             raise StateError(
                 f"the {what} cannot lie end to end: they are too large for one buffer, or some are "
                 "parts of other arrays, laid out by another workflow, or shared with a library"

@@ -111,13 +111,7 @@ class Mode:
         tags = dict.fromkeys(tag for each in every.values() for tag in each.tags)
         if taken := every.keys() & tags:
             raise UsageError(f"{min(taken)!r} names both a pass and a tag: {_listed(every | tags)}")
-        for name in (
-            *query.include,
-            *query.require,
-            *query.exclude,
-            *linker.needs,
-            *linker.refuses,
-        ):
+        for name in *query.include, *query.require, *query.exclude, *linker.needs, *linker.refuses:
             _entry("pass or tag", every | tags, name)
         needed, refused = Query(linker.needs), Query(linker.refuses)
         chosen = (p for p in every.values() if _selects(query, p) or _selects(needed, p))

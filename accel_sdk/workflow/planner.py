@@ -14,15 +14,8 @@ from accel_sdk.protocols import Launch
 from accel_sdk.runtime.launch.call import Call
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.storage import Storage
-from accel_sdk.unit.declare.base import (
-    BaseUnit,
-    is_workflow,
-    linked,
-    owns,
-    scratch_in_use,
-    walk,
-    works_on_host,
-)
+from accel_sdk.unit.declare import base
+from accel_sdk.unit.declare.base import BaseUnit, is_workflow, linked, owns, works_on_host
 from accel_sdk.unit.execute.plan import Plan, Planner
 from accel_sdk.workflow.dataflow import Dataflow
 from accel_sdk.workflow.flat import Flat
@@ -33,7 +26,7 @@ class WorkflowPlanner(Planner):
     def __init__(
         self, flow: BaseUnit, mode: Mode, results: Callable[[Dataflow], Iterable[Array]]
     ) -> None:
-        self.flow, self.mode, self.units = flow, mode, list(walk(flow))
+        self.flow, self.mode, self.units = flow, mode, list(base.walk(flow))
         self.passes, self.linker = mode.passes(), linker_class(mode)()
         self.pool: list[Storage] = []
         self._results = results  # the arrays that must stay readable
@@ -72,7 +65,7 @@ class WorkflowPlanner(Planner):
         fresh, temporaries = set(), {}
         for unit in plan.units:
             outputs = [a for name, p, a in linked(unit) if p.role == "output" and owns(unit, name)]
-            for array in (*outputs, *scratch_in_use(unit)):
+            for array in (*outputs, *base.scratch_in_use(unit)):
                 if array.placement is not None:
                     fresh.add(storage := array.layout.storage)
                     if storage.movable and self._users[storage] <= quiet:

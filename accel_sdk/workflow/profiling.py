@@ -69,9 +69,7 @@ class Profile(Linker):
         steps = []
         for task, launch in zip(plan.tasks, launches, strict=True):
             seen[name := str(task)] += 1
-            nbytes = sum(
-                a.nbytes for side in (task.step.reads, task.step.writes) for a in set(side)
-            )
+            nbytes = sum(a.nbytes for a in (*set(task.step.reads), *set(task.step.writes)))
             steps.append((self._rows.setdefault((name, seen[name]), Row(name)), launch, nbytes))
 
         def run() -> None:
@@ -110,9 +108,8 @@ class Profile(Linker):
                 f"{row.nbytes / row.calls / 1e6:10.3f}{rate / 1e9:8.1f}{rate / limit:9.0%}"
                 f"  {row.name}"
             )
-        return "\n".join(
-            [*lines, f"{total * 1e3:.3f} ms in all; a copy moves {limit / 1e9:.1f} GB/s"]
-        )
+        lines.append(f"{total * 1e3:.3f} ms in all; a copy moves {limit / 1e9:.1f} GB/s")
+        return "\n".join(lines)
 
     def trace(self, path: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         """The latest launches in Chrome's trace format, written to `path` if there is one."""

@@ -10,16 +10,8 @@ from typing import Any
 
 from accel_sdk.errors import ArgumentError, StateError, UsageError
 from accel_sdk.runtime.memory.array import Array
-from accel_sdk.unit.declare.base import (
-    BaseUnit,
-    initialised,
-    is_workflow,
-    linked,
-    members,
-    state_of,
-    walk,
-    works_on_host,
-)
+from accel_sdk.unit.declare import base
+from accel_sdk.unit.declare.base import BaseUnit, initialised, linked, members, state_of, walk
 from accel_sdk.unit.execute.plan import Plan, Planner
 from accel_sdk.unit.execute.runner import Controlled
 from accel_sdk.unit.unit import Unit, define, runner_of
@@ -103,16 +95,14 @@ class Workflow(Unit):
     def explain(self) -> str:
         """The launches and their units, what the passes did or would not do, and the memory."""
         planner, plans = self._planned("explain itself")
-        mode = (
-            planner.mode.name
-            or f"{planner.linker.name}: {', '.join(p.name for p in planner.passes)}"
-        )
+        passes = ", ".join(each.name for each in planner.passes)
+        mode = planner.mode.name or f"{planner.linker.name}: {passes}"
         return explain.explain(f"{self.name} on {self.device.spec} ({mode})", plans)
 
     def draw(self) -> str:
         """The units and their links as Graphviz text, which a notebook shows as a picture."""
         plans = self._planned("be drawn")[1] if state_of(self).begun else []
-        units = [unit for unit in walk(self) if not is_workflow(unit) or unit.ports()]
+        units = [unit for unit in walk(self) if not base.is_workflow(unit) or unit.ports()]
         return explain.draw(self.name, units, plans)
 
     def __getitem__(self, name: str) -> Unit:
@@ -163,7 +153,7 @@ class Workflow(Unit):
             yield from ((f"{unit.name}.{prefix}", member) for prefix, member in members(unit))
 
     def __accel_order__(self) -> Sequence[BaseUnit | Controlled]:
-        return [*[self] * works_on_host(self), *self._inner_order()]
+        return [*[self] * base.works_on_host(self), *self._inner_order()]
 
     def _inner_order(self) -> list[BaseUnit | Controlled]:
         return [item for unit in self.units for item in unit.__accel_order__()]

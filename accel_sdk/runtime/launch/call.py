@@ -110,9 +110,8 @@ class Call(Step):
         return self.variant
 
     def given(self, changes: Mapping[str, Any]) -> Call:
-        return Call(
-            self.name, self.device, self.variant, {**self.arguments, **changes}, self.kernel
-        )
+        arguments = {**self.arguments, **changes}
+        return Call(self.name, self.device, self.variant, arguments, self.kernel)
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
         if launch := implemented(self.kernel, self.device, self.arguments):

@@ -157,13 +157,11 @@ class Repeat(Step):
 
     def given(self, changes: Mapping[str, Any]) -> Step:
         merged = {**self.arguments, **changes}
-        return Repeat(
-            self.times,
-            [
-                step.given({name: merged[f"{n}.{name}"] for name in step.arguments})
-                for n, step in enumerate(self.steps)
-            ],
-        )
+        steps = [
+            step.given({name: merged[f"{n}.{name}"] for name in step.arguments})
+            for n, step in enumerate(self.steps)
+        ]
+        return Repeat(self.times, steps)
 
     @functools.cached_property
     def reads(self) -> Sequence[Layout]:

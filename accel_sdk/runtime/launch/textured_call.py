@@ -16,6 +16,7 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.errors import UnsupportedError
+from accel_sdk.ir import primitives
 from accel_sdk.protocols import Launch, Sampling
 from accel_sdk.runtime.launch.call import Call, implemented, overlap_error
 from accel_sdk.runtime.launch.step import Step, chain
@@ -64,11 +65,11 @@ class TexturedCall(Step):
     def given(self, changes: Mapping[str, Any]) -> Step:
         return TexturedCall(self.call.given(changes), self.textures)
 
-    def _texture(self, name: str) -> Texture:
-        return with_array(self.textures[name], self.arguments[name])
+    def _textures(self) -> dict[str, Texture]:
+        return {name: with_array(t, self.arguments[name]) for name, t in self.textures.items()}
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
-        arguments = {**self.arguments, **{name: self._texture(name) for name in self.textures}}
+        arguments = {**self.arguments, **self._textures()}
         if launch := implemented(self.call.kernel, self.device, arguments):
             return lambda: launch
         programs.append(self.program)
@@ -76,7 +77,7 @@ class TexturedCall(Step):
 
     def body(self) -> Launch:
         refresh: dict[Launch, None] = {}
-        handles, textures = {}, {name: self._texture(name) for name in self.textures}
+        handles, textures = {}, self._textures()
         for binding in self.bindings:
             image = image_of(textures[binding.argument], len(binding.sampling.address))
             refresh |= dict.fromkeys(image.refresh)
@@ -126,7 +127,7 @@ def _rewritten(
 
 def _op(op: str, first: ir.Expr, *rest: ir.Expr | float) -> ir.Expr:
     others = (ir.Const(first.dtype.type(x)) if isinstance(x, int | float) else x for x in rest)
-    return ir.Apply(op, (first, *others), ir.PRIMITIVES[op].result or first.dtype)
+    return primitives.apply(op, first, *others)
 
 
 def _cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:

@@ -52,7 +52,7 @@ class Array:
     @property
     def strides(self) -> tuple[int, ...]:
         """In bytes, as in NumPy."""
-        return tuple(stride * self.dtype.itemsize for stride in self.layout.strides)
+        return self.layout.byte_strides
 
     @property
     def ndim(self) -> int:
@@ -138,9 +138,8 @@ class Array:
 
     def reshape(self, *shape: Any) -> Array:
         """A view of another shape. Where that would take a copy, it raises."""
-        return self._viewed(
-            self.layout.reshape(as_shape(shape[0] if len(shape) == 1 else shape, -1))
-        )
+        wanted = as_shape(shape[0] if len(shape) == 1 else shape, -1)
+        return self._viewed(self.layout.reshape(wanted))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Writes a scalar, a host array or another Array, broadcast and cast to fit."""
@@ -201,8 +200,7 @@ def copy_to(device: BaseDevice, data: Any, dtype: ir.DType | None) -> Array:
     source = data.layout if isinstance(data, Array) else exchange.source(device, data)
     if not isinstance(source, Layout):
         source = transfer.to_host(source, dtype)
-    target = transfer.allocate(
-        device, source.dtype if dtype is None else dtype, as_shape(source.shape)
-    )
+    dtype = source.dtype if dtype is None else dtype
+    target = transfer.allocate(device, dtype, as_shape(source.shape))
     transfer.write(target, source)
     return Array(target)

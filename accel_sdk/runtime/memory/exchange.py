@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.errors import AllocationError, DeviceError, StateError, UnsupportedError, UsageError
+from accel_sdk.errors import AllocationError, DeviceError, UnsupportedError, UsageError
 from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.memory import dlpack, transfer
 from accel_sdk.runtime.memory.dlpack import HOST, Region, SharingError
@@ -94,8 +94,7 @@ def _shared(device: BaseDevice, data: Any) -> Layout:
 
 def pin(layout: Layout) -> None:
     """Gives the storage its address, which keeps it from moving and shows what overlaps it."""
-    if layout.storage.unreadable:
-        raise StateError(layout.storage.unreadable)
+    layout.storage.require_readable()
     storage: Storage | None = layout.storage
     while storage is not None and storage.address is None:
         driver, (buffer, start) = storage.on().driver, storage.locate()
@@ -114,9 +113,8 @@ def region(layout: Layout) -> Region:
     storage, size = layout.storage, layout.dtype.itemsize
     assert storage.address is not None
     address = storage.address + layout.offset * size if all(layout.shape) else _NOWHERE
-    strides = tuple(stride * size for stride in layout.strides)
     owner = storage, storage.locate()[0]  # the buffer too, as a port that grows takes another
-    return Region(address, layout.dtype, layout.shape, strides, storage.readonly, owner)
+    return Region(address, layout.dtype, layout.shape, layout.byte_strides, storage.readonly, owner)
 
 
 def dlpack_device(device: BaseDevice) -> tuple[int, int]:

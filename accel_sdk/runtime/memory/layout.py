@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import types
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, BoundsError, DTypeError, ShapeError, UsageError
 from accel_sdk.protocols import View
+from accel_sdk.runtime.memory.dlpack import Region
 from accel_sdk.runtime.memory.storage import Storage
 
 MAX_RANK = 16
@@ -61,6 +61,10 @@ class Layout(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
     @property
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.dtype.itemsize for stride in self.strides)
+
+    @property
     def contiguous(self) -> bool:
         return View(None, *self[1:]).contiguous
 
@@ -83,10 +87,8 @@ class Layout(NamedTuple):
         return View(buffer, self.dtype, self.shape, self.strides, offset)
 
     def overlaps(self, other: Layout) -> bool:
-        (space, start), (other_space, other_start) = (
-            self.storage.position(),
-            other.storage.position(),
-        )
+        space, start = self.storage.position()
+        other_space, other_start = other.storage.position()
         if space is not other_space:
             return False
         try:
@@ -101,15 +103,8 @@ class Layout(NamedTuple):
 
     def _dummy(self, start: int = 0) -> np.ndarray[Any, Any]:
         """An ndarray of this layout with no memory behind it, for NumPy to reason about."""
-        size = self.dtype.itemsize
-        interface = {
-            "version": 3,
-            "data": (4096 + start + self.offset * size, True),
-            "typestr": self.dtype.str,
-            "shape": self.shape,
-            "strides": tuple(stride * size for stride in self.strides),
-        }
-        return np.asarray(types.SimpleNamespace(__array_interface__=interface))
+        address = 4096 + start + self.offset * self.dtype.itemsize
+        return Region(address, self.dtype, self.shape, self.byte_strides, True, None).ndarray()
 
     def select(self, key: Any) -> Layout:
         parts = list(key) if isinstance(key, tuple) else [key]

@@ -40,6 +40,10 @@ class Storage:
             raise StateError("this array is on no device yet: call `init` on its unit first")
         return self.device
 
+    def require_readable(self) -> None:
+        if self.unreadable:
+            raise StateError(self.unreadable)
+
     def rely_on(self) -> None:
         """For a launch that will read it: raises if it is stale, and relinks when it becomes so."""
         if self.stale:

@@ -80,8 +80,7 @@ def _downloaded(data: Any) -> Any:
 
 
 def check(layout: Layout, writing: bool) -> None:
-    if layout.storage.unreadable:
-        raise StateError(layout.storage.unreadable)
+    layout.storage.require_readable()
     if writing and layout.storage.readonly:
         raise UsageError("this array shares read-only memory: write to its clone()")
     if writing:
@@ -102,10 +101,8 @@ def _is_sparse(layout: Layout, among: int) -> bool:
 def _maps(layout: Layout) -> bool:
     """Whether the driver maps it at a cost in proportion to its elements."""
     driver, (low, high) = layout.storage.on().driver, layout.span()
-    in_place = hasattr(driver, "share")
-    return (
-        high > low and hasattr(driver, "map") and (in_place or not _is_sparse(layout, high - low))
-    )
+    cheap = hasattr(driver, "share") or not _is_sparse(layout, high - low)  # in place, or dense
+    return high > low and hasattr(driver, "map") and cheap
 
 
 def _pieces(nbytes: int) -> Iterator[tuple[int, int]]:
@@ -204,11 +201,8 @@ def _upload(target: Layout, host: NDArray[Any]) -> None:
         return
     direct = target.contiguous and whole.nbytes <= max(host.nbytes, _SMALL)
     # `host` may overlap memory that is worked on in place, which only `_assign` looks out for.
-    if (
-        device is not None
-        and direct
-        and (whole.nbytes <= _PIECE or not hasattr(device.driver, "share"))
-    ):
+    large = whole.nbytes > _PIECE
+    if device is not None and direct and not (large and hasattr(device.driver, "share")):
         (buffer, start), data = target.storage.locate(), as_bytes(whole)
         for first, last in _pieces(data.size):
             device.driver.upload(buffer, start + target.span()[0] + first, data[first:last])

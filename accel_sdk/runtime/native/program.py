@@ -10,15 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.errors import (
-    ArgumentError,
-    CompileError,
-    DTypeError,
-    Error,
-    ShapeError,
-    StateError,
-    UsageError,
-)
+from accel_sdk.errors import ArgumentError, CompileError, DTypeError, Error, ShapeError, UsageError
 from accel_sdk.frontend import numbers
 from accel_sdk.protocols import Entry, Grid, Launch, NativeModule, Parameter
 from accel_sdk.runtime.launch.step import Step, chain, common_device
@@ -212,8 +204,7 @@ def _checked(device: Device, target: Parameter, value: Any) -> Any:
     if not isinstance(value, Array):
         raise ArgumentError(f"it was given {_describe(value)}: pass device.array(...)")
     layout = value.layout
-    if layout.storage.unreadable:
-        raise StateError(layout.storage.unreadable)
+    layout.storage.require_readable()
     flags = layout.dtype == bool and target.dtype in (np.uint8, np.int8)
     if target.dtype is not None and layout.dtype != target.dtype and not flags:
         raise DTypeError(f"it was given {_describe(value)}, not of {target.dtype}")
@@ -243,9 +234,8 @@ def _value(target: Parameter, value: Any) -> Any:
         value = np.array([_value(scalar, part) for part in value], dtype)
     if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject:
         raise ArgumentError(f"it was given {_describe(value)}: pass a NumPy record or array")
-    if value.nbytes != target.size or not (
-        dtype is None or value.dtype.fields or dtype == value.dtype
-    ):
+    alike = dtype is None or value.dtype.fields or dtype == value.dtype
+    if value.nbytes != target.size or not alike:
         raise DTypeError(
             f"it has {target.size} bytes, and was given {value.nbytes} of {value.dtype}"
         )

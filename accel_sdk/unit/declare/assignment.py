@@ -30,11 +30,8 @@ def default_name(class_name: str) -> str:
 def no_such_field(cls: type, name: str) -> ArgumentError:
     names = [each for each, field in fields(cls).all.items() if field.init]
     closeness, meant = typos.nearest(cls, name, names)
-    near = (
-        [meant]
-        if closeness
-        else difflib.get_close_matches(name, fields(cls).all.keys() - {name}, 1)
-    )
+    others = fields(cls).all.keys() - {name}
+    near = [meant] if closeness else difflib.get_close_matches(name, others, 1)
     hint = f"did you mean `{near[0]}`?" if near else f"it takes {', '.join(names)}"
     return ArgumentError(f"{cls.__name__} has no `{name}`: {hint}")
 
@@ -66,9 +63,7 @@ def connect(unit: BaseUnit, name: str, port: Port, value: Any) -> Any:
     if port.many and value is not None and port.role == "input":
         if not isinstance(value, list | tuple):
             raise ArgumentError(f"{type(unit).__name__}: `{name}` takes a list of arrays")
-        return tuple(
-            item if isinstance(item, Array) else _copied(unit, name, item) for item in value
-        )
+        return tuple(a if isinstance(a, Array) else _copied(unit, name, a) for a in value)
     if port.role == "output" and (state.built or not isinstance(value, Array | None)):
         raise ArgumentError(
             f"{type(unit).__name__}: the output `{name}` is an Array that keeps its identity: "

@@ -141,9 +141,8 @@ def initialised(unit: BaseUnit) -> BaseUnit:
 def home_device(unit: BaseUnit) -> Device | None:
     """Its device, or else that of the first of its arrays to have one."""
     arrays = (array for each in walk(unit) for _, _, array in linked(each) if array.placement)
-    return state_of(unit).device or next(
-        (a.device for a in arrays if a.layout.storage.device), None
-    )
+    devices = (array.device for array in arrays if array.layout.storage.device)
+    return state_of(unit).device or next(devices, None)
 
 
 def linked(unit: BaseUnit) -> Iterator[tuple[str, Port, Array]]:

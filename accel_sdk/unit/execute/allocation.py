@@ -50,10 +50,9 @@ def resolve(unit: BaseUnit, device: Device) -> Dimensions:
     given = [item for item in arrays if item not in made]
     for name, port, array in sorted(given, key=lambda item: callable(item[1].shape)):
         unused = port.role != "input" or port.optional
-        if not (
-            unused and array.placement is None and callable(port.shape) and port.shape(unit) is None
-        ):
-            dimensions.match(name, port, array)
+        if unused and array.placement is None and callable(port.shape) and port.shape(unit) is None:
+            continue
+        dimensions.match(name, port, array)
     for name, _, array in given:
         if array.placement is not None:
             _put_on_device(dimensions.describe(name, array), array.layout, device)
@@ -105,10 +104,8 @@ def _initialise_state(
                 f"{dtype} {shape}: make a new unit for that"
             )
         leading = port.shape.split()[:1] if isinstance(port.shape, str) else []
-        if set(leading) & set(dimensions.extents) and (old.dtype, old.shape[1:]) == (
-            dtype,
-            shape[1:],
-        ):
+        same_rows = (old.dtype, old.shape[1:]) == (dtype, shape[1:])
+        if same_rows and set(leading) & set(dimensions.extents):
             first_new = old.storage.nbytes * old.shape[0] // old.nbytes if old.nbytes else 0
     value = _initial(unit, name, port.init, shape, dtype)
     try:
@@ -137,6 +134,5 @@ def _initial(unit: BaseUnit, name: str, init: Any, shape: tuple[int, ...], dtype
         if p.name in offered or (p.default is p.empty and p.kind < p.VAR_POSITIONAL)
     ]
     positional = [offered.get(p.name, unit) for p in wanted if p.kind == p.POSITIONAL_ONLY]
-    return init(
-        *positional, **{p.name: offered.get(p.name, unit) for p in wanted[len(positional) :]}
-    )
+    keywords = {p.name: offered.get(p.name, unit) for p in wanted[len(positional) :]}
+    return init(*positional, **keywords)

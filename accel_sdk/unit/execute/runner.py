@@ -19,15 +19,8 @@ from accel_sdk.runtime.launch.step import Step, chain, link
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
-from accel_sdk.unit.declare.base import (
-    BaseUnit,
-    Clock,
-    linked,
-    owns,
-    scratch_in_use,
-    state_of,
-    works_on_host,
-)
+from accel_sdk.unit.declare import base
+from accel_sdk.unit.declare.base import BaseUnit, Clock, linked, owns, state_of
 from accel_sdk.unit.execute import allocation
 from accel_sdk.unit.execute.plan import Plan, Planner, Task
 
@@ -49,8 +42,7 @@ def _fingerprint(unit: BaseUnit) -> Hashable:
 
 
 def _made(unit: BaseUnit) -> list[Array]:
-    arrays = linked(unit)
-    return [array for name, port, array in arrays if port.role != "input" and owns(unit, name)]
+    return [a for name, port, a in linked(unit) if port.role != "input" and owns(unit, name)]
 
 
 def _set_unreadable(storage: Storage, unreadable: str) -> None:
@@ -97,7 +89,7 @@ def _fills(unit: BaseUnit) -> frozenset[Storage]:
         if port.role == "output" and array.placement is not None
         if owns(unit, name) or array.nbytes == array.layout.storage.nbytes
     )
-    return frozenset(a.layout.storage for a in (*whole, *scratch_in_use(unit)))
+    return frozenset(a.layout.storage for a in (*whole, *base.scratch_in_use(unit)))
 
 
 def _check_steps(unit: BaseUnit, steps: list[Step], device: Device) -> None:
@@ -148,9 +140,8 @@ class _LinkedPlan:
                 self.unhide()
                 allocation.resolve(unit, self.device)
                 old, record = record, _Record.of(unit, self.device)
-                if record.layouts != old.layouts or [s.form for s in record.steps] != [
-                    s.form for s in old.steps
-                ]:
+                forms, old_forms = ([step.form for step in r.steps] for r in (record, old))
+                if record.layouts != old.layouts or forms != old_forms:
                     return False
                 for n, pair in enumerate(zip(old.steps, record.steps, strict=True), position):
                     if changed := _differences(*pair):
@@ -234,9 +225,7 @@ class _LinkedPlan:
 
 
 def _same(a: Any, b: Any) -> bool:
-    if isinstance(a, Array):
-        return bool(a.layout == b.layout)
-    return same(a, b)
+    return bool(a.layout == b.layout) if isinstance(a, Array) else same(a, b)
 
 
 def _differences(old: Step, new: Step) -> dict[str, Any]:
@@ -248,7 +237,7 @@ class Segment:
 
     def __init__(self, units: list[BaseUnit], device: Device, planner: Planner) -> None:
         self.units, self.device, self.planner = units, device, planner
-        self.host = units[0].on_run if works_on_host(units[0]) else None
+        self.host = units[0].on_run if base.works_on_host(units[0]) else None
         self.current: _LinkedPlan
         self._plans: dict[Hashable, _LinkedPlan] = {}
         self._planned = self._checked = -1  # by the clock
@@ -321,7 +310,7 @@ class Runner:
         for item in order:
             if isinstance(item, Controlled):
                 parts.append(functools.partial(item.drive, self._cut(item.order)))
-            elif parts and isinstance(parts[-1], Segment) and not works_on_host(item):
+            elif parts and isinstance(parts[-1], Segment) and not base.works_on_host(item):
                 parts[-1].units.append(item)
             else:
                 self.segments.append(Segment([item], self.device, self.planner))

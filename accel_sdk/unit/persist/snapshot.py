@@ -31,10 +31,6 @@ def capture(unit: BaseUnit, notes: Mapping[str, Any] | None = None) -> bytes:
     return archive.encode(Snapshot(state_dict.read(members(unit)), entries, dict(notes or {})))
 
 
-def load(unit: BaseUnit, path: PathLike) -> None:
-    restore(unit, read(path), path)
-
-
 def read(path: PathLike) -> bytes:
     with reporting("load", path) as checked:
         return checked.read_bytes()
@@ -152,7 +148,7 @@ def _configure(key: str, unit: BaseUnit, entry: Entry, undo: contextlib.ExitStac
             except Error as error:
                 raise SnapshotError(f"{_join(key, name)!r} is refused: {error}") from None
             undo.callback(setattr, unit, name, old)
-    if entry.stream != (path_of(unit)):
+    if entry.stream != path_of(unit):
         undo.callback(_reseed, unit, state_of(unit).path)
         _reseed(unit, entry.stream)
 

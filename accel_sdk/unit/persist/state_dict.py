@@ -51,9 +51,7 @@ def forms(members: Members) -> dict[str, tuple[ir.DType, tuple[int, ...]]]:
 
 def read(members: Members) -> dict[str, NDArray[Any]]:
     members = list(members)
-    counters = {
-        key: np.array(getattr(*place), np.int64) for key, place in _counters(members).items()
-    }
+    counters = {key: np.array(getattr(*at), np.int64) for key, at in _counters(members).items()}
     return {key: array.numpy() for key, array in arrays(members).items()} | counters
 
 

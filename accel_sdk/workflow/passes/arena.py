@@ -57,12 +57,10 @@ def share_memory(plan: Plan) -> Plan:
 
     arenas: list[_Arena] = []
     places: dict[Storage, tuple[int, int]] = {}
-    notes = []
+    notes, capacity = [], plan.device.info.max_allocation
     for at in range(len(plan.tasks)):
         for storage in sorted(births[at], key=lambda storage: -sizes[storage]):
-            places[storage] = n, start = _place(
-                arenas, sizes[storage], plan.device.info.max_allocation
-            )
+            places[storage] = n, start = _place(arenas, sizes[storage], capacity)
             where = f"bytes {start:,} to {start + sizes[storage]:,} of pool {n}"
             notes.append(("Memory", f"{plan.temporaries[storage]}: {where}"))
         for storage in deaths[at]:
@@ -81,9 +79,8 @@ def share_memory(plan: Plan) -> Plan:
         offset = layout.offset + start // layout.dtype.itemsize
         return layout._replace(storage=plan.pool[n], offset=offset)
 
-    return usage.revised(
-        plan, (usage.moved(task, move) for task in plan.tasks), places, notes=notes
-    )
+    tasks = (usage.moved(task, move) for task in plan.tasks)
+    return usage.revised(plan, tasks, places, notes=notes)
 
 
 def _place(arenas: list[_Arena], nbytes: int, capacity: int) -> tuple[int, int]:

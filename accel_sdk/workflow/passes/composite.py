@@ -52,9 +52,8 @@ def _renamed(old: Translation, prefix: str, shared: tuple[tuple[str, ir.Array], 
 
     def array(of: ir.Array) -> ir.Array:
         if of.name not in arrays:
-            arrays[of.name] = attrs.evolve(
-                of, name=prefix + of.name, shape=ir.rewrite(of.shape, rule)
-            )
+            shape = ir.rewrite(of.shape, rule)
+            arrays[of.name] = attrs.evolve(of, name=prefix + of.name, shape=shape)
         return arrays[of.name]
 
     def rule(node: Any) -> Any:
@@ -65,12 +64,10 @@ def _renamed(old: Translation, prefix: str, shared: tuple[tuple[str, ir.Array], 
         return attrs.evolve(node, array=array(node.array)) if hasattr(node, "array") else node
 
     program = old.program
+    pairs = zip(program.uniforms, old.formulas, strict=True)
     return Renamed(
         {each.name: array(each) for each in program.arrays},
-        tuple(
-            (rule(u), _prefixed(f, prefix))
-            for u, f in zip(program.uniforms, old.formulas, strict=True)
-        ),
+        tuple((rule(uniform), _prefixed(formula, prefix)) for uniform, formula in pairs),
         ir.rewrite(program.body, rule),
         sum(max(u.dtype.itemsize, 4) for u in set(ir.find(program.body, ir.Uniform))),
     )
@@ -87,9 +84,7 @@ def _prefixed(part: Any, prefix: str) -> Any:
         case formulas.Convert(value, to):
             return formulas.Convert(_prefixed(value, prefix), to)
         case formulas.Choose():
-            return formulas.Choose(
-                *(_prefixed(p, prefix) for p in attrs.astuple(part, recurse=False))
-            )
+            return formulas.Choose(*(_prefixed(each, prefix) for each in formulas.parts(part)))
     return part
 
 
@@ -139,17 +134,14 @@ class Composite:
 
     def _cost(self, member: Member) -> int:
         new = (n for n, layout in member.step.layouts.items() if layout not in self.arrays)
-        return member.renamed.scalar_bytes + sum(
-            parameter_bytes(member.renamed.arrays[n]) for n in new
-        )
+        renamed = member.renamed
+        return renamed.scalar_bytes + sum(parameter_bytes(renamed.arrays[name]) for name in new)
 
     def refusal(self, member: Member) -> str:
         """Why the member cannot join, whatever its loops are like."""
         step = member.step
-        if (
-            len(self.members) == MAX_STEPS
-            or self.parameter_bytes + self._cost(member) > MAX_PARAMETER_BYTES
-        ):
+        nbytes = self.parameter_bytes + self._cost(member)
+        if len(self.members) == MAX_STEPS or nbytes > MAX_PARAMETER_BYTES:
             return "one kernel can take no more"
         if step.program.fastmath != self.members[0].step.program.fastmath:
             return "only one of them has fastmath"
@@ -194,6 +186,4 @@ def _loop_arguments(translation: Translation) -> set[str]:
     program = translation.program
     ends = set(ir.find(tuple(loop.axes for loop in ir.find(program.body, ir.Parallel)), ir.Uniform))
     pairs = zip(program.uniforms, translation.formulas, strict=True)
-    return {
-        name for uniform, formula in pairs if uniform in ends for name in formulas.mentions(formula)
-    }
+    return {name for u, formula in pairs if u in ends for name in formulas.mentions(formula)}

@@ -137,9 +137,8 @@ class _Elider:
             or self.shapes.setdefault(storage, (rows, pitch * size)) != (rows, pitch * size)
         ):
             return None
-        return _Columns(
-            storage, rows, pitch * size, layout.offset * size, (layout.offset + width) * size
-        )
+        start = layout.offset * size
+        return _Columns(storage, rows, pitch * size, start, start + width * size)
 
     def _hub(self, storage: Storage) -> _Hub:
         if storage not in self.hubs:
@@ -149,9 +148,8 @@ class _Elider:
             free = not anchor and storage not in self.rigid
             elastic = free and all(_stretched(view, pitch, 2 * pitch) for view in views)
             limit = math.inf if elastic else pitch
-            self.hubs[storage] = _Hub(
-                {storage: 0}, set(self._cells(storage)), 0, pitch, limit, anchor
-            )
+            cells = set(self._cells(storage))
+            self.hubs[storage] = _Hub({storage: 0}, cells, 0, pitch, limit, anchor)
         return self.hubs[storage]
 
     def elide(self, at: int) -> str:

@@ -111,10 +111,8 @@ class _Group:
         (loop,) = self.body
         assert isinstance(loop, ir.Parallel)
         for layout in member.step.layouts.values():
-            array, (first, last) = (
-                self.parts.arrays[layout],
-                self.lifetimes.get(layout.storage, (-1, -1)),
-            )
+            array = self.parts.arrays[layout]
+            first, last = self.lifetimes.get(layout.storage, (-1, -1))
             if first >= self.start and last == at:
                 uses = (use for each in self.footprints for use in each.uses.get(array.name, ()))
                 if {use.access.index for use in uses} == {fusion.indices(loop.axes)}:
@@ -130,10 +128,9 @@ class _Group:
         if (found := fusion.inline_producer(producer, member.renamed.body)) is None:
             return False
         array, body = found
-        whole = [ir.known(n, self.parts.uniforms) for n in array.shape]
-        if array.name not in self.temporaries(at) or whole != fusion.extents(
-            producer, self.parts.uniforms
-        ):
+        uniforms = self.parts.uniforms
+        whole = [ir.known(n, uniforms) for n in array.shape] == fusion.extents(producer, uniforms)
+        if array.name not in self.temporaries(at) or not whole:
             return False
         self._restart(member, body)
         return True
@@ -141,9 +138,8 @@ class _Group:
     def finish(self) -> Task:
         if (count := len(self.parts.members)) < 2:
             return self.first
-        return self.parts.task(
-            fusion.scalar_replace(self.body, self.temporaries(self.start + count - 1))
-        )
+        temporaries = self.temporaries(self.start + count - 1)
+        return self.parts.task(fusion.scalar_replace(self.body, temporaries))
 
 
 def fuse(plan: Plan) -> Plan:
@@ -154,9 +150,9 @@ def fuse(plan: Plan) -> Plan:
     groups: list[_Group] = []
     notes = []
     for at, task in enumerate(plan.tasks):
-        if groups and not (refusal := groups[-1].take(task, at)):
-            continue
         if groups:
+            if not (refusal := groups[-1].take(task, at)):
+                continue
             before = plan.tasks[at - 1]
             made = {layout.storage for layout in before.step.writes}
             if any(layout.storage in made for layout in task.step.reads):
@@ -164,6 +160,5 @@ def fuse(plan: Plan) -> Plan:
         groups.append(_Group(task, at, lifetimes))
     tasks = [group.finish() for group in groups]
     pinned = (pin for group in groups if len(group.parts.members) > 1 for pin in group.parts.pins())
-    return usage.revised(
-        plan, tasks, lifetimes.keys() - usage.lifetimes(tasks).keys(), pinned, notes
-    )
+    gone = lifetimes.keys() - usage.lifetimes(tasks).keys()
+    return usage.revised(plan, tasks, gone, pinned, notes)

@@ -79,12 +79,9 @@ def _value_number(
     def operand(value: object) -> Hashable:
         if not isinstance(value, Array):
             return fingerprint(value)
-        storage = value.layout.storage
-        origin = (
-            made.index(storage)
-            if storage in made
-            else (storage, versions[usage.alias_class(storage)])
-        )
-        return origin, value.layout[1:]
+        storage, place = value.layout.storage, value.layout[1:]
+        if storage in made:
+            return made.index(storage), place
+        return (storage, versions[usage.alias_class(storage)]), place
 
     return task.step.form, *map(operand, task.step.arguments.values())

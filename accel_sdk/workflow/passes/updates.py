@@ -33,9 +33,8 @@ def _formula(variant: Variant) -> ir.Body | None:
 
     def rule(node: Any) -> Any:
         if isinstance(node, ir.Load | ir.Store) and node.index == own:
-            return attrs.evolve(
-                node, array=ir.Array(node.array.name, node.array.dtype, ()), index=()
-            )
+            scalar = ir.Array(node.array.name, node.array.dtype, ())
+            return attrs.evolve(node, array=scalar, index=())
         return node
 
     formula: ir.Body = ir.rewrite(body, rule)
@@ -55,9 +54,7 @@ def _update(task: Task) -> Hashable:
     (loop,) = step.program.body
     assert isinstance(loop, ir.Parallel)
     shape = tuple(fusion.extents(loop, step.uniforms))
-    if not all(
-        layout.shape == shape and flat.fills_storage(layout) for layout in step.layouts.values()
-    ):
+    if not all(a.shape == shape and flat.fills_storage(a) for a in step.layouts.values()):
         return task
     settings = (step.uniforms[uniform.name].tobytes() for uniform in ir.find(formula, ir.Uniform))
     return step.kernel, tuple(step.layouts), formula, *settings
@@ -83,8 +80,7 @@ def _flattened(tasks: Sequence[Task], plan: Plan) -> Task | None:
         if isinstance(value, Array) and value.layout in wide
     }
     step = model.given(changes)
-    merged = usage.merged(step, tasks)
-    return merged if _update_like(step, model, total) else None
+    return usage.merged(step, tasks) if _update_like(step, model, total) else None
 
 
 def _update_like(step: Call, model: Call, total: int) -> bool:
@@ -140,11 +136,9 @@ def batch_independent(plan: Plan) -> Plan:
 
 
 def _joins(batch: Composite, task: Task) -> bool:
-    if any(layout in batch.arrays for layout in task.step.writes):
-        return False
-    if not batch.written.isdisjoint(task.step.reads):
-        return False
-    if batch.refusal(member := batch.candidate(task)):
+    reads, writes = task.step.reads, task.step.writes
+    independent = batch.arrays.keys().isdisjoint(writes) and batch.written.isdisjoint(reads)
+    if not independent or batch.refusal(member := batch.candidate(task)):
         return False
     batch.add(member)
     return True
