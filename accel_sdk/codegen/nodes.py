@@ -120,6 +120,7 @@ class Buffer(Private):
     alignment: int = 0
     zeroed: bool = False
     shared: bool = False
+    volatile: bool = False
 
     def __str__(self) -> str:
         return f"{'shared ' * self.shared}{'zeroed ' * self.zeroed}buffer {typed(self.array)}"

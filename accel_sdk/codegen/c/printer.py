@@ -205,7 +205,8 @@ class Printer:
 
     def buffer(self, buffer: Buffer) -> None:
         array, dialect = buffer.array, self.dialect
-        type_ = dialect.shared * buffer.shared + self.library.storage(array.dtype)
+        qualifiers = dialect.shared * buffer.shared + "volatile " * buffer.volatile
+        type_ = qualifiers + self.library.storage(array.dtype)
         aligned = f" {self.library.aligned(buffer.alignment)}" * bool(buffer.alignment)
         size = math.prod(extents(array))
         self.line(f"{type_} {self.name(array)}[{size}]{aligned}{' = {0}' * buffer.zeroed};")

@@ -15,11 +15,14 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.codegen.gpu.nodes import GpuContext, Together
 from accel_sdk.codegen.gpu.team import may_wait
+from accel_sdk.codegen.nodes import Buffer
 from accel_sdk.ir.analysis.effects import escapes
 from accel_sdk.passes.names import Names
 from accel_sdk.passes.pipeline import rewrites
+from accel_sdk.passes.reductions import assign
 
-_STATE = ir.Var("row state", np.dtype(np.int32))
+# It is volatile, or a compiler threads jumps from one test of it to the next, past the barriers.
+_STATE = ir.Load(ir.Array("row state", np.dtype(np.int32), (), space="private"), ())
 
 
 def _code(value: int) -> ir.Const:
@@ -30,8 +33,8 @@ def _is(code: int) -> ir.Expr:
     return ir.Apply("equal", (_STATE, _code(code)), ir.BOOL)
 
 
-def _switch(old: int, new: int) -> ir.Assign:
-    return ir.Assign(_STATE, ir.Select(_is(old), _code(new), _STATE))
+def _switch(old: int, new: int) -> ir.Stmt:
+    return assign(_STATE, ir.Select(_is(old), _code(new), _STATE))
 
 
 def _zero(dtype: ir.DType) -> ir.Const:
@@ -45,7 +48,7 @@ def predicate_barriers(row: Together, context: GpuContext) -> Together | None:
     if context.dialect.conditional_barriers or not any(map(may_wait, control)):
         return None
     predicated = _Predicator(context.names).block(row.body, last=True)
-    return Together((ir.Let(_STATE, _code(0)), *predicated))
+    return Together((Buffer(_STATE.array, zeroed=True, volatile=True), *predicated))
 
 
 class _Predicator:
@@ -71,7 +74,7 @@ class _Predicator:
 
         def rule(node: ir.Node) -> Any:
             if isinstance(node, ir.Exit) and node.label in outer:
-                return ir.Assign(_STATE, _code(self.codes[node.label])), ir.Exit(end)
+                return assign(_STATE, _code(self.codes[node.label])), ir.Exit(end)
             return node
 
         return (ir.Block(end, ir.rewrite(body, rule)),) if outer else body

@@ -25,6 +25,7 @@ from accel_sdk.codegen.gpu.nodes import (
     GpuContext,
     Together,
 )
+from accel_sdk.codegen.nodes import Buffer
 from accel_sdk.ir.analysis.effects import declarations, escapes, scattered
 from accel_sdk.ir.tree import bodies, rewrite_statements, statements, unknown
 from accel_sdk.passes.pipeline import rewrites
@@ -134,7 +135,9 @@ class _Team:
             case ir.Block(label, body):
                 with out.labelled(label):
                     self.block(body)
-            case ir.Let() | ir.Assign() | ir.Local() | ir.Store() | ir.Atomic() | ir.Exit():
+            case ir.Let() | ir.Assign() | ir.Store() | ir.Atomic() | ir.Exit():
+                out.emit(statement)
+            case ir.Local() | Buffer():
                 out.emit(statement)
             case _:
                 raise unknown(statement)

@@ -105,7 +105,7 @@ def test_barriers_leave_their_branches_only_for_a_driver_that_needs_it():
     excerpt = """
         together:
             ...
-            if row_state == 0:
+            if row_state[] == 0:
                 bound = x_n1
             peak: f32 = reduce maximum over k in 0..bound:
     """

@@ -61,11 +61,21 @@ def breaking_last(x, y):
         y[i] += 1
 
 
+@kernel
+def branch_after_loops(x, y):
+    for i in parallel(len(x)):
+        for _ in range(x.shape[1] // 16):
+            for t in range(x.shape[1] // 16):
+                _unused = sum(x[i, k] ** (t & 3) for k in range(x.shape[1]))
+        if not i <= i // 2:
+            y[i] = sum(x[i, 0] for k in range(x.shape[1]))
+
+
 @pytest.mark.parametrize("shape", [(3, 32), (70, 40), (5, 300)], ids=str)
 def test_each_update_happens_once(gpu, shape):
     x = np.random.default_rng(0).integers(-9, 10, shape, np.int32)
     kernels = in_one_arm, after_continue, in_a_while, behind_a_guard, breaking_last
-    agree(gpu, *((k, x, np.zeros(len(x), np.int32)) for k in kernels))
+    agree(gpu, *((k, x, np.zeros(len(x), np.int32)) for k in (*kernels, branch_after_loops)))
 
 
 @kernel
