@@ -8,15 +8,8 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_conformance.oracle import intervals as iv
+from accel_conformance.oracle import predict
 from accel_conformance.oracle.compare import ConformanceError, Score, blaming, element, first
-from accel_conformance.oracle.predict import (
-    Prediction,
-    arrays_of,
-    check_launch,
-    check_step,
-    launches,
-    written_by,
-)
 from accel_conformance.oracle.races import check_races
 from accel_sdk.workflow import Plan, Task
 
@@ -43,9 +36,12 @@ def _poison(array: accel.Array) -> Any:
     return np.array([_POISON]).view(array.dtype)[0] if array.dtype != bool else True
 
 
+def _launches(tasks: Sequence[Task]) -> Iterator[Any]:
+    return predict.launches(*(task.step for task in tasks))
+
+
 def _written(tasks: Sequence[Task]) -> list[accel.Array]:
-    steps = (step for task in tasks for step in launches(task.step))
-    found = (arrays_of(step)[name] for step in steps for name in written_by(step))
+    found = (predict.arrays_of(s)[name] for s in _launches(tasks) for name in predict.written_by(s))
     return list({array.layout: array for array in found}.values())
 
 
@@ -54,14 +50,11 @@ def _check_ranges(unit: accel.Unit) -> None:
         if unit.ports()[name].within and (ends := unit.valid_range(name)):
             (low, high), values = ends, array.numpy()
             # A float that was computed may round to the end of its range.
-            inside = (low <= values) & (
-                values <= high if values.dtype.kind == "f" else values < high
-            )
-            if not inside.all():
-                at = first(~inside)
-                raise ConformanceError(
-                    f"{element(name, at)} is {values[at]}, outside [{low}, {high})"
-                )
+            below = values <= high if values.dtype.kind == "f" else values < high
+            if (outside := ~((low <= values) & below)).any():
+                at = first(outside)
+                reason = f"{element(name, at)} is {values[at]}, outside [{low}, {high})"
+                raise ConformanceError(reason)
 
 
 def _check_unit(unit: accel.Unit, tasks: Sequence[Task]) -> None:
@@ -69,10 +62,10 @@ def _check_unit(unit: accel.Unit, tasks: Sequence[Task]) -> None:
     outputs = _filled(unit)
     for _, array in outputs:
         array[...] = _poison(array)
-    for step in (step for task in tasks for step in launches(task.step)):
+    for step in _launches(tasks):
         check_races(step)
         if getattr(step, "kernel", None) or hasattr(step, "program"):
-            check_step(step, Score())
+            predict.check_step(step, Score())
         else:
             step()  # native code has no body to be held to
     for name, array in outputs:
@@ -82,22 +75,18 @@ def _check_unit(unit: accel.Unit, tasks: Sequence[Task]) -> None:
                 raise ConformanceError(f"{element(name, first(left))} was not written")
 
 
-def _predictable(tasks: Sequence[Task]) -> bool:
-    steps = (step for task in tasks for step in launches(task.step))
-    return all(hasattr(step, "program") or hasattr(step, "kernel") for step in steps)
-
-
 def _run_checking_fusions(plan: Plan, before: Plan) -> None:
     """Bounds grow along a chain of steps, so a fused one is held to just those that it replaced."""
     origins = {position: task for task in before.tasks for position, _ in task.sources}
     for task in plan.tasks:
         parts = list(dict.fromkeys(origins[n] for n, _ in task.sources if n in origins))
         given = {v.layout for v in task.step.arguments.values() if isinstance(v, accel.Array)}
-        theirs = {
-            a.layout for part in parts for s in launches(part.step) for a in arrays_of(s).values()
-        }
-        if len(parts) > 1 and theirs <= given and _predictable(parts):
-            check_launch(task.step.name, task.step, [part.step for part in parts], _written([task]))
+        replaced = list(_launches(parts))
+        theirs = {array.layout for step in replaced for array in predict.arrays_of(step).values()}
+        predictable = all(hasattr(step, "program") or hasattr(step, "kernel") for step in replaced)
+        if len(parts) > 1 and theirs <= given and predictable:
+            steps = [part.step for part in parts]
+            predict.check_launch(task.step.name, task.step, steps, _written([task]))
         else:
             task.step()
 
@@ -135,7 +124,7 @@ def _check_pass(plan: Plan, before: Plan, arrays: list[accel.Array], start: list
     results = [array.numpy() for array in arrays]
     if not all(iv.same(a, b).all() for a, b in zip(results, expected, strict=True)):
         put(start)  # a sum may merely have been taken in another order
-        prediction = Prediction(plan.device).run(*(task.step for task in before.tasks))
+        prediction = predict.Prediction(plan.device).run(*(task.step for task in before.tasks))
         for array, values in zip(arrays, results, strict=True):
             allowed = prediction.read(array)
             Score().compare("against the plan before it", array.label, values, allowed)

@@ -42,9 +42,7 @@ def check_gradients(original: accel.Unit, rng: np.random.Generator, score: Score
     backward = unit.backward(unit.device.array(dy)).init(unit.device)
     backward.run()
     gradients = {label: array.numpy() for label, array in arrays_at(backward, "output")}
-    ports = {
-        label: a for label, a in arrays_at(unit, "input", "parameter") if f"d{label}" in gradients
-    }
+    ports = {n: a for n, a in arrays_at(unit, "input", "parameter") if f"d{n}" in gradients}
     expect(ports, f"{name}.backward has no output `dp` for any port `p`")
     state, centre = start.state_dict(), y.numpy().astype(np.float64)
 
@@ -66,9 +64,8 @@ def check_gradients(original: accel.Unit, rng: np.random.Generator, score: Score
         # differences but for a term of that order, unless it bends both ways within a step.
         step = float(max(np.finfo(host.dtype).eps, np.finfo(y.dtype).eps)) ** (1 / 3)
         # The last element is the first that a loop which stops short leaves out.
-        for flat in dict.fromkeys(
-            [*rng.permutation(host.size)[: _PROBES - 1], *range(host.size)[-1:]]
-        ):
+        probes = [*rng.permutation(host.size)[: _PROBES - 1], *range(host.size)[-1:]]
+        for flat in dict.fromkeys(probes):
             at = tuple(map(int, np.unravel_index(flat, host.shape)))
             ahead, behind = (rise(array, host, at, h) for h in (step, -step))
             slope = (ahead + behind) / 2

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import accel_sdk as accel
-from accel_conformance.inputs.unit_examples import arrays_at
+from accel_conformance.inputs.unit_examples import arrays_at, by_port
 from accel_conformance.inputs.values import Host
 from accel_conformance.oracle import intervals as iv
 from accel_conformance.oracle.compare import ConformanceError, describe, element, expect, first
@@ -20,11 +20,10 @@ _SINGLE = float(np.finfo(np.float32).eps)
 def _evaluate(
     unit: Any, precision: type, out_of_range: Callable[[str, int], object]
 ) -> dict[str, Host]:
-    ports: dict[str, Any] = {}
-    for label, array in arrays_at(unit, "input", "state", "parameter"):
-        host = array.numpy().astype(precision if array.dtype.kind == "f" else array.dtype)
-        name, listed, _ = label.partition("[")
-        ports[name] = [*ports.get(name, []), host] if listed else host
+    hosts = {n: array.numpy() for n, array in arrays_at(unit, "input", "state", "parameter")}
+    ports = by_port(
+        {n: x.astype(precision if x.dtype.kind == "f" else x.dtype) for n, x in hosts.items()}
+    )
     parameters = inspect.signature(unit.reference).parameters
     if all(p.kind != p.VAR_KEYWORD for p in parameters.values()):
         ports = {name: value for name, value in ports.items() if name in parameters}
@@ -79,16 +78,14 @@ class Reference:
             largest = np.abs(double).max(initial=1, where=np.isfinite(double))
             tolerance = np.abs(double - single) + _SINGLE * (np.abs(double) + _SINGLE * largest)
             tolerance = np.where(np.isfinite(tolerance), tolerance, 0)
-            agrees = ((double - tolerance).astype(dtype) <= allowed["high"]) & (
-                allowed["low"] <= (double + tolerance).astype(dtype)
-            )
+            low, high = (double - tolerance).astype(dtype), (double + tolerance).astype(dtype)
+            agrees = (low <= allowed["high"]) & (allowed["low"] <= high)
         else:
             agrees = np.zeros(double.shape, bool)
         for result in (double, single):
             value = result.astype(dtype)
-            agrees = agrees | (
-                iv.contains(allowed, value) & ((value == result) | (dtype.kind == "f"))
-            )
+            representable = (value == result) | (dtype.kind == "f")
+            agrees = agrees | (iv.contains(allowed, value) & representable)
         if not agrees.all():
             at = first(~agrees)
             raise ConformanceError(

@@ -20,15 +20,9 @@ from accel_conformance.inputs.stretching.templates import UnitTemplate
 from accel_conformance.inputs.stretching.units import stretch_class, stretch_instance
 from accel_conformance.inputs.unit_examples import SmallDraw, arrays_at, steps_of
 from accel_conformance.inputs.values import Host
+from accel_conformance.oracle import compare
 from accel_conformance.oracle import intervals as iv
-from accel_conformance.oracle.compare import (
-    ConformanceError,
-    Score,
-    element,
-    expect,
-    expect_same,
-    first,
-)
+from accel_conformance.oracle.compare import ConformanceError, Score, expect, expect_same
 from accel_conformance.oracle.predict import Prediction, check_step, launches
 from accel_conformance.oracle.races import check_races
 
@@ -70,9 +64,7 @@ def _check_run(
     prediction = Prediction(context.device, real=True).run(*steps)
     allowed = {label: prediction.read(array) for label, array in arrays_at(clone, *_RESULTS)}
     # Step by step the bounds are tighter, but it doubles the reference's work.
-    expensive = stretched and not cost.of(x for s in steps for x in launches(s)).within(
-        search.CHEAP.budget
-    )
+    expensive = stretched and not cost.of(launches(*steps)).within(search.CHEAP.budget)
     for step in steps if stepwise else ():
         check_races(step)
         if expensive:
@@ -89,7 +81,8 @@ def _check_run(
         expected = allowed[label]["low"]
         unwritten = iv.is_exact(allowed[label]) & iv.same(expected, values.poison((), got.dtype))
         if (unwritten := unwritten & ~iv.same(expected, got)).any():
-            raise ConformanceError(f"{name} never writes {element(label, first(unwritten))}")
+            element = compare.element(label, compare.first(unwritten))
+            raise ConformanceError(f"{name} never writes {element}")
         Score().compare(f"{name}, run whole", label, got, allowed[label])
     if reference is not None and not (stretched and reference.out_of_range):
         reference.check(unit, allowed)
@@ -266,10 +259,8 @@ def check_unit(
     __tracebackhide__ = True
     if examples < 1 or forms < 1:
         raise accel.UsageError("`examples` and `forms` must be at least 1")
-    context = Context(
-        accel.device(device), getattr(unit, "__name__", type(unit).__name__), seed=seed
-    )
-    name, instances = context.name, []
+    name, instances = getattr(unit, "__name__", type(unit).__name__), []
+    context = Context(accel.device(device), name, seed=seed)
     if isinstance(unit, type) and issubclass(unit, accel.Unit):
         accepted = check_class(context, unit, examples, forms)
         check_real_sizes(context, unit, accepted if stretch else ())

@@ -71,7 +71,16 @@ class Context:
         since = 0
 
         @hypothesis.seed(int(self.rng().integers(2**63)))
-        @self._settings(count)
+        @hypothesis.settings(
+            max_examples=count,
+            database=None,
+            deadline=None,
+            derandomize=False,
+            phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
+            report_multiple_bugs=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            verbosity=hypothesis.Verbosity.quiet,
+        )
         @hypothesis.given(strategy)
         def search(drawn: T) -> None:
             nonlocal since
@@ -96,18 +105,6 @@ class Context:
         """Runs `test` on each size, and at the full level twice. The first failure is raised."""
         for size, rng in itertools.product(sizes, map(self.rng, range(self.by_level(1, 2)))):
             test(size, rng)
-
-    def _settings(self, count: int) -> hypothesis.settings:
-        return hypothesis.settings(
-            max_examples=count,
-            database=None,
-            deadline=None,
-            derandomize=False,
-            phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
-            report_multiple_bugs=False,
-            suppress_health_check=list(hypothesis.HealthCheck),
-            verbosity=hypothesis.Verbosity.quiet,
-        )
 
 
 class _StopShrinking(BaseException):

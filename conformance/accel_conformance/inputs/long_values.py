@@ -8,23 +8,20 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_conformance.inputs import values
-from accel_conformance.inputs.values import Host
+from accel_conformance.inputs.values import Host, Range, Shape
 from accel_conformance.oracle.predict import arrays_of
 from accel_sdk import ir
 
 MOST_ELEMENTS = 1 << 22
 
 
-def _refuse_if_too_large(shape: tuple[int, ...]) -> None:
+def _refuse_if_too_large(shape: Shape) -> None:
     if math.prod(shape) > MOST_ELEMENTS:
         raise accel.AllocationError(f"an array of shape {shape} is too large to check")
 
 
 def spiked(
-    shape: tuple[int, ...],
-    dtype: ir.DType,
-    rng: np.random.Generator,
-    within: tuple[Any, Any] | None = None,
+    shape: Shape, dtype: ir.DType, rng: np.random.Generator, within: Range | None = None
 ) -> Host:
     """Small values, with one high and one low spike on each line along the longest axis.
 
@@ -48,7 +45,7 @@ def spiked(
     return np.ascontiguousarray(_scaled(levels, dtype, within))
 
 
-def _scaled(levels: Host, dtype: ir.DType, within: tuple[Any, Any] | None) -> Host:
+def _scaled(levels: Host, dtype: ir.DType, within: Range | None) -> Host:
     reach = 3 if dtype.kind == "f" else 100
     low, high = within or (-math.inf, math.inf)
     if dtype.kind != "f":
@@ -61,10 +58,7 @@ def _scaled(levels: Host, dtype: ir.DType, within: tuple[Any, Any] | None) -> Ho
     scaled = float(low) + (levels + 1) / 2 * (float(high) - float(low))
     if dtype.kind != "f":
         return np.asarray(np.floor(scaled.clip(low, np.nextafter(float(high), low))), dtype)
-    with np.errstate(over="ignore"):
-        least, most = dtype.type(low), np.nextafter(dtype.type(high), dtype.type(low))
-        least = least if float(least) >= low else np.nextafter(least, most)
-        return np.asarray(np.clip(scaled.astype(dtype), least, most))
+    return values.clipped(scaled, dtype, low, high)
 
 
 def is_data_dependent(steps: Iterable[Any]) -> bool:
@@ -77,7 +71,7 @@ def is_data_dependent(steps: Iterable[Any]) -> bool:
     )
 
 
-def tiled(host: Host, shape: tuple[int, ...]) -> Host:
+def tiled(host: Host, shape: Shape) -> Host:
     """`host`, repeated. Even a short axis repeats, so that it shows what repeats do to a unit."""
     _refuse_if_too_large(shape)
     indices = (
@@ -87,9 +81,7 @@ def tiled(host: Host, shape: tuple[int, ...]) -> Host:
     return host[np.ix_(*indices)] if host.ndim else host
 
 
-def resembling(
-    host: Host, shape: tuple[int, ...], rng: np.random.Generator, data_dependent: bool
-) -> Host:
+def resembling(host: Host, shape: Shape, rng: np.random.Generator, data_dependent: bool) -> Host:
     """An array of another shape whose values stay in the range of `host`'s."""
     _refuse_if_too_large(shape)
     finite = host[np.isfinite(host)]

@@ -89,11 +89,8 @@ class Script:
         name, home = str(function.__name__), sys.modules.get(function.__module__)
         if function.__module__.startswith(_GENERATED):
             self.imports.append("from accel_sdk.lang import *")
-            self.lines += [
-                "",
-                "".join(linecache.getlines(function.__module__))[len(_PRELUDE) + 2 :],
-                "",
-            ]
+            source = "".join(linecache.getlines(function.__module__))[len(_PRELUDE) + 2 :]
+            self.lines += ["", source, ""]
         elif getattr(home, name, None) is thing and _importable(function.__module__):
             self.imports.append(f"from {function.__module__} import {name}")
         elif file := getattr(home, "__file__", None):
@@ -132,21 +129,18 @@ class Script:
         if device is None or layout == "dense":
             return _LAYOUTS[layout].format(dense)
         self.imports.append("import accel_sdk as accel")
-        return (
-            f"accel.device({device!r}).array"
-            + {
-                "transposed": f"({dense}.T).T",
-                "reversed": f"(np.flip({dense}))[{', '.join(['::-1'] * array.ndim)}]",
-                "strided": f"(np.repeat({dense}, 2, -1))[..., ::2]",
-            }[layout]
-        )
+        views = {
+            "transposed": f"({dense}.T).T",
+            "reversed": f"(np.flip({dense}))[{', '.join(['::-1'] * array.ndim)}]",
+            "strided": f"(np.repeat({dense}, 2, -1))[..., ::2]",
+        }
+        return f"accel.device({device!r}).array{views[layout]}"
 
     def _dense(self, values: Host) -> str:
         dtype = f"np.{values.dtype.name}"
         if values.tobytes() == values.flat[:1].tobytes() * values.size and values.size != 1:
-            return (
-                f"np.full({values.shape}, {_number(values.flat[0]) if values.size else 0}, {dtype})"
-            )
+            fill = _number(values.flat[0]) if values.size else 0
+            return f"np.full({values.shape}, {fill}, {dtype})"
         if values.size <= _LISTED:
             return f"np.array({_nested(values)}, {dtype})"
         self.imports.append("import base64, zlib")

@@ -25,7 +25,7 @@ from accel_conformance.inputs import long_values, values
 from accel_conformance.inputs.context import SEEDS, Context
 from accel_conformance.inputs.padded import PaddedArray
 from accel_conformance.inputs.scripts import Script
-from accel_conformance.inputs.values import Host
+from accel_conformance.inputs.values import Host, Range, Shape
 from accel_sdk import ir
 
 T = TypeVar("T")
@@ -65,10 +65,7 @@ class Draw(abc.ABC):
     def _percent(self) -> int: ...
 
     def array(
-        self,
-        shape: tuple[int, ...],
-        dtype: DTypeLike | None = None,
-        within: tuple[Any, Any] | None = None,
+        self, shape: Shape, dtype: DTypeLike | None = None, within: Range | None = None
     ) -> Host:
         kind = np.dtype(self.dtype if dtype is None else dtype)
         return values.filled(self.kind, tuple(shape), kind, self.rng, within)
@@ -128,10 +125,7 @@ class StretchedDraw(Draw):
         return int(self._small.integers(100))
 
     def array(
-        self,
-        shape: tuple[int, ...],
-        dtype: DTypeLike | None = None,
-        within: tuple[Any, Any] | None = None,
+        self, shape: Shape, dtype: DTypeLike | None = None, within: Range | None = None
     ) -> Host:
         kind = np.dtype(self.dtype if dtype is None else dtype)
         return long_values.spiked(tuple(shape), kind, self.rng, within)
@@ -141,6 +135,11 @@ def settings_of(cls: Any) -> dict[str, attrs.Attribute[Any]]:
     """The fields that are neither ports nor the name. Counters are among them."""
     fields = attrs.fields_dict(cls).items()
     return {n: f for n, f in fields if f.init and n != "name" and n not in cls.ports()}
+
+
+def tokens_of(port: Any) -> list[str]:
+    """The words of a port's shape, or none if that is a function."""
+    return port.shape.split() if isinstance(port.shape, str) else []
 
 
 def _annotation(cls: type, name: str) -> Any:
@@ -180,13 +179,10 @@ class _Builder:
         self.cls, self.draw, self.ports = cls, draw, cls.ports()
         self.given = dict(cls.example(draw)) if hasattr(cls, "example") else {}
         self.fields = attrs.fields_dict(cls)
-        self.keywords = {
-            n: v for n, v in self.given.items() if n in self.fields and n not in self.ports
-        }
+        settings = self.fields.keys() - self.ports.keys()
+        self.keywords = {n: v for n, v in self.given.items() if n in settings}
         self.extents = {n: v for n, v in self.given.items() if n not in self.fields}
-        self.named = {
-            t for p in self.ports.values() if isinstance(p.shape, str) for t in p.shape.split()
-        }
+        self.named = {token for port in self.ports.values() for token in tokens_of(port)}
         if unknown := set(self.extents) - self.named:
             raise accel.ArgumentError(
                 f"{cls.__name__}.example gives `{min(unknown)}`, which is no field or dimension"
@@ -230,8 +226,7 @@ class _Builder:
                 self.extents[token] = value
         return tuple(np.atleast_1d(value).tolist())
 
-    def learn(self, pattern: Any, shape: tuple[int, ...]) -> None:
-        tokens = pattern.split() if isinstance(pattern, str) else []
+    def learn(self, tokens: list[str], shape: Shape) -> None:
         at, spare = 0, len(shape) - len(tokens) + 1
         for token in tokens:
             extents = shape[at : (at := at + (spare if token == "..." else 1))]
@@ -286,9 +281,8 @@ class _Builder:
                     self.keywords[name] = value
         for name in self.ports.keys() & self.given.keys():
             if isinstance(given := self.given[name], tuple | np.ndarray):
-                self.learn(
-                    self.ports[name].shape, given if isinstance(given, tuple) else given.shape
-                )
+                shape = given if isinstance(given, tuple) else given.shape
+                self.learn(tokens_of(self.ports[name]), shape)
         wanted = [n for n, port in self.ports.items() if port.role == "input" or n in self.given]
         late = {n for n in wanted if callable(self.ports[n].shape) and n not in self.given}
         late |= {n for n in wanted if any(self.ports[n].dtype is m for m in late)}
@@ -307,10 +301,18 @@ def arrays_at(unit: accel.Unit, *roles: str) -> Iterator[tuple[str, accel.Array]
     for name, port in unit.ports().items():
         held = getattr(unit, name)
         if port.role in roles and held is not None:
-            named = (
-                ((f"{name}[{n}]", a) for n, a in enumerate(held)) if port.many else [(name, held)]
-            )
-            yield from ((label, array) for label, array in named if _in_use(array))
+            for n, array in enumerate(held if port.many else [held]):
+                if _in_use(array):
+                    yield f"{name}[{n}]" if port.many else name, array
+
+
+def by_port(labelled: Mapping[str, Host]) -> dict[str, Any]:
+    """Gathers arrays that are named as by `arrays_at` into what each port holds."""
+    ports: dict[str, Any] = {}
+    for label, host in labelled.items():
+        name, listed, _ = label.partition("[")
+        ports[name] = [*ports.get(name, []), host] if listed else host
+    return ports
 
 
 def steps_of(unit: accel.Unit) -> list[accel.Step]:

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from accel_sdk import ir
 
 Host: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+Range: TypeAlias = tuple[Any, Any]  # half-open
 Kind: TypeAlias = Literal["small", "normal", "sparse", "wide", "special"]
 Layout: TypeAlias = Literal["dense", "transposed", "reversed", "strided"]
 
@@ -38,22 +40,13 @@ def specials(dtype: ir.DType) -> Host:
         )
     info = np.finfo(dtype)
     sizes = [0, 1, 2, 0.5, 1.5, 2.5, 3, 1 + info.eps, 1 - info.epsneg, np.pi / 2, 1 / info.eps]
-    sizes += [
-        info.smallest_subnormal,
-        info.smallest_normal / 2,
-        info.smallest_normal,
-        info.max,
-        np.inf,
-    ]
+    tiny = info.smallest_normal
+    sizes += [info.smallest_subnormal, tiny / 2, tiny, info.max, np.inf]
     return np.array([*(sign * size for size in sizes for sign in (1, -1)), np.nan], dtype)
 
 
 def filled(
-    kind: Kind,
-    shape: tuple[int, ...],
-    dtype: ir.DType,
-    rng: np.random.Generator,
-    within: tuple[Any, Any] | None = None,
+    kind: Kind, shape: Shape, dtype: ir.DType, rng: np.random.Generator, within: Range | None = None
 ) -> Host:
     """An array of one kind, or as near to it as the half-open range `within` allows.
 
@@ -82,7 +75,7 @@ def filled(
     return values
 
 
-def _wide(shape: tuple[int, ...], dtype: ir.DType, rng: np.random.Generator) -> Host:
+def _wide(shape: Shape, dtype: ir.DType, rng: np.random.Generator) -> Host:
     unsigned = np.dtype(f"u{dtype.itemsize}")
     bits = rng.integers(0, np.iinfo(unsigned).max, shape, unsigned, endpoint=True).view(dtype)
     if dtype.kind == "f":
@@ -91,12 +84,7 @@ def _wide(shape: tuple[int, ...], dtype: ir.DType, rng: np.random.Generator) -> 
 
 
 def _within(
-    kind: Kind,
-    shape: tuple[int, ...],
-    dtype: ir.DType,
-    rng: np.random.Generator,
-    low: Any,
-    high: Any,
+    kind: Kind, shape: Shape, dtype: ir.DType, rng: np.random.Generator, low: Any, high: Any
 ) -> Host:
     if dtype.kind != "f":
         limits = np.iinfo(dtype)
@@ -108,13 +96,18 @@ def _within(
     else:
         sizes = np.abs(filled(kind if kind == "small" else "normal", shape, dtype, rng))
         values = low + sizes if np.isfinite(low) else min(high, 1) - sizes
+    return clipped(values, dtype, low, high)
+
+
+def clipped(values: Any, dtype: ir.DType, low: Any, high: Any) -> Host:
+    """As floats of `dtype` from `low` up to `high`, which rounding alone might leave."""
     with np.errstate(over="ignore"):
         least, most = dtype.type(low), np.nextafter(dtype.type(high), dtype.type(low))
         least = least if float(least) >= low else np.nextafter(least, most)
         return np.asarray(np.clip(np.asarray(values).astype(dtype), least, most))
 
 
-def poison(shape: tuple[int, ...], dtype: ir.DType, which: int = 0) -> Host:
+def poison(shape: Shape, dtype: ir.DType, which: int = 0) -> Host:
     """What an output holds beforehand: values that no kernel is likely to write."""
     if dtype.kind == "b":
         return np.full(shape, which % 2 == 0)

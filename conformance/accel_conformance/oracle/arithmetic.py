@@ -169,9 +169,8 @@ class IntervalArithmetic(Arithmetic):
         total = Sum.of_each(self._flush(memory))
         if id(memory) in self.scattered:
             _, last, earlier = self.scattered[id(memory)]
-            total = Sum._make(
-                np.where(memory == last, *p) for p in zip(earlier, total, strict=True)
-            )
+            unchanged = memory == last
+            total = Sum._make(np.where(unchanged, *p) for p in zip(earlier, total, strict=True))
         total.add_at(at, Sum.of_each(terms))
         intervals = total.intervals(iv.dtype_of(memory), self.info.flushes(iv.dtype_of(memory)))
         memory[at] = self._flush(intervals)[at]

@@ -24,11 +24,9 @@ class ConformanceError(accel.Error, AssertionError):
         self.last_bit = False  # whether every wrong element was only imprecise
 
     def __str__(self) -> str:
-        return (
-            f"{self.reason}\n\nTo see it again, run:\n\n{self.script}"
-            if self.script
-            else self.reason
-        )
+        if not self.script:
+            return self.reason
+        return f"{self.reason}\n\nTo see it again, run:\n\n{self.script}"
 
 
 @contextlib.contextmanager

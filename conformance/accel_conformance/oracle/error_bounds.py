@@ -77,9 +77,8 @@ def _at_points(op: str, points: Sequence[Any], ulps: float) -> Intervals:
     rounded = value.astype(dtype)
     # C99's Annex F, which OpenCL adopts, fixes results such as exp(0), tanh(inf) and log(1).
     edge = (value == 0) | np.isinf(value)
-    fixed = functools.reduce(
-        np.logical_or, [(x == 0) | ~np.isfinite(x) | (edge & (np.abs(x) == 1)) for x in points]
-    )
+    special = [(x == 0) | ~np.isfinite(x) | (edge & (np.abs(x) == 1)) for x in points]
+    fixed = functools.reduce(np.logical_or, special)
     exact = np.isnan(value) | (fixed & (rounded == value))
     return np.where(exact, iv.exactly(rounded), _widened(op, value, value, ulps, dtype))
 
@@ -121,9 +120,8 @@ def _over_ranges(op: str, operands: Sequence[Intervals], ulps: float) -> Interva
         return iv.between(surely, maybe) if op == "equal" else iv.between(~maybe, ~surely)
     if dtype.kind in "iu" and op not in _ORDERED:
         return iv.entire(primitive.result or dtype)
-    low, high, unknown = _extremes(
-        functools.partial(precisely, op) if ulps else primitive.numpy, operands
-    )
+    function = functools.partial(precisely, op) if ulps else primitive.numpy
+    low, high, unknown = _extremes(function, operands)
     if dtype.kind != "f":
         return iv.between(low, high)
     unknown = unknown | iv.is_undecided(a) | iv.is_undecided(b)

@@ -18,13 +18,13 @@ from accel_sdk import ir
 _PYTHON_SIZE = 24  # elements of an array: `kernel.python` takes them one at a time
 
 
-def launches(step: Any) -> Iterator[Any]:
-    """The kernels' steps within `step`, as often as they run."""
-    if hasattr(step, "times"):
-        for inner in step.steps * step.times:
-            yield from launches(inner)
-    else:
-        yield step
+def launches(*steps: Any) -> Iterator[Any]:
+    """The kernels' steps within `steps`, as often as they run."""
+    for step in steps:
+        if hasattr(step, "times"):
+            yield from launches(*step.steps * step.times)
+        else:
+            yield step
 
 
 def arrays_of(step: Any) -> dict[str, accel.Array]:
@@ -74,8 +74,8 @@ class Prediction:
         return intervals
 
     def run(self, *steps: accel.Step) -> Prediction:
-        """IntervalArithmetic carry over from each of `steps` to the next."""
-        for step in (launch for each in steps for launch in launches(each)):
+        """Bounds carry over from each of `steps` to the next."""
+        for step in launches(*steps):
             arrays = arrays_of(step)
             before = {name: self.read(array) for name, array in arrays.items()}
             after = self.predict(step, before, fused=True)
@@ -94,14 +94,12 @@ class Prediction:
             return _opaque(step, before, self.real)
         program: ir.Program = step.program
         # Guards report in an array of their own, with codes that start from a uniform.
-        words = {
-            a.name: iv.exactly(a.dtype.type(0)) for a in program.arrays if a.name not in before
-        }
+        guards = (array for array in program.arrays if array.name not in before)
+        words = {array.name: iv.exactly(array.dtype.type(0)) for array in guards}
         uniforms = {u.name: u.dtype.type(1) for u in program.uniforms} | step.uniforms
         arrays, info = {**before, **words}, self.device.info
-        after = arithmetic.evaluate(
-            program, arrays, uniforms, info, self.real, fused and info.contracts
-        )
+        fused = fused and info.contracts
+        after = arithmetic.evaluate(program, arrays, uniforms, info, self.real, fused)
         for word in map(after.pop, words):
             surely, maybe = word["low"] > 0, word["high"] > 0
             self.faults = iv.between(self.faults["low"] | surely, self.faults["high"] | maybe)

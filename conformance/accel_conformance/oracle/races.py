@@ -84,11 +84,8 @@ class _Recorder(Arithmetic):
                 inner = self.watched(body, (*around, turn), watches)
                 return ir.Let(turn, ir.index(0)), ir.Loop((count, *inner))
             case ir.If(condition, then, otherwise):
-                return (
-                    ir.If(
-                        condition, *(self.watched(b, around, watches) for b in (then, otherwise))
-                    ),
-                )
+                arms = (self.watched(arm, around, watches) for arm in (then, otherwise))
+                return (ir.If(condition, *arms),)
             case ir.Loop() | ir.Block() | ir.Reduce():
                 return (attrs.evolve(node, body=self.watched(node.body, around, watches)),)
         return (node,)
@@ -106,9 +103,8 @@ def _race(records: list[tuple[ir.Access, NDArray[Any], NDArray[Any]]]) -> ir.Acc
     _, element = np.unique(np.concatenate(places), return_inverse=True)
     who = np.concatenate(iterations)
     which = np.repeat(np.arange(len(records)), [len(place) for place in places])
-    atomic, load = (
-        np.array([isinstance(a, k) for a in accesses])[which] for k in (ir.Atomic, ir.Load)
-    )
+    atomic = np.array([isinstance(access, ir.Atomic) for access in accesses])[which]
+    load = np.array([isinstance(access, ir.Load) for access in accesses])[which]
     for writes, others in ((~atomic & ~load, slice(None)), (atomic, load)):
         low, high = (np.full(len(element), end) for end in (2**63 - 1, -(2**63)))
         np.minimum.at(low, element[others], who[others])

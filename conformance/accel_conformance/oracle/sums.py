@@ -62,10 +62,8 @@ class Sum(NamedTuple):
         radius = additions * (unit * self.magnitude + underflow)
         radius = np.where(iv.fits(self.magnitude, self.step, dtype), 0, radius)
         overflows = ~(self.magnitude + radius <= info.max)
-        return iv.undecided_at(
-            iv.inward(self.low - radius, self.high + radius, dtype),
-            overflows | (np.isnan(self.low) != np.isnan(self.high)),
-        )
+        bounds = iv.inward(self.low - radius, self.high + radius, dtype)
+        return iv.undecided_at(bounds, overflows | (np.isnan(self.low) != np.isnan(self.high)))
 
 
 _COMBINE: tuple[np.ufunc, ...] = (np.add, np.add, np.add, np.add, np.minimum)
@@ -98,10 +96,8 @@ def candidates(op: str, terms: Intervals, positions: Any) -> Intervals:
     possible = (most > bar) | ((most == bar) & (positions <= first)) | (positions == first)
     if floats:
         possible |= iv.is_undecided(terms)
-    result = iv.between(
-        np.where(possible, positions, positions.max()).min(-1),
-        np.where(possible, positions, 0).max(-1),
-    )
+    low = np.where(possible, positions, positions.max()).min(-1)
+    result = iv.between(low, np.where(possible, positions, 0).max(-1))
     bits = np.uint64(1) << (positions % iv.MASK_BITS).astype(np.uint64)
     result["excluded"] = ~np.bitwise_or.reduce(bits * possible, -1)
     return result

@@ -42,16 +42,10 @@ class _Symptom(NamedTuple):
 
 def _symptoms(dtype: ir.DType) -> dict[str, list[_Symptom]]:
     eps, tiny = float(np.finfo(dtype).eps), float(np.finfo(dtype).smallest_normal)
-    tenth = float(dtype.type(0.1))
+    tenth, n = float(dtype.type(0.1)), _TENTHS[dtype]
+    fused = "a * b + c is rounded once, as one fused multiply-add, where NumPy rounds twice"
     return {
-        "contracts": [
-            _Symptom(
-                "a * b + c",
-                (1 + eps, 1 - eps, -1),
-                -(eps**2),
-                "a * b + c is rounded once, as one fused multiply-add, where NumPy rounds twice",
-            )
-        ],
+        "contracts": [_Symptom("a * b + c", (1 + eps, 1 - eps, -1), -(eps**2), fused)],
         "flushes": [
             _Symptom("a * b", (tiny, 0.5), 0, f"half of the least normal {dtype} is 0"),
             _Symptom("a * b", (tiny / 2, 4), 0, f"a subnormal {dtype} operand counts as 0"),
@@ -61,12 +55,7 @@ def _symptoms(dtype: ir.DType) -> dict[str, list[_Symptom]]:
             _Symptom("a - a", (np.inf,), 0, "inf - inf is 0"),
             _Symptom("a * 0.0", (np.nan,), 0, "nan * 0 is 0"),
             _Symptom("a + 0.0", (-0.0,), -0.0, "-0.0 + 0.0 keeps its sign"),
-            _Symptom(
-                "a / 10.0",
-                (_TENTHS[dtype],),
-                _TENTHS[dtype] * tenth,
-                "a / 10 is computed as a * 0.1",
-            ),
+            _Symptom("a / 10.0", (n,), n * tenth, "a / 10 is computed as a * 0.1"),
         ],
     }
 

@@ -42,15 +42,14 @@ def as_json(report: Report) -> str:
 
 def as_junit(report: Report) -> str:
     def add(parent: ElementTree.Element, tag: str, text: str = "", **values: object) -> Any:
-        child = ElementTree.SubElement(
-            parent, tag, {k: printable(str(v)) for k, v in values.items()}
-        )
+        attributes = {name: printable(str(value)) for name, value in values.items()}
+        child = ElementTree.SubElement(parent, tag, attributes)
         child.text = printable(text)
         return child
 
     root = ElementTree.Element("testsuites", name="accel conform")
     for spec, info in report.devices.items():
-        results = [result for result in report.results if result.device == spec]
+        results = report.on(spec)
         counts = Totals.of(results).counts
         suite = add(
             root,
@@ -70,13 +69,8 @@ def as_junit(report: Report) -> str:
         for cause in report.causes(spec):
             add(properties, "property", name="likely cause", value=cause)
         for result in results:
-            case = add(
-                suite,
-                "testcase",
-                classname=f"{spec}.{result.layer}",
-                name=result.check,
-                time=result.seconds,
-            )
+            group = f"{spec}.{result.layer}"
+            case = add(suite, "testcase", classname=group, name=result.check, time=result.seconds)
             summary = result.message.strip().partition("\n")[0]
             if result.status == "failed":
                 summary += f" ({result.note})" * bool(result.note)
@@ -111,14 +105,7 @@ def _plot(results: list[Result]) -> dict[str, Any]:
         )
         for result in results
     }
-    return {
-        "lines": lines,
-        "limit": limit,
-        "bar": y(limit),
-        "worst": worst,
-        "left": left,
-        "right": right,
-    }
+    return {"lines": lines, "limit": limit, "y": y, "worst": worst, "left": left, "right": right}
 
 
 def as_html(report: Report) -> str:
@@ -140,10 +127,7 @@ def as_html(report: Report) -> str:
     return environment.from_string(template).render(
         report=report,
         matrix=matrix,
-        totals={
-            spec: Totals.of(r for r in report.results if r.device == spec)
-            for spec in report.devices
-        },
+        totals={spec: Totals.of(report.on(spec)) for spec in report.devices},
         plots={name: _plot(results) for name, results in sorted(measured.items())},
         frame=_PLOT,
     )

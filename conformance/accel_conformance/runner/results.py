@@ -106,16 +106,21 @@ class Report:
     def having(self, *statuses: Status) -> list[Result]:
         return [result for result in self.results if result.status in statuses]
 
+    def on(self, device: str, *statuses: Status) -> list[Result]:
+        """One device's results: all, or those with one of `statuses`."""
+        chosen = self.having(*statuses) if statuses else self.results
+        return [result for result in chosen if result.device == device]
+
     def causes(self, device: str) -> dict[Cause, list[Result]]:
         """The failures that each cause explains."""
         found = collections.defaultdict(list)
-        for result in self.having("failed"):
-            for cause in result.causes if result.device == device else ():
+        for result in self.on(device, "failed"):
+            for cause in result.causes:
                 found[cause].append(result)
         return dict(found)
 
     def layers(self, device: str) -> dict[str, Totals]:
-        mine = [result for result in self.results if result.device == device]
+        mine = self.on(device)
         names = dict.fromkeys(result.layer for result in mine)
         return {name: Totals.of(r for r in mine if r.layer == name) for name in names}
 

@@ -16,10 +16,10 @@ from typing import Any, get_args
 import attrs
 
 import accel_sdk as accel
-from accel_conformance.checks.layers import LAYERS, Layer
+from accel_conformance.checks.layers import LAYERS, Layer, all_checks
 from accel_conformance.inputs.context import Level
 from accel_conformance.runner.known_failures import Known, read_known_failures
-from accel_conformance.runner.results import Report, Result
+from accel_conformance.runner.results import Report, Result, Status
 from accel_conformance.runner.worker import Worker, WorkerLost
 
 TIMEOUT = 180.0
@@ -76,15 +76,12 @@ class Suite:
 
     @functools.cached_property
     def third_party(self) -> set[str]:
-        checks = (item for layer in LAYERS for item in layer.named(self.level).items())
-        return {name for name, check in checks if check.third_party}
+        return {name for name, check in all_checks(self.level).items() if check.third_party}
 
     def expected(self, specs: Sequence[str]) -> Sequence[Known]:
         if self.known_failures is None:
             return ()
-        checks = {
-            name for each in LAYERS for level in get_args(Level) for name in each.named(level)
-        }
+        checks = {name for level in get_args(Level) for name in all_checks(level)}
         return read_known_failures(self.known_failures, checks, specs)
 
     def run(self, specs: Sequence[str], progress: Progress = lambda result: None) -> Report:
@@ -115,10 +112,8 @@ def _versions() -> dict[str, str]:
     plugins = (entry.dist for entry in metadata.entry_points(group="accel_sdk") if entry.dist)
     libraries = map(metadata.distribution, ("numpy", "hypothesis"))
     found = {each.name: each.version for each in (*plugins, *libraries)}
-    return dict(sorted(found.items())) | {
-        "python": platform.python_version(),
-        "system": platform.platform(),
-    }
+    host = {"python": platform.python_version(), "system": platform.platform()}
+    return dict(sorted(found.items())) | host
 
 
 class _Run:
@@ -177,9 +172,7 @@ class _Run:
             if failed := [result.check for result in earlier if result.blocks]:
                 more = f" and {len(failed) - 1} more" * (len(failed) > 1)
                 obstacle = f"not run, since {failed[0]}{more} failed"
-            imprecise = [
-                result.check for result in earlier if result.last_bit and not result.causes
-            ]
+            imprecise = [each.check for each in earlier if each.last_bit and not each.causes]
             for name in names:
                 if self.closing:
                     break
@@ -212,9 +205,8 @@ class _Run:
         try:
             worker.run(name, traced=True)  # once more, to learn which example it was
         except accel.DeviceError as error:
-            return attrs.evolve(
-                result, script=error.script if isinstance(error, WorkerLost) else ""
-            )
+            script = error.script if isinstance(error, WorkerLost) else ""
+            return attrs.evolve(result, script=script)
         return result
 
     def blamed_on_unit(self, failure: Result) -> Result | None:
@@ -256,6 +248,5 @@ class _Run:
         if (entry := self.entry(result.check)) is None or result.status == "unsupported":
             return result
         message = "\n".join(filter(None, (entry.reason, result.message)))
-        return attrs.evolve(
-            result, status="known" if result.status == "failed" else "fixed", message=message
-        )
+        status: Status = "known" if result.status == "failed" else "fixed"
+        return attrs.evolve(result, status=status, message=message)

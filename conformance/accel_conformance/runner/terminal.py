@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
@@ -22,13 +23,10 @@ _WIDEST = 2000  # characters of a script's line
 def progress(total: int) -> Iterator[Callable[[Result], None]]:
     """On a terminal, a bar for each device. In a log, a line as each layer begins."""
     console, lock = Console(stderr=True, markup=False, highlight=False), threading.Lock()
-    columns = (
-        TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[check]}")
-    )
-    bars = Progress(
-        next(columns), BarColumn(), MofNCompleteColumn(), next(columns),
-        console=console, transient=True, disable=not console.is_terminal,
-    )  # fmt: skip
+    device = TextColumn("{task.description}", markup=False)
+    check = TextColumn("{task.fields[check]}", markup=False)
+    columns = device, BarColumn(), MofNCompleteColumn(), check
+    bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     tasks: dict[str, TaskID] = {}
     begun: set[tuple[str, str]] = set()
 
@@ -41,36 +39,25 @@ def progress(total: int) -> Iterator[Callable[[Result], None]]:
                 begun.add((result.device, result.layer))
                 console.print(f"{result.device}: {result.layer}")
             if result.status == "failed":
-                console.print(
-                    printable(f"{result.device}: {_heading(result)}"), style="red", soft_wrap=True
-                )
+                line = printable(f"{result.device}: {_heading(result)}")
+                console.print(line, style="red", soft_wrap=True)
 
     with bars:
         yield advance
 
 
 def _table(report: Report, spec: str) -> Table:
-    mine = [result for result in report.results if result.device == spec]
-    rows = report.layers(spec) | {"all": Totals.of(mine)}
+    rows = report.layers(spec) | {"all": Totals.of(report.on(spec))}
     counted = ["passed", "failed", "unsupported"]
-    counted += [
-        status for status in ("blocked", "known", "fixed", "excused") if rows["all"].counts[status]
-    ]
+    counted += [s for s in ("blocked", "known", "fixed", "excused") if rows["all"].counts[s]]
     numbers = (Column(name, justify="right") for name in (*counted, "undecided", "error used"))
     table = Table("layer", *numbers, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for name, totals in rows.items():
-        table.add_row(
-            name,
-            *(
-                Text(
-                    str(totals.counts[s]), "bold red" if s == "failed" and totals.counts[s] else ""
-                )
-                for s in counted
-            ),
-            percent(totals.undecided),
-            percent(totals.worst.share) if totals.worst else "none",
-            style="bold" if name == "all" else None,
-        )
+        styles = {"failed": "bold red"} if totals.counts["failed"] else {}
+        counts = (Text(str(totals.counts[s]), styles.get(s, "")) for s in counted)
+        worst = percent(totals.worst.share) if totals.worst else "none"
+        style = "bold" if name == "all" else None
+        table.add_row(name, *counts, percent(totals.undecided), worst, style=style)
     return table
 
 
@@ -97,19 +84,19 @@ def _show_failures(say: Callable[..., None], failures: Sequence[Result]) -> None
 
 def show(report: Report) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
+    outcome = operator.attrgetter("status", "message")
 
     def say(text: str = "", style: str | None = None) -> None:
         console.print(printable(text), style=style, soft_wrap=True)
 
     for spec, info in report.devices.items():
-        mine = [result for result in report.results if result.device == spec]
-        _show_failures(say, [result for result in mine if result.status == "failed"])
-        for result in (each for each in mine if each.status == "excused"):
+        _show_failures(say, report.on(spec, "failed"))
+        for result in report.on(spec, "excused"):
             say(f"\nEXCUSED {result.check} on {spec} ({result.note})", "bold yellow")
             say(f"{result.message}\nFor its script: accel conform --device numpy -k {result.check}")
         say(f"\n{spec}: {info['name']}, {info['driver']}", "bold")
         console.print(_table(report, spec))
-        if worst := Totals.of(mine).worst:
+        if worst := Totals.of(report.on(spec)).worst:
             say(
                 f"The worst result, in {worst.check}, used {percent(worst.share)} of its allowed "
                 "error. Over 100% is a failure."
@@ -117,23 +104,16 @@ def show(report: Report) -> None:
         for cause, results in report.causes(spec).items():
             say(f"Likely cause of {_some(results)}: {cause.name}", "bold yellow")
             say(f"  Seen: {cause.evidence}.\n  Remedy: {cause.remedy}")
-        idle = [result for result in mine if result.status in ("blocked", "unsupported")]
-        idle.sort(key=lambda result: (result.status, result.message))
-        for (status, why), alike in itertools.groupby(idle, lambda r: (r.status, r.message)):
+        idle = sorted(report.on(spec, "blocked", "unsupported"), key=outcome)
+        for (status, why), alike in itertools.groupby(idle, outcome):
             say(f"{status.capitalize()}: {_some(list(alike))}: {why}")
-        noted = sorted(
-            (r for r in mine if r.status == "passed" and r.message), key=lambda r: r.message
-        )
-        for why, alike in itertools.groupby(noted, lambda result: result.message):
+        noted = sorted((r for r in report.on(spec, "passed") if r.message), key=outcome)
+        for (_, why), alike in itertools.groupby(noted, outcome):
             say(f"Passed, but {why}: {', '.join(result.check for result in alike)}")
-        for result in mine:
-            if result.status == "fixed":
-                say(f"Fixed: {result.check} passes, but is listed as a known failure.", "yellow")
-    failed, run = (
-        len(report.having("failed")),
-        f"at the {report.level} level, with seed {report.seed}",
-    )
-    if failed:
+        for result in report.on(spec, "fixed"):
+            say(f"Fixed: {result.check} passes, but is listed as a known failure.", "yellow")
+    run = f"at the {report.level} level, with seed {report.seed}"
+    if failed := len(report.having("failed")):
         say(f"\n{failed} failed {run}.", "red")
     elif excused := {result.check for result in report.having("excused")}:
         say(f"\nNo device failed {run}, but {len(excused)} of other packages' units did.", "yellow")

@@ -25,7 +25,7 @@ import attrs
 
 import accel_sdk as accel
 from accel_conformance.checks.batching import Check
-from accel_conformance.checks.layers import LAYERS
+from accel_conformance.checks.layers import all_checks
 from accel_conformance.inputs.context import Context, Level
 from accel_conformance.inputs.kernel_examples import build_together
 from accel_conformance.oracle import float_mode
@@ -84,7 +84,7 @@ def serve(spec: str, level: Level, seed: int) -> None:
         device = accel.device(spec)
     except accel.Error as error:
         return send(refusal=str(error))
-    checks = {name: check for layer in LAYERS for name, check in layer.named(level).items()}
+    checks = all_checks(level)
     gc.freeze()  # what has been imported need not be searched for garbage again and again
     send(spec=device.spec, info=attrs.asdict(device.info))
 

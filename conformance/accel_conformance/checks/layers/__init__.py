@@ -38,3 +38,7 @@ LAYERS = (
     Layer("workflows", workflows.checks, after=("units",)),
     Layer("faults", faults.checks, after=("memory",)),
 )
+
+
+def all_checks(level: Level) -> dict[str, Check]:
+    return {name: check for layer in LAYERS for name, check in layer.named(level).items()}

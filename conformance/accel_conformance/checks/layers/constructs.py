@@ -71,9 +71,7 @@ def _in_dtypes(name: str, dtypes: Sequence[ir.DType], size: int, rng: Any) -> Ex
 
 def _typed(name: str, context: Context) -> None:
     def test(dtypes: Sequence[ir.DType]) -> None:
-        context.sweep(
-            (2, 301), lambda size, rng: _in_dtypes(name, dtypes, size, rng).check(context)
-        )
+        context.sweep((2, 301), lambda n, rng: _in_dtypes(name, dtypes, n, rng).check(context))
 
     check_dtypes(context, test)
 

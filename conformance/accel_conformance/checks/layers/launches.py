@@ -12,7 +12,7 @@ from accel_conformance.inputs import values
 from accel_conformance.inputs.context import Context
 from accel_conformance.inputs.kernel_examples import Example, factory
 from accel_conformance.inputs.scripts import Script, define
-from accel_conformance.inputs.values import CHUNKS, EDGES, LONG, WIDE
+from accel_conformance.inputs.values import CHUNKS, EDGES, LONG, WIDE, Layout, Shape
 from accel_sdk import ir
 
 _MOVE = """\
@@ -23,23 +23,23 @@ def move(x, y):
 """
 
 
-def _moving(shape: tuple[int, ...], source: values.Layout, target: values.Layout) -> Example:
+def _moving(shape: Shape, source: Layout = "dense", target: Layout = "dense") -> Example:
     x = np.arange(1, np.prod(shape) + 1, dtype=np.int32).reshape(shape)
     y = values.poison(shape, x.dtype)
     return Example.of(define(_MOVE), values.arranged(x, source), values.arranged(y, target))
 
 
 def _offsets(context: Context) -> None:
-    _moving((2,), "dense", "dense").check(context)
+    _moving((2,)).check(context)
 
 
 def _extents(context: Context) -> None:
     """Every element is written, up to the last and no further."""
     for size in (*EDGES, *CHUNKS, 2**16):
-        _moving((size,), "dense", "dense").check(context, python=False)
+        _moving((size,)).check(context, python=False)
 
 
-def _layouts(context: Context) -> list[tuple[values.Layout, values.Layout]]:
+def _layouts(context: Context) -> list[tuple[Layout, Layout]]:
     pairs = [(a, b) for a in values.LAYOUTS for b in values.LAYOUTS]
     return context.by_level([pair for pair in pairs if pair.count("dense") == 1], pairs)
 
@@ -57,7 +57,7 @@ _RANKS = ((), (3, 4, 5), (2, 3, 4, 5), (3, 2, 2, 1, 2, 3, 2, 2, 1, 2, 2, 1, 2, 2
 
 def _ranks(context: Context) -> None:
     for shape in _RANKS:
-        _moving(shape, "dense", "dense").check(context)
+        _moving(shape).check(context)
 
 
 _GRID = """\
@@ -125,9 +125,9 @@ def _passing(dtypes: Sequence[ir.DType], turn: int) -> Example:
     lines = ""
     for dtype in dtypes:
         pair = np.take(values.specials(dtype), [2 * turn, 2 * turn + 1], mode="wrap")
-        arguments |= {f"a_{dtype}": pair[0], f"y_{dtype}": values.poison((2,), dtype)}
+        y = values.poison((2,), dtype)
+        arguments |= {f"a_{dtype}": pair[0], f"y_{dtype}": y, f"b_{dtype}": pair[1]}
         lines += f"    y_{dtype}[0], y_{dtype}[1] = a_{dtype}, b_{dtype}\n"
-        arguments |= {f"b_{dtype}": pair[1]}
     return factory(f"@kernel\ndef passed({', '.join(arguments)}):\n{lines}")(**arguments)
 
 
@@ -154,7 +154,7 @@ def _arguments(context: Context) -> None:
 
 
 def _kernels(context: Context) -> Iterator[Example]:
-    yield from (_moving(shape, "dense", "dense") for shape in ((2,), (2, 2), *_RANKS))
+    yield from (_moving(shape) for shape in ((2,), (2, 2), *_RANKS))
     yield from (_moving((2, 2), *pair) for pair in _layouts(context))
     yield Example.of(define(_MOVE), *np.ones((2, 2), np.uint8))
     yield Example.of(define(_KEEP), 0.5, 1, np.int8(1), np.ones((), "f4"), np.ones(2, "i8"))

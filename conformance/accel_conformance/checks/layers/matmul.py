@@ -55,9 +55,8 @@ def _factors(shape: Shape, dtype: ir.DType, rng: np.random.Generator) -> list[Ho
     a, b = (values.filled("small", s, dtype, rng) for s in ((rows, depth), (depth, columns)))
     for row in a[(rows + 1) % 2 :: 2]:
         row[:] = values.filled("sparse", (depth,), dtype, rng)
-    b[:, ::2] = values.filled(
-        "normal" if dtype.kind == "f" else "wide", b[:, ::2].shape, dtype, rng
-    )
+    full: values.Kind = "normal" if dtype.kind == "f" else "wide"
+    b[:, ::2] = values.filled(full, b[:, ::2].shape, dtype, rng)
     if shape == _ODD and dtype.kind == "f":
         a[0] *= np.finfo(dtype).smallest_normal / 4
         a[2, 0], b[1, 1], b[2, 3] = np.nan, np.inf, np.nan
@@ -107,15 +106,10 @@ def _product(form: str, dtype: ir.DType, context: Context) -> None:
     _multiplying(form, dtype, (17, 67, 19), context.rng()).check_relaunches(context)
     if form in ("plain", "transposed-b") and dtype.kind != "b":  # where a long sum is always true
         blocked = [(263, 517, 259), (1031, 9, 1033)] * (dtype.kind == "f")
+        large = 2 ** (5 * dtype.itemsize) + 1
+        template = partial(_LARGE.format, seed=context.seed, large=large, dtype=dtype)
         for rows, depth, columns in ((WIDE, 3, 5), (5, WIDE, 3), (3, 5, WIDE), *blocked):
-            recipe = _LARGE.format(
-                seed=context.seed,
-                large=2 ** (5 * dtype.itemsize) + 1,
-                dtype=dtype,
-                rows=rows,
-                depth=depth,
-                columns=columns,
-            )
+            recipe = template(rows=rows, depth=depth, columns=columns)
             recipe += "b = np.asfortranarray(b)\n" * (form == "transposed-b")
             check_recipe(context, partial(_laid_out, form), recipe)
 

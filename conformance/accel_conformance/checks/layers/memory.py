@@ -86,10 +86,8 @@ class StateMachine:
             "w": f"host[...] = {data}",
             "r": "host = host.copy()",
         }
-        line, modelled = (
-            f"with {name}.map({mode!r}) as host: {body[mode]}",
-            f"host = {name}; {body[mode]}",
-        )
+        line = f"with {name}.map({mode!r}) as host: {body[mode]}"
+        modelled = f"host = {name}; {body[mode]}"
         if mode == "r":
             copy = self.fresh()
             line, modelled = f"{line}\n{copy} = device.array(host)", f"{modelled}; {copy} = host"
@@ -104,9 +102,8 @@ class StateMachine:
         source, target = self.pick(), self.pick()
         rows, columns = map(min, self.model[source].shape, self.model[target].shape)
         start = self.draw(st.integers(0, 1))
-        self.do(
-            f"{target}[{start}:{rows}, :{columns}] = {source}[:{max(rows - start, 0)}, :{columns}]"
-        )
+        count = max(rows - start, 0)
+        self.do(f"{target}[{start}:{rows}, :{columns}] = {source}[:{count}, :{columns}]")
 
     def drop(self) -> None:
         """Its views, and work that is queued on it, must outlive an array."""

@@ -1,7 +1,8 @@
 """Every primitive and cast alone, for each dtype, since a whole kernel may cancel its error."""
 
-import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ _VECTORISED = ("divide", "sqrt", "exp", "log", "tanh", "sin")
 _EACH = "for i in parallel(len(a)):"
 
 
-@functools.cache
+@cache
 def _statements(dtype: ir.DType) -> dict[str, str]:
     """By operation. float16 is only stored, so it has no primitives."""
     statements = {"copy": "y[i] = a[i]", "select": "y[i] = where(truth[i], a[i], b[i])"}
@@ -43,7 +44,7 @@ def _statements(dtype: ir.DType) -> dict[str, str]:
     return statements
 
 
-@functools.cache
+@cache
 def _merged(dtype: ir.DType) -> MergedKernel:
     bodies = {f"{op}_of": statement for op, statement in _statements(dtype).items()}
     apart = [f"{op}_of" for op in _VECTORISED if dtype == np.float32]
@@ -72,9 +73,8 @@ def _kernels(dtype: ir.DType, context: Context) -> Iterator[Example]:
 
 def _spread(dtype: ir.DType, count: int, rng: np.random.Generator) -> Host:
     """Every exponent, and the stretches where most arguments fall."""
-    parts = [
-        values.filled(kind, (count,), dtype, rng) for kind in ("small", "normal", "wide", "wide")
-    ]
+    kinds: tuple[values.Kind, ...] = "small", "normal", "wide", "wide"
+    parts = [values.filled(kind, (count,), dtype, rng) for kind in kinds]
     if dtype.kind == "f":
         parts += [rng.uniform(mid - reach, mid + reach, count // 2) for mid, reach in _STRETCHES]
         parts += [rng.uniform(mid - reach, mid + reach, 16) for mid, reach in _UNDERFLOWS]
@@ -151,17 +151,15 @@ def _primitive(op: str, dtype: ir.DType, context: Context) -> None:
                 step()
                 _measure(context, op, given, padded["y"].array.numpy())
         length = LONG if op == "copy" else WIDE
-        _check_long(context, functools.partial(_applying, make), operands, length)
+        _check_long(context, partial(_applying, make), operands, length)
+
+    def check(*given: Host) -> None:
+        _merged(dtype).check(context, f"{op}_of", partial(test, given))
 
     context.device.require(dtype)
-    row, merged = ir.PRIMITIVES.get(op), _merged(dtype)
+    row = ir.PRIMITIVES.get(op)
     context.limit = error_bounds.limit(op, dtype, context.device.info) if row else 0
-    _explore(
-        context,
-        dtype,
-        row.arity if row else 2,
-        lambda *given: merged.check(context, f"{op}_of", functools.partial(test, given)),
-    )
+    _explore(context, dtype, row.arity if row else 2, check)
 
 
 def _measure(context: Context, op: str, operands: tuple[Host, ...], got: Host) -> None:
@@ -185,12 +183,8 @@ def _edges(dtype: ir.DType) -> Host:
     if dtype.kind == "b":
         return np.array([], dtype)
     if dtype.kind != "f":  # just past a tie, which rounding twice would make one
-        ties = (
-            2**n + 2 ** (n - digits) + 1
-            for n in (14, 30, 62)
-            for digits in (11, 24, 53)
-            if n > digits
-        )
+        pairs = itertools.product((14, 30, 62), (11, 24, 53))
+        ties = (2**n + 2 ** (n - digits) + 1 for n, digits in pairs if n > digits)
         return np.array([n for n in ties if n <= np.iinfo(dtype).max], dtype)
     powers = 2.0 ** np.array([7, 8, 15, 16, 31, 32, 63, 64])
     halves = (1 + 2.0**-11, 1 + 3 * 2.0**-11, 1 + 2.0**-11 + 2.0**-40, 2.0**-25, 65520)
@@ -201,11 +195,8 @@ def _edges(dtype: ir.DType) -> Host:
 
 def _cast(dtype: ir.DType, context: Context) -> None:
     def test(a: Host) -> None:
-        operands = [np.concatenate([_edges(dtype), a])]
-        check_dtypes(
-            context,
-            lambda to: _check_long(context, functools.partial(_casting, to), operands, WIDE),
-        )
+        given = [np.concatenate([_edges(dtype), a])]
+        check_dtypes(context, lambda to: _check_long(context, partial(_casting, to), given, WIDE))
 
     context.device.require(dtype)
     _explore(context, dtype, 1, test)
@@ -252,12 +243,12 @@ def _branch(context: Context) -> None:
 
 def checks(level: Level) -> Iterator[Check]:
     for dtype in ir.DTYPES:
-        batch = group_of(dtype, level), functools.partial(_kernels, dtype)
+        batch = group_of(dtype, level), partial(_kernels, dtype)
         for op in _statements(dtype):
-            yield Check(f"{op}/{dtype}", functools.partial(_primitive, op, dtype), *batch)
-        yield Check(f"cast/{dtype}", functools.partial(_cast, dtype), *batch)
+            yield Check(f"{op}/{dtype}", partial(_primitive, op, dtype), *batch)
+        yield Check(f"cast/{dtype}", partial(_cast, dtype), *batch)
         if dtype in (np.float32, np.float64):
-            yield Check(f"multiply-add/{dtype}", functools.partial(_multiply_add, dtype), *batch)
+            yield Check(f"multiply-add/{dtype}", partial(_multiply_add, dtype), *batch)
         if dtype == np.int32:
             yield Check("branch", _branch, *batch)
     yield from samplers.checks()

@@ -37,8 +37,7 @@ def _kernels(context: Context) -> Iterator[Example]:
 
 
 def _random(what: str, context: Context) -> None:
-    sizes = context.by_level(EDGES[::3], (*EDGES, *CHUNKS[:2]))
-    sizes = (*sizes, WIDE + 2)
+    sizes = (*context.by_level(EDGES[::3], (*EDGES, *CHUNKS[:2])), WIDE + 2)
     context.sweep(sizes, lambda size, rng: _drawing(what, size, rng).check(context))
 
 

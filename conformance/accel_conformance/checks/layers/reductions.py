@@ -30,6 +30,9 @@ class _Form(NamedTuple):
     statement: str
     in_numpy: str
 
+    def source(self, op: str) -> str:
+        return under(self.loop, self.statement.format(op))
+
 
 _FORMS = {  # by the output that each gives
     "whole": _Form("", "whole[()] = {}(x[row, k] for k in range(x.shape[1]))", "x[row].{}(0{})"),
@@ -69,12 +72,7 @@ def _reductions(dtype: ir.DType, level: Level) -> MergedKernel:
     if all(each == ["rows"] for each in forms.values()):
         loop, statement, _ = _FORMS["rows"]
         return MergedKernel(parameters, {f"{op}_of": statement.format(op) for op in forms}, loop)
-    bodies = {
-        f"{op}_of": "".join(
-            under(_FORMS[f].loop, _FORMS[f].statement.format(op)) for f in forms[op]
-        )
-        for op in forms
-    }
+    bodies = {f"{op}_of": "".join(_FORMS[f].source(op) for f in forms[op]) for op in forms}
     return MergedKernel(parameters, bodies, apart=bodies if _swept(dtype, level) else ())
 
 

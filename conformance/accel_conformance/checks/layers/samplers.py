@@ -48,9 +48,8 @@ def _reading_dtypes(context: Context, dtypes: Sequence[ir.DType]) -> Example:
     lines = ["    for i in parallel(len(at)):\n"]
     for dtype in dtypes:
         if (texel := np.promote_types(dtype, _SINGLE)) in dtypes_of(context.device):
-            arrays[f"row_{dtype}"] = values.filled(
-                "wide" if dtype.kind != "f" else "normal", (9,), dtype, rng
-            )
+            kind: values.Kind = "normal" if dtype.kind == "f" else "wide"
+            arrays[f"row_{dtype}"] = values.filled(kind, (9,), dtype, rng)
             arrays[f"y_{dtype}"] = values.poison((99,), texel)
             lines.append(f"        y_{dtype}[i] = sample(row_{dtype}, at[i])\n")
     head = f"@kernel\ndef read_rows({', '.join(arrays)}):\n"

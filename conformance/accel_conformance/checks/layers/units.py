@@ -28,7 +28,7 @@ def _kernels(cls: type[accel.Unit], context: Context) -> Iterator[Example]:
     draw = StretchedDraw(context, form=0, start=0, number=None, long=0)
     with contextlib.suppress(accel.UsageError):  # it refuses these sizes
         unit = construct(cls, keywords_for(cls, draw), draw, accel.device("numpy"))
-        for launch in (launch for step in steps_of(unit) for launch in launches(step)):
+        for launch in launches(*steps_of(unit)):
             yield Example(launch.kernel, launch.arguments).on_host()
     draw.tidy()
 
@@ -42,9 +42,8 @@ def checks(level: Level) -> Iterator[Check]:
     for plugin, cls in accel.registered_units():
         taken = named.get(cls.__name__, cls) is not cls
         named[f"{plugin}.{cls.__name__}" if taken else cls.__name__] = cls
-    modules = sorted(
-        {c.__module__ for c in named.values() if c.__module__.startswith("accel_sdk.")}
-    )
+    homes = {cls.__module__ for cls in named.values()}
+    modules = sorted(home for home in homes if home.startswith("accel_sdk."))
     for name, cls in sorted(named.items()):
         run, group = functools.partial(_unit, cls), cls.__module__
         if group not in modules:
@@ -54,6 +53,5 @@ def checks(level: Level) -> Iterator[Check]:
             group = str(modules.index(group) * _GROUPS // len(modules))
         yield Check(name, run, group, functools.partial(_kernels, cls))
     for plugin, reason in accel.broken_plugins().items():
-        yield Check(
-            f"plugin-{plugin}", functools.partial(_broken, plugin, reason), third_party=True
-        )
+        run = functools.partial(_broken, plugin, reason)
+        yield Check(f"plugin-{plugin}", run, third_party=True)

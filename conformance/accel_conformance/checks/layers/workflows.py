@@ -54,10 +54,8 @@ def sources(draw: st.DrawFn, family: str) -> str:
             call = f"{kind}(a={x}, b={pick(width)})"
         elif kind == "Concat":
             inputs = [x, *(pick() for _ in range(draw(st.integers(1, 2))))]
-            call, width = (
-                f"Concat(inputs=[{', '.join(inputs)}])",
-                sum(map(widths.__getitem__, inputs)),
-            )
+            call = f"Concat(inputs=[{', '.join(inputs)}])"
+            width = sum(widths[each] for each in inputs)
         elif kind == "Dense":
             call = f"Dense(x={x}, features={(width := draw(st.integers(2, 9)))})"
         else:
@@ -74,10 +72,8 @@ def sources(draw: st.DrawFn, family: str) -> str:
             f"    listed += [loss, *units.backpropagate([{layers}], loss, decay={decay})]\n"
         )
     outputs = ", ".join(sorted({last, *kept}))
-    lines.append(
-        f"    return accel.Workflow(listed, outputs=[{outputs}], mode=mode).init(device)\n"
-    )
-    return "".join(lines)
+    ending = f"    return accel.Workflow(listed, outputs=[{outputs}], mode=mode).init(device)\n"
+    return "".join(lines) + ending
 
 
 def builder(source: str) -> Callable[[accel.Device, Any], accel.Workflow]:
@@ -109,9 +105,8 @@ def compare_modes(
 
 def _workflows(family: str, context: Context) -> None:
     def test(source: str) -> None:
-        with context.example(
-            lambda: f"{source}\n\ncompare_modes(build, {context.device.spec!r})\n"
-        ):
+        script = f"{source}\n\ncompare_modes(build, {context.device.spec!r})\n"
+        with context.example(lambda: script):
             compare_modes(builder(source), context.device, context.score)
 
     context.explore(sources(family), test, context.by_level(2, 12))

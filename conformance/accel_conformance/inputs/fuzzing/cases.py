@@ -22,6 +22,15 @@ def extent(dimension: str, sizes: Mapping[str, int]) -> int:
     return int(dimension) if dimension.isdigit() else sizes[dimension]
 
 
+def computed_as(dtype: str) -> str:
+    """float16 and bool are only stored."""
+    return {"float16": "float32", "bool": "int32"}.get(dtype, dtype)
+
+
+def is_float(dtype: str) -> bool:
+    return dtype.startswith("float")
+
+
 @attrs.frozen
 class Argument:
     """An array of small integers, or with no `dimensions` a NumPy scalar."""

@@ -7,16 +7,8 @@ rule, and serve the checks that work with bounds.
 
 import contextlib
 
-from accel_conformance.inputs.fuzzing.scope import (
-    Choice,
-    Index,
-    Pins,
-    Place,
-    Rejected,
-    Scope,
-    Use,
-    is_float,
-)
+from accel_conformance.inputs.fuzzing.cases import is_float
+from accel_conformance.inputs.fuzzing.scope import Choice, Index, Pins, Place, Rejected, Scope, Use
 
 value: Choice[str] = Choice()  # of a given dtype
 small: Choice[str] = Choice()  # the same, and below 100 in size
@@ -65,7 +57,8 @@ def target(scope: Scope, use: Use, dtype: str) -> tuple[Place, str]:
         return "total" if use == "add" and is_float(dtype) else "work"
 
     def suits(place: Place) -> bool:
-        fits = place.kind == kind(place.dtype) or (place.kind, kind(place.dtype)) == _OWN
+        wanted = kind(place.dtype)
+        fits = place.kind == wanted or (place.kind == "private" and wanted == "work")
         return fits and (use == "write" or place.dtype == dtype)
 
     def new() -> Place:
@@ -73,9 +66,6 @@ def target(scope: Scope, use: Use, dtype: str) -> tuple[Place, str]:
 
     place, pins = scope.array(use, suits, new)
     return place, subscript(scope, place, pins)
-
-
-_OWN = "private", "work"
 
 
 def _loaded(scope: Scope, dtype: str, *kinds: str) -> str:
@@ -312,9 +302,8 @@ def whole(scope: Scope, dimension: str) -> str:
 
 @span.add(1.5, "part")
 def stepped(scope: Scope, dimension: str) -> str:
-    return scope.pick(("1, {}", "{} - 1", "0, {}, 2", "{} - 1, -1, -1", "{} - 1, 0, -3")).format(
-        dimension
-    )
+    forms = "1, {}", "{} - 1", "0, {}, 2", "{} - 1, -1, -1", "{} - 1, 0, -3"
+    return scope.pick(forms).format(dimension)
 
 
 @span.add(1.5, "part", "ragged")

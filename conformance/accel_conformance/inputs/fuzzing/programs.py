@@ -107,9 +107,8 @@ def draw(rng: random.Random, theme: str, real: str | None = None, inexact: bool 
         for tag in _OPTIONAL:
             if weights.get(tag, 1) <= 1 and rng.random() < 0.3:
                 weights[tag] = 0
-        state = KernelState(
-            rng, weights, (), fuel=rng.randint(2, max(int(5 * weights.get("fuel", 1)), 2))
-        )
+        fuel = rng.randint(2, max(int(5 * weights.get("fuel", 1)), 2))
+        state = KernelState(rng, weights, (), fuel)
         scope = Scope(state, depth=2 if state.weight("deep") else 1)
         dtypes = [rng.choice(_WIDE) for _ in range(rng.choice((1, 1, 2)))]
         dtypes += [rng.choice(_NARROW)] * scope.chance(0.3, "narrow")

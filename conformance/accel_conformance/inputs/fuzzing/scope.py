@@ -16,7 +16,7 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar
 import attrs
 
 from accel_conformance.inputs import values
-from accel_conformance.inputs.fuzzing.cases import Argument
+from accel_conformance.inputs.fuzzing.cases import Argument, computed_as
 
 T = TypeVar("T")
 Use: TypeAlias = Literal["read", "write", "add", "max", "min", "xor"]
@@ -110,15 +110,6 @@ class KernelState:
 
     def name(self, stem: str) -> str:
         return f"{stem}{next(self.numbers)}"
-
-
-def computed_as(dtype: str) -> str:
-    """float16 and bool are only stored."""
-    return {"float16": "float32", "bool": "int32"}.get(dtype, dtype)
-
-
-def is_float(dtype: str) -> bool:
-    return dtype.startswith("float")
 
 
 @attrs.define

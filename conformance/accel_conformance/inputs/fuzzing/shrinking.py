@@ -39,9 +39,8 @@ def _with_smaller_sizes(case: Case, fails: Callable[[Case], bool]) -> Case:
 
 def _with_text(case: Case, module: ast.Module) -> Case:
     """Without the helpers and the arguments that are left unused."""
-    *helpers, kernel = functions = [
-        copy.deepcopy(f) for f in module.body if isinstance(f, ast.FunctionDef)
-    ]
+    functions = [copy.deepcopy(f) for f in module.body if isinstance(f, ast.FunctionDef)]
+    *helpers, kernel = functions
     used = _names(kernel)
     for helper in reversed(helpers):
         if helper.name in used:

@@ -5,27 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from accel_conformance.inputs.fuzzing import expressions
-from accel_conformance.inputs.fuzzing.expressions import (
-    condition,
-    converted,
-    fill,
-    index,
-    loop_index,
-    small,
-    span,
-    target,
-    value,
-)
-from accel_conformance.inputs.fuzzing.scope import (
-    Choice,
-    Index,
-    Place,
-    Region,
-    Scope,
-    Use,
-    computed_as,
-    is_float,
-)
+from accel_conformance.inputs.fuzzing.cases import computed_as, is_float
+from accel_conformance.inputs.fuzzing.expressions import condition, fill, index, small, span, value
+from accel_conformance.inputs.fuzzing.scope import Choice, Index, Place, Region, Scope, Use
 
 Lines: TypeAlias = list[str]
 
@@ -75,12 +57,11 @@ def _nested(scope: Scope) -> None:
 def _stored(scope: Scope, make: Callable[[Scope, str], str] = value) -> tuple[Place, str, str]:
     stored = scope.pick(scope.state.dtypes)
     text = make(scope, dtype := computed_as(stored))
-    place, at = target(scope, "write", stored)
+    place, at = expressions.target(scope, "write", stored)
     scope.state.written = place
-    text = converted(
-        converted(text, dtype, computed_as(place.dtype)), computed_as(place.dtype), place.dtype
-    )
-    return place, f"{place.name}[{at}]", text
+    computed = computed_as(place.dtype)
+    text = expressions.converted(text, dtype, computed)
+    return place, f"{place.name}[{at}]", expressions.converted(text, computed, place.dtype)
 
 
 # Assignments
@@ -117,7 +98,7 @@ def declare(scope: Scope) -> Lines:
 
 @statement.add(0.7, "computed index")
 def declare_index(scope: Scope) -> Lines:
-    dimension, name = loop_index(scope).dimension, scope.state.name("j")
+    dimension, name = expressions.loop_index(scope).dimension, scope.state.name("j")
     first = expressions.search if scope.chance(0.3, "reduction", "loop") else index
     lines = [f"{name} = {first(scope, dimension)}"]
     if scope.chance(0.4, "branch"):
@@ -139,7 +120,7 @@ def assign(scope: Scope) -> Lines:
 @statement.add(0.7, "tuple")
 def exchange(scope: Scope) -> Lines:
     a, b = _assignable(scope), _assignable(scope)
-    moved = converted(a.name, a.dtype, b.dtype)
+    moved = expressions.converted(a.name, a.dtype, b.dtype)
     return [f"{a.name}, {b.name} = {value(scope, a.dtype)}, {moved}"]
 
 
@@ -169,7 +150,7 @@ def _combined(scope: Scope, use: Use, dtype: str) -> str:
 def atomic(scope: Scope) -> Lines:
     use = scope.pick(_REDUCTIONS)
     dtype = scope.pick([each for each in scope.state.dtypes if each[-2:] in ("32", "64")])
-    place, at = target(scope, use, dtype)
+    place, at = expressions.target(scope, use, dtype)
     return [f"atomic_{use}({place.name}, ({at}), {_combined(scope, use, dtype)})"]
 
 
@@ -178,7 +159,7 @@ def accumulate_element(scope: Scope) -> Lines:
     """Into an element that iterations may share."""
     dtype = scope.dtype()
     use: Use = "xor" if not is_float(dtype) and scope.chance(0.1) else "add"
-    place, at = target(scope, use, dtype)
+    place, at = expressions.target(scope, use, dtype)
     operator = "^=" if use == "xor" else scope.pick(("+=", "+=", "-="))
     return [f"{place.name}[{at}] {operator} {_combined(scope, use, dtype)}"]
 
@@ -186,11 +167,8 @@ def accumulate_element(scope: Scope) -> Lines:
 @statement.add(6, "accumulation")
 def accumulate(scope: Scope) -> Lines:
     place, use = scope.pick(scope.accumulators)
-    forms = (
-        ("{0} += {1}", "{0} -= {1}", "{0} = {0} + {1}")
-        if use == "add"
-        else ("{0} = {2}({0}, {1})",)
-    )
+    sums = "{0} += {1}", "{0} -= {1}", "{0} = {0} + {1}"
+    forms = sums if use == "add" else ("{0} = {2}({0}, {1})",)
     return [scope.pick(forms).format(place.name, _combined(scope, use, place.dtype), use)]
 
 
@@ -203,9 +181,9 @@ def branch(scope: Scope) -> Lines:
     lines = under(f"if {condition(scope)}:", block(scope.child(), 2))
     if scope.chance(0.15):
         lines += under(f"elif {condition(scope)}:", block(scope.child(), 1))
-    return lines + (
-        under("else:", block(scope.child(), 2)) if scope.chance(0.5, "otherwise") else []
-    )
+    if scope.chance(0.5, "otherwise"):
+        lines += under("else:", block(scope.child(), 2))
+    return lines
 
 
 @statement.add(2, "branch", "exit")
@@ -216,10 +194,10 @@ def leave(scope: Scope) -> Lines:
     return under(head, [*before, way(inner)])
 
 
-def _leaving(scope: Scope, *words: str) -> tuple[Callable[[Scope], str], ...]:
+def _leaving(scope: Scope) -> tuple[Callable[[Scope], str], ...]:
     """The ways out of a loop: its own, and any `return`."""
     returns = tuple(way for way in scope.exits if way not in _WORDS.values())
-    return *(_WORDS[word] for word in words), *returns
+    return *_WORDS.values(), *returns
 
 
 _WORDS: dict[str, Callable[[Scope], str]] = {
@@ -230,8 +208,8 @@ _WORDS: dict[str, Callable[[Scope], str]] = {
 
 def _counted(scope: Scope) -> tuple[str, Scope]:
     """A serial loop's head, and the scope of its body."""
-    k = loop_index(scope)
-    inner = scope.looping(k, exits=_leaving(scope, "break", "continue"))
+    k = expressions.loop_index(scope)
+    inner = scope.looping(k, exits=_leaving(scope))
     return f"for {k.name} in range({span(scope, k.dimension)}):", inner
 
 
@@ -266,7 +244,7 @@ def repeat(scope: Scope) -> Lines:
     """It counts its turns first of all, so that it ends."""
     _nested(scope)
     turns, most = scope.state.name("turns"), scope.pick((2, 3, 5))
-    inner = scope.child(nest=(*scope.nest, str(most)), exits=_leaving(scope, "break", "continue"))
+    inner = scope.child(nest=(*scope.nest, str(most)), exits=_leaving(scope))
     head = f"while {turns} < {most} and {condition(inner)}:"
     return [f"{turns} = 0", *under(head, [f"{turns} += 1", *block(inner)])]
 
@@ -277,14 +255,14 @@ def time_loop(scope: Scope) -> Lines:
     scope.require(not scope.regions and scope.sealed is None)
     _nested(scope)
     step = Index(scope.state.name("step"), scope.pick("23d"))
-    inner = scope.looping(step, exits=_leaving(scope, "break", "continue"))
+    inner = scope.looping(step, exits=_leaving(scope))
     body = parallel(inner) + block(inner, 2)
     return under(f"for {step.name} in range({span(scope, step.dimension)}):", body)
 
 
 def _axes(scope: Scope) -> list[Index]:
     if scope.regions:
-        dimensions = [loop_index(scope).dimension]
+        dimensions = [expressions.loop_index(scope).dimension]
     else:
         dimensions = [scope.pick("nd") if scope.chance(0.1, "other extent") else "m"]
     while len(dimensions) < 3 and scope.chance(0.15, "several axes"):
@@ -353,13 +331,12 @@ def product(scope: Scope) -> Lines:
     """A sum of products, one factor over the leading axes and the other over the rest."""
     scope.require(not scope.regions)
     dtype = scope.pick([each for each in ("float32", "float64") if each in scope.state.dtypes])
-    rows, columns, depth = (
-        [
-            Index(scope.state.name(stem), d)
-            for d in (first, scope.pick("3d"))[: 1 + scope.chance(0.2)]
-        ]
-        for stem, first in ("im", "in", "kd")
-    )
+
+    def group(stem: str, first: str) -> list[Index]:
+        dimensions = (first, scope.pick("3d"))[: 1 + scope.chance(0.2)]
+        return [Index(scope.state.name(stem), dimension) for dimension in dimensions]
+
+    rows, columns, depth = group("i", "m"), group("i", "n"), group("k", "d")
     head, inner = _parallel(scope, rows + columns)
     terms = inner.looping(*depth, depth=1)
 

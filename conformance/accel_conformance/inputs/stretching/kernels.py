@@ -31,7 +31,7 @@ class _Resizer:
             for axis, n in enumerate(host.shape)
         } | {(name, -1): int(n) for name, n in example.arguments.items() if _is_count(n)}
 
-    def _shapes(self, extents: Extents) -> dict[str, search.Shape]:
+    def _shapes(self, extents: Extents) -> dict[str, values.Shape]:
         return {
             name: tuple(extents[name, axis] for axis in range(host.ndim))
             for name, host in self.hosts.items()
@@ -61,9 +61,8 @@ class _Resizer:
                 with np.errstate(all="ignore"):
                     kernel.apply(kernel.python, self._with(extents, copies).arguments)
                 return 0
-            blank = {
-                n: self.context.device.empty(shape, self.hosts[n].dtype) for n, shape in shapes
-            }
+            device = self.context.device
+            blank = {name: device.empty(shape, self.hosts[name].dtype) for name, shape in shapes}
             step = kernel.apply(kernel.bind, self._with(extents, blank).arguments)
             return sum(not access.site for access in ir.accesses(step.program.body))
 
@@ -87,13 +86,10 @@ class _Resizer:
 
     def _races_with_room(self, extents: Extents) -> bool:
         longest = max(n for (_, axis), n in extents.items() if axis >= 0)
-        roomy = {
-            a: longest if a[0] in self.written and a[1] >= 0 else n for a, n in extents.items()
-        }
+        written = [(name, axis) for name, axis in extents if name in self.written and axis >= 0]
+        roomy, device = {**extents, **dict.fromkeys(written, longest)}, self.context.device
         try:
-            if bound := search.unless_refused(
-                lambda: self.resized(roomy).bind(self.context.device)
-            ):
+            if bound := search.unless_refused(lambda: self.resized(roomy).bind(device)):
                 check_races(bound[0])
         except ConformanceError:
             return True
@@ -106,9 +102,8 @@ def _is_count(value: object) -> bool:
 
 def stretch_kernel(context: Context, example: Example, step: Any) -> None:
     """`step` is the example, bound on the context's device."""
-    if not hasattr(step, "program") and not example.kernel.implementations.get(
-        context.device.backend
-    ):
+    implemented = example.kernel.implementations.get(context.device.backend)
+    if not hasattr(step, "program") and not implemented:
         return  # its body would be compared with itself
     resizer = _Resizer(context, example, step)
     dimensions = [

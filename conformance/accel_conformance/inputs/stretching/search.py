@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 
@@ -10,10 +10,10 @@ import accel_sdk as accel
 from accel_conformance.inputs.context import Context
 from accel_conformance.inputs.long_values import MOST_ELEMENTS
 from accel_conformance.inputs.stretching import cost, thresholds
+from accel_conformance.inputs.values import Shape
 from accel_conformance.oracle.compare import ConformanceError, Score
 
 T = TypeVar("T")
-Shape: TypeAlias = tuple[int, ...]
 
 
 @attrs.frozen
@@ -122,9 +122,8 @@ def check_dimensions(
     """Checks each dimension in turn, while the others stay as they are in `base`."""
     sizes = thresholds.sizes_past({*base.constants(), *thresholds.constants_of(base.steps)})
     for dimension in dimensions:
-        for case in _affordable(
-            context, dimension, _fitting(context, base, dimension, sizes), effort
-        ):
+        fitting = _fitting(context, base, dimension, sizes)
+        for case in _affordable(context, dimension, fitting, effort):
             # A long chain of steps may leave much undecided, which must not fail a right unit.
             apart = attrs.evolve(context, score=Score())
             try:

@@ -9,7 +9,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_conformance.inputs import long_values, values
-from accel_conformance.inputs.unit_examples import arrays_at, settings_of
+from accel_conformance.inputs.unit_examples import arrays_at, by_port, settings_of, tokens_of
 from accel_conformance.inputs.values import Host
 
 Axis: TypeAlias = tuple[str, int]  # of the array with this label
@@ -29,31 +29,23 @@ class UnitTemplate:
 
     def __init__(self, unit: accel.Unit) -> None:
         self.cls, self.ports = type(unit), unit.ports()
-        fields = settings_of(self.cls).items()
-        self.settings = {
-            n: getattr(unit, n) for n, f in fields if getattr(unit, n) is not f.default
-        }
-        self.hosts = {
-            label: values.downloaded(array)
-            for label, array in arrays_at(unit, "input", "state", "parameter")
-        }
-        self._numbers = {n: getattr(unit, n) for n, _ in fields if type(getattr(unit, n)) is int}
+        fields = settings_of(self.cls)
+        held = {name: getattr(unit, name) for name in fields}
+        self.settings = {n: value for n, value in held.items() if value is not fields[n].default}
+        arrays = arrays_at(unit, "input", "state", "parameter")
+        self.hosts = {label: values.downloaded(array) for label, array in arrays}
+        self._numbers = {name for name, value in held.items() if type(value) is int}
 
     def keywords(self, hosts: Mapping[str, Host] | None = None) -> dict[str, Any]:
         """What makes the unit again as it was, or with other arrays."""
-        keywords = dict(self.settings)
-        for label, host in (self.hosts if hosts is None else hosts).items():
-            name, listed, _ = label.partition("[")
-            keywords[name] = [*keywords.get(name, []), host] if listed else host
-        return keywords
+        return self.settings | by_port(self.hosts if hosts is None else hosts)
 
     def _port(self, label: str) -> Any:
         return self.ports[label.partition("[")[0]]
 
     def _names(self, label: str) -> list[str]:
         """A name for each axis. Those that the port does not name get one of their own."""
-        pattern, rank = self._port(label).shape, self.hosts[label].ndim
-        tokens = pattern.split() if isinstance(pattern, str) else []
+        tokens, rank = tokens_of(self._port(label)), self.hosts[label].ndim
         if "..." in tokens:
             at = tokens.index("...")
             tokens[at : at + 1] = [f"...{n}" for n in range(rank - len(tokens) + 1)]

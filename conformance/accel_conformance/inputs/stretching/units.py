@@ -1,8 +1,8 @@
 """The dimensions of a unit class, and those of a unit that was made by hand."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import attrs
@@ -26,10 +26,10 @@ _CONTROLS = 4  # sets of values for each small size
 def _case(unit: accel.Unit, verify: Verify) -> Case:
     arrays = arrays_at(unit, "input", "output", "state", "parameter")
     return Case(
-        [launch for step in steps_of(unit) for launch in launches(step)],
+        list(launches(*steps_of(unit))),
         {label: array.shape for label, array in arrays},
         lambda context: verify(context, unit),
-        functools.partial(thresholds.constants, unit.steps, {}),
+        partial(thresholds.constants, unit.steps, {}),
     )
 
 
@@ -46,11 +46,10 @@ def stretch_class(
 
     draws: list[StretchedDraw] = []
     for start in range(_STARTS):
-        if base := search.unless_refused(
-            functools.partial(at, start, None, 0, accel.device("numpy"))
-        ):
+        small = partial(at, start, None, 0, accel.device("numpy"))
+        if base := search.unless_refused(small):
             dimensions = [
-                Dimension(usual, functools.partial(at, start, number), most)
+                Dimension(usual, partial(at, start, number), most)
                 for number, (usual, most) in draws[-1].stretchable.items()
             ]
             search.check_dimensions(context, base, dimensions, effort)
@@ -59,50 +58,43 @@ def stretch_class(
         draw.tidy()
 
 
-@attrs.frozen
-class _Instance:
-    """Its values may have a meaning that no port declares: sorted, say, or three for a colour."""
+def stretch_instance(context: Context, unit: accel.Unit, verify: Verify) -> None:
+    """Uses up an initialised unit.
 
-    context: Context
-    template: UnitTemplate
-    verify: Verify
-    data_dependent: bool
+    Its values may have a meaning that no port declares: sorted, say, or three for a colour.
+    """
+    template, base = UnitTemplate(unit), _case(unit, verify)
+    data_dependent = long_values.is_data_dependent(base.steps)
 
-    def at(self, extent: Extent, size: int, device: accel.Device, seed: int = 0) -> Case:
-        rng = self.context.rng(size, seed)
-        *earlier, last = self.template.variants(extent, size, rng, self.data_dependent)
+    def made(keywords: dict[str, Any], device: accel.Device, rng: Any) -> Case:
+        variant = template.cls(**keywords).init(device)
+        for label, array in arrays_at(variant, "input"):
+            if within := variant.valid_range(label.partition("[")[0]):
+                array[...] = long_values.spiked(array.shape, array.dtype, rng, within)
+        return _case(variant, verify)
+
+    def at(extent: Extent, size: int, device: accel.Device, seed: int = 0) -> Case:
+        rng = context.rng(size, seed)
+        *earlier, last = template.variants(extent, size, rng, data_dependent)
         for keywords in earlier:
             with contextlib.suppress(accel.ShapeError):
-                return self._made(keywords, device, rng)
-        return self._made(last, device, rng)
+                return made(keywords, device, rng)
+        return made(last, device, rng)
 
-    def _made(self, keywords: dict[str, Any], device: accel.Device, rng: Any) -> Case:
-        unit = self.template.cls(**keywords).init(device)
-        for label, array in arrays_at(unit, "input"):
-            if within := unit.valid_range(label.partition("[")[0]):
-                array[...] = long_values.spiked(array.shape, array.dtype, rng, within)
-        return _case(unit, self.verify)
-
-    def fails_when_small(self, extent: Extent) -> bool:
+    def fails_when_small(extent: Extent) -> bool:
         for size in sorted({3, 4, extent.length - 1, extent.length} - {0, -1}):
             for seed in range(_CONTROLS):
                 try:
-                    case = self.at(extent, size, self.context.device, seed)
-                    case.check(attrs.evolve(self.context, score=Score()))
+                    case = at(extent, size, context.device, seed)
+                    case.check(attrs.evolve(context, score=Score()))
                 except (ConformanceError, accel.BoundsError):
                     return True
                 except Exception:  # it refuses this size, which tells nothing
                     break
         return False
 
-    def dimensions(self) -> Iterator[Dimension]:
-        for extent in self.template.extents():
-            excused = functools.partial(self.fails_when_small, extent)
-            yield Dimension(extent.length, functools.partial(self.at, extent), excused=excused)
-
-
-def stretch_instance(context: Context, unit: accel.Unit, verify: Verify) -> None:
-    """Uses up an initialised unit."""
-    template, base = UnitTemplate(unit), _case(unit, verify)
-    instance = _Instance(context, template, verify, long_values.is_data_dependent(base.steps))
-    search.check_dimensions(context, base, list(instance.dimensions()), search.THOROUGH)
+    dimensions = [
+        Dimension(each.length, partial(at, each), excused=partial(fails_when_small, each))
+        for each in template.extents()
+    ]
+    search.check_dimensions(context, base, dimensions, search.THOROUGH)
