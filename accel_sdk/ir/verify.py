@@ -114,7 +114,8 @@ class _Verifier:
     def element(self, access: Any, scope: _Scope) -> None:
         _require(access.array in scope.visible, f"`{access.array.name}` is not in scope")
         _require(len(access.index) == len(access.array.shape), "the index does not fit the shape")
-        _require(all(index.dtype.kind == "i" for index in access.index), "an index is not signed")
+        kinds = "if" if access.array.space == "texture" else "i"  # hardware reads between texels
+        _require(all(i.dtype.kind in kinds for i in access.index), "an index is not signed")
 
     def expression(self, node: Any, scope: _Scope) -> None:
         if type(node) not in tree.EXPRESSIONS:

@@ -61,13 +61,13 @@ GPU = GpuSchedule(
 @pytest.mark.parametrize(
     ("theme", "schedule", "marks"),
     [
-        ("elementwise", CPU, ["words_strip"]),
+        ("elementwise", CPU, ["after batch_random_bits"]),
         ("elementwise", GPU, ["_pack"]),
-        ("transposes", CPU, ["_tile", "turn_", "streaming"]),
-        ("scatter", CPU, ["my_", "due_strip"]),
+        ("transposes", CPU, ["after tile_transposes", "_transposed", "streaming"]),
+        ("scatter", CPU, ["after privatise_atomics", "after defer_atomics", "buffer due"]),
         ("scatter", GPU, ["_copy", "global_add"]),
-        ("sweeps", CPU, ["turn_own"]),
-        ("columns", CPU, ["_lanes", "_state_lanes", r"k\d+_block"]),
+        ("sweeps", CPU, ["after transpose_short_rows"]),
+        ("columns", CPU, ["after vectorise_outer_loops", "state_lanes", "for block'"]),
         ("locals", CPU, [r"own\d+_lanes"]),
         ("teams", GPU, ["_across256", "_across32", "GLOBAL_MEM_FENCE"]),
         ("products", CPU, ["packed_left"]),
@@ -76,9 +76,11 @@ GPU = GpuSchedule(
     ],
     ids=lambda value: type(value).__name__ if hasattr(value, "dialect") else str(value),
 )
-def test_a_theme_reaches_the_paths_that_it_is_for(theme, schedule, marks):
+def test_a_theme_reaches_the_paths_that_it_is_for(theme, schedule, marks, monkeypatch, capsys):
+    monkeypatch.setenv("ACCEL_DUMP_IR", "*")
     for case in cases(theme, 40):
         source = schedule.generate([case.example().bind(accel.device("numpy"))[0].program]).source
+        source += capsys.readouterr().err
         if not (marks := [mark for mark in marks if not re.search(mark, source)]):
             break
     assert not marks
