@@ -8,7 +8,7 @@ from workloads import BINS, HIGH, LOW, MOMENTUM, RATE, STEP_RATE, Array, Job, Sh
 import accel_sdk as accel
 from accel_sdk import units
 from accel_sdk.cli import probes
-from accel_sdk.lang import kernel, parallel
+from accel_sdk.lang import kernel, parallel, rsqrt, sqrt, square
 
 device = accel.device()
 
@@ -35,6 +35,45 @@ def _kernel(
 
 def _units(result: accel.Array, *listed: accel.Unit) -> Job:
     return _waiting(accel.Workflow(listed).init(device).run), result.numpy
+
+
+@kernel
+def _layer_norm(x, gain, bias, y):
+    rows, cols = x.shape
+    for i in parallel(rows):
+        mean = sum(x[i, k] for k in range(cols)) / cols
+        scale = rsqrt(sum(square(x[i, k] - mean) for k in range(cols)) / cols + 1e-5)
+        for k in parallel(cols):
+            y[i, k] = (x[i, k] - mean) * scale * gain[k] + bias[k]
+
+
+@kernel
+def _stencil(x, y):
+    for i, j in parallel(x.shape[0] - 2, x.shape[1] - 2):
+        around = x[i, j + 1] + x[i + 2, j + 1] + x[i + 1, j] + x[i + 1, j + 2]
+        y[i + 1, j + 1] = 0.2 * (x[i + 1, j + 1] + around)
+
+
+@kernel
+def _mandelbrot(real, imaginary, limit, counts):
+    for i, j in parallel(counts.shape):
+        x, y, count = real[j], imaginary[i], 0
+        while count < limit and x * x + y * y <= 4:
+            x, y = x * x - y * y + real[j], 2 * x * y + imaginary[i]
+            count += 1
+        counts[i, j] = count
+
+
+@kernel
+def _gravity(at, mass, pull):
+    for i in parallel(len(mass)):
+        x = y = z = 0.0
+        for j in range(len(mass)):
+            dx, dy, dz = at[0, j] - at[0, i], at[1, j] - at[1, i], at[2, j] - at[2, i]
+            squared = dx * dx + dy * dy + dz * dz + 0.01
+            force = mass[j] / (squared * sqrt(squared))
+            x, y, z = x + force * dx, y + force * dy, z + force * dz
+        pull[0, i], pull[1, i], pull[2, i] = x, y, z
 
 
 @kernel
@@ -80,7 +119,7 @@ def softmax(x: Array) -> Job:
 
 
 def layer_norm(x: Array, gain: Array, bias: Array) -> Job:
-    return _kernel(probes.layer_norm, x, gain, bias)
+    return _kernel(_layer_norm, x, gain, bias)
 
 
 def column_sums(x: Array) -> Job:
@@ -118,17 +157,17 @@ def kmeans(points: Array, centres: Array, iterations: int) -> Job:
 
 def stencil(grid: Array, steps: int) -> Job:
     a, b = device.array(grid), device.array(grid)
-    there_and_back = probes.stencil.bind(a, b), probes.stencil.bind(b, a)
+    there_and_back = _stencil.bind(a, b), _stencil.bind(b, a)
     return _waiting(accel.repeat(steps // 2, *there_and_back)), a.numpy
 
 
 def mandelbrot(real: Array, imaginary: Array, limit: int) -> Job:
     shape = len(imaginary), len(real)
-    return _kernel(probes.mandelbrot, real, imaginary, limit, shape=shape, dtype=np.int32)
+    return _kernel(_mandelbrot, real, imaginary, limit, shape=shape, dtype=np.int32)
 
 
 def gravity(at: Array, mass: Array) -> Job:
-    return _kernel(probes.gravity, at, mass)
+    return _kernel(_gravity, at, mass)
 
 
 def matmul(a: Array, b: Array, times: int) -> Job:
