@@ -9,6 +9,7 @@ import accel_sdk as accel
 from accel_sdk import units
 from accel_sdk.cli import probes
 from accel_sdk.lang import kernel, parallel, rsqrt, sqrt, square
+from accel_sdk.units import arithmetic, layer
 
 device = accel.device()
 
@@ -98,7 +99,7 @@ def copy(x: Array) -> Job:
 
 
 def add(a: Array, b: Array) -> Job:
-    return _kernel(probes.add, a, b)
+    return _kernel(arithmetic.add, a, b)
 
 
 def chain(x: Array) -> Job:
@@ -123,7 +124,7 @@ def layer_norm(x: Array, gain: Array, bias: Array) -> Job:
 
 
 def column_sums(x: Array) -> Job:
-    return _kernel(probes.column_sums, x, shape=x.shape[1])
+    return _kernel(layer.sum_columns, x, shape=x.shape[1])
 
 
 def transpose(x: Array) -> Job:

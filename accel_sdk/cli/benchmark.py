@@ -23,6 +23,7 @@ from accel_sdk.runtime.builtin import copy, matmul
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.launch.step import Step, link
 from accel_sdk.runtime.memory.array import Array
+from accel_sdk.units import arithmetic, layer
 
 _SECONDS = 0.15  # for each workload
 _WORTHWHILE = 1.03  # a smaller gain may well be noise
@@ -70,12 +71,12 @@ def _workloads(device: Device) -> Iterator[_Workload]:
     rise = np.exp(host - host.max(1, keepdims=True), dtype=np.float64)
     loose = _SIDE * float(np.finfo(np.float32).eps)  # the bound on a row's sum
     yield _Workload("copy", copy.bind(x, y), y, host)
-    yield _Workload("add", probes.add.bind(x, x.clone(), y), y, 2 * host, host.size)
+    yield _Workload("add", arithmetic.add.bind(x, x.clone(), y), y, 2 * host, host.size)
     chained = np.tanh((host * 1.5 + 0.25) * host - 0.5)
     yield _Workload("tanh chain", probes.chain.bind(x, y), y, chained, rounding=loose)
     one, row = device.empty((), np.float32), device.empty(_SIDE, np.float32)
     yield _Workload("sum", probes.total.bind(x.reshape(-1), one), one, host.sum(), host.size)
-    yield _Workload("column sums", probes.column_sums.bind(x, row), row, host.sum(0), host.size)
+    yield _Workload("column sums", layer.sum_columns.bind(x, row), row, host.sum(0), host.size)
     shares = rise / rise.sum(1, keepdims=True)
     yield _Workload("softmax", probes.softmax.bind(x, y), y, shares, rounding=loose)
     turned = y.reshape(_SIDE, rows)

@@ -5,12 +5,6 @@ from accel_sdk.lang import exp, kernel, parallel, tanh
 
 
 @kernel
-def add(a, b, y):
-    for i in parallel(y.shape):
-        y[i] = a[i] + b[i]
-
-
-@kernel
 def chain(x, y):
     for i in parallel(y.shape):
         y[i] = tanh((x[i] * 1.5 + 0.25) * x[i] - 0.5)
@@ -29,12 +23,6 @@ def softmax(x, y):
         total = sum(exp(x[i, k] - peak) for k in range(cols))
         for k in parallel(cols):
             y[i, k] = exp(x[i, k] - peak) / total
-
-
-@kernel
-def column_sums(x, y):
-    for j in parallel(len(y)):
-        y[j] = sum(x[i, j] for i in range(len(x)))
 
 
 @kernel
