@@ -7,9 +7,9 @@ import attrs
 import numpy as np
 
 import accel_sdk as accel
-from accel_sdk.lang import exp, flat_index, kernel, parallel, random_uniform, square
-from accel_sdk.units.common import Host, Results, Shape, Steps, as_rows, rows
-from accel_sdk.units.filling import Filling, fill
+from accel_sdk.lang import flat_index, kernel, parallel, random_uniform, square
+from accel_sdk.units.activation import finish_layer
+from accel_sdk.units.common import Filling, Host, Results, Shape, Steps, as_rows, fill, rows
 from accel_sdk.units.random import counters_from, uniforms
 
 
@@ -19,12 +19,6 @@ def toss(chances, y, counter, seed):
     for i in parallel(y.shape):
         y[i] = random_uniform(seed, start + flat_index(i, y.shape)) < chances[i]
     counter[()] = start + y.size
-
-
-@kernel
-def logistic(y, bias):
-    for i, j in parallel(y.shape):
-        y[i, j] = 1 / (1 + exp(-(y[i, j] + bias[j])))
 
 
 @kernel
@@ -93,11 +87,11 @@ class ContrastiveDivergence(accel.Unit):
 
     def _up(self, visible: accel.Array, hidden: accel.Array) -> Steps:
         yield accel.matmul.bind(visible, self.weights.T, hidden)
-        yield logistic.bind(hidden, self.hidden_bias)
+        yield finish_layer.bind(hidden, self.hidden_bias, "sigmoid")
 
     def _down(self, hidden: accel.Array, visible: accel.Array) -> Steps:
         yield accel.matmul.bind(hidden, self.weights, visible)
-        yield logistic.bind(visible, self.visible_bias)
+        yield finish_layer.bind(visible, self.visible_bias, "sigmoid")
 
     def steps(self) -> Steps:
         v0 = x = yield from rows(self, self.x)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 import accel_sdk as accel
 from accel_sdk.unit.declare.base import state_of
 
+Filling: TypeAlias = Literal["uniform", "gaussian", "constant"]
 Host: TypeAlias = NDArray[Any]
 Results: TypeAlias = dict[str, Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -41,6 +42,15 @@ def given(unit: accel.Unit, name: str) -> bool:
 def widened(array: accel.Array) -> np.dtype[Any]:
     """The dtype for what adds up over many runs, which float16 would soon overflow or round off."""
     return np.promote_types(array.dtype, np.float32)
+
+
+def fill(filling: Filling, scale: float, shape: Shape, rng: np.random.Generator) -> Host:
+    """Uniform within ±`scale`, normal with that deviation and clipped at 5, or all `scale`."""
+    if filling == "uniform":
+        return scale * rng.uniform(-1, 1, shape)
+    if filling == "gaussian":
+        return np.asarray(scale * rng.standard_normal(shape).clip(-5, 5))
+    return np.full(shape, scale)
 
 
 def as_rows(array: accel.Array) -> accel.Array:

@@ -9,8 +9,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.units import layer
-from accel_sdk.units.common import Host, Results, Shape, Steps
-from accel_sdk.units.filling import Filling, gabor
+from accel_sdk.units.common import Filling, Host, Results, Shape, Steps
 from accel_sdk.units.layer import Layer, LayerGradient, first_bias, first_weights
 from accel_sdk.units.window import Padding, Pair, Window, margins, pair
 
@@ -46,10 +45,23 @@ def _bias_shape(unit: ConvBase) -> Shape | None:
     return (unit.filters,) if unit.use_bias else None
 
 
+def _gabor(scale: float, shape: Shape, rng: np.random.Generator) -> Host:
+    """Filters (N, ky, kx, C) that are waves under a bell, at N angles and alike in each channel."""
+    count, height, width, _ = shape
+    side = max(height, width, 3)
+    rows, columns = np.ogrid[(1 - height) / 2 : height / 2, (1 - width) / 2 : width / 2]
+    angle = np.linspace(0, np.pi, count, endpoint=False).reshape(-1, 1, 1)
+    wavelength, phase = rng.uniform(3, side, angle.shape), rng.uniform(0, 2 * np.pi, angle.shape)
+    along = columns * np.cos(angle) + rows * np.sin(angle)
+    bell = np.exp(-(rows**2 + columns**2) / (2 * (side / 3) ** 2))
+    waves = scale * bell * np.cos(2 * np.pi * along / wavelength + phase)
+    return np.broadcast_to(waves[..., None], shape)
+
+
 def _first_filters(unit: "Conv2D", shape: Shape, rng: np.random.Generator) -> Host:
     if unit.filling != "gabor":
         return first_weights(_limits, unit, shape, rng)
-    waves = gabor(layer.filling_scale(_limits, unit), _by_neuron_shape(unit), rng)
+    waves = _gabor(layer.filling_scale(_limits, unit), _by_neuron_shape(unit), rng)
     return layer.host_stored(unit, waves)
 
 
@@ -87,7 +99,7 @@ class Conv2D(ConvBase, Layer):
         yield from self._finish(self.y, self.bias)
 
     def reference(self, x: Host, weights: Host, bias: Host | None = None) -> Results:
-        filters = layer.host_by_neuron(self, weights)
+        filters = layer.by_neuron(self, weights)
         z = np.einsum("bijuvc,fuvc->bijf", _window(self).patches(x), filters)
         return {"y": self._host_finish(z, bias)}
 
@@ -119,6 +131,6 @@ class Conv2DGradient(ConvBase, LayerGradient):
         if self.use_bias:
             results["dbias"] = delta.sum((0, 1, 2))
         if self.need_dx:
-            patches = np.tensordot(delta, layer.host_by_neuron(self, weights), 1)
+            patches = np.tensordot(delta, layer.by_neuron(self, weights), 1)
             results["dx"] = window.fold(patches, x.shape[1:3])
         return results

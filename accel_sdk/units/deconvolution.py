@@ -130,7 +130,7 @@ class ConvTranspose2D(ConvTransposeBase, Layer):
         yield from self._finish(self.y, self.bias)
 
     def reference(self, x: Host, weights: Host, bias: Host | None = None) -> Results:
-        patches = np.tensordot(x, layer.host_by_neuron(self, weights), 1)
+        patches = np.tensordot(x, layer.by_neuron(self, weights), 1)
         images = _window(self).fold(patches, _y_shape(self)[1:3])
         return {"y": self._host_finish(_host_average(self, images), bias)}
 
@@ -166,6 +166,6 @@ class ConvTranspose2DGradient(ConvTransposeBase, LayerGradient):
         if self.use_bias:
             results["dbias"] = delta.sum((0, 1, 2))
         if self.need_dx:
-            filters = layer.host_by_neuron(self, weights)
+            filters = layer.by_neuron(self, weights)
             results["dx"] = np.einsum("bijuvc,fuvc->bijf", patches, filters)
         return results

@@ -84,7 +84,7 @@ class Dense(DenseBase, Layer):
         yield from self._finish(y, self.bias)
 
     def reference(self, x: Host, weights: Host, bias: Host | None = None) -> Results:
-        z = x.reshape(_sizes(self)[:2]) @ layer.host_by_neuron(self, weights).T
+        z = x.reshape(_sizes(self)[:2]) @ layer.by_neuron(self, weights).T
         return {"y": self._host_finish(z, bias).reshape(_y_shape(self))}
 
     def backward(self, dy: accel.Array) -> "DenseGradient":
@@ -120,5 +120,5 @@ class DenseGradient(DenseBase, LayerGradient):
         if self.use_bias:
             results["dbias"] = delta.sum(0)
         if self.need_dx:
-            results["dx"] = (delta @ layer.host_by_neuron(self, weights)).reshape(x.shape)
+            results["dx"] = (delta @ layer.by_neuron(self, weights)).reshape(x.shape)
         return results

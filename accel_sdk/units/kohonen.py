@@ -8,21 +8,9 @@ import numpy as np
 from attrs.validators import ge, gt, optional
 
 import accel_sdk as accel
-from accel_sdk.lang import (
-    argmin,
-    atomic_add,
-    atomic_max,
-    atomic_min,
-    exp,
-    flat_index,
-    function,
-    kernel,
-    parallel,
-    sqrt,
-    square,
-)
-from accel_sdk.units.common import INTEGERS, Host, Results, Shape, Steps, rows
-from accel_sdk.units.filling import Filling, fill
+from accel_sdk import lang
+from accel_sdk.lang import argmin, exp, flat_index, function, kernel, parallel, sqrt, square
+from accel_sdk.units.common import INTEGERS, Filling, Host, Results, Shape, Steps, fill, rows
 
 
 @function
@@ -51,9 +39,9 @@ def _distances(x: Host, weights: Host) -> Host:
 def record(winners, indices, table):
     """Atomics make the result repeat even if a sample comes twice in a batch."""
     for i in parallel(len(indices)):
-        atomic_min(table, indices[i], -1)
+        lang.atomic_min(table, indices[i], -1)
     for i in parallel(len(indices)):
-        atomic_max(table, indices[i], winners[i])
+        lang.atomic_max(table, indices[i], winners[i])
 
 
 @accel.define
@@ -122,7 +110,7 @@ def neighbourhood(winners, pull, hits, step, columns, dy, dx, radius, decay):
         (y, x), (v, u) = place(j, columns, dy, dx), place(int(winners[i]), columns, dy, dx)
         pull[i, j] = exp(-(square(y - v) + square(x - u)) / (2 * reach * reach))
     for i in parallel(len(winners)):
-        atomic_add(hits, winners[i], 1)
+        lang.atomic_add(hits, winners[i], 1)
 
 
 @kernel

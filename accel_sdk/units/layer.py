@@ -1,15 +1,16 @@
 """What the layers with weights share: a linear map, then a bias, then an activation."""
 
 from collections.abc import Callable, Generator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import kernel, parallel
 from accel_sdk.units.activation import REFERENCES, Name, activation_gradient, finish_layer
-from accel_sdk.units.common import Host, Shape, Steps, viewed
-from accel_sdk.units.filling import Filling, fill
+from accel_sdk.units.common import Filling, Host, Shape, Steps, fill, viewed
+
+A = TypeVar("A", accel.Array, Host)
 
 
 @kernel
@@ -32,12 +33,8 @@ def stored_shape(unit: Affine, neurons: int, *rest: int) -> Shape:
     return (*rest, neurons) if unit.transposed else (neurons, *rest)
 
 
-def by_neuron(unit: Affine, weights: accel.Array) -> accel.Array:
+def by_neuron(unit: Affine, weights: A) -> A:
     return weights.transpose(-1, *range(weights.ndim - 1)) if unit.transposed else weights
-
-
-def host_by_neuron(unit: Affine, weights: Host) -> Host:
-    return np.moveaxis(weights, -1, 0) if unit.transposed else weights
 
 
 def host_stored(unit: Affine, weights: Host) -> Host:

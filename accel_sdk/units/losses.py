@@ -7,20 +7,8 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 import accel_sdk as accel
-from accel_sdk.lang import (
-    Const,
-    argmax,
-    argmin,
-    atomic_add,
-    exp,
-    expm1,
-    kernel,
-    log,
-    log1p,
-    parallel,
-    sqrt,
-    square,
-)
+from accel_sdk import lang
+from accel_sdk.lang import Const, atomic_add, exp, expm1, kernel, log, log1p, parallel, sqrt, square
 from accel_sdk.units import common
 from accel_sdk.units.common import INTEGERS, Host, Results, Shape, Steps, viewed
 
@@ -102,7 +90,7 @@ def softmax_cross_entropy(
     for i in parallel(batch):
         label = labels[i]
         peak = max(x[i, k] for k in range(classes))
-        guess = argmax(x[i, k] for k in range(classes))
+        guess = lang.argmax(x[i, k] for k in range(classes))
         # The peak's own term is 1. Kept apart, it rounds nothing off a small loss or gradient.
         rest = sum(exp(x[i, k] - peak) * (k != guess) for k in range(classes))
         scale = weight / (1 + rest)
@@ -173,7 +161,7 @@ def cross_entropy(x, labels, gradient, loss, errors, seen, confusion, largest, s
             gradient[i, k] = (x[i, k] - (k == label)) * weight if label != -1 else 0
         sizes[i] = sum(abs(gradient[i, k]) for k in range(classes))
         if label != -1:
-            guess = argmax(x[i, k] for k in range(classes))
+            guess = lang.argmax(x[i, k] for k in range(classes))
             atomic_add(errors, (), guess != label)
             if confusion is not None:
                 atomic_add(confusion, (guess, label), 1)
@@ -248,7 +236,7 @@ def tally_nearest(x, class_targets, labels, errors, labelled):
     classes, width = class_targets.shape
     for i in parallel(len(x)):
         if labels[i] != -1:
-            guess = argmin(
+            guess = lang.argmin(
                 sum(square(x[i, k] - class_targets[n, k]) for k in range(width))
                 for n in range(classes)
             )

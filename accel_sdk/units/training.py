@@ -1,7 +1,7 @@
 """Assembles a backward pass."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import accel_sdk as accel
 from accel_sdk.units.arithmetic import Add
@@ -65,19 +65,14 @@ def backpropagate(
     return [*backward, *(update for own in updates for update in own)]
 
 
-class _Link(NamedTuple):
-    port: str
-    position: int | None  # in a port that takes many
-    array: accel.Array
-
-
-def _links(layer: accel.Unit, *roles: str) -> Iterator[_Link]:
+def _links(layer: accel.Unit, *roles: str) -> Iterator[tuple[str, int | None, accel.Array]]:
+    """Each array in use, after its port and its position in a port that takes many."""
     for name, port in layer.ports().items():
         value = getattr(layer, name)
         unused = value is None or (name == "bias" and not getattr(layer, "use_bias", True))
         if port.role in roles and not unused:
             for position, array in enumerate(value) if port.many else [(None, value)]:
-                yield _Link(name, position, array)
+                yield name, position, array
 
 
 def _output(layer: accel.Unit) -> accel.Array:
@@ -116,7 +111,7 @@ def _trainable(layers: Sequence[accel.Unit]) -> set[int]:
             raise accel.UsageError(
                 f"{other.name} overwrites the `y` of {layer.name}: join them with Concat or Add"
             )
-        found |= {id(link.array) for link in _links(layer, "parameter")}
+        found |= {id(array) for *_, array in _links(layer, "parameter")}
         for name, _, array in _links(layer, "input", "parameter"):
             if id(array) in later:
                 raise accel.UsageError(f"list {later[id(array)].name} before {layer.name}")
