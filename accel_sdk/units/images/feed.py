@@ -13,7 +13,7 @@ import numpy as np
 import accel_sdk as accel
 from accel_sdk.units.common import Host, Steps
 from accel_sdk.units.images.framing import Framing, Patch, Sample
-from accel_sdk.units.images.geometry import arrange
+from accel_sdk.units.images.geometry import TAPS, cubic_taps, resample, turn_onto
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -78,6 +78,19 @@ class Feed:
         self.identities[:count] = [(sample.number, sample.label) for sample in samples]
 
     def arrange(self, y: accel.Array, rotate: bool, scratch: Callable[..., accel.Array]) -> Steps:
-        """The steps that turn what was uploaded into the pictures `y`."""
+        """The steps that turn what was uploaded into the pictures `y`, in RGB or RGBA."""
         pixels, spans, turns = (array[: len(y)] for array in (self.pixels, self.spans, self.turns))
-        return arrange(pixels, spans, turns if rotate else None, self.background, y, scratch)
+        batch, height, width, _ = y.shape
+        rows = scratch((batch, height, *pixels.shape[2:]), np.float32)
+        canvas = scratch((batch, height, width, pixels.shape[3]), np.float32)
+        run = math.prod(pixels.shape[2:])  # going down, a whole row is one run of values
+        passes = (
+            (pixels.reshape(*pixels.shape[:2], run), rows.reshape(batch, height, run)),
+            (rows.transpose(0, 2, 1, 3), canvas.transpose(0, 2, 1, 3)),
+        )
+        for axis, (source, target) in enumerate(passes):
+            firsts = scratch(target.shape[:2], np.int32)
+            taps = scratch((*target.shape[:2], TAPS), np.float32)
+            yield cubic_taps.bind(spans[:, axis], firsts, taps)
+            yield resample.bind(source, firsts, taps, target)
+        yield turn_onto.bind(canvas, turns if rotate else None, self.background, y)

@@ -1,13 +1,6 @@
 """The kernels that scale, crop, mirror and rotate a batch of patches."""
 
-import math
-from collections.abc import Callable
-
-import numpy as np
-
-import accel_sdk as accel
 from accel_sdk.lang import clip, floor, function, kernel, parallel, sample
-from accel_sdk.units.common import Steps
 
 TAPS = 8  # the cubic spans 4 steps, and a step is under 2 pixels
 
@@ -72,28 +65,3 @@ def turn_onto(canvas, turns, background, y):
         for c in range(channels):
             colour = turned(canvas, turns, n, i, j, c) + showing * background[i, j, c]
             y[n, i, j, c] = clip(colour, 0, 255)
-
-
-def arrange(
-    pixels: accel.Array,
-    spans: accel.Array,
-    turns: accel.Array | None,
-    background: accel.Array,
-    y: accel.Array,
-    scratch: Callable[..., accel.Array],
-) -> Steps:
-    """Makes the pictures `y`, in RGB or RGBA."""
-    batch, height, width, _ = y.shape
-    rows = scratch((batch, height, *pixels.shape[2:]), np.float32)
-    canvas = scratch((batch, height, width, pixels.shape[3]), np.float32)
-    run = math.prod(pixels.shape[2:])  # going down, a whole row is one run of values
-    passes = (
-        (pixels.reshape(*pixels.shape[:2], run), rows.reshape(batch, height, run)),
-        (rows.transpose(0, 2, 1, 3), canvas.transpose(0, 2, 1, 3)),
-    )
-    for axis, (source, target) in enumerate(passes):
-        firsts = scratch(target.shape[:2], np.int32)
-        taps = scratch((*target.shape[:2], TAPS), np.float32)
-        yield cubic_taps.bind(spans[:, axis], firsts, taps)
-        yield resample.bind(source, firsts, taps, target)
-    yield turn_onto.bind(canvas, turns, background, y)

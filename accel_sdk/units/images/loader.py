@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,12 +14,14 @@ from accel_sdk.unit.declare.base import state_of
 from accel_sdk.units.arithmetic import normalize
 from accel_sdk.units.common import FLOATS, Host, Results, Shape, Steps, as_rows
 from accel_sdk.units.images import colour, reference
+from accel_sdk.units.images.colour import FLAT
 from accel_sdk.units.images.decoding import stretched
 from accel_sdk.units.images.feed import Feed
 from accel_sdk.units.images.framing import Sample
-from accel_sdk.units.images.settings import ImageSettings
-from accel_sdk.units.images.statistics import PER_SAMPLE, Normalization, measure
+from accel_sdk.units.images.settings import ImageSettings, Normalization
 from accel_sdk.units.loader import shard_rows
+
+_PER_SAMPLE = ("none", "linear", "exp")
 
 
 def _batch_shape(unit: ImageLoader) -> Shape:
@@ -27,7 +29,25 @@ def _batch_shape(unit: ImageLoader) -> Shape:
 
 
 def _statistic_shape(unit: ImageLoader) -> Shape | None:
-    return None if unit.normalization in PER_SAMPLE else unit.sample_shape
+    return None if unit.normalization in _PER_SAMPLE else unit.sample_shape
+
+
+def _measure(batches: Iterable[Host], normalization: Normalization) -> tuple[Any, Any]:
+    """`mean` and `gain`. What never varies gets a gain of 1, and so becomes zero."""
+    total: Any = 0
+    low: Any = np.inf
+    high: Any = -np.inf
+    count = 0
+    for batch in batches:
+        total, count = total + batch.sum(0, np.float64), count + len(batch)
+        low, high = np.minimum(low, batch.min(0)), np.maximum(high, batch.max(0))
+    if normalization == "internal_mean":
+        return total / count, 1
+    if normalization == "range_linear":
+        low, high = low.min(), high.max()
+    if normalization == "mean_disp":
+        return total / count, 1 / np.where(high - low > FLAT, high - low, 1)
+    return (low + high) / 2, 2 / np.where(high - low > FLAT, high - low, 2)
 
 
 @accel.define
@@ -74,7 +94,7 @@ class ImageLoader(ImageSettings):
             raise accel.ArgumentError(
                 'ImageLoader: `mean_file` needs normalization="external_mean"'
             )
-        if self.normalization in PER_SAMPLE and (self.mean.placement or self.gain.placement):
+        if self.normalization in _PER_SAMPLE and (self.mean.placement or self.gain.placement):
             raise accel.ArgumentError(
                 f'ImageLoader: normalization="{self.normalization}" takes no `mean` or `gain`'
             )
@@ -168,7 +188,7 @@ class ImageLoader(ImageSettings):
             yield y[:count].numpy()
 
     def _statistics(self) -> Any:
-        make = functools.partial(measure, self._training_batches(), self.normalization)
+        make = functools.partial(_measure, self._training_batches(), self.normalization)
         return self._remember("statistics", state_of(self).version, make)
 
     def _first_gain(self) -> Any:
@@ -199,7 +219,7 @@ class ImageLoader(ImageSettings):
             picture = reference.picture(patch, background)
             coloured = reference.coloured(picture, self.color_space, self.sobel)
             y[n] = reference.normalised(coloured, self.normalization)
-        if self.normalization not in PER_SAMPLE:
+        if self.normalization not in _PER_SAMPLE:
             y = (y - statistics["mean"]) * statistics["gain"]
         return {
             "y": y,

@@ -20,12 +20,21 @@ from accel_sdk.units.images.colour import Space, channels
 from accel_sdk.units.images.decoding import Size, stretched
 from accel_sdk.units.images.folder import Catalogue, Entry, scan
 from accel_sdk.units.images.framing import Framing, Sample, canvas_size
-from accel_sdk.units.images.statistics import Normalization
 from accel_sdk.units.loader import Loader
 from accel_sdk.units.random import uniforms
 
 T = TypeVar("T")
 File: TypeAlias = str | os.PathLike[str]
+Normalization: TypeAlias = Literal[
+    "none",
+    "linear",
+    "exp",
+    "pointwise",
+    "range_linear",
+    "mean_disp",
+    "internal_mean",
+    "external_mean",
+]
 
 _LOCAL = {"saved": False}  # a snapshot may be resumed on another machine
 
