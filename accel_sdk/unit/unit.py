@@ -168,11 +168,11 @@ class Unit(BaseUnit):
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """Host copies of all parameters, state and counters."""
-        return state_dict.read(members(initialised(self)))
+        return state_dict.read(initialised(self))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Takes what `state_dict` gave. If any of it does not fit, nothing changes."""
-        state_dict.write(members(initialised(self)), state)
+        state_dict.write(initialised(self), state)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the state and the scalar settings to one safetensors file, atomically."""

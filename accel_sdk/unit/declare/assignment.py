@@ -76,7 +76,7 @@ def connect(unit: BaseUnit, name: str, port: Port, value: Any) -> Any:
         return state.own[name]
     held: Array | None = getattr(unit, name, None)
     if value is not None and held is not None and held.placement and held.layout.storage.device:
-        overwrite(held, value)
+        held[...] = fitted(held.label, value, held.dtype, held.shape)
         return held
     array = state.own.setdefault(name, Array(None))
     if value is not None:
@@ -117,7 +117,3 @@ def fitted(key: str, value: Any, dtype: ir.DType, shape: tuple[int, ...]) -> NDA
     elif not np.can_cast(host.dtype, dtype, "same_kind"):
         raise DTypeError(f"{key} is {dtype}, but was given {host.dtype}")
     return host
-
-
-def overwrite(array: Array, value: Any) -> None:
-    array[...] = fitted(array.label, value, array.dtype, array.shape)

@@ -106,7 +106,7 @@ class Fields:
     settings: tuple[str, ...]
 
 
-_fields: dict[type, Fields] = {}
+_fields: dict[type, Fields] = {}  # mypy takes no unit class for a key of `functools.cache`
 
 
 def fields(cls: type) -> Fields:

@@ -15,7 +15,7 @@ from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
 from accel_sdk.unit.declare.base import BaseUnit, Clock, linked, owns, state_of
-from accel_sdk.unit.declare.ports import Port, fields
+from accel_sdk.unit.declare.ports import fields
 from accel_sdk.unit.declare.shapes import Dimensions
 
 
@@ -60,7 +60,7 @@ def resolve(unit: BaseUnit, device: Device) -> Dimensions:
         position = getattr(unit, name).index(array) if port.many else None
         shape = state_of(unit).resized.get(name, dimensions.shape(name, port, position))
         if shape is not None and port.kept:
-            _initialise_state(unit, name, port, dimensions, device, shape)
+            _initialise_state(dimensions, name, device, shape)
         elif shape is not None and port.each and port.dtype in (None, port.each):
             resize(array, device, getattr(unit, port.each)[position].dtype, shape)
         elif shape is not None:
@@ -85,14 +85,10 @@ def _put_on_device(what: str, layout: Layout, device: Device) -> None:
 
 
 def _initialise_state(
-    unit: BaseUnit,
-    name: str,
-    port: Port,
-    dimensions: Dimensions,
-    device: Device,
-    shape: tuple[int, ...],
+    dimensions: Dimensions, name: str, device: Device, shape: tuple[int, ...]
 ) -> None:
     """Initialises state once. What has a row for each sample keeps its rows through a resize."""
+    unit, port = dimensions.unit, dimensions.fields.ports[name]
     array, dtype = state_of(unit).own[name], dimensions.dtypes(port)[0]
     old, first_new = array.placement, 0
     if old is not None:

@@ -28,7 +28,7 @@ def save(unit: BaseUnit, path: PathLike, notes: Mapping[str, Any] | None = None)
 
 def capture(unit: BaseUnit, notes: Mapping[str, Any] | None = None) -> bytes:
     entries = {key: _entry(member) for key, member in _saved(unit).items()}
-    return archive.encode(Snapshot(state_dict.read(members(unit)), entries, dict(notes or {})))
+    return archive.encode(Snapshot(state_dict.read(unit), entries, dict(notes or {})))
 
 
 def read(path: PathLike) -> bytes:
@@ -38,15 +38,15 @@ def read(path: PathLike) -> bytes:
 
 def restore(unit: BaseUnit, contents: bytes, path: PathLike) -> dict[str, Any]:
     """Gives `unit` what was read from `path`, and returns the writer's notes."""
-    holders, units = list(members(unit)), _saved(unit)
+    units = _saved(unit)
     try:
         snapshot = archive.decode(contents)
-        _compare_arrays(snapshot, holders)
+        _compare_arrays(snapshot, unit)
         _compare_units(snapshot, units)
         with contextlib.ExitStack() as undo:
             for key, member in units.items():
                 _configure(key, member, snapshot.units[key], undo)
-            state_dict.write(holders, snapshot.arrays)
+            state_dict.write(unit, snapshot.arrays)
             undo.pop_all()
     except SnapshotError as error:
         raise SnapshotError(f"cannot load {os.fspath(path)}: {error}") from None
@@ -105,8 +105,8 @@ def _compare_keys(saved: Mapping[str, Any], here: Mapping[str, Any]) -> Iterator
             raise _mismatch(f"it has {key!r}, which is not here")
 
 
-def _compare_arrays(snapshot: Snapshot, members: state_dict.Members) -> None:
-    forms = state_dict.forms(members)
+def _compare_arrays(snapshot: Snapshot, unit: BaseUnit) -> None:
+    forms = state_dict.forms(unit)
     for key in _compare_keys(snapshot.arrays, forms):
         saved, (dtype, shape) = snapshot.arrays[key], forms[key]
         if (saved.dtype, saved.shape) != (dtype, shape):

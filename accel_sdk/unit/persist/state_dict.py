@@ -13,16 +13,16 @@ from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, UsageError
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.unit.declare.assignment import fitted
-from accel_sdk.unit.declare.base import BaseUnit, linked, state_of
+from accel_sdk.unit.declare.base import BaseUnit, linked, members, state_of
 from accel_sdk.unit.declare.ports import fields
 
 Members: TypeAlias = Iterable[tuple[str, BaseUnit]]
 
 
-def arrays(members: Members, roles: tuple[str, ...] = ("state", "parameter")) -> dict[str, Array]:
+def arrays(units: Members, roles: tuple[str, ...] = ("state", "parameter")) -> dict[str, Array]:
     """An array that several units share goes under the key of the first."""
     found: dict[int, tuple[str, Array]] = {}
-    for prefix, unit in members:
+    for prefix, unit in units:
         for name, port, array in linked(unit):
             if port.role in roles and (array.placement is not None or not state_of(unit).begun):
                 found.setdefault(id(array), (prefix + name, array))
@@ -34,32 +34,31 @@ def arrays(members: Members, roles: tuple[str, ...] = ("state", "parameter")) ->
     return keyed
 
 
-def _counters(members: Members) -> dict[str, tuple[BaseUnit, str]]:
+def _counters(root: BaseUnit) -> dict[str, tuple[BaseUnit, str]]:
     return {
         prefix + name: (unit, name)
-        for prefix, unit in members
+        for prefix, unit in members(root)
         for name in fields(type(unit)).counters
     }
 
 
-def forms(members: Members) -> dict[str, tuple[ir.DType, tuple[int, ...]]]:
+def forms(root: BaseUnit) -> dict[str, tuple[ir.DType, tuple[int, ...]]]:
     """The dtype and shape under each key."""
-    members = list(members)
-    counters = dict.fromkeys(_counters(members), (ir.INDEX, ()))
-    return {key: (array.dtype, array.shape) for key, array in arrays(members).items()} | counters
+    counters = dict.fromkeys(_counters(root), (ir.INDEX, ()))
+    return {
+        key: (array.dtype, array.shape) for key, array in arrays(members(root)).items()
+    } | counters
 
 
-def read(members: Members) -> dict[str, NDArray[Any]]:
-    members = list(members)
-    counters = {key: np.array(getattr(*at), np.int64) for key, at in _counters(members).items()}
-    return {key: array.numpy() for key, array in arrays(members).items()} | counters
+def read(root: BaseUnit) -> dict[str, NDArray[Any]]:
+    counters = {key: np.array(getattr(*at), np.int64) for key, at in _counters(root).items()}
+    return {key: array.numpy() for key, array in arrays(members(root)).items()} | counters
 
 
-def write(members: Members, state: Mapping[str, Any]) -> None:
+def write(root: BaseUnit, state: Mapping[str, Any]) -> None:
     if not isinstance(state, Mapping):
         raise ArgumentError(f"a state maps keys to arrays, unlike this {type(state).__name__}")
-    members = list(members)
-    wanted, targets = forms(members), arrays(members)
+    wanted, targets = forms(root), arrays(members(root))
     for key in wanted:
         if key not in state:
             raise UsageError(f"the state has no {key!r}")
@@ -72,5 +71,5 @@ def write(members: Members, state: Mapping[str, Any]) -> None:
     values = {key: fitted(key, state[key], *form) for key, form in wanted.items()}
     for key, array in targets.items():
         array[...] = values[key]
-    for key, (unit, name) in _counters(members).items():
+    for key, (unit, name) in _counters(root).items():
         setattr(unit, name, int(values[key]))

@@ -36,6 +36,10 @@ def obstacle(task: Task) -> str:
     return ""
 
 
+def only_loop(body: ir.Body) -> ir.Parallel | None:
+    return body[0] if len(body) == 1 and isinstance(body[0], ir.Parallel) else None
+
+
 @attrs.frozen(eq=False)
 class Renamed:
     """A translation whose names all have a prefix, but for those of arrays that it shares."""

@@ -12,17 +12,13 @@ from accel_sdk.passes import fusion
 from accel_sdk.runtime.memory.storage import Storage
 from accel_sdk.unit.execute.plan import Plan, Task
 from accel_sdk.workflow.passes import composite, usage
-from accel_sdk.workflow.passes.composite import Composite, Member, Renamed
-
-
-def _only_loop(body: ir.Body) -> ir.Parallel | None:
-    return body[0] if len(body) == 1 and isinstance(body[0], ir.Parallel) else None
+from accel_sdk.workflow.passes.composite import Composite, Member, Renamed, only_loop
 
 
 @functools.lru_cache(1024)
 def _on_axes(kernel: Renamed, axes: tuple[ir.Range, ...]) -> tuple[ir.Parallel, fusion.Footprint]:
     """Its one loop, with `axes` outermost. Remembered, as each new size plans again."""
-    loop = _only_loop(kernel.body)
+    loop = only_loop(kernel.body)
     assert loop is not None
     loop = fusion.on_axes(fusion.split_axes(loop, len(axes)), axes)
     return loop, fusion.Footprint((loop,))
@@ -44,7 +40,7 @@ class _Group:
     def _restart(self, member: Member, body: ir.Body) -> None:
         self.parts.add(member)
         self.body, self.footprints = body, [fusion.Footprint(body)]
-        loop = _only_loop(body)
+        loop = only_loop(body)
         self.is_elementwise = bool(loop and not has_loop(loop.body))
         self.is_product = bool(loop and not self.is_elementwise and ir.contraction(loop))
         self.scatters = bool(ir.find(body, ir.Atomic))
@@ -66,7 +62,7 @@ class _Group:
         member = self.parts.candidate(task)
         if reason := self.parts.refusal(member):
             return reason
-        own, new = _only_loop(self.body), _only_loop(member.renamed.body)
+        own, new = only_loop(self.body), only_loop(member.renamed.body)
         if own is None or self.scatters:
             return "the first is not one plain loop"
         if new and ir.contraction(new):
@@ -123,7 +119,7 @@ class _Group:
         """Has the member compute the group's one result where it would have loaded it."""
         if not self.is_elementwise:
             return False
-        producer = _only_loop(fusion.scalar_replace(self.body, self.temporaries(at - 1)))
+        producer = only_loop(fusion.scalar_replace(self.body, self.temporaries(at - 1)))
         assert producer is not None
         if (found := fusion.inline_producer(producer, member.renamed.body)) is None:
             return False

@@ -19,17 +19,15 @@ from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.unit.execute.plan import Plan, Task
 from accel_sdk.workflow import flat
 from accel_sdk.workflow.passes import composite, usage
-from accel_sdk.workflow.passes.composite import Composite
+from accel_sdk.workflow.passes.composite import Composite, only_loop
 
 
 @functools.lru_cache(256)
 def _formula(variant: Variant) -> ir.Body | None:
     """What a kernel does to each element, if that is the same whatever its place or the rank."""
-    match variant.translation.program.body:
-        case (ir.Parallel(axes, body),) if not has_loop(body):
-            own = fusion.indices(axes)
-        case _:
-            return None
+    if (loop := only_loop(variant.translation.program.body)) is None or has_loop(loop.body):
+        return None
+    own = fusion.indices(loop.axes)
 
     def rule(node: Any) -> Any:
         if isinstance(node, ir.Load | ir.Store) and node.index == own:
@@ -37,7 +35,7 @@ def _formula(variant: Variant) -> ir.Body | None:
             return attrs.evolve(node, array=scalar, index=())
         return node
 
-    formula: ir.Body = ir.rewrite(body, rule)
+    formula: ir.Body = ir.rewrite(loop.body, rule)
     placeless = set(own).isdisjoint(variables(formula))
     return formula if placeless and not any(a.array.shape for a in ir.accesses(formula)) else None
 
@@ -111,10 +109,8 @@ def _elementwise(task: Task) -> bool:
 
 @functools.lru_cache(1024)
 def _plain_loop(variant: Variant) -> bool:
-    match variant.translation.program.body:
-        case (ir.Parallel(_, body),):
-            return not has_loop(body) and not ir.find(body, ir.Atomic)
-    return False
+    loop = only_loop(variant.translation.program.body)
+    return loop is not None and not has_loop(loop.body) and not ir.find(loop.body, ir.Atomic)
 
 
 def batch_independent(plan: Plan) -> Plan:
