@@ -7,12 +7,12 @@ if TYPE_CHECKING:
     from accel_conformance.checks.kernels import check_kernel
     from accel_conformance.checks.units import check_unit
     from accel_conformance.oracle.compare import ConformanceError
-    from accel_conformance.runner.backends import check_backend
+    from accel_conformance.runner.suite import check_backend
 
 __all__ = ["ConformanceError", "check_backend", "check_kernel", "check_unit"]
 
 # Every program that opens a device imports this package for its plugin, so hypothesis must wait.
-_MODULES = "oracle.compare", "runner.backends", "checks.kernels", "checks.units"
+_MODULES = "oracle.compare", "runner.suite", "checks.kernels", "checks.units"
 _HOMES = dict(zip(__all__, _MODULES, strict=True))
 
 

@@ -1,6 +1,5 @@
 """The CUDA backend, for NVIDIA GPUs."""
 
-from accel_cuda.backend import accel_backends
-from accel_cuda.gpuarrays import to_pycuda
+from accel_cuda.backend import accel_backends, to_pycuda
 
 __all__ = ["accel_backends", "to_pycuda"]

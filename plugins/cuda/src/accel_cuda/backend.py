@@ -1,4 +1,4 @@
-"""Finds NVIDIA GPUs. No CUDA library is loaded until somebody asks for one."""
+"""Finds NVIDIA GPUs, and hands arrays to pycuda. No CUDA library is loaded until it is needed."""
 
 from __future__ import annotations
 
@@ -80,6 +80,22 @@ def _initialised() -> Any:
             f"the NVIDIA driver does not start ({error}): check `nvidia-smi`"
         ) from None
     return cuda
+
+
+def to_pycuda(array: accel.Array) -> Any:
+    """The same memory as a pycuda GPUArray, for use in the GPU's primary context."""
+    # The other way needs no help: a GPUArray has the CUDA array interface.
+    if not isinstance(array, accel.Array) or array.device.backend != "cuda":
+        raise accel.ArgumentError(f"expected an Array on a CUDA device, not {array!r}")
+    if array.readonly:
+        raise accel.UsageError("a GPUArray cannot be read-only: pass this array's clone()")
+    from pycuda.gpuarray import GPUArray
+
+    view = array.pin()
+    address = view.buffer.address + view.offset * view.dtype.itemsize
+    return GPUArray(
+        view.shape, view.dtype, base=view.buffer, gpudata=address, strides=array.strides
+    )
 
 
 @accel.matmul.implement("cuda")

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import itertools
 import threading
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -19,10 +20,13 @@ from pycuda.tools import DeviceMemoryPool
 
 import accel_sdk as accel
 from accel_cuda import nvrtc
-from accel_cuda.backlog import StreamBacklog
 from accel_sdk.protocols import View
 
 T = TypeVar("T")
+
+_DEPTH = 256  # a launch blocks inside the driver once about a thousand are queued
+_NON_BLOCKING = 1
+_MARKERS = 16
 
 
 def leak(value: T) -> T:
@@ -52,6 +56,30 @@ def address_of(view: View) -> int:
     """That of its first element."""
     buffer: Buffer = view.buffer
     return buffer.address + view.offset * view.dtype.itemsize
+
+
+class StreamBacklog(accel.Backlog):
+    """Waits on a stream, whose markers are events, or the stream itself for all of its work."""
+
+    def __init__(self, context: Context, stream: cuda.Stream, events: list[cuda.Event]) -> None:
+        super().__init__(_DEPTH)
+        self._context, self._stream = context, stream
+        self._events = itertools.cycle(events)  # recording one again only marks a later place
+
+    def mark(self) -> cuda.Event:
+        with self._context:
+            return next(self._events).record(self._stream)
+
+    def poll(self, marker: Any) -> bool:
+        with self._context:
+            return bool(marker.is_done() if marker is self._stream else marker.query())
+
+    def block(self, marker: Any) -> None:
+        with self._context:
+            marker.synchronize()
+
+    def finish(self) -> None:
+        self.wait(self._stream)
 
 
 class Context:
@@ -114,8 +142,6 @@ class Context:
             return leak(cuda.module_from_buffer(cubin))
 
 
-_NON_BLOCKING = 1
-_MARKERS = 16
 _contexts: dict[int, Context] = {}
 _opening = threading.Lock()
 

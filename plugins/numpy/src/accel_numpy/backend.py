@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import os
@@ -10,18 +11,46 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 import accel_sdk as accel
 from accel_numpy.evaluator import Evaluator
-from accel_numpy.inlining import inline_single_uses
 from accel_numpy.memory import Memory
 from accel_sdk import ir
 from accel_sdk.protocols import Bytes, DeviceInfo, Launch, MapMode, View
 
 _ALIGNMENT = 64
 _BLAS_TERMS = 1 << 33  # multiply-adds in one call to BLAS, which Ctrl-C cannot stop
+_MAX_NODES = 100  # of an expression, which is evaluated by recursion
+
+
+def _inline_single_uses(program: ir.Program) -> ir.Program:
+    """Puts a value that is used once where it is used, so that the next operation overwrites it."""
+    mentions = collections.Counter(ir.find(program.body, ir.Var))
+
+    def fits(earlier: ir.Stmt, later: ir.Stmt) -> bool:
+        return (
+            isinstance(earlier, ir.Let)
+            and isinstance(later, ir.Let | ir.Store | ir.Yield)
+            and mentions[earlier.var] == 2  # where it is declared, and in `later`
+            and earlier.var in ir.find(later.value, ir.Var)
+            and len(ir.find(earlier.value, object)) <= _MAX_NODES
+        )
+
+    def rule(node: ir.Node) -> Any:
+        if not isinstance(node, ir.Parallel | ir.Reduce):
+            return node
+        body: list[Any] = []
+        for statement in node.body:
+            while body and fits(body[-1], statement):
+                let = body.pop()
+                statement = ir.replace(statement, let.var, let.value)
+            body.append(statement)
+        return attrs.evolve(node, body=tuple(body))
+
+    return attrs.evolve(program, body=ir.rewrite(program.body, rule))
 
 
 class NumpyDriver:
@@ -43,7 +72,7 @@ class NumpyDriver:
         target[offset : offset + nbytes] = source[source_offset : source_offset + nbytes]
 
     def compile(self, programs: Sequence[ir.Program]) -> list[Evaluator]:
-        return [Evaluator(inline_single_uses(ir.reuse(program))) for program in programs]
+        return [Evaluator(_inline_single_uses(ir.reuse(program))) for program in programs]
 
     def bind(
         self, executable: Evaluator, views: Sequence[View], uniforms: Mapping[str, Any]
