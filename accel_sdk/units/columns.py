@@ -131,9 +131,9 @@ class BlendColumns(Blending):
         yield blend.bind(x[:, source], common.as_rows(self.y)[:, target], self.alpha, self.beta)
 
     def reference(self, x: Host, y: Host) -> Results:
-        (source, target), flat = _blended_columns(self), common.host_rows(y).copy()
+        (source, target), flat = _blended_columns(self), common.as_rows(y).copy()
         old = self.beta * flat[:, target] if self.beta else 0
-        flat[:, target] = self.alpha * common.host_rows(x)[:, source] + old
+        flat[:, target] = self.alpha * common.as_rows(x)[:, source] + old
         return {"y": flat.reshape(y.shape)}
 
     def backward(self, dy: accel.Array) -> "BlendColumnsGradient":
@@ -152,6 +152,6 @@ class BlendColumnsGradient(Blending):
         yield blend_gradient.bind(dy[:, target], common.as_rows(self.dx), self.alpha, source.start)
 
     def reference(self, x: Host, dy: Host) -> Results:
-        (source, target), dx = _blended_columns(self), np.zeros_like(common.host_rows(x))
-        dx[:, source] = self.alpha * common.host_rows(dy)[:, target]
+        (source, target), dx = _blended_columns(self), np.zeros_like(common.as_rows(x))
+        dx[:, source] = self.alpha * common.as_rows(dy)[:, target]
         return {"dx": dx.reshape(x.shape)}

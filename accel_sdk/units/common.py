@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -16,6 +16,7 @@ Host: TypeAlias = NDArray[Any]
 Results: TypeAlias = dict[str, Any]
 Shape: TypeAlias = tuple[int, ...]
 Steps: TypeAlias = Iterator[accel.Step]
+A = TypeVar("A", accel.Array, Host)
 
 INTEGERS = tuple(map(np.dtype, ["i4", "i8", "i2", "i1", "u1", "u2", "u4", "u8"]))
 FLOATS = tuple(map(np.dtype, ["f4", "f8", "f2"]))
@@ -53,8 +54,8 @@ def fill(filling: Filling, scale: float, shape: Shape, rng: np.random.Generator)
     return np.full(shape, scale)
 
 
-def as_rows(array: accel.Array) -> accel.Array:
-    """A view with one row for each sample."""
+def as_rows(array: A) -> A:
+    """With one row for each sample. Of an Array, it is always a view."""
     return array.reshape(array.shape[0], math.prod(array.shape[1:]))
 
 
@@ -73,8 +74,3 @@ def viewed(
 def rows(unit: accel.Unit, array: accel.Array) -> Generator[accel.Step, None, accel.Array]:
     """An input with one row for each sample."""
     return viewed(unit, array, array.shape[0], math.prod(array.shape[1:]))
-
-
-def host_rows(array: Host) -> Host:
-    """For references: an ndarray with one row for each sample."""
-    return array.reshape(len(array), math.prod(array.shape[1:]))

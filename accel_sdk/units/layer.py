@@ -1,16 +1,14 @@
 """What the layers with weights share: a linear map, then a bias, then an activation."""
 
 from collections.abc import Callable, Generator
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import kernel, parallel
 from accel_sdk.units.activation import REFERENCES, Name, activation_gradient, finish_layer
-from accel_sdk.units.common import Filling, Host, Shape, Steps, fill, viewed
-
-A = TypeVar("A", accel.Array, Host)
+from accel_sdk.units.common import A, Filling, Host, Shape, Steps, fill, viewed
 
 
 @kernel

@@ -334,7 +334,7 @@ class MeanSquaredError(Loss):
             yield tally_nearest.bind(x, class_targets, self.labels, self.errors, self.labelled)
 
     def reference(self, x: Host, targets: Host, **ports: Host) -> Results:
-        difference = common.host_rows(x) - common.host_rows(targets)
+        difference = common.as_rows(x) - common.as_rows(targets)
         scale = 1 if self.scale is None else ports["scale"].ravel()
         errors = ((difference / scale) ** 2).sum(1) / max(difference.shape[1], 1)
         errors = np.sqrt(errors) if self.root else errors
@@ -349,7 +349,7 @@ class MeanSquaredError(Loss):
         }
         if self.labels is not None:
             known = ports["labels"].astype(np.int64) != -1
-            offsets = common.host_rows(x)[:, None] - common.host_rows(ports["class_targets"])
+            offsets = common.as_rows(x)[:, None] - common.as_rows(ports["class_targets"])
             wrong = (offsets**2).sum(2).argmin(1) != ports["labels"]
             results["errors"] = ports["errors"] + np.count_nonzero(wrong & known)
             results["labelled"] = ports["labelled"] + np.count_nonzero(known)

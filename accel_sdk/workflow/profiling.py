@@ -59,9 +59,7 @@ class Profile(Linker):
     def __init__(self) -> None:
         self._device: Device | None = None
         self._rows: dict[tuple[str, int], Row] = {}
-        self._events: collections.deque[tuple[str, float, float, int]] = collections.deque(
-            maxlen=_EVENTS
-        )
+        self._events = collections.deque[tuple[str, float, float, int]](maxlen=_EVENTS)
 
     def link(self, plan: Plan, launches: Sequence[Launch]) -> Launch:
         self._device = device = plan.device

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -106,7 +106,7 @@ class IntervalArithmetic(Arithmetic):
         return iv.undecided_at(chosen, unsure & (then != otherwise)) if unsure.any() else chosen
 
     def sample(
-        self, node: ir.Sample, image: Any, index: tuple[Any, ...], at: tuple[Any, ...], fill: Any
+        self, node: ir.Sample, image: Any, index: Sequence[Any], at: Sequence[Any], fill: Any
     ) -> Any:
         divides = node.sampler.scaled and not self.info.exact_division
         rounds = self.real or self.contracts or divides

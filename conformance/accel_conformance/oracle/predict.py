@@ -14,6 +14,7 @@ from accel_conformance.oracle import intervals as iv
 from accel_conformance.oracle.compare import ConformanceError, Score, expect_same
 from accel_conformance.oracle.intervals import Intervals
 from accel_sdk import ir
+from accel_sdk.protocols import Launch
 
 _PYTHON_SIZE = 24  # elements of an array: `kernel.python` takes them one at a time
 
@@ -105,7 +106,7 @@ class Prediction:
             self.faults = iv.between(self.faults["low"] | surely, self.faults["high"] | maybe)
         return after
 
-    def launch(self, what: str, launch: Callable[[], object]) -> None:
+    def launch(self, what: str, launch: Launch) -> None:
         """Calls `launch` and waits. An index that is truly out of range raises `BoundsError`."""
         try:
             launch()
@@ -161,10 +162,7 @@ def _in_python(step: Any, hosts: Mapping[str, NDArray[Any]]) -> None:
 
 
 def check_launch(
-    what: str,
-    launch: Callable[[], object],
-    steps: Sequence[accel.Step],
-    arrays: Iterable[accel.Array],
+    what: str, launch: Launch, steps: Sequence[accel.Step], arrays: Iterable[accel.Array]
 ) -> Score:
     """Calls `launch`, and checks that it leaves in `arrays` what `steps`, which do not run, may."""
     score, prediction = Score(), Prediction(steps[0].device).run(*steps)

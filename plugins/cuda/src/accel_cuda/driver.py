@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import pycuda.driver as cuda
 
@@ -20,6 +20,8 @@ from accel_cuda.textures import Images
 from accel_sdk import ir
 from accel_sdk.codegen import GpuSchedule, Scheduled
 from accel_sdk.protocols import Bytes, Launch, View
+
+Executable: TypeAlias = tuple[cuda.Module, Scheduled]
 
 
 class CudaDriver(Addresses, Images):
@@ -75,16 +77,13 @@ class CudaDriver(Addresses, Images):
     def source(self, program: ir.Program) -> str:
         return self.schedule.generate([program]).source
 
-    def compile(self, programs: Sequence[ir.Program]) -> list[tuple[cuda.Module, Scheduled]]:
+    def compile(self, programs: Sequence[ir.Program]) -> list[Executable]:
         generated = self.schedule.generate(programs)
         module = self.context.load(generated.source, OPTIONS)
         return [(module, scheduled) for scheduled in generated.programs]
 
     def bind(
-        self,
-        executable: tuple[cuda.Module, Scheduled],
-        views: Sequence[View],
-        uniforms: Mapping[str, Any],
+        self, executable: Executable, views: Sequence[View], uniforms: Mapping[str, Any]
     ) -> Launch:
         module, scheduled = executable
 

@@ -76,6 +76,4 @@ class Staging:
         part[:] = block.memory[: part.size]
 
 
-@functools.cache
-def staging(context: Context) -> Staging:
-    return Staging(context)
+staging = functools.cache(Staging)  # one for each context

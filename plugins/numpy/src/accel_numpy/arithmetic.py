@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,8 +56,8 @@ class Arithmetic:
         self,
         node: ir.Sample,
         image: NDArray[Any],
-        index: tuple[Any, ...],
-        at: tuple[Any, ...],
+        index: Sequence[Any],
+        at: Sequence[Any],
         fill: Any,
     ) -> Any:
         """A texture read. `index` is that of its origin in `image`: plain, and in range."""

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from accel_numpy.arithmetic import Arithmetic
-from accel_numpy.lanes import Affine, Lanes, Mask, affine, tiles
+from accel_numpy.lanes import Affine, Lanes, Mask, Tile, affine, tiles
 from accel_numpy.memory import Memory, Update, scatter, write
 from accel_numpy.recording import Eager, Recording
 from accel_sdk import ir
@@ -274,7 +274,7 @@ class _Run:
 
     @contextlib.contextmanager
     def inside(
-        self, axes: Sequence[ir.Range], tile: Sequence[range], starts: Sequence[Any] = ()
+        self, axes: Sequence[ir.Range], tile: Tile, starts: Sequence[Any] = ()
     ) -> Iterator[None]:
         """Adds a lane axis for each of `axes`. Lanes that leave them take their parents along."""
         outer, mask, left = self.lanes, self.mask, self.left
@@ -289,7 +289,7 @@ class _Run:
             self.leave(left, label, self.do(np.any, leaving, added))
         self.lanes, self.mask, self.left = outer, mask, left
 
-    def spread(self, axes: tuple[ir.Range, ...], width: int) -> Iterator[tuple[range, ...]]:
+    def spread(self, axes: tuple[ir.Range, ...], width: int) -> Iterator[Tile]:
         """Enters each tile of `axes` that has an active lane."""
         starts, counts = zip(*map(self.bounds, axes), strict=True)
         depth, capacity = len(self.lanes), TILE // (math.prod(self.lanes) * width)
@@ -351,13 +351,7 @@ class _Run:
                 )
                 self.block(product.finish)
 
-    def matrix(
-        self,
-        factor: ir.Factor,
-        axes: Sequence[ir.Range],
-        down: tuple[range, ...],
-        across: tuple[range, ...],
-    ) -> Any:
+    def matrix(self, factor: ir.Factor, axes: Sequence[ir.Range], down: Tile, across: Tile) -> Any:
         with self.inside(axes, down + across):
             self.block(factor.setup)
             elements = self.do(np.broadcast_to, self.number(factor.value), self.lanes)

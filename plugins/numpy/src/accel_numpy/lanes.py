@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Lanes: TypeAlias = tuple[int, ...]
+Tile: TypeAlias = tuple[range, ...]
 Mask: TypeAlias = NDArray[np.bool_] | None  # None stands for every lane
 
 _EXACT = 2**40  # far enough from overflow that Python's integers and int64 agree
@@ -53,7 +54,7 @@ def affine(op: str, operands: list[Any]) -> Affine | None:
     )
 
 
-def tiles(extents: Sequence[int], capacity: int) -> Iterator[tuple[range, ...]]:
+def tiles(extents: Sequence[int], capacity: int) -> Iterator[Tile]:
     """Cuts a box into boxes of at most `capacity` lanes, keeping its last axes whole if it can."""
     cuts = []
     for extent in reversed(extents):
