@@ -6,7 +6,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_conformance.inputs import values
-from accel_conformance.inputs.unit_examples import arrays_at, settings_of
+from accel_conformance.inputs.unit_examples import arrays_at, by_port, settings_of
 from accel_conformance.inputs.values import Host
 from accel_conformance.oracle.compare import ConformanceError, Score, element, expect
 
@@ -15,16 +15,15 @@ _PROBES = 3  # elements of each port
 
 def _rebuilt(unit: accel.Unit, precision: type | None, rng: np.random.Generator) -> Any:
     """The unit on numpy, with fresh floats: a drawn zero or tie would sit on a kink."""
-    keywords = {name: getattr(unit, name) for name in settings_of(type(unit))}
+    settings, hosts = {name: getattr(unit, name) for name in settings_of(type(unit))}, {}
     for label, array in arrays_at(unit, "input", "state", "parameter"):
-        name, listed, _ = label.partition("[")
-        host = array.numpy()
+        name, host = label.partition("[")[0], array.numpy()
         if host.dtype.kind == "f":
             host = host.astype(precision or host.dtype)
             if unit.ports()[name].role != "state":
                 host = values.filled("normal", host.shape, host.dtype, rng, unit.valid_range(name))
-        keywords[name] = [*keywords.get(name, []), host] if listed else host
-    return type(unit)(name=unit.name, **keywords).init("numpy")
+        hosts[label] = host
+    return type(unit)(name=unit.name, **settings, **by_port(hosts)).init("numpy")
 
 
 def check_gradients(original: accel.Unit, rng: np.random.Generator, score: Score) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 import itertools
 import math
 import random
@@ -302,7 +301,7 @@ def arrays_at(unit: accel.Unit, *roles: str) -> Iterator[tuple[str, accel.Array]
         held = getattr(unit, name)
         if port.role in roles and held is not None:
             for n, array in enumerate(held if port.many else [held]):
-                if _in_use(array):
+                if array.placement is not None:
                     yield f"{name}[{n}]" if port.many else name, array
 
 
@@ -318,12 +317,6 @@ def by_port(labelled: Mapping[str, Host]) -> dict[str, Any]:
 def steps_of(unit: accel.Unit) -> list[accel.Step]:
     given = unit.steps()
     return [given] if isinstance(given, accel.Step) else list(given or ())
-
-
-def _in_use(array: accel.Array) -> bool:
-    with contextlib.suppress(accel.StateError):
-        return array.ndim >= 0
-    return False
 
 
 def keywords_for(cls: type[accel.Unit], draw: Draw) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from accel_conformance.oracle import error_bounds, sampling, sums, uncertain_branches
+from accel_conformance.oracle import error_bounds, sums, uncertain_branches
 from accel_conformance.oracle import intervals as iv
 from accel_conformance.oracle.intervals import Intervals
 from accel_conformance.oracle.sums import Sum
@@ -110,7 +110,7 @@ class IntervalArithmetic(Arithmetic):
     ) -> Any:
         divides = node.sampler.scaled and not self.info.exact_division
         rounds = self.real or self.contracts or divides
-        return self._flush(sampling.sample(node, self._flush(image), index, at, fill, rounds))
+        return self._flush(error_bounds.sample(node, self._flush(image), index, at, fill, rounds))
 
     def _total(self, part: Sum, dtype: ir.DType, earlier: Any) -> Any:
         whole = part if earlier is None else part.plus(earlier.sum)
@@ -118,17 +118,14 @@ class IntervalArithmetic(Arithmetic):
         total.sum = whole
         return total
 
-    def _combined(self, op: str, terms: Intervals, axes: tuple[int, ...]) -> Intervals:
-        return sums.whole_sum(terms, axes) if op == "add" else sums.extreme(op, terms, axes)
-
     def reduce(self, node: ir.Reduce, terms: NDArray[Any], count: int, earlier: Any) -> Any:
         terms, axes = self._flush(np.asarray(terms)), tuple(range(terms.ndim - count, terms.ndim))
         if node.op == "add" and node.dtype.kind == "f":
             return self._total(Sum.of_each(terms).over(axes), node.dtype, earlier)
-        result = self._combined(node.op, terms, axes)
+        result = sums.combined(node.op, terms, axes)
         if earlier is None:
             return result
-        return self._combined(node.op, np.stack(np.broadcast_arrays(earlier, result)), (0,))
+        return sums.combined(node.op, np.stack(np.broadcast_arrays(earlier, result)), (0,))
 
     def search(
         self, node: ir.Reduce, terms: NDArray[Any], first: int, earlier: Any

@@ -69,19 +69,16 @@ class Sum(NamedTuple):
 _COMBINE: tuple[np.ufunc, ...] = (np.add, np.add, np.add, np.add, np.minimum)
 
 
-def extreme(op: str, terms: Intervals, axes: tuple[int, ...]) -> Intervals:
-    """The maximum or minimum. Of two zeros it is either."""
+def combined(op: str, terms: Intervals, axes: tuple[int, ...]) -> Intervals:
+    """A sum of integers, or a maximum or minimum, which of two zeros is either."""
+    if op == "add":  # integers wrap, so their order does not matter
+        total = np.add.reduce(terms["low"], axes, iv.dtype_of(terms))
+        return iv.undecided_at(iv.exactly(total), ~iv.is_exact(terms).all(axes))
     pick = np.maximum if op == "maximum" else np.minimum
     result = iv.around(pick.reduce(terms["low"], axes), pick.reduce(terms["high"], axes))
     if iv.dtype_of(terms).kind != "f":
         return result
     return iv.undecided_at(result, iv.is_undecided(terms).any(axes))
-
-
-def whole_sum(terms: Intervals, axes: tuple[int, ...]) -> Intervals:
-    """Integers wrap, so their order does not matter."""
-    total = np.add.reduce(terms["low"], axes, iv.dtype_of(terms))
-    return iv.undecided_at(iv.exactly(total), ~iv.is_exact(terms).all(axes))
 
 
 def candidates(op: str, terms: Intervals, positions: Any) -> Intervals:

@@ -5,17 +5,9 @@ from collections.abc import Callable, Iterable
 import attrs
 
 from accel_conformance.checks.batching import Check
-from accel_conformance.checks.layers import (
-    constructs,
-    faults,
-    memory,
-    primitives,
-    random_kernels,
-    reductions,
-    units,
-    workflows,
-)
 from accel_conformance.inputs.context import Level
+
+from . import constructs, faults, memory, primitives, random_kernels, reductions, units, workflows
 
 
 @attrs.frozen
