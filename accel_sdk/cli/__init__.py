@@ -1,7 +1,5 @@
 """The `accel` command. Plugins add to it through the hook `accel_commands`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

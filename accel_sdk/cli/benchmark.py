@@ -1,7 +1,5 @@
 """`accel bench` and `accel tune`."""
 
-from __future__ import annotations
-
 import json
 import math
 import statistics

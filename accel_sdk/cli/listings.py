@@ -1,7 +1,5 @@
 """`accel devices` and `accel units`."""
 
-from __future__ import annotations
-
 import inspect
 import json
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """`accel new`: the beginnings of a package of units, or of a backend."""
 
-from __future__ import annotations
-
 import importlib.util
 import keyword
 import re

@@ -1,7 +1,5 @@
 """The base class of units, and the decorator that defines one."""
 
-from __future__ import annotations
-
 import difflib
 import functools
 import inspect
@@ -56,7 +54,7 @@ def define(cls: type[U]) -> type[U]:
     known = {field.alias for field in fields(cls).all.values() if field.init}
 
     @functools.wraps(construct)
-    def checked(self: Unit, *args: Any, **kwargs: Any) -> None:
+    def checked(self: "Unit", *args: Any, **kwargs: Any) -> None:
         if unknown := kwargs.keys() - known:
             raise assignment.no_such_field(cls, min(unknown))
         try:

@@ -1,7 +1,5 @@
 """Histograms with NumPy's edges."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -147,7 +145,7 @@ def row_counts(x, edges, counts):
             atomic_add(counts, (i, first), 1)
 
 
-def _row_count(unit: RowHistograms) -> int:
+def _row_count(unit: "RowHistograms") -> int:
     return min(len(unit.x), unit.rows or len(unit.x))
 
 
@@ -186,7 +184,7 @@ class RowHistograms(accel.Unit):
             counts[i] = np.bincount(found, minlength=self.bins)
         return {"counts": counts, "edges": edges}
 
-    def plot(self, limit: int = 64) -> Figure:
+    def plot(self, limit: int = 64) -> "Figure":
         """A matplotlib figure of the first `limit` histograms, side by side."""
         try:
             from matplotlib.figure import Figure

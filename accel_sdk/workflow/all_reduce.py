@@ -1,7 +1,5 @@
 """The host steps that keep ranks with different samples in one and the same state."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import hashlib

@@ -1,7 +1,5 @@
 """Workflows that a flag steers. Each look at the flag waits for the device."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -19,7 +17,7 @@ from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.workflow import Workflow
 
 
-def _one_element(unit: When | Until) -> tuple[int, ...]:
+def _one_element(unit: "When | Until") -> tuple[int, ...]:
     if unit.flag.size != 1:
         raise ShapeError(f"{unit.name}.flag has shape {unit.flag.shape}, but must have one element")
     return unit.flag.shape

@@ -1,7 +1,5 @@
 """Who makes and who reads each array in a list of units."""
 
-from __future__ import annotations
-
 import graphlib
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """A workflow's plans in words, and its units as a graph."""
 
-from __future__ import annotations
-
 import collections
 import shutil
 import subprocess

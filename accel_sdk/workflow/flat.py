@@ -1,7 +1,5 @@
 """Lays all parameters end to end in one buffer, and their gradients in a twin."""
 
-from __future__ import annotations
-
 import itertools
 import weakref
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Linkers: the ways to run a plan's launches."""
 
-from __future__ import annotations
-
 import abc
 import itertools
 from collections.abc import Iterator, Sequence

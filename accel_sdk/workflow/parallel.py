@@ -1,7 +1,5 @@
 """Data-parallel training: every rank runs the whole workflow, on its share of each batch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 

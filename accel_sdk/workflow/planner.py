@@ -1,7 +1,5 @@
 """Plans a workflow: finds what nobody will look at, and runs the mode's passes and linker."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 from collections.abc import Callable, Iterable, Sequence

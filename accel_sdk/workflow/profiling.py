@@ -1,7 +1,5 @@
 """The linker that times every launch, and its results."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import json

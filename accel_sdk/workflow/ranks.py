@@ -1,7 +1,5 @@
 """The processes that `mpiexec` started, which end together instead of waiting for each other."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import functools

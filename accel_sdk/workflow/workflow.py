@@ -1,7 +1,5 @@
 """Units that are planned and run as one."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import itertools

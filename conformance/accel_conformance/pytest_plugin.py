@@ -1,7 +1,5 @@
 """Gives pytest a `device` fixture. Nothing of the SDK is imported until a test asks for one."""
 
-from __future__ import annotations
-
 import os
 from typing import TYPE_CHECKING
 
@@ -43,7 +41,7 @@ def accel_device_spec(request: pytest.FixtureRequest) -> str:
 
 
 @pytest.fixture(scope="session")
-def device(accel_device_spec: str) -> accel.Device:
+def device(accel_device_spec: str) -> "accel.Device":
     """Each accel-sdk device under test. One that was named and does not open is an error."""
     import accel_sdk as accel
 

@@ -1,7 +1,5 @@
 """Checks a setting against its annotation, as far as that is plain."""
 
-from __future__ import annotations
-
 import functools
 import numbers
 import sys

@@ -1,7 +1,5 @@
 """Checks the arrays that a unit was given, and infers the shapes and dtypes of those it makes."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

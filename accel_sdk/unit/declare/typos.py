@@ -4,8 +4,6 @@ Users may keep attributes of their own on a unit, so a name has to be a known ot
 setting, an abbreviation of one, or one with a word that adds nothing.
 """
 
-from __future__ import annotations
-
 import difflib
 import functools
 import inspect

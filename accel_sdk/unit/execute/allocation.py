@@ -1,7 +1,5 @@
 """Gives a unit's own arrays their shapes, memory and first contents."""
 
-from __future__ import annotations
-
 import inspect
 import zlib
 from typing import Any

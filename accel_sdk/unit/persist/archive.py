@@ -1,7 +1,5 @@
 """The snapshot format: a safetensors file whose metadata holds a checksummed JSON manifest."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math

@@ -1,7 +1,5 @@
 """Replaces a file so that, whenever the process or the machine stops, it is the old or the new."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import glob

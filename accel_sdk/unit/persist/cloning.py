@@ -1,7 +1,5 @@
 """Copies units, so that the copies share with each other what the originals did, and no more."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from typing import Any, TypeAlias

@@ -1,7 +1,5 @@
 """Units pickle as their attributes. Plans stay behind, and are made anew by the first run."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from accel_sdk.unit.declare.base import BaseUnit, UnitState, state_of, walk

@@ -1,7 +1,5 @@
 """Saves all that a run depends on, bar its inputs, and restores all of it or none."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator, Mapping

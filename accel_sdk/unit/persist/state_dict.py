@@ -1,7 +1,5 @@
 """The state of some units as a flat dictionary."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias

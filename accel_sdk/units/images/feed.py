@@ -1,7 +1,5 @@
 """Decodes ahead on threads, and carries one batch at a time to the device."""
 
-from __future__ import annotations
-
 import math
 import types
 from collections.abc import Callable, Hashable, Sequence

@@ -1,7 +1,5 @@
 """Which images a folder holds, and of which class each is."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
@@ -30,7 +28,7 @@ class Catalogue:
     entries: tuple[Entry, ...]
     skipped: dict[Path, str]
 
-    def __deepcopy__(self, memo: object) -> Catalogue:
+    def __deepcopy__(self, memo: object) -> "Catalogue":
         return self
 
     def part(self, name: str, ratio: float | None) -> tuple[Entry, ...]:

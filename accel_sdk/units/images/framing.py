@@ -1,7 +1,5 @@
 """Which part of an image a sample shows, and the pixels that the device needs for it."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 from typing import NamedTuple

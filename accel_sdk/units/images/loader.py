@@ -1,7 +1,5 @@
 """The unit itself."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -24,11 +22,11 @@ from accel_sdk.units.loader import shard_rows
 _PER_SAMPLE = ("none", "linear", "exp")
 
 
-def _batch_shape(unit: ImageLoader) -> Shape:
+def _batch_shape(unit: "ImageLoader") -> Shape:
     return (len(shard_rows(unit, 0)),)
 
 
-def _statistic_shape(unit: ImageLoader) -> Shape | None:
+def _statistic_shape(unit: "ImageLoader") -> Shape | None:
     return None if unit.normalization in _PER_SAMPLE else unit.sample_shape
 
 

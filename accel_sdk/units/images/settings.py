@@ -1,7 +1,5 @@
 """The settings of `ImageLoader`, their checks, and the data set that they describe."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import os

@@ -1,7 +1,5 @@
 """Lets temporaries share memory when their lifetimes do not meet."""
 
-from __future__ import annotations
-
 import bisect
 import collections
 

@@ -1,7 +1,5 @@
 """Makes one step of several: gives their names prefixes, and pools their arrays and scalars."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from typing import Any

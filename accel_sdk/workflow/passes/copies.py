@@ -5,8 +5,6 @@ distance between two storages, so there is nothing to search: they join one hub 
 unless columns with different contents would then coincide. In that case the copy stays.
 """
 
-from __future__ import annotations
-
 import collections
 import itertools
 import math
@@ -40,10 +38,10 @@ class _Cell(NamedTuple):
     origin: Storage
     shift: int
 
-    def moved(self, by: int) -> _Cell:
+    def moved(self, by: int) -> "_Cell":
         return _Cell(self.start + by, self.stop + by, self.origin, self.shift - by)
 
-    def clashes(self, other: _Cell) -> bool:
+    def clashes(self, other: "_Cell") -> bool:
         return self.start < other.stop and other.start < self.stop and self[2:] != other[2:]
 
 

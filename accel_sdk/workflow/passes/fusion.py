@@ -1,7 +1,5 @@
 """Fuses neighbouring steps, so that what one computes reaches the next in a register or a cache."""
 
-from __future__ import annotations
-
 import collections
 import functools
 from collections.abc import Mapping

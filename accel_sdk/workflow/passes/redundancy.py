@@ -1,7 +1,5 @@
 """Removes work whose result is known already, or never wanted."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Hashable, Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Gathers the many small steps that update parameters into one launch."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """What the tasks of a plan do to its storage, and how a pass points them at other memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 import attrs

@@ -1,11 +1,9 @@
 """A kernel with its arguments, which can bind itself, check itself and write its script."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import attrs
 import numpy as np
@@ -27,7 +25,7 @@ class Example:
     arguments: Mapping[str, Any]
 
     @classmethod
-    def of(cls, kernel: accel.Kernel, /, *args: Any, **kwargs: Any) -> Example:
+    def of(cls, kernel: accel.Kernel, /, *args: Any, **kwargs: Any) -> Self:
         try:
             return cls(kernel, inspect.signature(kernel).bind(*args, **kwargs).arguments)
         except TypeError as error:
@@ -39,11 +37,11 @@ class Example:
         named = ((n, v) for n, v in self.arguments.items() if isinstance(v, np.ndarray))
         return dict(reversed({id(v): (n, v) for n, v in reversed(list(named))}.values()))
 
-    def replaced(self, arrays: Mapping[str, Any]) -> Example:
+    def replaced(self, arrays: Mapping[str, Any]) -> "Example":
         new = {id(self.arguments[name]): array for name, array in arrays.items()}
         return Example(self.kernel, {n: new.get(id(v), v) for n, v in self.arguments.items()})
 
-    def on_host(self) -> Example:
+    def on_host(self) -> "Example":
         """With an ndarray of the same layout for each Array."""
         arrays = {n: a for n, a in self.arguments.items() if isinstance(a, accel.Array)}
         return self.replaced({name: downloaded(array) for name, array in arrays.items()})

@@ -1,7 +1,5 @@
 """How each primitive's own error arises, and how it passes on that of its operands."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Sequence
@@ -34,7 +32,7 @@ class RelaxedInfo(DeviceInfo):
     imprecise: frozenset[tuple[str, str]] = frozenset()  # the names of a primitive and a dtype
 
     @classmethod
-    def of(cls, info: DeviceInfo) -> RelaxedInfo:
+    def of(cls, info: DeviceInfo) -> "RelaxedInfo":
         return info if isinstance(info, cls) else cls(**attrs.asdict(info))
 
     def flushes(self, dtype: ir.DType) -> bool:

@@ -1,7 +1,5 @@
 """Predicts what steps may leave in a device's arrays, and holds the device to it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -74,7 +72,7 @@ class Prediction:
                 intervals = intervals.ravel()[again[1]][again[2]].reshape(array.shape)
         return intervals
 
-    def run(self, *steps: accel.Step) -> Prediction:
+    def run(self, *steps: accel.Step) -> "Prediction":
         """Bounds carry over from each of `steps` to the next."""
         for step in launches(*steps):
             arrays = arrays_of(step)

@@ -1,7 +1,5 @@
 """What a run of the suite found."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
@@ -83,7 +81,7 @@ class Totals:
     worst: Result | None
 
     @classmethod
-    def of(cls, results: Iterable[Result]) -> Totals:
+    def of(cls, results: Iterable[Result]) -> "Totals":
         results = list(results)
         undecided, decided = (sum(getattr(r, f) for r in results) for f in ("undecided", "decided"))
         return cls(

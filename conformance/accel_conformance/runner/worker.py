@@ -3,8 +3,6 @@
 The two sides exchange lines of JSON. The worker speaks before each example, so silence is a hang.
 """
 
-from __future__ import annotations
-
 import contextlib
 import faulthandler
 import gc

@@ -1,7 +1,5 @@
 """A kernel's text with all that is needed to run it again, and its check on a device."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -44,7 +42,7 @@ class Argument:
     below: str = ""
     """For a table of indices, the dimension that they are within."""
 
-    def filled(self, case: Case, kind: values.Kind, rng: np.random.Generator) -> Any:
+    def filled(self, case: "Case", kind: values.Kind, rng: np.random.Generator) -> Any:
         shape = tuple(extent(each, case.sizes) + self.spare for each in self.dimensions or ())
         dtype = np.dtype(self.dtype)
         if self.below:

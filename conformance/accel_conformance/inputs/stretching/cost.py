@@ -1,7 +1,5 @@
 """Estimates what checking steps will cost. It counts, so all machines try the same sizes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -20,7 +18,7 @@ class Cost(NamedTuple):
     operations: int
     elements: int
 
-    def within(self, budget: Cost) -> bool:
+    def within(self, budget: "Cost") -> bool:
         return self.operations <= budget.operations and self.elements <= budget.elements
 
 

@@ -1,7 +1,5 @@
 """Finds NVIDIA GPUs, and hands arrays to pycuda. No CUDA library is loaded until it is needed."""
 
-from __future__ import annotations
-
 import ctypes
 import sys
 import warnings

@@ -1,7 +1,5 @@
 """`accel.matmul` through cuBLAS, in the arrays' own precision."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import threading

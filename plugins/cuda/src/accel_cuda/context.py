@@ -4,8 +4,6 @@ pycuda's objects call the driver when they are destroyed, which fails noisily on
 in a forked child and at exit. So there are few of them, and they are never destroyed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools
@@ -61,7 +59,7 @@ def address_of(view: View) -> int:
 class StreamBacklog(accel.Backlog):
     """Waits on a stream, whose markers are events, or the stream itself for all of its work."""
 
-    def __init__(self, context: Context, stream: cuda.Stream, events: list[cuda.Event]) -> None:
+    def __init__(self, context: "Context", stream: cuda.Stream, events: list[cuda.Event]) -> None:
         super().__init__(_DEPTH)
         self._context, self._stream = context, stream
         self._events = itertools.cycle(events)  # recording one again only marks a later place

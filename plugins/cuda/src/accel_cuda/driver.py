@@ -1,7 +1,5 @@
 """One NVIDIA GPU, with one stream."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Memory that other libraries own, and the order of work between their streams and ours."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import attrs

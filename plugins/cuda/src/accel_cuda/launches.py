@@ -1,7 +1,5 @@
 """Work that is ready to queue: single kernels, and graphs of them."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Hand-written CUDA C++: its modules, and their launches."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

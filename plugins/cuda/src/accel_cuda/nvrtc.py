@@ -1,7 +1,5 @@
 """CUDA source to machine code, with no toolkit and no GPU."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

@@ -4,8 +4,6 @@ PTX has lost them, so the source is compiled once more with templates that spell
 numbers in a variable's initial value.
 """
 
-from __future__ import annotations
-
 import re
 import struct
 from collections.abc import Sequence

@@ -1,10 +1,9 @@
 """Copies to and from the host, through two pinned blocks: one fills while the other is sent."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import threading
+from collections.abc import Iterator
 
 import numpy as np
 import pycuda.driver as cuda
@@ -27,7 +26,7 @@ class Staging:
         self._context, self._lock = context, threading.Lock()
 
     @functools.cached_property
-    def _blocks(self) -> itertools.cycle[_Block]:
+    def _blocks(self) -> Iterator[_Block]:
         with self._context:
             return itertools.cycle([_Block(), _Block()])
 

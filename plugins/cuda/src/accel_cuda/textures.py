@@ -1,7 +1,5 @@
 """CUDA arrays and texture objects. pycuda has no texture objects, so this uses cuda.bindings."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable

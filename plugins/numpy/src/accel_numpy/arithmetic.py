@@ -1,7 +1,5 @@
 """All that the evaluator does to numbers. A subclass may carry more than a value in each."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

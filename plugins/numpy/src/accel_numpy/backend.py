@@ -1,7 +1,5 @@
 """The driver: buffers are byte arrays, and work is done by the time that it has been queued."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import functools

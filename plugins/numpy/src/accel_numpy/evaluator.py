@@ -3,8 +3,6 @@
 Branches narrow a mask of active lanes. Masked lanes still compute, but never store.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools

@@ -1,7 +1,5 @@
 """Iterations as lanes of an array: one NumPy axis for each enclosing parallel or reduced axis."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -25,7 +23,7 @@ class Affine(NamedTuple):
     first: int
     steps: tuple[int, ...] = ()
 
-    def plus(self, other: Affine, times: int = 1) -> Affine:
+    def plus(self, other: "Affine", times: int = 1) -> "Affine":
         pairs = itertools.zip_longest(self.steps, other.steps, fillvalue=0)
         return Affine(self.first + times * other.first, tuple([a + times * b for a, b in pairs]))
 

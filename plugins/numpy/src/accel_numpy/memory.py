@@ -1,7 +1,5 @@
 """Loads and stores for many lanes at once: as views where the indices allow, else as gathers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -42,7 +40,7 @@ class Memory:
     strides: tuple[int, ...]
 
     @classmethod
-    def of(cls, view: View) -> Memory:
+    def of(cls, view: View) -> "Memory":
         whole = view.buffer.size - view.buffer.size % view.dtype.itemsize
         return cls(view.buffer[:whole].view(view.dtype), Affine(view.offset), view.strides)
 

@@ -1,7 +1,5 @@
 """Records the NumPy calls of a small launch, so that repeating it costs no interpretation."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
