@@ -1,13 +1,14 @@
 """All that the evaluator does to numbers. A subclass may carry more than a value in each."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from accel_sdk import ir
 
+_PerAxis: TypeAlias = tuple[Any, ...]
 _UFUNCS: dict[str, np.ufunc] = {"add": np.add, "maximum": np.maximum, "minimum": np.minimum}
 _BLOCK = 512  # terms of a partial sum
 
@@ -54,8 +55,8 @@ class Arithmetic:
         self,
         node: ir.Sample,
         image: NDArray[Any],
-        index: Sequence[Any],
-        at: Sequence[Any],
+        index: _PerAxis,
+        at: _PerAxis,
         fill: Any,
     ) -> Any:
         """A texture read. `index` is that of its origin in `image`: plain, and in range."""
