@@ -120,27 +120,23 @@ class Merge(_Exchange):
 def _part(how: str, had: NDArray[Any], values: NDArray[Any], factor: int) -> Any:
     """This rank's term of the sum over the ranks."""
     wide = values.astype(np.float64)
-    match how:
-        case "sum":
-            return wide - had
-        case "loss":
-            return wide * factor
-        case _:  # each rank fills its own row, so that the sum gathers them
-            rows = np.zeros((ranks().size, *values.shape))
-            rows[ranks().rank] = wide * factor if how == "scaled max" else wide
-            return rows
+    if how == "sum":
+        return wide - had
+    if how == "loss":
+        return wide * factor
+    rows = np.zeros((ranks().size, *values.shape))  # each fills its own, so the sum gathers them
+    rows[ranks().rank] = wide * factor if how == "scaled max" else wide
+    return rows
 
 
 def _merged(how: str, had: NDArray[Any], total: NDArray[Any], divisor: float) -> Any:
-    match how:
-        case "sum":
-            return had + total.astype(had.dtype)
-        case "loss":
-            return total / divisor
-        case "scaled max":
-            return np.maximum(had, total.max(0) / divisor)
-        case _:
-            return total.max(0) if how == "max" else total.min(0)
+    if how == "sum":
+        return had + total.astype(had.dtype)
+    if how == "loss":
+        return total / divisor
+    if how == "scaled max":
+        return np.maximum(had, total.max(0) / divisor)
+    return total.max(0) if how == "max" else total.min(0)
 
 
 def _summed(purpose: str, parts: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
