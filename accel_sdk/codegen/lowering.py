@@ -40,10 +40,8 @@ def product_in(loop: ir.Stmt) -> ir.Contraction | None:
     if not isinstance(loop, ir.Parallel):
         return None
     if product := ir.contraction(loop):
-        for axis in loop.axes:
-            remark(axis, "parallel, and blocked as a matrix product")
-        for axis in product.depth:
-            remark(axis, "blocked as the depth of a matrix product")
+        remark(loop.axes, "parallel, and blocked as a matrix product")
+        remark(product.depth, "blocked as the depth of a matrix product")
     elif reason := obstacle(loop):
         remark(loop.axes[-1], f"not blocked as a matrix product: {reason}")
     return product

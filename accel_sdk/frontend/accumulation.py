@@ -177,8 +177,7 @@ class _Lowering:
         if lowered is None and totals:
             lowered = self.with_totals(loop, {}, shared)
         if lowered is None:
-            for axis in loop.axes:
-                remark(axis, _SERIAL)
+            remark(loop.axes, _SERIAL)
             lowered = nest(loop.axes, loop.body)
         return *before, *lowered
 

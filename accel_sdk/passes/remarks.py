@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import TypeAlias
 
@@ -15,18 +15,21 @@ Remarks: TypeAlias = dict[str, dict[str, str]]  # by the name of a loop's index,
 _collected: ContextVar[tuple[Remarks, set[tuple[str, str]]]] = ContextVar("remarks")
 
 
-def remark(axis: ir.Range, text: str, topic: str = "", final: bool = False) -> None:
-    """Says something of the author's loop that `axis` is, or is a copy of.
+def remark(
+    axes: ir.Range | Sequence[ir.Range], text: str, topic: str = "", final: bool = False
+) -> None:
+    """Says something of the author's loop that each of `axes` is, or is a copy of.
 
     It replaces an earlier remark on the same `topic`, unless that was `final`, as when a pass has
     taken the loop's common cases and later ones see only its version for the rest.
     """
-    if (collected := _collected.get(None)) and is_authors(axis.index.name):
-        (said, settled), index = collected, stem(axis.index.name)
-        if (index, topic) not in settled:
-            said.setdefault(index, {})[topic or text] = text
-        if final:
-            settled.add((index, topic))
+    for axis in [axes] if isinstance(axes, ir.Range) else axes:
+        if (collected := _collected.get(None)) and is_authors(axis.index.name):
+            (said, settled), index = collected, stem(axis.index.name)
+            if (index, topic) not in settled:
+                said.setdefault(index, {})[topic or text] = text
+            if final:
+                settled.add((index, topic))
 
 
 @contextlib.contextmanager

@@ -63,19 +63,13 @@ def privatise_atomics(shared: Shared, context: CpuContext) -> ir.Body | None:
     """The first item updates the array itself, and each other one a copy that starts empty."""
     (loop,), out = shared.body, Builder(context.names)
     if (found := copies_for(loop, context.items)) is None:
-        for axis in loop.axes:
-            remark(
-                axis,
-                "not parallel: it mixes atomics with other uses of an array",
-                "cores",
-                final=True,
-            )
+        text = "not parallel: it mixes atomics with other uses of an array"
+        remark(loop.axes, text, "cores", final=True)
         return Request(functools.partial(one_item)), shared
     own = {copies.array: _own_copy(out, copies) for copies in found}
     for array in own:
-        remark(
-            loop.axes[-1], f"each core updates a copy of `{array.name}`, if that is dense and small"
-        )
+        text = f"each core updates a copy of `{array.name}`, if that is dense and small"
+        remark(loop.axes[-1], text)
     body = rewrite_statements(
         (shared,), ir.Atomic, lambda a: attrs.evolve(a, array=own.get(a.array, a.array))
     )

@@ -68,19 +68,10 @@ def vectorise_outer_loops(loop: Forall, context: CpuContext) -> ir.Body | None:
     except Unsuited as reason:
         remark(axis, f"not vectorised across its iterations: {reason}", "vectors", final=True)
         return None
-    remark(
-        axis,
-        f"vectorised across its iterations: up to {lanes.width} run their loops in step",
-        "vectors",
-        final=True,
-    )
-    for inner in ir.find(loop.body, ir.Range):
-        remark(
-            inner,
-            "vectorised across the loop around it, whose iterations run it in step",
-            "vectors",
-            final=True,
-        )
+    text = f"vectorised across its iterations: up to {lanes.width} run their loops in step"
+    remark(axis, text, "vectors", final=True)
+    text = "vectorised across the loop around it, whose iterations run it in step"
+    remark(ir.find(loop.body, ir.Range), text, "vectors", final=True)
     if loop.outermost:
         out.emit(Request(functools.partial(full_lanes, lanes.width)))
     enough = at_most(add(axis.start, FEWEST), axis.stop)

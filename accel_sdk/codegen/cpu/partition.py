@@ -91,12 +91,7 @@ def partition(shared: Shared, context: CpuContext) -> ir.Body:
             out.emit(Forall(axis, loop.body, outermost=True))
         else:
             out.emit(attrs.evolve(loop, axes=(axis,)))
-    for axis in axes:
-        remark(
-            axis,
-            "parallel: the cores share it, when there is work enough to wake them",
-            "cores",
-        )
+    remark(axes, "parallel: the cores share it, when there is work enough to wake them", "cores")
     return out.body
 
 
@@ -104,6 +99,5 @@ def partition(shared: Shared, context: CpuContext) -> ir.Body:
 def split_axes(loop: ir.Parallel, context: CpuContext) -> ir.Body:
     """A nested parallel loop runs on the item that meets it."""
     bounds, (*outer, last) = hoist_bounds(loop.axes, loop.body, context.names)
-    for axis in loop.axes:
-        remark(axis, "on one core: the cores already share a loop around it")
+    remark(loop.axes, "on one core: the cores already share a loop around it")
     return *bounds, *nest(outer, (Forall(last, loop.body),))

@@ -63,9 +63,8 @@ def vectorise_loops(loop: Forall | ir.For, context: CpuContext) -> Counted | Non
     elif isinstance(loop, ir.For) and not is_parallel(loop):
         remark(axis, "not vectorised: an iteration may need an earlier one", "vectors")
     elif isinstance(loop, Forall) and _scatters(loop) > _MAX_SCATTERS:
-        remark(
-            axis, "vectorised, if the compiler finds that its many scattered stores pay", "vectors"
-        )
+        text = "vectorised, if the compiler finds that its many scattered stores pay"
+        remark(axis, text, "vectors")
     else:
         remark(axis, verdict(loop.body), "vectors")
         short, trips = isinstance(loop, Forall) and loop.short, constant_trips(axis) or 0

@@ -109,12 +109,7 @@ def assign_rows_to_teams(shared: Shared, context: GpuContext) -> ir.Body | None:
 def assign_iterations_to_items(shared: Shared, context: GpuContext) -> ir.Body:
     """Ties in a search go to the lower group, so there each takes a stretch of its own."""
     (loop,), out = shared.body, Builder(context.names)
-    for axis in loop.axes:
-        remark(
-            axis,
-            "parallel: neighbouring work-items take neighbouring iterations",
-            "items",
-        )
+    remark(loop.axes, "parallel: neighbouring work-items take neighbouring iterations", "items")
     if not (isinstance(loop, Accumulate) and loop.position):
         return (Cyclic((loop,), *everyone(context)),)
     (axis,), (size,) = loop.axes, extents(out, loop.axes)
@@ -164,6 +159,5 @@ def flatten_loops(cyclic: Cyclic, context: GpuContext) -> ir.Body:
 def serialise_nested_loops(loop: ir.Parallel, context: GpuContext) -> ir.Body:
     """A parallel loop that no team shares runs on the item that meets it."""
     bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
-    for axis in axes:
-        remark(axis, "not parallel: work-items already share a loop around it", "items")
+    remark(axes, "not parallel: work-items already share a loop around it", "items")
     return *bounds, *nest(axes, loop.body)

@@ -46,13 +46,8 @@ class Planner:
             return self.each(batch, size)
         if not atomics.is_supported(work := stage.work, self.dialect):
             size = 0  # not even a second group
-            for axis in () if isinstance(work, tuple) else work.axes:
-                remark(
-                    axis,
-                    "not parallel: the device lacks an atomic that it needs",
-                    "items",
-                    final=True,
-                )
+            text = "not parallel: the device lacks an atomic that it needs"
+            remark(() if isinstance(work, tuple) else work.axes, text, "items", final=True)
         if isinstance(work, tuple):
             return self.serial(stage, work, size)
         if isinstance(work, ir.Reduce):
@@ -157,12 +152,8 @@ class Planner:
 
 def _suits_team(body: ir.Body) -> bool:
     loops, reason = team.shared_loops(body), team.obstacle(body)
-    text = (
-        f"not shared among work-items: {reason}"
-        if reason
-        else "parallel, when it is long: a warp or a group shares it"
-    )
-    for loop in loops:
-        for axis in loop.axes:
-            remark(axis, text, "items", final=True)
+    text = "parallel, when it is long: a warp or a group shares it"
+    if reason:
+        text = f"not shared among work-items: {reason}"
+    remark([axis for loop in loops for axis in loop.axes], text, "items", final=True)
     return bool(loops) and not reason
