@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.codegen.nodes import Buffer
 from accel_sdk.ir.analysis.contraction import obstacle
@@ -9,7 +13,23 @@ from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements, statements
 from accel_sdk.passes.loops import nest
 from accel_sdk.passes.pipeline import Context, rewrites
+from accel_sdk.passes.reductions import assign
 from accel_sdk.passes.remarks import remark
+
+
+def code(value: int) -> ir.Const:
+    """A value of a *state*, which says where a lane or a team resumes. It is 0 while that runs."""
+    return ir.Const(np.int32(value))
+
+
+def switch(state: ir.Var | ir.Load, old: int, new: int) -> ir.Stmt:
+    return assign(state, ir.Select(apply("equal", state, code(old)), code(new), state))
+
+
+def park(body: ir.Body, state: ir.Var | ir.Load, codes: Mapping[str, int], end: str) -> ir.Body:
+    """With each exit that has one of `codes` noting it in `state`, and going to `end` instead."""
+    parked = {label: (assign(state, code(n)), ir.Exit(end)) for label, n in codes.items()}
+    return rewrite_statements(body, ir.Exit, lambda exit: parked.get(exit.label))
 
 
 def neutral(op: str, dtype: ir.DType) -> ir.Const:

@@ -19,6 +19,7 @@ from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import add, at_most, minimum, sub
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu.nodes import LINE, Binding, CpuContext, Forall, Request
+from accel_sdk.codegen.lowering import code, park, switch
 from accel_sdk.codegen.nodes import Buffer
 from accel_sdk.ir.analysis import affine
 from accel_sdk.ir.analysis.cost import extents
@@ -100,10 +101,6 @@ def _diverges(body: ir.Body) -> bool:
     return any(ir.Exit(block.label) in ir.find(block, ir.Exit) for block in blocks)
 
 
-def _code(value: int) -> ir.Const:
-    return ir.Const(_STATE.type(value))
-
-
 class Lanes:
     """Its `body` runs `count` iterations from `first` on: at most `width`, or if `full` just that.
 
@@ -143,7 +140,7 @@ class Lanes:
         uses = [variables(stretch) for stretch in self.stretches]
         shapes |= {var: [] for var in self.kept if sum(var in used for used in uses) > 1}
         if self.state in variables(body):
-            absent = ir.Select(apply("less", self.lane, count), _code(0), _code(_ABSENT))
+            absent = ir.Select(apply("less", self.lane, count), code(0), code(_ABSENT))
             body, shapes[self.state] = (self.each((ir.Assign(self.state, absent),)), *body), []
         self.width = self.fitting(widest, shapes)
         self.arrays = {  # with an element for each lane on their last axis
@@ -226,12 +223,6 @@ class Lanes:
     def each(self, body: ir.Body) -> Forall:
         return Forall(ir.Range(self.lane, ir.index(0), self.count), body)
 
-    def waiting(self, code: int) -> ir.Expr:
-        return apply("equal", self.state, _code(code))
-
-    def switch(self, old: int, new: int) -> ir.Assign:
-        return ir.Assign(self.state, ir.Select(self.waiting(old), _code(new), self.state))
-
     def stretch(self, statements: list[ir.Stmt], masked: bool, loop: ir.Stmt | None) -> ir.Body:
         """Empties `statements` into a loop over the lanes. `loop` is the outermost around it."""
         body, end = tuple(statements), self.names.fresh("waits")
@@ -240,14 +231,9 @@ class Lanes:
             return ()
         if loop is not None:
             self.check(body, loop)
-
-        def park(node: ir.Node) -> Any:
-            if isinstance(node, ir.Exit) and node.label in self.codes:
-                return ir.Assign(self.state, _code(self.codes[node.label])), ir.Exit(end)
-            return node
-
         if masked:
-            body = (ir.If(self.waiting(0), (ir.Block(end, ir.rewrite(body, park)),)),)
+            parked = ir.Block(end, park(body, self.state, self.codes, end))
+            body = (ir.If(apply("equal", self.state, code(0)), (parked,)),)
         needed = variables(body)
         for var, value in reversed(self.recomputed.items()):
             if var in needed:
@@ -266,11 +252,10 @@ class Lanes:
             if isinstance(access, ir.Atomic):
                 raise Unsuited("an inner loop updates an element that they may share")
             if moves and self.gathers(access):
+                name = stem(access.array.name)
                 if access.array in self.locals:
-                    raise Unsuited(f"each has its own place in `{stem(access.array.name)}`")
-                raise Unsuited(
-                    f"they do not use neighbouring elements of `{stem(access.array.name)}`"
-                )
+                    raise Unsuited(f"each has its own place in `{name}`")
+                raise Unsuited(f"they do not use neighbouring elements of `{name}`")
             self.sweeps |= moves and not self.is_uniform(access.index, False)
         self.recomputed, self.varying = known
 
@@ -314,31 +299,30 @@ class Lanes:
             case ir.Loop(body):
                 return self.while_any(node, self.spread(body, masked, loop or node))
             case ir.Block(label, body):
-                code = self.codes[label] = next(self.numbers)
-                resume = (self.each((self.switch(code, 0),)),) if self.diverges else ()
+                waiting = self.codes[label] = next(self.numbers)
+                resume = (self.each((switch(self.state, waiting, 0),)),) if self.diverges else ()
                 return *self.spread(body, masked or self.diverges, loop), *resume
             case ir.If(condition, then, otherwise) if self.is_uniform(condition, masked):
-                return (
-                    ir.If(condition, *(self.spread(b, masked, loop) for b in (then, otherwise))),
-                )
+                arms = (self.spread(arm, masked, loop) for arm in (then, otherwise))
+                return (ir.If(condition, *arms),)
             case ir.If(condition, then, otherwise):
                 later, done = next(self.numbers), next(self.numbers)
-                wait = ir.If(condition, (), (ir.Assign(self.state, _code(later)),))
+                wait = ir.If(condition, (), (ir.Assign(self.state, code(later)),))
                 return (
                     *self.stretch([wait], masked, loop),
                     *self.spread(then, True, loop),
-                    self.each((self.switch(0, done), self.switch(later, 0))),
+                    self.each((switch(self.state, 0, done), switch(self.state, later, 0))),
                     *self.spread(otherwise, True, loop),
-                    self.each((self.switch(done, 0),)),
+                    self.each((switch(self.state, done, 0),)),
                 )
         raise Unsuited("the length of an inner loop may differ between them")
 
     def while_any(self, loop: ir.For | ir.Loop, body: ir.Body) -> ir.Body:
         least, label = self.names.var("least", _STATE), self.names.fresh("idle")
         test = (
-            ir.Let(least, _code(_ABSENT)),
+            ir.Let(least, code(_ABSENT)),
             self.each((ir.Assign(least, apply("minimum", least, self.state)),)),
-            ir.If(apply("not_equal", least, _code(0)), (ir.Exit(label),)),
+            ir.If(apply("not_equal", least, code(0)), (ir.Exit(label),)),
         )
         return (ir.Block(label, (attrs.evolve(loop, body=test + body),)),)
 

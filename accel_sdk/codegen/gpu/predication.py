@@ -7,7 +7,6 @@ other state names the place at which the row resumes. A loop is left only at the
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 import attrs
 import numpy as np
@@ -15,26 +14,16 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.codegen.gpu.nodes import GpuContext, Together
 from accel_sdk.codegen.gpu.team import may_wait
+from accel_sdk.codegen.lowering import code, park, switch
 from accel_sdk.codegen.nodes import Buffer
 from accel_sdk.ir.analysis.effects import escapes
+from accel_sdk.ir.primitives import apply
 from accel_sdk.passes.names import Names
 from accel_sdk.passes.pipeline import rewrites
-from accel_sdk.passes.reductions import assign
 
 # It is volatile, or a compiler threads jumps from one test of it to the next, past the barriers.
 _STATE = ir.Load(ir.Array("row state", np.dtype(np.int32), (), space="private"), ())
-
-
-def _code(value: int) -> ir.Const:
-    return ir.Const(np.int32(value))
-
-
-def _is(code: int) -> ir.Expr:
-    return ir.Apply("equal", (_STATE, _code(code)), ir.BOOL)
-
-
-def _switch(old: int, new: int) -> ir.Stmt:
-    return assign(_STATE, ir.Select(_is(old), _code(new), _STATE))
+_RUNNING = apply("equal", _STATE, code(0))
 
 
 def _zero(dtype: ir.DType) -> ir.Const:
@@ -53,7 +42,7 @@ def predicate_barriers(row: Together, context: GpuContext) -> Together | None:
 
 class _Predicator:
     def __init__(self, names: Names) -> None:
-        self.fresh, self.numbers = names.fresh, itertools.count(1)
+        self.fresh, self.var, self.numbers = names.fresh, names.var, itertools.count(1)
         self.codes: dict[str, int] = {}
 
     def block(self, body: ir.Body, last: bool = False) -> ir.Body:
@@ -66,18 +55,12 @@ class _Predicator:
         return tuple(result)
 
     def masked(self, body: ir.Body) -> ir.If:
-        return ir.If(_is(0), self.parked(body))
+        return ir.If(_RUNNING, self.parked(body))
 
     def parked(self, body: ir.Body) -> ir.Body:
         """With exits that set the state, and go no further than the end of `body`."""
-        outer, end = escapes(body), self.fresh("parked")
-
-        def rule(node: ir.Node) -> Any:
-            if isinstance(node, ir.Exit) and node.label in outer:
-                return assign(_STATE, _code(self.codes[node.label])), ir.Exit(end)
-            return node
-
-        return (ir.Block(end, ir.rewrite(body, rule)),) if outer else body
+        outer, end = {label: self.codes[label] for label in escapes(body)}, self.fresh("parked")
+        return (ir.Block(end, park(body, _STATE, outer, end)),) if outer else body
 
     def statement(self, node: ir.Stmt, last: bool) -> ir.Body:
         if isinstance(node, ir.Let):
@@ -87,19 +70,18 @@ class _Predicator:
             return (node,) if isinstance(node, ir.Local) else (self.masked((node,)),)
         match node:
             case ir.Block(label, body):
-                code = self.codes[label] = next(self.numbers)
-                return *self.block(body, last), _switch(code, 0)
+                waiting = self.codes[label] = next(self.numbers)
+                return *self.block(body, last), switch(_STATE, waiting, 0)
             case ir.If(condition, then, otherwise):
                 skip, done = self.fresh("otherwise"), self.fresh("done")
-                taken = ir.Block(
-                    skip, (ir.If(condition, (), (ir.Exit(skip),)), *then, ir.Exit(done))
-                )
+                test = ir.If(condition, (), (ir.Exit(skip),))
+                taken = ir.Block(skip, (test, *then, ir.Exit(done)))
                 return self.statement(ir.Block(done, (taken, *otherwise)), False)
             case ir.For(axis, body):
                 return self.statement(self.uncounted(axis, body), False)
             case ir.Loop(body):
                 idle = self.fresh("idle")
-                step = (*self.block(body), ir.If(_is(0), (), (ir.Exit(idle),)))
+                step = (*self.block(body), ir.If(_RUNNING, (), (ir.Exit(idle),)))
                 return (ir.Block(idle, (ir.Loop(step),)),)
             case ir.Parallel() | ir.Reduce():
                 return self.shared(node)
@@ -110,15 +92,14 @@ class _Predicator:
         return self.shared(ir.Parallel((self.axis(ir.index(1)),), (node,)))
 
     def axis(self, stop: ir.Expr) -> ir.Range:
-        return ir.Range(ir.Var(self.fresh("at"), ir.INDEX), ir.index(0), stop)
+        return ir.Range(self.var("at"), ir.index(0), stop)
 
     def uncounted(self, axis: ir.Range, body: ir.Body) -> ir.Block:
-        following, stop = (ir.Var(self.fresh(hint), ir.INDEX) for hint in ("following", "stop"))
-        end = self.fresh("counted")
+        following, stop, end = self.var("following"), self.var("stop"), self.fresh("counted")
         step = (
-            ir.If(ir.Apply("less", (following, stop), ir.BOOL), (), (ir.Exit(end),)),
+            ir.If(apply("less", following, stop), (), (ir.Exit(end),)),
             ir.Let(axis.index, following),
-            ir.Assign(following, ir.Apply("add", (following, ir.index(1)), ir.INDEX)),
+            ir.Assign(following, apply("add", following, ir.index(1))),
         )
         bounds = ir.Let(following, axis.start), ir.Let(stop, axis.stop)
         return ir.Block(end, (*bounds, ir.Loop(step + body)))
@@ -129,17 +110,15 @@ class _Predicator:
         def bound(value: ir.Expr) -> ir.Expr:
             if value == ir.index(0):
                 return value
-            lets.append(ir.Let(var := ir.Var(self.fresh("bound"), ir.INDEX), value))
+            lets.append(ir.Let(var := self.var("bound"), value))
             return var
 
-        axes = tuple(
-            ir.Range(axis.index, bound(axis.start), bound(axis.stop)) for axis in loop.axes
-        )
+        axes = tuple(ir.Range(a.index, bound(a.start), bound(a.stop)) for a in loop.axes)
         loop, bounds = attrs.evolve(loop, axes=axes), self.block(tuple(lets))
         if isinstance(loop, ir.Parallel) or not escapes(loop.body):
             return *bounds, loop
         # The team leaves a reduction only once it has agreed on it, so past all of its barriers.
-        result, own = loop.var, ir.Var(self.fresh(loop.var.name), loop.var.dtype)
+        result, own = loop.var, self.var(loop.var.name, loop.var.dtype)
         body: ir.Body = (attrs.evolve(loop, var=own), ir.Assign(result, own))
         for label in sorted(escapes(body)):  # outside it, every member comes to the exit
             left, finished = self.fresh("left"), self.fresh("finished")

@@ -25,9 +25,10 @@ from accel_sdk.codegen.gpu.nodes import (
     GpuContext,
     Together,
 )
+from accel_sdk.codegen.lowering import code, park
 from accel_sdk.codegen.nodes import Buffer
 from accel_sdk.ir.analysis.effects import declarations, escapes, scattered
-from accel_sdk.ir.tree import bodies, rewrite_statements, statements, unknown
+from accel_sdk.ir.tree import bodies, statements, unknown
 from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.reductions import BLOCK, Accumulate, in_blocks, opened
 
@@ -159,9 +160,7 @@ class _Team:
     def is_contended(self, tree: Any) -> bool:
         """Whether `tree` writes an array that the row also uses at some other time."""
         own = collections.Counter(access.array for access in ir.accesses(tree))
-        return any(
-            self.uses[array] > (0 if self.looping else own[array]) for array in ir.written(tree)
-        )
+        return any(self.uses[a] > (0 if self.looping else own[a]) for a in ir.written(tree))
 
     @contextlib.contextmanager
     def ordered(self, tree: Any) -> Iterator[None]:
@@ -180,17 +179,12 @@ class _Team:
     def reduce(self, reduce: ir.Reduce) -> None:
         """A member that would leave the reduction stops, and afterwards all leave with it."""
         out, names = self.out, self.context.names
-        codes = {label: ir.Const(INT.type(n)) for n, label in enumerate(escapes(reduce.body), 1)}
+        codes = {label: n for n, label in enumerate(escapes(reduce.body), 1)}
         leaving, end = names.var("leaving", INT), names.fresh("stopped")
-
-        def defer(exit: ir.Exit) -> ir.Body | None:
-            code = codes.get(exit.label)
-            return None if code is None else (ir.Assign(leaving, code), ir.Exit(end))
-
-        body = rewrite_statements(reduce.body, ir.Exit, defer)
+        body = park(reduce.body, leaving, codes, end)
         lets, loop = opened(attrs.evolve(reduce, body=body), names)
         if codes:
-            out.emit(ir.Let(leaving, ir.Const(INT.type(0))))
+            out.emit(ir.Let(leaving, code(0)))
         with self.ordered(reduce.body):
             terms = self.cyclic(loop)
             if len(loop.axes) == 1:
@@ -198,5 +192,5 @@ class _Team:
             out.emit(*lets, ir.Block(end, terms), AllReduce(loop.op, loop.value, loop.position))
         if codes:
             out.emit(AllReduce("maximum", leaving))
-        for label, code in codes.items():
-            out.emit(ir.If(equal(leaving, code), (ir.Exit(label),)))
+        for label, n in codes.items():
+            out.emit(ir.If(equal(leaving, code(n)), (ir.Exit(label),)))
