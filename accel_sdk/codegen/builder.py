@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from accel_sdk import ir
-from accel_sdk.codegen.arithmetic import TRUE, Term, address, expr
+from accel_sdk.codegen.arithmetic import TRUE, Term, address, count, expr
 from accel_sdk.codegen.nodes import (
     SCRATCH,
     Buffer,
@@ -39,6 +39,9 @@ class Builder:
         var = self.names.var(hint, expr(value).dtype)
         self.emit(ir.Let(var, expr(value)))
         return var
+
+    def extents(self, axes: Sequence[ir.Range]) -> list[ir.Var]:
+        return [self.let(f"{axis.index.name} count", count(axis)) for axis in axes]
 
     def assign(self, var: ir.Var, value: Term) -> None:
         self.emit(ir.Assign(var, expr(value)))

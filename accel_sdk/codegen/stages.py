@@ -17,11 +17,13 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import address
 from accel_sdk.codegen.nodes import SCRATCH, View
+from accel_sdk.ir.analysis.bounds import FALSE, TRUE
 from accel_sdk.ir.analysis.cost import extents
+from accel_sdk.ir.primitives import apply
+from accel_sdk.passes.reductions import assign
 from accel_sdk.protocols import Driver, Launch
 
 MAX_GROUPS = 1024
-_TRUE, _FALSE = ir.Const(np.True_), ir.Const(np.False_)
 
 
 @attrs.frozen(eq=False)
@@ -36,7 +38,7 @@ class Stage:
 
     work: ir.Parallel | ir.Reduce | ir.Body
     groups: ir.Uniform
-    condition: ir.Expr = _TRUE
+    condition: ir.Expr = TRUE
     setup: ir.Body = ()
     partials: tuple[ir.Array, ...] = ()
     end: str = ""
@@ -121,9 +123,7 @@ def independent(first: Stage, second: Stage) -> bool:
             return False
         if ir.find(one.work.body, ir.Parallel, ir.Reduce, ir.Atomic):
             return False
-        if ir.written(one.work) & {
-            access.array for access in ir.accesses((other.work, other.setup))
-        }:
+        if ir.written(one.work) & {each.array for each in ir.accesses((other.work, other.setup))}:
             return False
     return True
 
@@ -140,7 +140,7 @@ def _is_wide(statement: ir.Stmt) -> bool:
 
 
 def _both(a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    return b if a == _TRUE else ir.Apply("bitwise_and", (a, b), ir.BOOL)
+    return b if a == TRUE else apply("bitwise_and", a, b)
 
 
 class _Splitter:
@@ -154,9 +154,8 @@ class _Splitter:
         self.numbers = itertools.count()
 
     def reserve(self, hint: str, dtype: ir.DType, *shape: ir.Expr) -> ir.Array:
-        self.scratch.append(
-            ir.Array(f"{hint} slot{next(self.numbers)}", dtype, shape, space="scratch")
-        )
+        name = f"{hint} slot{next(self.numbers)}"
+        self.scratch.append(ir.Array(name, dtype, shape, space="scratch"))
         return self.scratch[-1]
 
     def move(self, statement: ir.Stmt) -> None:
@@ -173,7 +172,7 @@ class _Splitter:
         def rule(node: ir.Node) -> Any:
             match node:
                 case ir.Exit(label) if label in self.flags:
-                    return ir.Store(self.flags[label], (), _FALSE), ir.Exit(end)
+                    return ir.Store(self.flags[label], (), FALSE), ir.Exit(end)
                 case ir.Load(array) | ir.Store(array) | ir.Atomic(_, array) | ir.Local(array):
                     return attrs.evolve(node, array=self.slots.get(array, array))
                 case ir.Var() if variables and node in self.slots:
@@ -189,7 +188,7 @@ class _Splitter:
         body = self.adapt(body, end, variables=True)
         if ir.Exit(end) in ir.find(body, ir.Exit):
             body = (ir.Block(end, body),)
-        self.pending += body if condition == _TRUE else [ir.If(condition, body)]
+        self.pending += body if condition == TRUE else [ir.If(condition, body)]
 
     def add(self, work: ir.Parallel | ir.Reduce | ir.Body, **details: Any) -> Stage:
         groups = ir.Uniform(f"groups {len(self.stages)}", ir.INDEX)
@@ -216,9 +215,8 @@ class _Splitter:
         stage = self.add(work, condition=condition, setup=setup, partials=partials, end=end)
         group, result = ir.Var(f"group {end}", ir.INDEX), ir.Var(f"all {end}", loop.var.dtype)
         axes = (ir.Range(group, ir.index(0), stage.groups),)
-        merge = ir.Reduce(
-            result, loop.op, loop.dtype, axes, (ir.Yield(ir.Load(partials[0], (group,))),)
-        )
+        term = ir.Yield(ir.Load(partials[0], (group,)))
+        merge = ir.Reduce(result, loop.op, loop.dtype, axes, (term,))
         value = result if len(partials) == 1 else ir.Load(partials[1], (result,))
         self.move(loop)
         self.serial((merge, ir.Let(loop.var, value)), condition)
@@ -229,16 +227,12 @@ class _Splitter:
         if isinstance(loop, ir.For):
             axis = loop.axis
             self.move(loop)
-            following, stop = (
-                ir.Load(self.reserve(n, ir.INDEX), ()) for n in ("following", "stop")
-            )
-            self.serial(
-                (ir.Store(following.array, (), axis.start), ir.Store(stop.array, (), axis.stop)),
-                condition,
-            )
-            step = ir.Apply("add", (following, ir.index(1)), ir.INDEX)
-            advance = (ir.Let(axis.index, following), ir.Store(following.array, (), step))
-            running = _both(condition, ir.Apply("less", (following, stop), ir.BOOL))
+            following = ir.Load(self.reserve("following", ir.INDEX), ())
+            stop = ir.Load(self.reserve("stop", ir.INDEX), ())
+            self.serial((assign(following, axis.start), assign(stop, axis.stop)), condition)
+            step = assign(following, apply("add", following, ir.index(1)))
+            advance = (ir.Let(axis.index, following), step)
+            running = _both(condition, apply("less", following, stop))
         leaves = any(exit.label in self.flags for exit in ir.find(loop, ir.Exit))
         if isinstance(loop, ir.For) and not leaves and _on_host(loop.axis):
             control, test = loop.axis, []
@@ -274,7 +268,7 @@ class _Splitter:
                 self.repeat(statement, condition)
             case ir.Block(label, body):
                 self.flags[label] = flag = self.reserve("running", ir.BOOL)
-                self.pending.append(ir.Store(flag, (), _TRUE))
+                self.pending.append(ir.Store(flag, (), TRUE))
                 self.block(body, _both(condition, ir.Load(flag, ())))
             case ir.If(test, then, otherwise):
                 if not isinstance(test, ir.Uniform):
@@ -282,7 +276,7 @@ class _Splitter:
                     self.serial((ir.Store(taken, (), test),), condition)
                     test = ir.Load(taken, ())
                 self.block(then, _both(condition, test))
-                self.block(otherwise, _both(condition, ir.Apply("invert", (test,), ir.BOOL)))
+                self.block(otherwise, _both(condition, apply("invert", test)))
 
 
 def _on_host(axis: ir.Range) -> bool:
@@ -292,7 +286,7 @@ def _on_host(axis: ir.Range) -> bool:
 def split(program: ir.Program) -> Staged:
     splitter = _Splitter()
     if any(map(_is_wide, program.body)):
-        splitter.block(program.body, _TRUE)
+        splitter.block(program.body, TRUE)
         splitter.flush()
     else:
         splitter.add(program.body)

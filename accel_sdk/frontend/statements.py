@@ -221,9 +221,8 @@ class Statements(Expressions):
         live: list[tuple[list[ir.Stmt], dict[str, Any]]],
     ) -> Any:
         """The value of `name` after a branch."""
-        partial = Unusable(
-            f"`{name}` is assigned on only some paths: give it a value before the `if`"
-        )
+        reason = f"`{name}` is assigned on only some paths: give it a value before the `if`"
+        partial = Unusable(reason)
         values = [names.get(name, partial) for _, names in live]
         if all(value is before.get(name) for value in values):
             return before.get(name, partial)

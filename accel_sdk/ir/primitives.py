@@ -38,9 +38,15 @@ def _ufunc(ufunc: np.ufunc, result: DType | None = None, **c: str) -> Primitive:
     return Primitive(ufunc.__name__, ufunc.nin, ufunc, c, result=result)
 
 
-def _library(ufunc: np.ufunc, c: str, ulp: float = 0, result: DType | None = None) -> Primitive:
+def _library(ufunc: np.ufunc, c: str, ulp: float = 0) -> Primitive:
     call = f"{c}${{f}}({', '.join(('$a', '$b')[: ufunc.nin])})"
-    return Primitive(ufunc.__name__, ufunc.nin, ufunc, {"f": call}, ulp, result)
+    return Primitive(ufunc.__name__, ufunc.nin, ufunc, {"f": call}, ulp)
+
+
+def _extremum(ufunc: np.ufunc, beats: np.ufunc, operator: str) -> Primitive:
+    most = f"a {operator} b ? a : b"
+    c = {"f": f"$T most = {most};\nreturn a != a ? a : most;", "iub": f"return {most};"}
+    return Primitive(ufunc.__name__, 2, _numeric.extremum(ufunc, beats), c)
 
 
 def _wrapping(operator: str) -> str:
@@ -89,6 +95,7 @@ for (int turn = 0; turn < 10; turn++) {
 }
 return word & 2 ? (word & 1 ? c3 : c2) : (word & 1 ? c1 : c0);"""
 
+_U32, _U64 = np.dtype(np.uint32), np.dtype(np.uint64)
 _ROWS = (
     _ufunc(np.add, f="$a + $b", iu=_wrapping("+"), b="$a | $b"),
     _ufunc(np.subtract, f="$a - $b", iu=_wrapping("-")),
@@ -104,24 +111,8 @@ _ROWS = (
         iu="return ($T)((a > 0) - (a < 0));",
     ),
     Primitive("power", 2, _numeric.power, {"f": "pow$f($a, $b)", "iu": _POWER}, ulp=16),
-    Primitive(
-        "maximum",
-        2,
-        _numeric.extremum(np.maximum, np.greater),
-        {
-            "f": "$T most = a > b ? a : b;\nreturn a != a ? a : most;",
-            "iub": "return a > b ? a : b;",
-        },
-    ),
-    Primitive(
-        "minimum",
-        2,
-        _numeric.extremum(np.minimum, np.less),
-        {
-            "f": "$T most = a < b ? a : b;\nreturn a != a ? a : most;",
-            "iub": "return a < b ? a : b;",
-        },
-    ),
+    _extremum(np.maximum, np.greater, ">"),
+    _extremum(np.minimum, np.less, "<"),
     _ufunc(np.bitwise_and, iub="$a & $b"),
     _ufunc(np.bitwise_or, iub="$a | $b"),
     _ufunc(np.bitwise_xor, iub="$a ^ $b"),
@@ -168,14 +159,7 @@ _ROWS = (
     _library(np.arccosh, "acosh", 4),
     _library(np.arctanh, "atanh", 5),
     Primitive("erf", 1, _numeric.erf, {"f": "erf$f($a)"}, ulp=16),
-    Primitive(
-        "random_bits",
-        2,
-        _numeric.random_bits,
-        {"u": _PHILOX},
-        result=np.dtype(np.uint32),
-        operand=np.dtype(np.uint64),
-    ),
+    Primitive("random_bits", 2, _numeric.random_bits, {"u": _PHILOX}, result=_U32, operand=_U64),
 )
 
 PRIMITIVES: Mapping[str, Primitive] = {row.name: row for row in _ROWS}

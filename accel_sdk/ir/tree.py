@@ -115,6 +115,10 @@ def find(tree: Tree, *kinds: type) -> list[Any]:
     return [node for node in walk(tree) if isinstance(node, kinds)]
 
 
+def size(tree: Tree) -> int:
+    return len(list(walk(tree)))
+
+
 def axes(statement: Any) -> list[ir.Range]:
     """The ranges that a statement itself loops over."""
     parts = _flattened(getattr(statement, name) for name in traits(statement).operands)
@@ -175,6 +179,6 @@ def replace(tree: Any, old: ir.Node, new: ir.Node) -> Any:
     return rewrite(tree, lambda node: new if node == old else node)
 
 
-def substitute(tree: Any, values: Mapping[Any, ir.Expr]) -> Any:
-    """Puts other expressions in the places of some variables."""
-    return rewrite(tree, lambda node: values.get(node, node) if type(node) is ir.Var else node)
+def substitute(tree: Any, values: Mapping[Any, ir.Expr], kind: type = ir.Var) -> Any:
+    """Puts other expressions in the places of some variables, or of some of another `kind`."""
+    return rewrite(tree, lambda node: values.get(node, node) if type(node) is kind else node)

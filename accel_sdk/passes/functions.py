@@ -54,9 +54,8 @@ class Call(Private):
 def _operator(op: str, reflected: bool = False) -> Callable[[Traced, Any], Traced]:
     def method(self: Traced, other: Any) -> Traced:
         operands = (self, self.like(other))[:: -1 if reflected else 1]
-        return Traced(
-            functools.partial(apply, op), ir.PRIMITIVES[op].result or self.dtype, *operands
-        )
+        dtype = ir.PRIMITIVES[op].result or self.dtype
+        return Traced(functools.partial(apply, op), dtype, *operands)
 
     return method
 

@@ -14,7 +14,7 @@ from accel_sdk.ir.analysis.cost import is_costly
 from accel_sdk.ir.analysis.dependence import is_carried
 from accel_sdk.ir.analysis.effects import variables
 from accel_sdk.ir.analysis.references import Reference, by_array, references
-from accel_sdk.ir.tree import statements, substitute
+from accel_sdk.ir.tree import size, statements, substitute
 
 _LARGEST_INLINED = 200  # nodes
 
@@ -156,7 +156,7 @@ def _as_one_store(loop: ir.Parallel) -> ir.Store | None:
         if not isinstance(statement, ir.Let | ir.Assign | ir.Store):
             return None
         value = substitute(statement.value, values)
-        if len(ir.find(value, object)) > _LARGEST_INLINED:
+        if size(value) > _LARGEST_INLINED:
             return None
         if isinstance(statement, ir.Store):
             plain = statement is loop.body[-1] and statement.index == indices(loop.axes)

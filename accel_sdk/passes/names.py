@@ -44,9 +44,7 @@ class Names:
 
     def copy(self, tree: Any) -> Any:
         """`tree` with new names for all that it declares, so that it can stand beside itself."""
-        new = {
-            each: attrs.evolve(each, name=self._copied(each.name)) for each in declarations(tree)
-        }
+        new = {old: attrs.evolve(old, name=self._copied(old.name)) for old in declarations(tree)}
         labels = {block.label: self.fresh(block.label) for block in ir.find(tree, ir.Block)}
 
         def rule(node: Any) -> Any:

@@ -8,7 +8,7 @@ from accel_sdk import ir
 from accel_sdk.ir.analysis.cost import constant_trips
 from accel_sdk.ir.analysis.effects import has_loop, is_invariant, is_vectorisable
 from accel_sdk.ir.primitives import apply
-from accel_sdk.ir.tree import axes, rewrite_statements
+from accel_sdk.ir.tree import axes, rewrite_statements, size
 from accel_sdk.passes.loops import span
 from accel_sdk.passes.names import Names
 from accel_sdk.passes.reductions import serial
@@ -16,10 +16,6 @@ from accel_sdk.passes.remarks import remark
 
 _MAX_TRIPS, _MAX_NODES = 32, 2000  # of a loop that is written out in full
 _JAM, _MAX_JAMMED = 8, 12  # iterations at a time, and the nodes of each
-
-
-def _size(body: ir.Body) -> int:
-    return sum(1 for _ in ir.walk(body))
 
 
 def _copies(loop: ir.For, indices: list[ir.Expr], names: Names) -> ir.Body:
@@ -37,7 +33,7 @@ def unroll(body: ir.Body, names: Names) -> ir.Body:
         if None in counts or has_loop(loop.body):
             return None
         count = math.prod(each or 1 for each in counts)
-        if count > _MAX_TRIPS or count * _size(loop.body) > _MAX_NODES:
+        if count > _MAX_TRIPS or count * size(loop.body) > _MAX_NODES:
             return None
         if isinstance(loop, ir.Reduce):
             return unroll(serial(loop, names), names)
@@ -51,7 +47,7 @@ def unroll(body: ir.Body, names: Names) -> ir.Body:
 def unroll_and_jam(loop: ir.For, names: Names) -> ir.Body | None:
     """A small loop that takes several iterations at a time, so that their reads overlap."""
     axis = loop.axis
-    small = is_vectorisable(loop.body) and _size(loop.body) <= _MAX_JAMMED
+    small = is_vectorisable(loop.body) and size(loop.body) <= _MAX_JAMMED
     fixed = is_invariant((axis.start, axis.stop), ir.assigned(loop))
     if not small or not fixed or isinstance(axis.stop, ir.Const):
         return None

@@ -217,11 +217,7 @@ def _define(library: Library, function: Function) -> str:
         printer, parameter = Printer(library, function.body), function.parameter
         head = f"{library.type(parameter.dtype)} {printer.name(parameter)}"
         printer.block(function.body)
-        lines = [
-            library.dialect.contract,
-            *printer.lines,
-            f"return {printer.expr(function.result)};",
-        ]
-        body = "\n".join(line.strip() for line in lines)
+        printer.line(f"return {printer.expr(function.result)};")
+        body = "\n".join(line.strip() for line in [library.dialect.contract, *printer.lines])
         library.function(library.type(function.result.dtype), function.name, head, body)
     return function.name

@@ -93,9 +93,8 @@ def merge(found: list[Copies], context: CpuContext) -> ir.Body:
     out = Builder(context.names)
     for copies in found:
         array, memory = copies.array, copies.declare(out)
-        flat = out.view(
-            f"{array.name} flat", array.dtype, address(array, *(0 for _ in array.shape))
-        )
+        start = address(array, *(0 for _ in array.shape))
+        flat = out.view(f"{array.name} flat", array.dtype, start)
         ends = chunk(out, copies.size, context.items)
         with out.loop("copy", 0, sub(context.items, 1)) as copy, out.loop("at", *ends) as at:
             out.store(load(flat, at), apply(copies.op, load(flat, at), load(memory, copy, at)))

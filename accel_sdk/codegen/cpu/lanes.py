@@ -32,7 +32,7 @@ from accel_sdk.ir.analysis.effects import (
     variables,
 )
 from accel_sdk.ir.primitives import apply
-from accel_sdk.ir.tree import rewrite_statements, statements
+from accel_sdk.ir.tree import rewrite_statements, statements, substitute
 from accel_sdk.passes.names import Names, stem
 from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.reductions import serial
@@ -334,5 +334,5 @@ class Lanes:
                 if is_invariant(index, inner) and variables(index) & self.varying:
                     held[ir.Load(array, index)] = self.names.var(f"{array.name} held", array.dtype)
         self.varying.update(held.values())
-        body = ir.rewrite(loop.body, lambda e: held.get(e, e) if isinstance(e, ir.Load) else e)
-        return tuple(ir.Let(var, load) for load, var in held.items()), body
+        lets = tuple(ir.Let(var, load) for load, var in held.items())
+        return lets, substitute(loop.body, held, ir.Load)

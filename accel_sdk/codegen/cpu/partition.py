@@ -12,7 +12,6 @@ from accel_sdk.codegen.arithmetic import (
     add,
     are_dense,
     ceil_div,
-    count,
     div,
     equal,
     less,
@@ -81,7 +80,7 @@ def partition(shared: Shared, context: CpuContext) -> ir.Body:
     (loop,), out = shared.body, Builder(context.names)
     bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
     out.emit(*bounds)
-    extents = [out.let(f"{axis.index.name} count", count(axis)) for axis in axes]
+    extents = out.extents(axes)
     begin, end = chunk(out, out.let("count", mul(*extents)), context.items)
     if (arrays := collapsible(loop.axes, loop.body)) is not None:
         with out.when(are_dense(arrays, extents)):

@@ -141,9 +141,8 @@ class _Product:
         """Has `write` swap its loops if the inner one's rows are very short, like 3 channels."""
         if len(inner) == 1:
             return write(False)
-        with self.out.when(
-            both(less(inner[-1].stop, _SHORT), less(inner[-1].stop, outer[-1].stop))
-        ):
+        length = inner[-1].stop
+        with self.out.when(both(less(length, _SHORT), less(length, outer[-1].stop))):
             write(True)
         with self.out.otherwise():
             write(False)

@@ -25,10 +25,8 @@ def vectorise_reductions(body: ir.Body, context: CpuContext) -> ir.Body:
     sweeps: collections.Counter[ir.Array] = collections.Counter()
 
     def rule(loop: ir.Reduce | Accumulate) -> ir.Body | None:
-        reason, ordered = (
-            obstacle(loop.body),
-            loop.op not in ir.PRIMITIVES or loop.dtype.kind == "f",
-        )
+        reason = obstacle(loop.body)
+        ordered = loop.op not in ir.PRIMITIVES or loop.dtype.kind == "f"
         text = f"not vectorised: {reason}" if reason else verdict(loop.body)
         remark(loop.axes[-1], text, "vectors", final=True)
         if reason or not ordered:  # a compiler may reorder integers itself

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import attrs
 import numpy as np
@@ -18,7 +17,7 @@ from accel_sdk.codegen.nodes import Unroll
 from accel_sdk.ir.analysis import affine
 from accel_sdk.ir.analysis.effects import declared, escapes, has_loop, is_invariant
 from accel_sdk.ir.primitives import apply
-from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.ir.tree import rewrite_statements, size, substitute
 from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.remarks import remark
 
@@ -51,27 +50,19 @@ class _Sequence:
     step: int
 
 
-def _draws(loop: Forall) -> dict[ir.Expr, tuple[_Sequence, int]]:
+def _draws(loop: Forall) -> dict[ir.Apply, tuple[_Sequence, int]]:
     """The calls of `random_bits` that follow a sequence, and how far past its counter each is."""
     if not (calls := [c for c in ir.find(loop.body, ir.Apply) if c.op == "random_bits"]):
         return {}
     index, changing = loop.axis.index, ir.assigned(loop.body)
-    own, known, found = (
-        declared(loop.body) | changing,
-        dict[ir.Var, ir.Expr](),
-        dict[ir.Expr, Any](),
-    )
-
-    def expanded(expr: ir.Expr) -> Any:
-        return ir.rewrite(expr, lambda e: known.get(e, e) if isinstance(e, ir.Var) else e)
-
+    own, known, found = declared(loop.body) | changing, dict[ir.Var, ir.Expr](), {}
     for let in ir.find(loop.body, ir.Let):
         if let.var.dtype.kind in "iu" and let.var not in changing:
-            value = expanded(let.value)
-            if is_invariant(value, own) and len(ir.find(value, object)) < LENGTH:
+            value = substitute(let.value, known)
+            if is_invariant(value, own) and size(value) < LENGTH:
                 known[let.var] = value
     for call in calls:
-        seed, counter = map(expanded, call.args)
+        seed, counter = substitute(call.args, known)
         if not (is_invariant(seed, own | {index}) and is_invariant(counter, own)):
             continue
         if (step := affine.step(counter, index, ())) and 0 < step <= _MAX_STEP:
@@ -89,9 +80,8 @@ def _drawn(out: Builder, sequence: _Sequence, strip: ir.Range) -> tuple[ir.Array
     start = out.let("counter", ir.replace(sequence.counter, strip.index, strip.start))
     skipped = out.let("skipped", ir.Cast(apply("bitwise_and", start, _u64(3)), ir.INDEX))
     needed = add(skipped, mul(sub(strip.stop, strip.start), sequence.step))
-    blocks = ir.Range(
-        block := out.names.var("block"), ZERO, out.let("blocks", div(add(needed, 3), 4))
-    )
+    block = out.names.var("block")
+    blocks = ir.Range(block, ZERO, out.let("blocks", div(add(needed, 3), 4)))
     number = apply("add", apply("right_shift", start, _u64(2)), ir.Cast(block, _U64))
     with out.nested(lambda body: Forall(blocks, body)):
         for n in range(4):  # the compiler sees that the four are one block
@@ -110,14 +100,11 @@ def batch_random_bits(loop: Forall, context: CpuContext) -> ir.Body | None:
     with _strips(out, loop.axis) as strip:
         sequences = dict.fromkeys(sequence for sequence, _ in draws.values())
         drawn = {sequence: _drawn(out, sequence, strip) for sequence in sequences}
-
-        def word(node: Any) -> Any:
-            if not isinstance(node, ir.Apply) or node.op != "random_bits" or node not in draws:
-                return node
-            words, place = drawn[draws[node][0]]
-            return load(words, add(place, draws[node][1]))
-
-        out.emit(Forall(strip, ir.rewrite(loop.body, word)))
+        loads = {}
+        for call, (sequence, past) in draws.items():
+            words, place = drawn[sequence]
+            loads[call] = load(words, add(place, past))
+        out.emit(Forall(strip, substitute(loop.body, loads, ir.Apply)))
     remark(loop.axis, "its random numbers are drawn in batches")
     return out.body
 
@@ -152,9 +139,8 @@ def _defer(out: Builder, strip: ir.Range, body: ir.Body) -> None:
             stores.append(ir.Store(array, (lane,), value))
             return load(array, later)
 
-        update = attrs.evolve(
-            atomic, index=tuple(map(kept, atomic.index)), value=kept(atomic.value)
-        )
+        index = tuple(map(kept, atomic.index))
+        update = attrs.evolve(atomic, index=index, value=kept(atomic.value))
         if always:
             updates.append(update)
             return tuple(stores)

@@ -110,9 +110,8 @@ def update(op: str, dtype: ir.DType, local: bool, library: Library) -> str:
         body = f"if ({size} >= {_LARGE_ENOUGH}) {{\n    {body}\n    return;\n}}\n"
     if not native or dtype == np.float32:
         bits = library.fill(f"({space}$U *)target", dtype)
-        swap = library.fill(
-            dialect.atomics[_swap(dtype)], dtype, a=bits, b="expected", c="wanted.bits"
-        )
+        template = dialect.atomics[_swap(dtype)]
+        swap = library.fill(template, dtype, a=bits, b="expected", c="wanted.bits")
         combined = library.apply(op, dtype, "seen.value", "value")
         body += library.fill(_RETRY, dtype, swap=swap, combined=combined)
     name, type_ = f"{'local' if local else 'global'}_{op}_{tag(dtype)}", library.type(dtype)

@@ -5,9 +5,9 @@ Which item takes which iteration depends on shapes and strides, and never on add
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import attrs
@@ -18,7 +18,6 @@ from accel_sdk.codegen.arithmetic import (
     Term,
     add,
     are_dense,
-    count,
     div,
     equal,
     infix,
@@ -48,15 +47,9 @@ def quotient(library: Library) -> str:
     return library.define("quotient_i64", ir.INDEX, [ir.INDEX] * 2, _QUOTIENT)
 
 
-def strided(
-    out: Builder, first: Term, stop: Term, step: Term
-) -> contextlib.AbstractContextManager[ir.Var]:
+def strided(out: Builder, first: Term, stop: Term, step: Term) -> AbstractContextManager[ir.Var]:
     """Most such loops run once or twice, and unrolling them would take registers."""
     return out.loop("at", first, stop, step, Unroll(1))
-
-
-def extents(out: Builder, axes: Sequence[ir.Range]) -> list[ir.Var]:
-    return [out.let(f"{axis.index.name} count", count(axis)) for axis in axes]
 
 
 def unravel(out: Builder, at: ir.Expr, sizes: Sequence[ir.Expr]) -> list[ir.Expr]:
@@ -98,7 +91,7 @@ def assign_rows_to_teams(shared: Shared, context: GpuContext) -> ir.Body | None:
     first = add(mul(GROUP, teams), div(ITEM, context.team)) if teams > 1 else GROUP
     bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
     out.emit(*bounds)
-    sizes = extents(out, axes)
+    sizes = out.extents(axes)
     with strided(out, first, mul(*sizes), mul(context.groups, teams)) as at:
         locate(out, axes, at, sizes)
         out.emit(Together(loop.body))
@@ -112,7 +105,7 @@ def assign_iterations_to_items(shared: Shared, context: GpuContext) -> ir.Body:
     remark(loop.axes, "parallel: neighbouring work-items take neighbouring iterations", "items")
     if not (isinstance(loop, Accumulate) and loop.position):
         return (Cyclic((loop,), *everyone(context)),)
-    (axis,), (size,) = loop.axes, extents(out, loop.axes)
+    (axis,), (size,) = loop.axes, out.extents(loop.axes)
     each = out.let("each", mul(add(div(div(size, context.groups), PACK_BYTES), 1), PACK_BYTES))
     begin, end = (
         out.let(hint, add(axis.start, minimum(mul(group, each), size)))
@@ -129,7 +122,7 @@ def flatten_loops(cyclic: Cyclic, context: GpuContext) -> ir.Body:
     work = iteration(loop, context.names) if isinstance(loop, Accumulate) else loop.body
     bounds, axes = hoist_bounds(coalesced(loop), work, context.names)
     out.emit(*bounds)
-    sizes = extents(out, axes)
+    sizes = out.extents(axes)
     total = out.let("count", mul(*sizes))
     if (arrays := collapsible(axes, work)) is not None:
         with out.when(are_dense(arrays, sizes)):  # so all is one long row
@@ -142,10 +135,7 @@ def flatten_loops(cyclic: Cyclic, context: GpuContext) -> ir.Body:
             fits = infix("||", equal(sizes[-1], total), equal(mod(sizes[-1], lanes), 0))
             whole = ir.Select(fits, whole, ZERO)
         packed, start = out.let("packed", whole), context.names.var("first")
-        with (
-            out.copied(),
-            strided(out, mul(first, lanes), packed, mul(cyclic.step, lanes)) as at,
-        ):
+        with out.copied(), strided(out, mul(first, lanes), packed, mul(cyclic.step, lanes)) as at:
             locate(out, (*axes[:-1], attrs.evolve(axes[-1], index=start)), at, sizes)
             packs.several(out, axes[-1].index, start, work, found)
         first = add(packed, first)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -45,21 +45,17 @@ def iterations(axes: Sequence[ir.Range], uniforms: Uniforms) -> int | None:
     return None if None in counts else math.prod(count or 0 for count in counts)
 
 
-def batches(order: stages.Order) -> Iterator[list[Stage]]:
+def batches(order: stages.Order) -> list[list[Stage]]:
     """The stages, with flat loops together where they follow one another and need not wait."""
-    batch: list[Stage] = []
+    found: list[list[Stage]] = [[]]
     for node in order:
-        if batch and not (
-            isinstance(node, Stage) and all(stages.independent(node, s) for s in batch)
-        ):
-            yield batch
-            batch = []
-        if isinstance(node, Stage):
-            batch.append(node)
+        if not isinstance(node, Stage):
+            found += [*batches(node.order), []]
+        elif all(stages.independent(node, stage) for stage in found[-1]):
+            found[-1].append(node)
         else:
-            yield from batches(node.order)
-    if batch:
-        yield batch
+            found.append([node])
+    return [batch for batch in found if batch]
 
 
 @attrs.frozen

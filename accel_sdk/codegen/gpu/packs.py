@@ -105,9 +105,8 @@ def several(
 def move(verb: str, dtype: ir.DType, count: int, library: Library) -> str:
     """Loads or stores a pack, in one access if its address allows."""
     pack, nbytes, own = f"pack{count}_{tag(dtype)}", count * dtype.itemsize, library.storage(dtype)
-    library.verbatim(
-        pack, f"typedef struct {library.aligned(nbytes)} {{ {own} at[{count}]; }} {pack};"
-    )
+    definition = f"typedef struct {library.aligned(nbytes)} {{ {own} at[{count}]; }} {pack};"
+    library.verbatim(pack, definition)
     body = Template(_LOAD if verb == "load" else _STORE).substitute(
         pack=pack, lanes=count, bytes=nbytes, memory=library.dialect.memory
     )

@@ -6,9 +6,9 @@ scratch memory, and a second entry point adds them in order.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 import attrs
 
@@ -16,7 +16,7 @@ from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import add, both, ceil_div, div, less, load, minimum, mod, mul
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.c.library import Library
-from accel_sdk.codegen.gpu.distribute import everyone, extents, locate, strided, unravel
+from accel_sdk.codegen.gpu.distribute import everyone, locate, strided, unravel
 from accel_sdk.codegen.gpu.nodes import (
     GROUP,
     INT,
@@ -89,12 +89,10 @@ class _Product:
         self.parts = self.out.scratch("parts", self.dtype, context.free_scratch, *strides)
 
     def span(self, hint: str, axes: Sequence[ir.Range]) -> _Span:
-        sizes = extents(self.out, axes)
+        sizes = self.out.extents(axes)
         return _Span(axes, sizes, self.out.let(hint, mul(*sizes)))
 
-    def short(
-        self, hint: str, count: int, unroll: int = 0
-    ) -> contextlib.AbstractContextManager[ir.Var]:
+    def short(self, hint: str, count: int, unroll: int = 0) -> AbstractContextManager[ir.Var]:
         return self.out.loop(self.out.names.var(hint, INT), 0, count, hint=Unroll(unroll))
 
     def finish(self, row: ir.Var, column: ir.Var, total: ir.Expr) -> None:
@@ -103,11 +101,8 @@ class _Product:
         self.out.emit(ir.Let(self.product.total, total), *self.product.finish)
 
     def sum_parts(self) -> ir.Body:
-        out, counts, (me, items) = (
-            self.out,
-            (self.rows.count, self.columns.count),
-            everyone(self.context),
-        )
+        out, counts = self.out, (self.rows.count, self.columns.count)
+        me, items = everyone(self.context)
         with strided(out, me, mul(*counts), items) as at:
             total = out.let("sum", load(self.parts, 0, 0, at))
             with out.loop("part", 1, PARTS) as part:
@@ -120,9 +115,8 @@ class _Product:
         """One group's tile of one part."""
         out, product, step = self.out, self.product, tiling.depth
         depth = self.span("k", product.depth)
-        tiles = (
-            out.let("tiles", ceil_div(s.count, tiling.width)) for s in (self.rows, self.columns)
-        )
+        counts = self.rows.count, self.columns.count
+        tiles = (out.let("tiles", ceil_div(count, tiling.width)) for count in counts)
         part, band, strip = unravel(out, GROUP, [PARTS, *tiles])
         each = out.let("each", ceil_div(depth.count, PARTS))
         begin = out.let("begin", mul(part, each))
@@ -147,32 +141,19 @@ class _Product:
         return out.body
 
     def slab(
-        self,
-        tiling: Tiling,
-        hint: str,
-        factor: ir.Factor,
-        span: _Span,
-        tile: ir.Expr,
-        place: ir.Expr,
+        self, tiling: Tiling, hint: str, factor: ir.Factor, span: _Span, tile: ir.Expr, at: ir.Expr
     ) -> _Slab:
-        out, tree = self.out, (factor.setup, factor.value)
-        deep, wide = (
-            along_memory(tree, axes[-1].index) for axes in (self.product.depth, span.axes)
-        )
-        shape = (
-            tiling.depth,
-            tiling.width + _RUN,
-        )  # padding spreads a column over the memory's banks
+        out, tree, dtype = self.out, (factor.setup, factor.value), self.dtype
+        deep = along_memory(tree, self.product.depth[-1].index)
+        shape = tiling.depth, tiling.width + _RUN  # padding spreads a column over memory's banks
         return _Slab(
             factor,
             span,
             corner=out.let(f"{hint} corner", mul(tile, tiling.width)),
-            place=out.let(f"{hint} place", place),
-            fetched=out.buffer(f"{hint} next", self.dtype, tiling.fetches),
-            shared=out.buffer(
-                f"{hint} slab", self.dtype, *shape, alignment=PACK_BYTES, shared=True
-            ),
-            by_depth=len(deep) > len(wide),
+            place=out.let(f"{hint} place", at),
+            fetched=out.buffer(f"{hint} next", dtype, tiling.fetches),
+            shared=out.buffer(f"{hint} slab", dtype, *shape, alignment=PACK_BYTES, shared=True),
+            by_depth=len(deep) > len(along_memory(tree, span.axes[-1].index)),
         )
 
     def cell(self, tiling: Tiling, slab: _Slab, n: ir.Var) -> tuple[ir.Expr, ir.Expr]:

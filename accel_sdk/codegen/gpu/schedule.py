@@ -7,7 +7,6 @@ shapes, strides and the device, so results repeat bit for bit, but for atomic su
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -105,26 +104,12 @@ class GpuSchedule:
         return {"items": (64, 128, 256), "waves": (8, 32, 128), "long_row": (8, 32, 128)}
 
     def generate(self, programs: Sequence[ir.Program]) -> Module:
-        library, identifiers, texts, kernels = Library(self.dialect), Identifiers(), [], []
-
-        def printed(
-            schedule: GpuSchedule,
-            program: ir.Program,
-            staged: stages.Staged,
-            batch: Sequence[stages.Stage],
-            kind: str,
-            **shape: Any,
-        ) -> Entry:
-            name = identifiers.fresh(f"{program.name[:32]}_{kind}")
-            entry = _entry_point(schedule, name, program, staged, batch, **shape)
-            texts.append(print_entry(library, entry))
-            return Entry(name, entry.group_size, Signature(program.arrays, entry.uniforms))
-
+        library, identifiers, texts, kernels = Library(self.dialect), Identifiers(), list[str](), []
         for program in programs:
             program = pipeline.run_on_program(PROGRAM_PASSES, program)
             schedule, staged = self._fitted(program), stages.split(program)
             planner = Planner(
-                entry=functools.partial(printed, schedule, program, staged),
+                entry=_EntryPoints(schedule, program, staged, library, identifiers, texts).add,
                 groups=self.groups,
                 dialect=self.dialect,
                 cores=self.cores,
@@ -150,40 +135,46 @@ class GpuSchedule:
         return most if count is None else max(min(-(-count // each), most), 1)
 
 
-def _entry_point(
-    schedule: GpuSchedule,
-    name: str,
-    program: ir.Program,
-    staged: stages.Staged,
-    batch: Sequence[stages.Stage],
-    size: int,
-    **shape: Any,
-) -> EntryPoint:
-    # Groups of less than the full size are too many for each to have copies.
-    room = min(_SCATTER_BYTES, schedule.local_bytes // 2) if size == schedule.group_size else 0
-    context = GpuContext(
-        kernel=program.name,
-        names=Names(),
-        given=(*program.arrays, *staged.scratch, SCRATCH, ITEM, GROUP),
-        dialect=schedule.dialect,
-        groups=batch[0].groups,
-        size=size,
-        warp_size=schedule.warp_size,
-        copy_bytes=room,
-        free_scratch=staged.scratch_bytes,
-        **shape,
-    )
-    body = pipeline.run(PASSES, stage_body(batch, context), context)
-    # A compiler takes `restrict` to hold across barriers.
-    waits = any(each in (MEMORY_BARRIER, WARP_BARRIER) for each in statements(body))
-    where = ir.Let(ITEM, Builtin("item", dtype=INT)), ir.Let(GROUP, Builtin("group"))
-    return EntryPoint(
-        name=name,
-        program=program,
-        body=staged.with_views(where + body),
-        group_size=size,
-        aliased=frozenset({SCRATCH, *(ir.written(program.body) if waits else ())}),
-    )
+@attrs.frozen
+class _EntryPoints:
+    """Schedules those of one program, and prints them to the `texts` of its module."""
+
+    schedule: GpuSchedule
+    program: ir.Program
+    staged: stages.Staged
+    library: Library
+    identifiers: Identifiers
+    texts: list[str]
+
+    def add(self, batch: Sequence[stages.Stage], kind: str, size: int, **shape: Any) -> Entry:
+        schedule, program, staged = self.schedule, self.program, self.staged
+        # Groups of less than the full size are too many for each to have copies.
+        room = min(_SCATTER_BYTES, schedule.local_bytes // 2) if size == schedule.group_size else 0
+        context = GpuContext(
+            kernel=program.name,
+            names=Names(),
+            given=(*program.arrays, *staged.scratch, SCRATCH, ITEM, GROUP),
+            dialect=schedule.dialect,
+            groups=batch[0].groups,
+            size=size,
+            warp_size=schedule.warp_size,
+            copy_bytes=room,
+            free_scratch=staged.scratch_bytes,
+            **shape,
+        )
+        body = pipeline.run(PASSES, stage_body(batch, context), context)
+        # A compiler takes `restrict` to hold across barriers.
+        waits = any(each in (MEMORY_BARRIER, WARP_BARRIER) for each in statements(body))
+        where = ir.Let(ITEM, Builtin("item", dtype=INT)), ir.Let(GROUP, Builtin("group"))
+        entry = EntryPoint(
+            name=self.identifiers.fresh(f"{program.name[:32]}_{kind}"),
+            program=program,
+            body=staged.with_views(where + body),
+            group_size=size,
+            aliased=frozenset({SCRATCH, *(ir.written(program.body) if waits else ())}),
+        )
+        self.texts.append(print_entry(self.library, entry))
+        return Entry(entry.name, size, Signature(program.arrays, entry.uniforms))
 
 
 def stage_body(batch: Sequence[stages.Stage], context: GpuContext) -> ir.Body:

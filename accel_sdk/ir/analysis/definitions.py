@@ -22,8 +22,7 @@ class Definitions:
         self._values: dict[ir.Var, ir.Expr] = {}
         for let in tree.find(loop, ir.Let):
             value = self.resolved(let.value)
-            is_small = len(list(tree.walk(value))) <= _LARGEST
-            if is_small and self._scope.is_invariant((let.var, value)):
+            if tree.size(value) <= _LARGEST and self._scope.is_invariant((let.var, value)):
                 self._values[let.var] = value
 
     def resolved(self, part: Any) -> Any:
