@@ -9,17 +9,7 @@ from typing import Any
 
 from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import TRUE, Term, address, count, expr
-from accel_sdk.codegen.nodes import (
-    SCRATCH,
-    Buffer,
-    Counted,
-    Do,
-    Routine,
-    Unroll,
-    Vectorise,
-    View,
-    While,
-)
+from accel_sdk.codegen.nodes import SCRATCH, Buffer, Counted, Do, Hint, Routine, View, While
 from accel_sdk.passes.names import Names
 
 
@@ -98,12 +88,7 @@ class Builder:
 
     @contextlib.contextmanager
     def loop(
-        self,
-        index: str | ir.Var,
-        start: Term,
-        stop: Term,
-        step: Term = 1,
-        hint: Vectorise | Unroll | None = None,
+        self, index: str | ir.Var, start: Term, stop: Term, step: Term = 1, hint: Hint | None = None
     ) -> Iterator[ir.Var]:
         var = self.names.var(index) if isinstance(index, str) else index
         axis = ir.Range(var, expr(start), expr(stop))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -159,6 +159,9 @@ class Unroll:
     count: int = 0
 
 
+Hint: TypeAlias = Vectorise | Unroll
+
+
 @private_node(Traits(("axis", "step"), ("body",), is_loop=True))
 @attrs.frozen
 class Counted(Private):
@@ -167,7 +170,7 @@ class Counted(Private):
     axis: ir.Range
     body: ir.Body
     step: ir.Expr = attrs.field(default=ir.index(1))
-    hint: Vectorise | Unroll | None = None
+    hint: Hint | None = None
 
     def __str__(self) -> str:
         step = f" by {spell(self.step)}" * (self.step != ir.index(1))

@@ -10,7 +10,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -34,6 +34,7 @@ OPERATORS: dict[type, str] = {
     ast.LShift: "left_shift", ast.RShift: "right_shift", ast.USub: "negative", ast.Invert: "invert",
 }  # fmt: skip
 _CONSTANT_CALLS = (np.dtype, np.finfo, np.iinfo)
+_Arm: TypeAlias = Callable[[], Any]  # translates it
 
 
 @attrs.frozen
@@ -245,12 +246,7 @@ class Expressions(abc.ABC):
         return self._choose(node.values[n], truth, rest, lambda: settled, "holds")
 
     def _choose(
-        self,
-        node: ast.AST,
-        condition: Any,
-        then: Callable[[], Any],
-        otherwise: Callable[[], Any],
-        hint: str = "chosen",
+        self, node: ast.AST, condition: Any, then: _Arm, otherwise: _Arm, hint: str = "chosen"
     ) -> Any:
         """Evaluates only the arm that `condition` picks, unless the other is harmless."""
         if is_literal(condition):

@@ -273,15 +273,11 @@ def compute(op: str, *values: Any) -> Any:
     if op in _EXACT and all(type(value) is int for value in values):
         return _EXACT[op](*values)
     dtype, result = resolve(op, tuple(map(type_of, values)), DOUBLE)
-    return evaluate(op, values, dtype, result, convert)
+    return evaluate(op, values, dtype, result)
 
 
 def evaluate(
-    op: str,
-    values: Sequence[Any],
-    dtype: ir.DType,
-    result: Type,
-    to: Callable[[Any, ir.DType], Any],
+    op: str, values: Sequence[Any], dtype: ir.DType, result: Type, to: Callable[..., Any] = convert
 ) -> Any:
     """Applies a resolved primitive, with `to` as the cast of its operands."""
     if op in COMPARISONS and all(isinstance(value, int | np.integer) for value in values):

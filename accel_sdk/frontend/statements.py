@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable
-from typing import Any, NoReturn
+from collections.abc import Callable, Hashable
+from typing import Any, NoReturn, TypeAlias
 
 import attrs
 
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, Error, ShapeError, UsageError
 from accel_sdk.frontend import advice, forms, formulas, numbers
-from accel_sdk.frontend.accumulators import accumulated_name
 from accel_sdk.frontend.builder import Computed, Host, Retry, Role, describe, number
+from accel_sdk.frontend.callees import Builtin, meaning
 from accel_sdk.frontend.comparisons import negate
 from accel_sdk.frontend.expressions import Context, Expressions, Requirement, Unusable
 from accel_sdk.frontend.limits import MAX_CALL_DEPTH, Refusal
 from accel_sdk.frontend.merge import Merge
 from accel_sdk.frontend.source import RESULT, Source, assigned_names
 from accel_sdk.ir.analysis.effects import escapes
+
+_Locals: TypeAlias = dict[str, Any]  # their values, by name
+_EXTREMES = ("max", "min", "maximum", "minimum")
 
 
 @attrs.frozen
@@ -37,11 +40,7 @@ class Statements(Expressions):
     """
 
     def __init__(
-        self,
-        context: Context,
-        source: Source,
-        names: dict[str, Any],
-        path: tuple[ast.AST, ...] = (),
+        self, context: Context, source: Source, names: _Locals, path: tuple[ast.AST, ...] = ()
     ) -> None:
         super().__init__(context, source, path)
         self.loops: list[_Enclosing] = []
@@ -65,7 +64,7 @@ class Statements(Expressions):
 
     def _statement(self, node: ast.stmt) -> bool:
         if self.captured or self.accumulators:
-            if (name := accumulated_name(node, self.value)) and self._accumulate(node, name):
+            if (name := _accumulated_name(node, self.value)) and self._accumulate(node, name):
                 return True
         return self._plain_statement(node)
 
@@ -214,11 +213,7 @@ class Statements(Expressions):
         return bool(live)
 
     def _merge_branches(
-        self,
-        node: ast.If,
-        name: str,
-        before: dict[str, Any],
-        live: list[tuple[list[ir.Stmt], dict[str, Any]]],
+        self, node: ast.If, name: str, before: _Locals, live: list[tuple[list[ir.Stmt], _Locals]]
     ) -> Any:
         """The value of `name` after a branch."""
         reason = f"`{name}` is assigned on only some paths: give it a value before the `if`"
@@ -359,7 +354,7 @@ class Statements(Expressions):
             self.top[start:] = self.returns.declarations() + body
         return self.result
 
-    def inline(self, node: ast.Call, helper: Source, arguments: dict[str, Any]) -> Any:
+    def inline(self, node: ast.Call, helper: Source, arguments: _Locals) -> Any:
         if len(self.path) >= MAX_CALL_DEPTH:
             raise Refusal(
                 f"helpers are inlined, and nest at most {MAX_CALL_DEPTH} deep: use a loop"
@@ -408,3 +403,37 @@ def _labelled(label: str, body: list[ir.Stmt]) -> list[ir.Stmt]:
 
 def _outer_writes(body: ir.Body) -> set[ir.Array]:
     return ir.written(body) - {local.array for local in ir.find(body, ir.Local)}
+
+
+def _accumulated_name(node: ast.stmt, evaluate: Callable[[ast.expr], Any]) -> str | None:
+    """The `s` of `s += v`, `s -= v`, `s = s + v`, `s = max(s, v)` or `s = min(s, v)`.
+
+    Such a statement only gathers a term into a local, and so has no order.
+    """
+    match node:
+        case ast.AugAssign(ast.Name(name), ast.Add() | ast.Sub(), value):
+            return None if _mentions(value, name) else name
+        case ast.Assign([ast.Name(name)], ast.BinOp(_, ast.Add() | ast.Sub()) as value):
+            operands = _added(value)
+        case ast.Assign([ast.Name(name)], ast.Call(callee, operands, []) as value):
+            called = _mentions(value, name) and meaning(evaluate(callee))
+            if not isinstance(called, Builtin) or called.name not in _EXTREMES:
+                return None
+        case _:
+            return None
+    alone = any(isinstance(each, ast.Name) and each.id == name for each in operands)
+    return name if alone and _mentions(value, name) == 1 else None
+
+
+def _mentions(node: ast.AST, name: str) -> int:
+    return sum(isinstance(part, ast.Name) and part.id == name for part in ast.walk(node))
+
+
+def _added(node: ast.expr) -> list[ast.expr]:
+    """The terms of a sum that are not subtracted."""
+    match node:
+        case ast.BinOp(left, ast.Add(), right):
+            return _added(left) + _added(right)
+        case ast.BinOp(left, ast.Sub()):
+            return _added(left)
+    return [node]

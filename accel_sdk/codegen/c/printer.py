@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import operator
 import re
-from collections.abc import Iterator
 from string import Template
 from typing import Any
 
@@ -33,7 +31,7 @@ from accel_sdk.passes.functions import Bitcast, Call, Function
 from accel_sdk.passes.names import stem
 
 
-def _pragma(hint: Vectorise | Unroll) -> str:
+def _pragma(hint: nodes.Hint) -> str:
     match hint:
         case Unroll(count):
             return f"#pragma unroll {count or ''}".rstrip()
@@ -58,17 +56,6 @@ class Printer:
 
     def line(self, text: str) -> None:
         self.lines.append("    " * self._depth + text)
-
-    @contextlib.contextmanager
-    def braces(self, head: str = "") -> Iterator[None]:
-        if head == "else":
-            self.lines[-1] += " else {"
-        else:
-            self.line(f"{head} {{".lstrip())
-        self._depth += 1
-        yield
-        self._depth -= 1
-        self.line("}")
 
     def name(self, named: ir.Var | ir.Uniform | ir.Array) -> str:
         suffixes = self.suffixes(named) if isinstance(named, ir.Array) else [""]
@@ -186,8 +173,14 @@ class Printer:
                 raise unknown(statement)
 
     def nested(self, head: str, body: ir.Body) -> None:
-        with self.braces(head):
-            self.block(body)
+        if head == "else":
+            self.lines[-1] += " else {"
+        else:
+            self.line(f"{head} {{".lstrip())
+        self._depth += 1
+        self.block(body)
+        self._depth -= 1
+        self.line("}")
 
     def counted(self, loop: Counted) -> None:
         axis, stop = loop.axis, self.expr(loop.axis.stop)

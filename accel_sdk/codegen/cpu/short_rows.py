@@ -78,17 +78,13 @@ def _rows(loop: Forall, context: CpuContext) -> list[_Rows]:
         fits = fits and is_invariant(index[:-2], own)
         heads.setdefault(array, set()).add(index[:-2] if fits else None)
     swept, written = {array for array, _ in _swept(loop.body)}, ir.written(loop.body)
-    return [
-        _Rows(
-            array,
-            head,
-            context.names.array(f"{array.name} transposed", array.dtype, SHORT, SHORT),
-            read=not _is_overwritten(loop.body, array),
-            written=array in written,
-        )
-        for array, (head, *others) in heads.items()
-        if head is not None and not others and array in swept
-    ]
+    found = []
+    for array, (head, *others) in heads.items():
+        if head is not None and not others and array in swept:
+            copy = context.names.array(f"{array.name} transposed", array.dtype, SHORT, SHORT)
+            read = not _is_overwritten(loop.body, array)
+            found.append(_Rows(array, head, copy, read, written=array in written))
+    return found
 
 
 def _swept(body: ir.Body, kinds: tuple[Any, ...] = (ir.Load, ir.Store)) -> list[Element]:

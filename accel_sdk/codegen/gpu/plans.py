@@ -73,10 +73,8 @@ class Planner:
         waves = _MERGING_WAVES if scattered(loops) else None
 
         def plan(uniforms: Uniforms) -> list[Run]:
-            wanted = (
-                self.groups(iterations(loop.axes, uniforms), size * each, waves)
-                for loop, each in zip(loops, lanes, strict=True)
-            )
+            counts = (iterations(loop.axes, uniforms) for loop in loops)
+            wanted = (self.groups(n, size * k, waves) for n, k in zip(counts, lanes, strict=True))
             return [Run(entry, max(wanted) if size else 1)]
 
         return plan

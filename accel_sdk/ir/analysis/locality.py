@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from accel_sdk.ir import nodes as ir
 from accel_sdk.ir.analysis.effects import accesses, dependents, variables
 from accel_sdk.ir.tree import Tree, walk
 
 
+def _moved_axes(tree: Tree, index: ir.Var) -> Iterator[tuple[ir.Access, set[int]]]:
+    moving = dependents(tree, [index])
+    for access in accesses(tree):
+        if access.array.unit_axis is not None:
+            yield access, {n for n, part in enumerate(access.index) if moving & variables(part)}
+
+
 def along_memory(tree: Tree, index: ir.Var) -> list[ir.Access]:
     """The accesses that move along their array's unit axis as `index` advances."""
-    moving = dependents(tree, [index])
-    return [
-        access
-        for access in accesses(tree)
-        if (unit := access.array.unit_axis) is not None and moving & variables(access.index[unit])
-    ]
+    return [access for access, axes in _moved_axes(tree, index) if access.array.unit_axis in axes]
 
 
 def across_memory(tree: Tree, index: ir.Var) -> list[ir.Access]:
     """The accesses that move along some other axis of an array that has a unit axis."""
-    moving = dependents(tree, [index])
-    return [
-        access
-        for access in accesses(tree)
-        if (unit := access.array.unit_axis) is not None
-        and moving & variables(access.index[:unit] + access.index[unit + 1 :])
-    ]
+    return [access for access, axes in _moved_axes(tree, index) if axes - {access.array.unit_axis}]
 
 
 def collapsible(axes: Sequence[ir.Range], body: ir.Body) -> list[ir.Array] | None:
