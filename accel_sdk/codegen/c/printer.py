@@ -9,22 +9,9 @@ from string import Template
 from typing import Any
 
 from accel_sdk import ir
+from accel_sdk.codegen import nodes
 from accel_sdk.codegen.c.library import Library, grouped
 from accel_sdk.codegen.c.names import Identifiers
-from accel_sdk.codegen.nodes import (
-    Address,
-    Buffer,
-    Builtin,
-    Counted,
-    Do,
-    Infix,
-    Routine,
-    Stride,
-    Unroll,
-    Vectorise,
-    View,
-    While,
-)
 from accel_sdk.ir.analysis.cost import extents
 from accel_sdk.ir.tree import statements, unknown
 from accel_sdk.passes.functions import Bitcast, Call, Function
@@ -33,9 +20,9 @@ from accel_sdk.passes.names import stem
 
 def _pragma(hint: nodes.Hint) -> str:
     match hint:
-        case Unroll(count):
+        case nodes.Unroll(count):
             return f"#pragma unroll {count or ''}".rstrip()
-        case Vectorise(1):
+        case nodes.Vectorise(1):
             return "#pragma clang loop vectorize(disable)"
     interleave = f" interleave_count({hint.interleave})" * bool(hint.interleave)
     masked = " vectorize_predicate(enable)" * hint.masked
@@ -50,7 +37,9 @@ class Printer:
         self.lines: list[str] = []
         self._depth = 1
         found = list(statements(body))
-        self._strides = {s.array: s.strides for s in found if isinstance(s, View) and s.strides}
+        self._strides = {
+            s.array: s.strides for s in found if isinstance(s, nodes.View) and s.strides
+        }
         self._assigned = {s.var for s in found if isinstance(s, ir.Assign)}
         self._targets = {s.label for s in found if isinstance(s, ir.Exit)}
 
@@ -103,25 +92,25 @@ class Printer:
                 return library.apply(op, args[0].dtype, *map(text, args))
             case ir.Load(array, index):
                 return self.element(array, index) + " != 0" * (array.dtype == ir.BOOL)
-            case Infix(op, a, b):
-                chained = isinstance(a, Infix) and a.op == op and op in ("+", "*", "&&")
+            case nodes.Infix(op, a, b):
+                chained = isinstance(a, nodes.Infix) and a.op == op and op in ("+", "*", "&&")
                 return f"{text(a) if chained else grouped(text(a))} {op} {grouped(text(b))}"
             case ir.Cast(value, dtype):
                 return library.cast(text(value), value.dtype, dtype)
             case ir.Select(condition, then, otherwise):
                 parts = (grouped(text(part)) for part in (condition, then, otherwise))
                 return "{} ? {} : {}".format(*parts)
-            case Stride(array, axis):
+            case nodes.Stride(array, axis):
                 return self.stride(array, axis)
-            case Address(array, index):
+            case nodes.Address(array, index):
                 return f"&{self.element(array, index)}"
             case Bitcast(value, dtype):
                 helper = "f32_from_bits" if dtype.kind == "f" else "bits_f32"
                 return f"{library.supplied(helper)}({text(value)})"
-            case Builtin(name, args, dtype):
+            case nodes.Builtin(name, args, dtype):
                 operands = dict(zip("abc", (f"({text(arg)})" for arg in args), strict=False))
                 return library.fill(operator.attrgetter(name)(self.dialect), dtype, **operands)
-            case Routine(define, args):
+            case nodes.Routine(define, args):
                 return f"{define(library)}({', '.join(map(text, args))})"
             case Call(function, argument):
                 return f"{_define(library, function)}({text(argument)})"
@@ -147,10 +136,10 @@ class Printer:
                 if otherwise:
                     self.nested("else", otherwise)
             case ir.For(axis, body):
-                self.counted(Counted(axis, body))
-            case Counted():
+                self.counted(nodes.Counted(axis, body))
+            case nodes.Counted():
                 self.counted(statement)
-            case While(condition, body):
+            case nodes.While(condition, body):
                 self.nested(f"while ({self.expr(condition)})", body)
             case ir.Loop(body):
                 self.nested("for (;;)", body)
@@ -161,13 +150,13 @@ class Printer:
             case ir.Exit(label):
                 self.line(f"goto {self.label(label)};")
             case ir.Local(array) if array.space == "private":
-                self.buffer(Buffer(array, zeroed=True))
-            case Buffer():
+                self.buffer(nodes.Buffer(array, zeroed=True))
+            case nodes.Buffer():
                 self.buffer(statement)
-            case View(array, address):
+            case nodes.View(array, address):
                 pointer = library.pointer(array.dtype)
                 self.line(f"{pointer}{self.name(array)} = ({pointer})({self.expr(address)});")
-            case Do(call):
+            case nodes.Do(call):
                 self.line(f"{self.expr(call)};")
             case _:
                 raise unknown(statement)
@@ -182,7 +171,7 @@ class Printer:
         self._depth -= 1
         self.line("}")
 
-    def counted(self, loop: Counted) -> None:
+    def counted(self, loop: nodes.Counted) -> None:
         axis, stop = loop.axis, self.expr(loop.axis.stop)
         named = isinstance(axis.stop, ir.Const | ir.Uniform | ir.Var)
         if not named or axis.stop in self._assigned:  # bounds are evaluated once
@@ -196,7 +185,7 @@ class Printer:
         step = f"{index}++" if loop.step == ir.index(1) else f"{index} += {self.expr(loop.step)}"
         self.nested(f"for ({start}; {index} < {grouped(stop)}; {step})", loop.body)
 
-    def buffer(self, buffer: Buffer) -> None:
+    def buffer(self, buffer: nodes.Buffer) -> None:
         array, dialect = buffer.array, self.dialect
         qualifiers = dialect.shared * buffer.shared + "volatile " * buffer.volatile
         type_ = qualifiers + self.library.storage(array.dtype)

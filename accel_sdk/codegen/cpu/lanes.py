@@ -21,16 +21,9 @@ from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu.nodes import LINE, Binding, CpuContext, Forall, Request
 from accel_sdk.codegen.lowering import code, park, switch
 from accel_sdk.codegen.nodes import Buffer
-from accel_sdk.ir.analysis import affine
+from accel_sdk.ir.analysis import affine, effects
 from accel_sdk.ir.analysis.cost import extents
-from accel_sdk.ir.analysis.effects import (
-    certain,
-    declared,
-    dependents,
-    has_loop,
-    is_invariant,
-    variables,
-)
+from accel_sdk.ir.analysis.effects import declared, has_loop, is_invariant, variables
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements, statements, substitute
 from accel_sdk.passes.names import Names, stem
@@ -87,7 +80,7 @@ def _loaded_once(body: ir.Body, names: Names) -> ir.Body:
     """With what its first statements load kept for later, where a mask would make it a gather."""
     opening = tuple(itertools.takewhile(lambda s: isinstance(s, ir.Let), body))
     own, written = declared(body), ir.written(body)
-    for array, index in certain(opening, ir.Load):
+    for array, index in effects.certain(opening, ir.Load):
         if array not in written and array.dtype != np.float16 and is_invariant(index, own):
             if ir.find(body, ir.Load).count(load := ir.Load(array, index)) > 1:
                 var = names.var(f"{array.name} once", load.dtype)
@@ -192,7 +185,7 @@ class Lanes:
         """Whether an absent lane would reach only what the first does, or its own copy of that."""
         if ir.find(body, ir.Exit) or any(map(ir.accesses, ir.find(body, ir.If))):
             return False
-        moving = dependents(body, [self.lane, *ir.assigned(body)])
+        moving = effects.dependents(body, [self.lane, *ir.assigned(body)])
         return all(
             is_invariant(access.index[:-1], moving)
             if access.array in self.arrays.values()
@@ -329,7 +322,7 @@ class Lanes:
     def hoist(self, loop: ir.For) -> tuple[ir.Body, ir.Body]:
         """Takes out the loads that every iteration would repeat, as in `x[i, 0] - x[k, 0]`."""
         inner, held = declared(loop) | self.changing, {}
-        for array, index in certain(loop.body, ir.Load):
+        for array, index in effects.certain(loop.body, ir.Load):
             if array not in self.written and array.dtype != np.float16:
                 if is_invariant(index, inner) and variables(index) & self.varying:
                     held[ir.Load(array, index)] = self.names.var(f"{array.name} held", array.dtype)

@@ -8,18 +8,8 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from accel_sdk import ir
-from accel_sdk.codegen.arithmetic import (
-    add,
-    are_dense,
-    ceil_div,
-    div,
-    equal,
-    less,
-    minimum,
-    mod,
-    mul,
-    sub,
-)
+from accel_sdk.codegen import arithmetic
+from accel_sdk.codegen.arithmetic import add, div, equal, less, minimum, mod, mul, sub
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Forall
 from accel_sdk.codegen.nodes import Shared
@@ -31,7 +21,7 @@ from accel_sdk.passes.remarks import remark
 
 def chunk(out: Builder, total: ir.Expr, items: ir.Uniform) -> tuple[ir.Var, ir.Var]:
     """Where this item's part of `total` iterations begins and ends."""
-    each = out.let("each", ceil_div(total, items))
+    each = out.let("each", arithmetic.ceil_div(total, items))
     begin = out.let("begin", mul(ITEM, each))
     return begin, out.let("end", minimum(add(begin, each), total))
 
@@ -83,7 +73,7 @@ def partition(shared: Shared, context: CpuContext) -> ir.Body:
     extents = out.extents(axes)
     begin, end = chunk(out, out.let("count", mul(*extents)), context.items)
     if (arrays := collapsible(loop.axes, loop.body)) is not None:
-        with out.when(are_dense(arrays, extents)):
+        with out.when(arithmetic.are_dense(arrays, extents)):
             out.assign(extents[-1], end)
     with rows(out, axes, extents, begin, end) as (axis, _):
         if isinstance(loop, ir.Parallel):

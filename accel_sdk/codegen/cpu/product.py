@@ -11,32 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from accel_sdk import ir
-from accel_sdk.codegen.arithmetic import (
-    ONE,
-    ZERO,
-    add,
-    address,
-    both,
-    ceil_div,
-    count,
-    div,
-    equal,
-    less,
-    load,
-    minimum,
-    mod,
-    mul,
-    sub,
-)
+from accel_sdk.codegen import arithmetic
+from accel_sdk.codegen.arithmetic import add, address, div, less, load, minimum, mod, mul, sub
 from accel_sdk.codegen.builder import Builder
-from accel_sdk.codegen.cpu.blocking import (
-    BAND,
-    DEPTH,
-    Blocking,
-    block_sizes,
-    multiply,
-    transpose_panel,
-)
+from accel_sdk.codegen.cpu import blocking
+from accel_sdk.codegen.cpu.blocking import BAND, DEPTH, block_sizes
 from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Request
 from accel_sdk.codegen.cpu.partition import rows
 from accel_sdk.codegen.lowering import product_in
@@ -69,42 +48,46 @@ def _length(span: _Span) -> ir.Expr:
 class _Product:
     def __init__(self, product: ir.Contraction, context: CpuContext) -> None:
         self.product, self.context, self.out = product, context, Builder(context.names)
-        self.blocking = blocking = Blocking(product, context.vector_bytes, context.items.name)
+        self.blocking = cut = blocking.Blocking(product, context.vector_bytes, context.items.name)
         left, out = product.left, self.out
         self.by_column = _runs_along(left, product.rows) and not _runs_along(left, product.depth)
-        _, columns, _, start, each = blocking.uniforms
-        out.emit(Request(functools.partial(block_sizes, blocking)))
-        padded = out.let("padded", mul(ceil_div(columns, blocking.width), blocking.width))
-        self.pitch = out.let("pitch", add(padded, blocking.lanes))
-        self.left = out.scratch("packed left", blocking.dtype, add(start, mul(ITEM, each)))
-        after = address(self.left, BAND * blocking.pitch)
-        self.right = out.view("packed right", blocking.dtype, after)
+        _, columns, _, start, each = cut.uniforms
+        out.emit(Request(functools.partial(block_sizes, cut)))
+        padded = out.let("padded", mul(arithmetic.ceil_div(columns, cut.width), cut.width))
+        self.pitch = out.let("pitch", add(padded, cut.lanes))
+        self.left = out.scratch("packed left", cut.dtype, add(start, mul(ITEM, each)))
+        after = address(self.left, BAND * cut.pitch)
+        self.right = out.view("packed right", cut.dtype, after)
         after = address(self.right, mul(DEPTH, padded))
-        self.sums = out.view("sums", blocking.dtype, after, self.pitch)
+        self.sums = out.view("sums", cut.dtype, after, self.pitch)
 
     def write(self) -> ir.Body:
         out, product, (height, width, depth, *_) = self.out, self.product, self.blocking.uniforms
         spans = {"m": product.rows, "n": product.columns, "k": product.depth}
-        m, n, k = (out.let(hint, mul(*map(count, axes))) for hint, axes in spans.items())
-        across = out.let("across", ceil_div(n, width))
-        with out.loop("block", ITEM, mul(across, ceil_div(m, height)), self.context.items) as block:
+        m, n, k = (out.let(hint, mul(*map(arithmetic.count, axes))) for hint, axes in spans.items())
+        across = out.let("across", arithmetic.ceil_div(n, width))
+        with out.loop(
+            "block", ITEM, mul(across, arithmetic.ceil_div(m, height)), self.context.items
+        ) as block:
             top = out.let("top", mul(div(block, across), height))
             leftmost = out.let("leftmost", mul(mod(block, across), width))
             down = top, out.let("bottom", minimum(add(top, height), m))
             span = leftmost, out.let("rightmost", minimum(add(leftmost, width), n))
-            with out.loop("deep", 0, apply("maximum", k, ONE), depth) as deep:  # 0 terms sum too
+            with out.loop(
+                "deep", 0, apply("maximum", k, arithmetic.ONE), depth
+            ) as deep:  # 0 terms sum too
                 slab = deep, out.let("deep end", minimum(add(deep, depth), k))
                 self.pack_right(slab, span)
                 with self.blocks("band", down, BAND) as band:
                     self.pack_left(band, slab)
-                    row = ir.Select(less(depth, k), sub(band[0], top), ZERO)
+                    row = ir.Select(less(depth, k), sub(band[0], top), arithmetic.ZERO)
                     start = address(self.sums, row, 0)
                     sums = out.view("band sums", self.blocking.dtype, start, self.pitch)
                     operands = address(self.left, 0), address(self.right, 0), address(sums, 0, 0)
                     sizes = self.pitch, *map(_length, (band, span, slab))
                     options = self.blocking, self.by_column
-                    out.call(multiply, options, *operands, *sizes, less(0, deep))
-                    with out.when(equal(slab[1], k)):
+                    out.call(blocking.multiply, options, *operands, *sizes, less(0, deep))
+                    with out.when(arithmetic.equal(slab[1], k)):
                         self.finish(sums, band, span)
         return out.body
 
@@ -142,7 +125,7 @@ class _Product:
         if len(inner) == 1:
             return write(False)
         length = inner[-1].stop
-        with self.out.when(both(less(length, _SHORT), less(length, outer[-1].stop))):
+        with self.out.when(arithmetic.both(less(length, _SHORT), less(length, outer[-1].stop))):
             write(True)
         with self.out.otherwise():
             write(False)
@@ -191,4 +174,4 @@ class _Product:
             column = out.let("column", sub(strip[0], span[0]))
             place = add(mul(div(column, width), width * DEPTH), mod(column, width))
             operands = address(self.left, 0), address(self.right, place), _length(slab)
-            out.call(transpose_panel, (self.blocking,), *operands)
+            out.call(blocking.transpose_panel, (self.blocking,), *operands)

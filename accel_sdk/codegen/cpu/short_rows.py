@@ -10,20 +10,8 @@ from typing import Any
 import attrs
 
 from accel_sdk import ir
-from accel_sdk.codegen.arithmetic import (
-    ZERO,
-    add,
-    address,
-    at_most,
-    both,
-    ceil_div,
-    equal,
-    less,
-    mask,
-    mul,
-    stride,
-    sub,
-)
+from accel_sdk.codegen import arithmetic
+from accel_sdk.codegen.arithmetic import add, address, at_most, both, less, mul, stride, sub
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu import routines
 from accel_sdk.codegen.cpu.lanes import Lanes, Unsuited
@@ -58,7 +46,7 @@ def transpose_short_rows(loop: Forall, context: CpuContext) -> ir.Body | None:
     if len(lengths) != 1 or ir.find(loop.body, ir.Exit, ir.Atomic):
         return None
     start, length = lengths.pop()
-    if start != ZERO or not isinstance(length, ir.Uniform):
+    if start != arithmetic.ZERO or not isinstance(length, ir.Uniform):
         return None
     if not 0 < len(rows := _rows(loop, context)) <= _MAX_COPIES:
         return None
@@ -118,9 +106,9 @@ def _blocks(loop: Forall, rows: list[_Rows], length: ir.Uniform, context: CpuCon
 
     body = ir.rewrite(loop.body, on_copies)
     lanes = Lanes(axis.index, body, first, ir.index(SHORT), SHORT, context.names, full=True)
-    dense = (equal(stride(each.array, len(each.head)), length) for each in rows)
+    dense = (arithmetic.equal(stride(each.array, len(each.head)), length) for each in rows)
     # Whole vectors reach into the rows that follow a block, so there must be enough of those.
-    overhang = mask(sub(0, length), context.vector_bytes // 4 - 1)
+    overhang = arithmetic.mask(sub(0, length), context.vector_bytes // 4 - 1)
     spare = at_most(overhang, mul(sub(sub(axis.stop, first), SHORT), length))
     with out.when(both(less(0, length), at_most(length, SHORT), *dense)), out.repeat(spare):
         for each in rows:
@@ -147,7 +135,7 @@ def _copy_in(
             ahead = address(rows.array, *rows.head, add(first, 4 * SHORT), at)
             out.emit(Do(Builtin("prefetch", (ahead,))))
     operands = address(rows.array, *rows.head, first, 0), length, address(rows.copy, 0, 0), SHORT
-    sizes = SHORT, mul(ceil_div(length, lanes), lanes)
+    sizes = SHORT, mul(arithmetic.ceil_div(length, lanes), lanes)
     out.call(routines.transpose, (dtype, context.vector_bytes, False), *operands, *sizes)
 
 
@@ -159,7 +147,7 @@ def _copy_out(
     vectors = dtype, context.vector_bytes
     dense = out.buffer(f"{rows.array.name} dense", dtype, SHORT * (SHORT + 1), alignment=LINE)
     with out.loop("done", 0, length, lanes) as done:
-        part = out.let("part", sub(mask(sub(length, 1), -lanes), done))
+        part = out.let("part", sub(arithmetic.mask(sub(length, 1), -lanes), done))
         operands = address(rows.copy, part, 0), SHORT, address(dense, part), length
         out.call(routines.transpose, (*vectors, True), *operands, lanes, SHORT)
     move = address(dense, 0), address(rows.array, *rows.head, first, 0), mul(SHORT, length)

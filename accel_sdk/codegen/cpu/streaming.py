@@ -7,18 +7,8 @@ import functools
 import math
 
 from accel_sdk import ir
-from accel_sdk.codegen.arithmetic import (
-    add,
-    address,
-    at_most,
-    both,
-    div,
-    less,
-    mask,
-    minimum,
-    mul,
-    sub,
-)
+from accel_sdk.codegen import arithmetic
+from accel_sdk.codegen.arithmetic import add, address, at_most, div, less, minimum, mul, sub
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu import routines
 from accel_sdk.codegen.cpu.nodes import ITEM, LINE, Binding, CpuContext, Forall, Request
@@ -76,14 +66,14 @@ def _through_slot(loop: Forall, store: ir.Store, context: CpuContext) -> ir.Body
     remark(axis, f"`{array.name}` is stored past the caches, if it is larger than they are")
     offset, first = request_slots(out, array), out.let("first", axis.start)
     long = at_most(2 * LINE, sub(axis.stop, axis.start))
-    streaming = out.let("streaming", both(at_most(0, offset), long))
+    streaming = out.let("streaming", arithmetic.both(at_most(0, offset), long))
     with out.repeat(less(first, axis.stop)):
         home = address(array, *ir.replace(store.index, axis.index, first))
         stop, target = out.let("stop", axis.stop), address(out.view("target", dtype, home), 0)
         slot = address(out.scratch("slot", dtype, add(offset, mul(ITEM, _SLOT))), 0)
         way = out.view(f"{array.name} out", dtype, ir.Select(streaming, slot, target))
         with out.when(streaming):  # so that the next strip starts on a cache line
-            past = div(mask(ir.Cast(target, ir.INDEX), LINE - 1), dtype.itemsize)
+            past = div(arithmetic.mask(ir.Cast(target, ir.INDEX), LINE - 1), dtype.itemsize)
             out.assign(stop, minimum(stop, add(first, sub(LENGTH, past))))
         diverted = ir.Store(way, (sub(axis.index, first),), store.value)
         strip = tuple(diverted if statement is store else statement for statement in loop.body)

@@ -13,19 +13,8 @@ from typing import Any
 import attrs
 
 from accel_sdk import ir
-from accel_sdk.codegen.arithmetic import (
-    ZERO,
-    Term,
-    add,
-    are_dense,
-    div,
-    equal,
-    infix,
-    minimum,
-    mod,
-    mul,
-    sub,
-)
+from accel_sdk.codegen import arithmetic
+from accel_sdk.codegen.arithmetic import ZERO, Term, add, div, equal, mod, mul, sub
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.c.library import Library
 from accel_sdk.codegen.gpu import packs
@@ -108,7 +97,7 @@ def assign_iterations_to_items(shared: Shared, context: GpuContext) -> ir.Body:
     (axis,), (size,) = loop.axes, out.extents(loop.axes)
     each = out.let("each", mul(add(div(div(size, context.groups), PACK_BYTES), 1), PACK_BYTES))
     begin, end = (
-        out.let(hint, add(axis.start, minimum(mul(group, each), size)))
+        out.let(hint, add(axis.start, arithmetic.minimum(mul(group, each), size)))
         for hint, group in (("begin", GROUP), ("end", add(GROUP, 1)))
     )
     stretch = attrs.evolve(loop, axes=(ir.Range(axis.index, begin, end),))
@@ -125,14 +114,14 @@ def flatten_loops(cyclic: Cyclic, context: GpuContext) -> ir.Body:
     sizes = out.extents(axes)
     total = out.let("count", mul(*sizes))
     if (arrays := collapsible(axes, work)) is not None:
-        with out.when(are_dense(arrays, sizes)):  # so all is one long row
+        with out.when(arithmetic.are_dense(arrays, sizes)):  # so all is one long row
             out.assign(sizes[-1], total)
     if context.dialect.packs and (found := packs.packs(axes[-1], work)):
         lanes = packs.lanes(found)
         remark(axes[-1], f"vectorised: a work-item moves {lanes} elements in one access")
         whole = sub(total, mod(total, lanes))
         if len(axes) > 1:  # a pack must not run over the end of a row
-            fits = infix("||", equal(sizes[-1], total), equal(mod(sizes[-1], lanes), 0))
+            fits = arithmetic.infix("||", equal(sizes[-1], total), equal(mod(sizes[-1], lanes), 0))
             whole = ir.Select(fits, whole, ZERO)
         packed, start = out.let("packed", whole), context.names.var("first")
         with out.copied(), strided(out, mul(first, lanes), packed, mul(cyclic.step, lanes)) as at:

@@ -16,16 +16,9 @@ from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import add, both, ceil_div, div, less, load, minimum, mod, mul
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.c.library import Library
+from accel_sdk.codegen.gpu import nodes
 from accel_sdk.codegen.gpu.distribute import everyone, locate, strided, unravel
-from accel_sdk.codegen.gpu.nodes import (
-    GROUP,
-    INT,
-    ITEM,
-    LOCAL_BARRIER,
-    PACK_BYTES,
-    GpuContext,
-    Tiling,
-)
+from accel_sdk.codegen.gpu.nodes import GROUP, INT, ITEM, LOCAL_BARRIER, GpuContext, Tiling
 from accel_sdk.codegen.nodes import Routine, Shared, Unroll
 from accel_sdk.ir.analysis.locality import along_memory
 from accel_sdk.ir.primitives import apply
@@ -152,7 +145,9 @@ class _Product:
             corner=out.let(f"{hint} corner", mul(tile, tiling.width)),
             place=out.let(f"{hint} place", at),
             fetched=out.buffer(f"{hint} next", dtype, tiling.fetches),
-            shared=out.buffer(f"{hint} slab", dtype, *shape, alignment=PACK_BYTES, shared=True),
+            shared=out.buffer(
+                f"{hint} slab", dtype, *shape, alignment=nodes.PACK_BYTES, shared=True
+            ),
             by_depth=len(deep) > len(along_memory(tree, span.axes[-1].index)),
         )
 

@@ -20,18 +20,9 @@ from accel_sdk.codegen.c.dialect import Dialect
 from accel_sdk.codegen.c.entry import print_entry
 from accel_sdk.codegen.c.library import Library
 from accel_sdk.codegen.c.names import Identifiers
-from accel_sdk.codegen.gpu import all_reduce, atomics, distribute, predication, product, team
+from accel_sdk.codegen.gpu import all_reduce, atomics, distribute, nodes, predication, product, team
 from accel_sdk.codegen.gpu.launch import Entry, GpuKernel, batches
-from accel_sdk.codegen.gpu.nodes import (
-    GROUP,
-    INT,
-    ITEM,
-    MEMORY_BARRIER,
-    WARP_BARRIER,
-    AllReduce,
-    GpuContext,
-    Together,
-)
+from accel_sdk.codegen.gpu.nodes import GROUP, INT, ITEM, AllReduce, GpuContext, Together
 from accel_sdk.codegen.gpu.plans import Planner
 from accel_sdk.codegen.module import Module, Signature
 from accel_sdk.codegen.nodes import SCRATCH, Builtin, EntryPoint, Shared
@@ -164,7 +155,7 @@ class _EntryPoints:
         )
         body = pipeline.run(PASSES, stage_body(batch, context), context)
         # A compiler takes `restrict` to hold across barriers.
-        waits = any(each in (MEMORY_BARRIER, WARP_BARRIER) for each in statements(body))
+        waits = any(each in (nodes.MEMORY_BARRIER, nodes.WARP_BARRIER) for each in statements(body))
         where = ir.Let(ITEM, Builtin("item", dtype=INT)), ir.Let(GROUP, Builtin("group"))
         entry = EntryPoint(
             name=self.identifiers.fresh(f"{program.name[:32]}_{kind}"),

@@ -16,15 +16,8 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import equal
 from accel_sdk.codegen.builder import Builder
-from accel_sdk.codegen.gpu.nodes import (
-    INT,
-    MEMORY_BARRIER,
-    WARP_BARRIER,
-    AllReduce,
-    Cyclic,
-    GpuContext,
-    Together,
-)
+from accel_sdk.codegen.gpu import nodes
+from accel_sdk.codegen.gpu.nodes import INT, AllReduce, Cyclic, GpuContext, Together
 from accel_sdk.codegen.lowering import code, park
 from accel_sdk.codegen.nodes import Buffer
 from accel_sdk.ir.analysis.effects import declarations, escapes, scattered
@@ -172,7 +165,7 @@ class _Team:
 
     def wait(self) -> None:
         one_warp = self.context.has_warps and self.context.team == self.context.warp_size
-        barrier = WARP_BARRIER if one_warp else MEMORY_BARRIER
+        barrier = nodes.WARP_BARRIER if one_warp else nodes.MEMORY_BARRIER
         if self.out.body[-1:] != (barrier,):
             self.out.emit(barrier)
 
