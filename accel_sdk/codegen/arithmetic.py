@@ -1,7 +1,5 @@
 """A schedule's own arithmetic on indices, with constants folded."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence

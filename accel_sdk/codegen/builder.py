@@ -1,7 +1,5 @@
 """Writes nested statements in the order in which they read."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """What the passes of both schedules have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

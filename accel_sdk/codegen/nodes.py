@@ -1,7 +1,5 @@
 """The nodes in which a schedule says what it chose. No backend is given them."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any, TypeAlias
 

@@ -4,8 +4,6 @@ The translator writes `s += v` as an `Assign` to a variable from outside the loo
 as a `Store` with the site of its own `Load`. Here they become reductions, atomics or serial loops.
 """
 
-from __future__ import annotations
-
 import collections
 import itertools
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Arithmetic on a kernel's numbers: on the host where it can be, and otherwise as IR."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """The callables that mean something in a kernel, under all their spellings."""
 
-from __future__ import annotations
-
 import builtins
 import functools
 import math

@@ -3,8 +3,6 @@
 The proof is an example: the indices that no data decides are worked out for a sample of iterations.
 """
 
-from __future__ import annotations
-
 import collections
 import warnings
 from collections.abc import Collection, Mapping

@@ -1,7 +1,5 @@
 """Comparisons of all that a kernel can hold. Each gives Python's answer, or is refused."""
 
-from __future__ import annotations
-
 import ast
 import enum
 import functools

@@ -1,7 +1,5 @@
 """Python expressions to numbers, arrays, tuples and constants."""
 
-from __future__ import annotations
-
 import abc
 import ast
 import contextlib

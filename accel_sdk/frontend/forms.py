@@ -1,7 +1,5 @@
 """The translation of the intrinsics that are not primitives, and of array accesses."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable

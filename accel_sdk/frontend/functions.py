@@ -3,8 +3,6 @@
 They are written once, over the `Arithmetic` that the translator and plain Python both provide.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any, Protocol

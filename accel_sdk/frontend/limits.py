@@ -1,7 +1,5 @@
 """How large a kernel may be. Within these, no later pass or compiler runs out of stack or time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Values that are assigned on several paths, and the one type that each then needs."""
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict
 from collections.abc import Hashable

@@ -5,8 +5,6 @@ function keeps its file and lines, so `print` and `pdb` work. Nothing here uses 
 the IR's statements, which makes it an independent check of both.
 """
 
-from __future__ import annotations
-
 import ast
 import copy
 import functools

@@ -1,7 +1,5 @@
 """The arguments of `sample`, checked alike for the translator and for plain Python."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """A function's syntax tree, the names it sees, and errors that point into it."""
 
-from __future__ import annotations
-
 import ast
 import builtins
 import functools

@@ -1,7 +1,5 @@
 """Python statements to IR."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Callable, Hashable
 from typing import Any, NoReturn, TypeAlias

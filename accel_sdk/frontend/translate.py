@@ -1,7 +1,5 @@
 """A kernel and the kinds of its arguments, to a program and what the host must compute for it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 

@@ -1,7 +1,5 @@
 """The numbers of a kernel that runs in plain Python, whose operators follow the language."""
 
-from __future__ import annotations
-
 import contextvars
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What `lang` is made of. Its builtins and helpers can be called outside a kernel too."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
 from accel_sdk.frontend import python

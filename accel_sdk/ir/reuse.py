@@ -1,7 +1,5 @@
 """Spares a row its second evaluation of a costly function, as in softmax's two `exp`s."""
 
-from __future__ import annotations
-
 import attrs
 
 from accel_sdk.ir import nodes as ir

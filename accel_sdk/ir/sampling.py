@@ -1,7 +1,5 @@
 """What a `Sample` means. One recipe gives both its NumPy value and the IR that computes it."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any

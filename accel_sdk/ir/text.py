@@ -1,7 +1,5 @@
 """The IR as text, for people and for the tests of passes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any

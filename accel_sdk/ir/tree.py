@@ -1,7 +1,5 @@
 """Walking and rewriting the IR. One table says what each kind of statement is made of."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar, get_args, overload

@@ -1,7 +1,5 @@
 """Checks what `nodes.py` promises, so that a pass that breaks a promise is caught as it does."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -4,8 +4,6 @@ The polynomials are Taylor's for sine and cosine, and otherwise weighted minimax
 within OpenCL's ULP limits whether or not the compiler contracts their multiply-adds.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Container
 

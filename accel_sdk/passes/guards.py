@@ -1,7 +1,5 @@
 """Memory safety: checks at run time what the bounds prover could not prove."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any, TypeAlias
 

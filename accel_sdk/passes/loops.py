@@ -1,7 +1,5 @@
 """Small steps that many passes take with a loop's range."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import attrs

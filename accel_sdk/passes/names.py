@@ -1,7 +1,5 @@
 """New names for what a pass declares or copies, as names are unique in a program."""
 
-from __future__ import annotations
-
 import collections
 from typing import Any
 

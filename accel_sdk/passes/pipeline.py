@@ -1,7 +1,5 @@
 """Runs passes in order, and verifies or prints the IR after each when that is asked for."""
 
-from __future__ import annotations
-
 import contextlib
 import fnmatch
 import functools

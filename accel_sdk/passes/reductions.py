@@ -3,8 +3,6 @@
 Floats are summed in blocks: added one by one, 2**24 of them make a float32 sum stop growing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

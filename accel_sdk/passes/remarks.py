@@ -1,7 +1,5 @@
 """What passes say of the loops that they change or leave, for `Kernel.explain`."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar

@@ -1,7 +1,5 @@
 """Cuts a loop's body down to the statements that some result needs, so that it can run alone."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection
 from typing import Any

@@ -1,7 +1,5 @@
 """Writes out the iterations of a loop."""
 
-from __future__ import annotations
-
 import math
 
 from accel_sdk import ir

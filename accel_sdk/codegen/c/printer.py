@@ -1,7 +1,5 @@
 """Statements and expressions as C. Each node has one spelling, and any other node is an error."""
 
-from __future__ import annotations
-
 import math
 import operator
 import re

@@ -1,7 +1,5 @@
 """Atomics go to a copy for each item. Those are merged in order, so results repeat bit for bit."""
 
-from __future__ import annotations
-
 import functools
 import math
 

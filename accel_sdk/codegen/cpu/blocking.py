@@ -1,7 +1,5 @@
 """How a matrix product is cut up for the caches, and the routines that multiply its blocks."""
 
-from __future__ import annotations
-
 import attrs
 
 from accel_sdk import ir

@@ -5,8 +5,6 @@ of statements between them becomes a loop over the lanes, and variables that out
 become arrays. Where iterations diverge, each lane's `state` says what it waits for, or is 0.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """What the cpu schedule's passes are told, and the nodes in which they tell one another."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from typing import Any

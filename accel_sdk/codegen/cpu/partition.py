@@ -1,7 +1,5 @@
 """Gives each item a chunk of the stage's loop, and leaves every parallel loop with one axis."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 

@@ -3,8 +3,6 @@
 Both factors are evaluated into packed blocks, so any strides and indexing run the same inner loop.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence

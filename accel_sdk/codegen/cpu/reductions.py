@@ -1,7 +1,5 @@
 """Reductions in explicit lanes, since a compiler reorders neither floats nor a search."""
 
-from __future__ import annotations
-
 import collections
 
 from accel_sdk import ir

@@ -3,8 +3,6 @@
 Vectors serve such a row badly. So a block of rows is transposed, and its rows run in lanes.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

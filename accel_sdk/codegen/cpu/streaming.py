@@ -1,7 +1,5 @@
 """Stores a result that the caches could not hold past them, so its old contents are not fetched."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import math

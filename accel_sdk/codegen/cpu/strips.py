@@ -1,7 +1,5 @@
 """Cuts a flat loop into strips, so that what hinders its vectors can go before or after each."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Reorders or tiles the stage's loop, so that its last axis runs along memory."""
 
-from __future__ import annotations
-
 from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import address, minimum, stride, sub
 from accel_sdk.codegen.builder import Builder

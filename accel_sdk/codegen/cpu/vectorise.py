@@ -1,7 +1,5 @@
 """Makes innermost loops of as many loops as it can, and asks the compiler to vectorise them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

@@ -1,7 +1,5 @@
 """Combines a value from every member of a team, always in the same order."""
 
-from __future__ import annotations
-
 import functools
 import math
 

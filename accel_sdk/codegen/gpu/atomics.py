@@ -1,7 +1,5 @@
 """Atomic updates. A group gathers those of a small array in its local memory, and merges once."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -3,8 +3,6 @@
 Which item takes which iteration depends on shapes and strides, and never on addresses.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from contextlib import AbstractContextManager

@@ -1,7 +1,5 @@
 """A program's stages as launches: which go together, and how they are bound."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias

@@ -1,7 +1,5 @@
 """What the gpu schedule's passes are told, and the nodes in which they tell one another."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

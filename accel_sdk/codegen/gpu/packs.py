@@ -1,7 +1,5 @@
 """Has an item take several iterations at once, and move their neighbouring elements as one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from string import Template
 from typing import Any

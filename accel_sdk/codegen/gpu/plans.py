@@ -1,7 +1,5 @@
 """Which entry points a stage gets, and which of them a size calls for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import attrs

@@ -4,8 +4,6 @@ Whatever the team does together is always reached, but has no iterations unless 
 other state names the place at which the row resumes. A loop is left only at the end of its body.
 """
 
-from __future__ import annotations
-
 import itertools
 
 import attrs

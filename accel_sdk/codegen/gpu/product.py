@@ -4,8 +4,6 @@ A product with too few tiles to fill the device is also cut along its depth. The
 scratch memory, and a second entry point adds them in order.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from contextlib import AbstractContextManager

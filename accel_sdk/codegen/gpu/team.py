@@ -4,8 +4,6 @@ Every member runs the row's plain statements, so all hold the same variables and
 branches. They share its nested loops, and leave its stores to the first member.
 """
 
-from __future__ import annotations
-
 import collections
 import contextlib
 from collections.abc import Iterator

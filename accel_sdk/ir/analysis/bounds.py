@@ -1,7 +1,5 @@
 """Proves indices in range, from a step's shapes and scalars."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Mapping

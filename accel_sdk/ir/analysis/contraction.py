@@ -3,8 +3,6 @@
 A convolution is one too: its left factor merely takes more work to index.
 """
 
-from __future__ import annotations
-
 from typing import Any, get_args
 
 import attrs

@@ -1,7 +1,5 @@
 """How long loops are, how large arrays are, and roughly how much work a piece of IR is."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Forward substitution: a loop's variables, spelled out in terms of its indices."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

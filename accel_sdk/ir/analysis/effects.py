@@ -1,7 +1,5 @@
 """What a piece of IR reads, writes, declares and may jump to."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 

@@ -1,7 +1,5 @@
 """How a loop walks through memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from accel_sdk.ir import nodes as ir

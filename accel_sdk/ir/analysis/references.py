@@ -1,7 +1,5 @@
 """Each access as the dependence test sees it: affine subscripts, inside loops that count from 0."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
