@@ -262,10 +262,8 @@ _EXACT: dict[str, Callable[..., int]] = {
     "left_shift": _left_shift,
     "right_shift": lambda a, b: a >> b if b >= 0 else -(a < 0),
 }
-_COMPARE = {
-    name: getattr(operator, short)
-    for name, short in zip(COMPARISONS, "eq ne lt le gt ge".split(), strict=True)
-}
+COMPARISON_METHODS = dict(zip("eq ne lt le gt ge".split(), COMPARISONS, strict=True))
+_COMPARE = {op: getattr(operator, method) for method, op in COMPARISON_METHODS.items()}
 
 
 def compute(op: str, *values: Any) -> Any:

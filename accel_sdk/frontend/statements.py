@@ -8,10 +8,8 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, Error, ShapeError, UsageError
-from accel_sdk.frontend import advice, forms, formulas, numbers
+from accel_sdk.frontend import advice, callees, comparisons, forms, formulas, numbers
 from accel_sdk.frontend.builder import Computed, Host, Retry, Role, describe, number
-from accel_sdk.frontend.callees import Builtin, meaning
-from accel_sdk.frontend.comparisons import negate
 from accel_sdk.frontend.expressions import Context, Expressions, Requirement, Unusable
 from accel_sdk.frontend.limits import MAX_CALL_DEPTH, Refusal
 from accel_sdk.frontend.merge import Merge
@@ -206,7 +204,7 @@ class Statements(Expressions):
             self.names[name] = self._merge_branches(node, name, before, live)
         self.b.emit(ir.If(self.b.lower(condition, ir.BOOL), *map(tuple, blocks)))
         if isinstance(condition, Host) and len(live) == 1 and self.b.block is self.context.top:
-            taken = condition if live[0][0] is blocks[0] else negate(self.b, condition)
+            taken = condition if live[0][0] is blocks[0] else comparisons.negate(self.b, condition)
             self.context.reached = self.b.select(self.context.reached, taken, False)
         return bool(live)
 
@@ -414,8 +412,8 @@ def _accumulated_name(node: ast.stmt, evaluate: Callable[[ast.expr], Any]) -> st
         case ast.Assign([ast.Name(name)], ast.BinOp(_, ast.Add() | ast.Sub()) as value):
             operands = _added(value)
         case ast.Assign([ast.Name(name)], ast.Call(callee, operands, []) as value):
-            called = _mentions(value, name) and meaning(evaluate(callee))
-            if not isinstance(called, Builtin) or called.name not in _EXTREMES:
+            called = _mentions(value, name) and callees.meaning(evaluate(callee))
+            if not isinstance(called, callees.Builtin) or called.name not in _EXTREMES:
                 return None
         case _:
             return None

@@ -15,8 +15,7 @@ from accel_sdk.frontend.source import Source
 from accel_sdk.frontend.statements import Statements
 from accel_sdk.frontend.vocabulary import Const
 from accel_sdk.ir.analysis.bounds import Overflows
-from accel_sdk.passes import remarks
-from accel_sdk.passes.pipeline import checked
+from accel_sdk.passes import pipeline, remarks
 
 _MAX_ATTEMPTS = 1000
 
@@ -153,7 +152,7 @@ def _attempt(
     arrays = tuple(names[name] for name in array_names)
     program = ir.Program(source.name, arrays, tuple(b.uniforms.values()), body, fastmath)
     return Translation(
-        checked(program, "translate"),
+        pipeline.checked(program, "translate"),
         tuple(formula for formula, _ in b.uniforms),
         tuple(context.requirements),
         tuple(context.watched),

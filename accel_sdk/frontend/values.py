@@ -156,7 +156,7 @@ def _overload() -> None:
         "floordiv": "floor_divide", "mod": "remainder", "and": "bitwise_and", "or": "bitwise_or",
         "xor": "bitwise_xor", "lshift": "left_shift", "rshift": "right_shift",
     }  # fmt: skip
-    comparisons = dict(zip("eq ne lt le gt ge".split(), numbers.COMPARISONS, strict=True))
+    comparisons = numbers.COMPARISON_METHODS
     for method, op in {"neg": "negative", "invert": "invert", **binary, **comparisons}.items():
         setattr(Value, f"__{method}__", lambda *args, op=op: ARITHMETIC.apply(op, *args))
     for method, op in binary.items():

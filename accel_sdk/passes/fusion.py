@@ -1,17 +1,14 @@
 """Loop fusion, scalar replacement and inlining of producers. None changes any arithmetic."""
 
-from __future__ import annotations
-
 import collections
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import attrs
 
 from accel_sdk import ir
-from accel_sdk.ir.analysis.cost import is_costly
-from accel_sdk.ir.analysis.dependence import is_carried
+from accel_sdk.ir.analysis import cost, dependence
 from accel_sdk.ir.analysis.effects import variables
 from accel_sdk.ir.analysis.references import Reference, by_array, references
 from accel_sdk.ir.tree import size, statements, substitute
@@ -44,14 +41,14 @@ class Footprint:
     def uses(self) -> dict[str, list[Reference]]:
         return by_array(references(self.body, read_only=True))
 
-    def conflict(self, earlier: Sequence[Footprint], depth: int) -> str | None:
+    def conflict(self, earlier: Sequence[Self], depth: int) -> str | None:
         """An array through which an iteration of `earlier` could affect another here.
 
         All have the same outer `depth` loops.
         """
         for name, uses in self.uses.items():
             before = (use for each in earlier for use in each.uses.get(name, ()))
-            if any(is_carried(a, b, depth) for a in before for b in uses):
+            if any(dependence.is_carried(a, b, depth) for a in before for b in uses):
                 return name
         return None
 
@@ -134,7 +131,7 @@ def inline_producer(producer: ir.Parallel, consumer: ir.Body) -> tuple[ir.Array,
     if (store := _as_one_store(producer)) is None:
         return None
     loads = [r for r in references(consumer, read_only=True) if r.access.array == store.array]
-    costly = any(map(is_costly, ir.walk(store.value)))
+    costly = any(map(cost.is_costly, ir.walk(store.value)))
     if not loads or not all(map(_is_elementwise, loads)) or (costly and len(loads) > 1):
         return None
     if ir.written(consumer) & {access.array for access in ir.accesses(store)}:

@@ -10,7 +10,7 @@ from accel_sdk import ir
 from accel_sdk.ir.analysis.definitions import Definitions
 from accel_sdk.ir.analysis.dependence import any_carried, dependence
 from accel_sdk.ir.analysis.effects import escapes, variables
-from accel_sdk.ir.analysis.references import Assumptions, Reference, references_in
+from accel_sdk.ir.analysis.references import Assumptions, by_array, references_in
 from accel_sdk.ir.tree import rewrite_statements, unknown
 from accel_sdk.passes.names import Names
 
@@ -89,15 +89,12 @@ def forward_stores(loop: ir.Parallel, assumptions: Assumptions, names: Names) ->
     return loop
 
 
-def _references(loop: ir.Stmt, array: ir.Array, assumptions: Assumptions) -> list[Reference]:
-    return [each for each in references_in(loop, assumptions) if each.access.array == array]
-
-
 def _forwarded(
     array: ir.Array, loop: ir.Parallel, assumptions: Assumptions, names: Names
 ) -> ir.Body | None:
     body, known = loop.body, Definitions(loop)
-    uses = {r: known.resolved(r.access.index) for r in _references(loop, array, assumptions)}
+    found = by_array(references_in(loop, assumptions)).get(array.name, [])
+    uses = {use: known.resolved(use.access.index) for use in found}
     own = [axis.index for axis in loop.axes]
     if all(known.depends_only_on(index, own) for index in uses.values()):
         pairs = itertools.combinations(uses, 2)
@@ -112,7 +109,7 @@ def _forwarded(
     ]
     if not around or not isinstance(inner := around[-1], ir.For):
         return None
-    if any_carried(_references(inner, array, assumptions), 1):
+    if any_carried(by_array(references_in(inner, assumptions)).get(array.name, []), 1):
         return None
     iterations = ir.Parallel((inner.axis,), inner.body)
     if (changed := _forwarded(array, iterations, assumptions, names)) is None:

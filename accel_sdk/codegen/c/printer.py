@@ -35,9 +35,8 @@ class Printer:
         self.lines: list[str] = []
         self._depth = 1
         found = list(statements(body))
-        self._strides = {
-            s.array: s.strides for s in found if isinstance(s, nodes.View) and s.strides
-        }
+        views = (s for s in found if isinstance(s, nodes.View))
+        self._strides = {view.array: view.strides for view in views if view.strides}
         self._assigned = {s.var for s in found if isinstance(s, ir.Assign)}
         self._targets = {s.label for s in found if isinstance(s, ir.Exit)}
 

@@ -19,16 +19,15 @@ from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu.nodes import LINE, Binding, CpuContext, Forall, Request
 from accel_sdk.codegen.lowering import code, park, switch
 from accel_sdk.codegen.nodes import Buffer
-from accel_sdk.ir.analysis import affine, effects
-from accel_sdk.ir.analysis.cost import extents
+from accel_sdk.ir.analysis import affine, cost, effects
 from accel_sdk.ir.analysis.effects import declared, has_loop, is_invariant, variables
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements, statements, substitute
+from accel_sdk.passes import unroll
 from accel_sdk.passes.names import Names, stem
 from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.reductions import serial
 from accel_sdk.passes.remarks import remark
-from accel_sdk.passes.unroll import unroll_and_jam
 
 FEWEST = 8  # iterations that are worth running in step
 NARROW = 64  # lanes, which fit the registers, and waste less than many when some finish early
@@ -110,7 +109,7 @@ class Lanes:
     ) -> None:
         body = rewrite_statements(body, ir.Reduce, lambda each: serial(each, names, not full))
         if not full:
-            body = rewrite_statements(body, ir.For, lambda each: unroll_and_jam(each, names))
+            body = rewrite_statements(body, ir.For, lambda each: unroll.unroll_and_jam(each, names))
         body = _loaded_once(body, names)
         self.names, self.count, self.full = names, count, full
         self.lane, self.state = names.var("lane"), names.var("state", _STATE)
@@ -127,7 +126,7 @@ class Lanes:
         self.sweeps = False  # whether the lanes go through memory as their loops advance
         self.numbers = itertools.count(1)
         body = self.spread(body, False, None)
-        shapes: dict[Any, list[int]] = {array: extents(array) for array in self.locals}
+        shapes: dict[Any, list[int]] = {array: cost.extents(array) for array in self.locals}
         uses = [variables(stretch) for stretch in self.stretches]
         shapes |= {var: [] for var in self.kept if sum(var in used for used in uses) > 1}
         if self.state in variables(body):
@@ -164,7 +163,7 @@ class Lanes:
                     return attrs.evolve(node, array=self.arrays[node.array], index=node.index + at)
                 case ir.Local(array):
                     zero, lanes = ir.Const(array.dtype.type(0)), self.arrays[array]
-                    places = itertools.product(*map(range, extents(array)))
+                    places = itertools.product(*map(range, cost.extents(array)))
                     return tuple(ir.Store(lanes, (*map(ir.index, p), *at), zero) for p in places)
             return node
 

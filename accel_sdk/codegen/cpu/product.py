@@ -9,14 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from accel_sdk import ir
-from accel_sdk.codegen import arithmetic
+from accel_sdk.codegen import arithmetic, lowering
 from accel_sdk.codegen.arithmetic import add, address, div, less, load, minimum, mod, mul, sub
 from accel_sdk.codegen.builder import Builder
-from accel_sdk.codegen.cpu import blocking
+from accel_sdk.codegen.cpu import blocking, partition
 from accel_sdk.codegen.cpu.blocking import BAND, DEPTH, block_sizes
 from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Request
-from accel_sdk.codegen.cpu.partition import rows
-from accel_sdk.codegen.lowering import product_in
 from accel_sdk.codegen.nodes import Shared, Vectorise
 from accel_sdk.ir.analysis.effects import is_vectorisable
 from accel_sdk.ir.analysis.locality import along_memory
@@ -31,7 +29,7 @@ _Axes: TypeAlias = Sequence[ir.Range]
 @rewrites(Shared)
 def block_products(shared: Shared, context: CpuContext) -> ir.Body | None:
     """If the stage's loop is a contraction, each item takes whole blocks of its result."""
-    product = product_in(*shared.body)
+    product = lowering.product_in(*shared.body)
     return _Product(product, context).write() if product else None
 
 
@@ -64,16 +62,14 @@ class _Product:
         spans = {"m": product.rows, "n": product.columns, "k": product.depth}
         m, n, k = (out.let(hint, mul(*map(arithmetic.count, axes))) for hint, axes in spans.items())
         across = out.let("across", arithmetic.ceil_div(n, width))
-        with out.loop(
-            "block", ITEM, mul(across, arithmetic.ceil_div(m, height)), self.context.items
-        ) as block:
+        total = mul(across, arithmetic.ceil_div(m, height))
+        with out.loop("block", ITEM, total, self.context.items) as block:
             top = out.let("top", mul(div(block, across), height))
             leftmost = out.let("leftmost", mul(mod(block, across), width))
             down = top, out.let("bottom", minimum(add(top, height), m))
             span = leftmost, out.let("rightmost", minimum(add(leftmost, width), n))
-            with out.loop(
-                "deep", 0, apply("maximum", k, arithmetic.ONE), depth
-            ) as deep:  # 0 terms sum too
+            stop = apply("maximum", k, arithmetic.ONE)  # 0 terms sum too
+            with out.loop("deep", 0, stop, depth) as deep:
                 slab = deep, out.let("deep end", minimum(add(deep, depth), k))
                 self.pack_right(slab, span)
                 with self.blocks("band", down, BAND) as band:
@@ -98,7 +94,7 @@ class _Product:
     def each(self, axes: _Axes, span: _Span, hint: Vectorise | None = None) -> Iterator[ir.Expr]:
         """Loops over a `span` of the iterations of `axes`, and gives the place in it."""
         with (
-            rows(self.out, axes, [axis.stop for axis in axes], *span) as (axis, first),
+            partition.rows(self.out, axes, [axis.stop for axis in axes], *span) as (axis, first),
             self.out.loop(axis.index, axis.start, axis.stop, hint=hint) as index,
         ):
             yield sub(index if len(axes) == 1 else add(first, sub(index, axis.start)), span[0])

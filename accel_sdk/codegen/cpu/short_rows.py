@@ -11,11 +11,9 @@ from accel_sdk import ir
 from accel_sdk.codegen import arithmetic
 from accel_sdk.codegen.arithmetic import add, address, at_most, both, less, mul, stride, sub
 from accel_sdk.codegen.builder import Builder
-from accel_sdk.codegen.cpu import routines
+from accel_sdk.codegen.cpu import routines, streaming, transpose
 from accel_sdk.codegen.cpu.lanes import Lanes, Unsuited
 from accel_sdk.codegen.cpu.nodes import LINE, CpuContext, Forall
-from accel_sdk.codegen.cpu.streaming import request_slots
-from accel_sdk.codegen.cpu.transpose import is_transposable
 from accel_sdk.codegen.nodes import Buffer, Builtin, Do
 from accel_sdk.ir.analysis.effects import Element, certain, declared, is_invariant
 from accel_sdk.ir.primitives import apply
@@ -59,7 +57,7 @@ def _rows(loop: Forall, context: CpuContext) -> list[_Rows]:
     heads: dict[ir.Array, set[tuple[ir.Expr, ...] | None]] = {}
     for access in ir.accesses(loop.body):
         array, index = access.array, access.index
-        fits = is_transposable(array) and array.unit_axis == len(index) - 1
+        fits = transpose.is_transposable(array) and array.unit_axis == len(index) - 1
         fits = fits and index[-2:-1] == (loop.axis.index,) and index[-1] in along
         fits = fits and is_invariant(index[:-2], own)
         heads.setdefault(array, set()).add(index[:-2] if fits else None)
@@ -151,7 +149,7 @@ def _copy_out(
     move = address(dense, 0), address(rows.array, *rows.head, first, 0), mul(SHORT, length)
     if rows.read or not context.dialect.stream:
         return out.call(routines.copy, vectors, *move)
-    with out.when(at_most(0, request_slots(out, rows.array))):
+    with out.when(at_most(0, streaming.request_slots(out, rows.array))):
         out.call(routines.stream, (*vectors, True), *move)
     with out.otherwise():
         out.call(routines.copy, vectors, *move)

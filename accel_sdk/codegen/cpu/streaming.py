@@ -11,8 +11,7 @@ from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu import routines
 from accel_sdk.codegen.cpu.nodes import ITEM, LINE, Binding, CpuContext, Forall, Request
 from accel_sdk.codegen.cpu.strips import LENGTH, is_flat
-from accel_sdk.ir.analysis.cost import is_costly
-from accel_sdk.ir.analysis.effects import declared, is_invariant
+from accel_sdk.ir.analysis import cost, effects
 from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes.remarks import remark
 
@@ -46,11 +45,11 @@ def stream_stores(body: ir.Body, context: CpuContext) -> ir.Body:
         if array.space != "argument" or uses[array] > 1 or array.unit_axis is None:
             return False
         along = index.pop(array.unit_axis) == loop.axis.index
-        return along and is_invariant(tuple(index), declared(loop))
+        return along and effects.is_invariant(tuple(index), effects.declared(loop))
 
     def rule(loop: Forall) -> ir.Body | None:
         # Costly arithmetic hides the wait for memory, and a flush would stall it.
-        if not is_flat(loop) or any(map(is_costly, ir.find(loop.body, ir.Apply))):
+        if not is_flat(loop) or any(map(cost.is_costly, ir.find(loop.body, ir.Apply))):
             return None
         stores = (s for s in loop.body if isinstance(s, ir.Store) and fills_row(s, loop))
         return next((_through_slot(loop, store, context) for store in stores), None)

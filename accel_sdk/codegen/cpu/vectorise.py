@@ -8,17 +8,14 @@ from accel_sdk import ir
 from accel_sdk.codegen.cpu.lanes import NARROW
 from accel_sdk.codegen.cpu.nodes import CpuContext, Forall
 from accel_sdk.codegen.nodes import Counted
-from accel_sdk.ir.analysis.cost import constant_trips
-from accel_sdk.ir.analysis.dependence import is_parallel
+from accel_sdk.ir.analysis import cost, dependence
 from accel_sdk.ir.analysis.effects import escapes, has_loop, is_vectorisable
 from accel_sdk.ir.analysis.locality import across_memory
 from accel_sdk.ir.tree import statements
-from accel_sdk.passes import elementary
-from accel_sdk.passes.guards import reported
+from accel_sdk.passes import elementary, guards, unroll
 from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.reductions import Accumulate
 from accel_sdk.passes.remarks import remark
-from accel_sdk.passes.unroll import unroll
 
 _MAX_SCATTERS = 4  # with more, the compiler had better judge whether vectors pay
 
@@ -34,7 +31,7 @@ def obstacle(body: ir.Body) -> str:
 
 def verdict(body: ir.Body) -> str:
     """What to say of a loop that a compiler is asked to vectorise, knowing what it refuses."""
-    if any(reported(statement) is not None for statement in statements(body)):
+    if any(guards.reported(statement) is not None for statement in statements(body)):
         return "not vectorised: it has a guard"
     for call in ir.find(body, ir.Apply):
         if ir.PRIMITIVES[call.op].ulp and not elementary.has_formula(call):
@@ -45,7 +42,7 @@ def verdict(body: ir.Body) -> str:
 @rewrites(Forall | ir.Reduce | Accumulate)
 def unroll_short_loops(loop: Any, context: CpuContext) -> Any:
     """Inside a loop that could then be vectorised. PoCL would unroll them only afterwards."""
-    if (unrolled := unroll(loop.body, context.names)) is loop.body:
+    if (unrolled := unroll.unroll(loop.body, context.names)) is loop.body:
         return None
     if isinstance(loop, Forall):  # its iterations are long, and too many for a scalar end
         return attrs.evolve(loop, body=unrolled, short=True)
@@ -58,14 +55,14 @@ def vectorise_loops(loop: Forall | ir.For, context: CpuContext) -> Counted | Non
     axis, hint = loop.axis, None
     if reason := obstacle(loop.body):
         remark(axis, f"not vectorised: {reason}", "vectors")
-    elif isinstance(loop, ir.For) and not is_parallel(loop):
+    elif isinstance(loop, ir.For) and not dependence.is_parallel(loop):
         remark(axis, "not vectorised: an iteration may need an earlier one", "vectors")
     elif isinstance(loop, Forall) and _scatters(loop) > _MAX_SCATTERS:
         text = "vectorised, if the compiler finds that its many scattered stores pay"
         remark(axis, text, "vectors")
     else:
         remark(axis, verdict(loop.body), "vectors")
-        short, trips = isinstance(loop, Forall) and loop.short, constant_trips(axis) or 0
+        short, trips = isinstance(loop, Forall) and loop.short, cost.constant_trips(axis) or 0
         hint = context.vectorise(short, trips if short and trips <= NARROW else 0)
     return Counted(axis, loop.body, hint=hint) if hint or isinstance(loop, Forall) else None
 

@@ -14,8 +14,7 @@ from accel_sdk.codegen.gpu.nodes import Tiling
 from accel_sdk.codegen.gpu.product import PARTS
 from accel_sdk.codegen.lowering import product_in
 from accel_sdk.codegen.stages import MAX_GROUPS, Stage
-from accel_sdk.ir.analysis.effects import has_loop, scattered
-from accel_sdk.ir.analysis.locality import along_memory
+from accel_sdk.ir.analysis import effects, locality
 from accel_sdk.passes.remarks import remark
 
 _MERGING_WAVES = 8  # the most where each group leaves something to merge
@@ -68,7 +67,7 @@ class Planner:
         entry = self.entry(batch, "each", size=size or 1)
         loops = tuple(stage.work for stage in batch if isinstance(stage.work, ir.Parallel))
         lanes = [packs.lanes(packs.packs(coalesced(loop)[-1], loop.body)) for loop in loops]
-        waves = _MERGING_WAVES if scattered(loops) else None
+        waves = _MERGING_WAVES if effects.scattered(loops) else None
 
         def plan(uniforms: Uniforms) -> list[Run]:
             counts = (iterations(loop.axes, uniforms) for loop in loops)
@@ -87,7 +86,7 @@ class Planner:
             entries[warp] = self.entry([stage], "warp", size=holder, team=warp)
         # In a sum down columns, it is neighbouring iterations that read neighbouring elements.
         outer = coalesced(loop)[-1]
-        sideways = any(along_memory(inner.body, outer.index) for inner in nested)
+        sideways = any(locality.along_memory(inner.body, outer.index) for inner in nested)
 
         def plan(uniforms: Uniforms) -> list[Run]:
             rows = iterations(loop.axes, uniforms)
@@ -104,7 +103,7 @@ class Planner:
 
     def reduction(self, stage: Stage, loop: ir.Reduce, size: int) -> Plan:
         """The first half of a reduction of a whole array: a result for each group."""
-        terms = 1 if has_loop(loop.body) else _TERMS
+        terms = 1 if effects.has_loop(loop.body) else _TERMS
         entry = self.entry([stage], "reduce", size=size or 1, team=size or 1)
 
         def plan(uniforms: Uniforms) -> list[Run]:

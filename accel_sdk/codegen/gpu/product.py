@@ -16,7 +16,7 @@ from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.c.library import Library
 from accel_sdk.codegen.gpu import nodes
 from accel_sdk.codegen.gpu.distribute import everyone, locate, strided, unravel
-from accel_sdk.codegen.gpu.nodes import GROUP, INT, ITEM, LOCAL_BARRIER, GpuContext, Tiling
+from accel_sdk.codegen.gpu.nodes import GROUP, INT, ITEM, PACK_BYTES, GpuContext, Tiling
 from accel_sdk.codegen.nodes import Routine, Shared, Unroll
 from accel_sdk.ir.analysis.locality import along_memory
 from accel_sdk.ir.primitives import apply
@@ -123,11 +123,11 @@ class _Product:
                 self.fetch(tiling, slab, depth, deep, end)
             with out.when(less(begin, deep)):
                 self.multiply(tiling, slabs, sums)
-            out.emit(LOCAL_BARRIER)
+            out.emit(nodes.LOCAL_BARRIER)
             for slab in slabs:
                 with self.short("n", tiling.fetches) as n:
                     out.store(load(slab.shared, *self.cell(tiling, slab, n)), load(slab.fetched, n))
-            out.emit(LOCAL_BARRIER)
+            out.emit(nodes.LOCAL_BARRIER)
         self.deliver(tiling, sums, part, *slabs)
         return out.body
 
@@ -143,9 +143,7 @@ class _Product:
             corner=out.let(f"{hint} corner", mul(tile, tiling.width)),
             place=out.let(f"{hint} place", at),
             fetched=out.buffer(f"{hint} next", dtype, tiling.fetches),
-            shared=out.buffer(
-                f"{hint} slab", dtype, *shape, alignment=nodes.PACK_BYTES, shared=True
-            ),
+            shared=out.buffer(f"{hint} slab", dtype, *shape, alignment=PACK_BYTES, shared=True),
             by_depth=len(deep) > len(along_memory(tree, span.axes[-1].index)),
         )
 

@@ -5,10 +5,8 @@ among them, so a new size never recompiles. Values are combined in an order that
 shapes, strides and the device, so results repeat bit for bit, but for atomic sums of floats.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import attrs
 
@@ -114,7 +112,7 @@ class GpuSchedule:
             kernels.append(GpuKernel(staged, plans))
         return Module(library.module(texts), kernels)
 
-    def _fitted(self, program: ir.Program) -> GpuSchedule:
+    def _fitted(self, program: ir.Program) -> Self:
         held = sum(nbytes(local.array) for local in ir.find(program.body, ir.Local))
         if not held or self.stack_bytes is None:
             return self
