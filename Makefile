@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PEERS := .venv-peers
 EMULATED := $(BIN)/python tests/cuda/emulator/run.py
 
-.PHONY: setup conform test fuzz lint test-mutants test-cuda test-oclgrind test-arm test-rusticl test-peers test-install gpu-check bench dist
+.PHONY: setup conform test fuzz lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-install gpu-check bench dist
 
 conform: setup
 	$(BIN)/accel devices
@@ -14,7 +14,7 @@ test: setup
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 MINUTES ?= 5
-DEVICES ?= numpy opencl:0,schedule=cpu opencl:0,schedule=gpu
+DEVICES ?= numpy cpu opencl:0,schedule=cpu opencl:0,schedule=gpu
 
 fuzz: setup
 	$(BIN)/python tools/fuzz.py $(DEVICES) --minutes $(MINUTES) $(if $(SEED),--seed $(SEED))
@@ -24,7 +24,7 @@ setup: .venv/ready
 .venv/ready: constraints.txt pyproject.toml $(wildcard plugins/*/pyproject.toml)
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
-	$(PIP) -e '.[dev]' -e plugins/numpy -e plugins/opencl -e plugins/cuda
+	$(PIP) -e '.[dev]' -e plugins/numpy -e plugins/cpu -e plugins/opencl -e plugins/cuda
 	$(BIN)/python -m compileall -q accel_sdk conformance plugins
 	$(BIN)/python tools/find_opencl.py
 	touch $@
@@ -55,8 +55,16 @@ test-cuda: setup
 test-oclgrind: setup
 	oclgrind --data-races --uniform-writes $(BIN)/python -m pytest tests/oclgrind
 
+# Python itself is not instrumented, so the sanitizer's library has to be loaded before it.
+sanitized = LD_PRELOAD=$$(gcc -print-file-name=$(2)) CC="env -u LD_PRELOAD gcc -fsanitize=$(1)" \
+	setarch --addr-no-randomize $(BIN)/python -m pytest --capture=sys
+
+test-sanitizers: setup
+	TSAN_OPTIONS=halt_on_error=1 $(call sanitized,thread,libtsan.so) tests/sanitizers/test_threads.py
+	ASAN_OPTIONS=detect_leaks=0 $(call sanitized,address,libasan.so) tests/sanitizers/test_addresses.py
+
 test-arm:
-	PYTHON=$(PYTHON) tools/on_arm.sh build/arm/site/bin/accel conform --device c --device numpy --timeout 1800
+	PYTHON=$(PYTHON) tools/on_arm.sh build/arm/site/bin/accel conform --device cpu --device c --device numpy --timeout 1800
 
 test-rusticl: setup
 	tools/on_rusticl.sh $(BIN)/python -m pytest tests/rusticl

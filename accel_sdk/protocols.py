@@ -26,6 +26,7 @@ __all__ = [
     "Entry",
     "Grid",
     "Launch",
+    "Looping",
     "MapMode",
     "Mappable",
     "NativeModule",
@@ -66,6 +67,8 @@ class DeviceInfo:
     survives_fork: bool = False
     narrow_atomics: bool = False
     """Whether an `Atomic` may add to an array of 8 or 16 bits. If not, such a loop is serial."""
+    unaligned: bool = False
+    """Whether it can share host memory whose address is no multiple of an element's size."""
 
     def __getstate__(self) -> dict[str, Any]:
         return attrs.asdict(self)
@@ -298,6 +301,17 @@ class Capturable(Protocol):
 
         They may be any callables: those that it did not make itself, it calls in their turn.
         """
+
+
+@runtime_checkable
+class Looping(Capturable, Protocol):
+    """A driver that can also run a loop of launches as one, with no return to Python."""
+
+    def repeat(self, launch: Launch, times: int) -> Launch:
+        """`launch` may be any callable."""
+
+    def repeat_while(self, launch: Launch, buffer: Any, offset: int) -> Launch:
+        """For as long as the byte at `offset` is not zero. `launch` is one of the driver's own."""
 
 
 @runtime_checkable

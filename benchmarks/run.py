@@ -102,7 +102,8 @@ def measure(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", default=sys.executable, help="the Python that has the peers")
-    parser.add_argument("--device", default="opencl", metavar="SPEC", help="where ours runs")
+    parser.add_argument("--device", default="cpu", metavar="SPEC", help="where ours runs")
+    parser.add_argument("--beside", nargs="+", default=[], metavar="SPEC", help="and also there")
     parser.add_argument("-k", nargs="+", default=[""], help="only the workloads with such a name")
     parser.add_argument("--only", nargs="*", default=PEERS, choices=PEERS, help="only these peers")
     parser.add_argument("--rounds", type=int, default=15)
@@ -115,6 +116,7 @@ def main() -> None:
 
     os.environ["ACCEL_DEVICE"] = "numpy"  # for the answers
     contenders = {"accel": Contender(sys.executable, "accel", ACCEL_DEVICE=options.device)}
+    contenders |= {d: Contender(sys.executable, "accel", ACCEL_DEVICE=d) for d in options.beside}
     contenders |= {name: Contender(options.peers, name) for name in options.only}
     results = {}
     try:

@@ -36,9 +36,14 @@ def _open(spec):
         pytest.skip(str(error))
 
 
-@pytest.fixture(scope="session", params=NAMED or ["numpy", "opencl"])
+@pytest.fixture(scope="session", params=NAMED or ["numpy", "cpu", "opencl"])
 def device(request):
     return _open(request.param)
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    return _open("cpu")
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs Python on emulated 64-bit ARM, with this checkout and the C example installed:
+# Runs Python on emulated 64-bit ARM, with this checkout, the cpu plugin and the C example installed:
 #     tools/on_arm.sh -m pytest tests/plugins/numpy
 # The first run fills build/arm with QEMU, Debian's Python for arm64, its wheels and a C compiler.
 set -eu
@@ -19,7 +19,7 @@ if [ ! "$arm/ready" -nt "$top/constraints.txt" ] || [ ! "$arm/ready" -nt "$top/p
     version=$(readlink "$arm/root/usr/bin/python3")
     install --target "$arm/site" --python-version "${version#python}" --only-binary :all: \
         --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-        pytest pytest-timeout "$top" "$top/examples/backend-c"
+        pytest pytest-timeout "$top" "$top/plugins/cpu" "$top/examples/backend-c"
 
     # With -0 this script is `sys.executable`, so that workers are emulated too.
     cat > "$arm/root/usr/bin/python" <<END
@@ -27,8 +27,10 @@ if [ ! "$arm/ready" -nt "$top/constraints.txt" ] || [ ! "$arm/ready" -nt "$top/p
 exec "$arm/host/usr/bin/qemu-aarch64" -L "$arm/root" -0 "\$0" "$arm/root/usr/bin/python3" "\$@"
 END
     # Zig's runtime library would bring its own `log2` and others, in place of the system's.
+    # It runs outside the emulator, so it is told which processor "native" is.
     cat > "$arm/cc" <<END
 #!/bin/sh
+for word; do shift; [ "\$word" = -mcpu=native ] && word=-mcpu=neoverse_n1; set -- "\$@" "\$word"; done
 exec "$arm/host/ziglang/zig" cc -target aarch64-linux-gnu.2.28 \\
     -rtlib=none "$arm/root/lib/aarch64-linux-gnu/libgcc_s.so.1" "\$@"
 END
@@ -37,7 +39,9 @@ END
 fi
 
 # The checkout comes first: of the installed copy, only the entry points are used.
-export PYTHONPATH="$top:$top/conformance:$top/plugins/numpy/src:$top/examples/backend-c:$arm/site"
+plugins=$top/plugins/numpy/src:$top/plugins/cpu/src
+export PYTHONPATH="$top:$top/conformance:$plugins:$top/examples/backend-c:$arm/site"
 export LD_LIBRARY_PATH="$arm/host/usr/lib/$(uname -m)-linux-gnu"
-export QEMU_CPU=neoverse-n1 CC="$arm/cc" ACCEL_CACHE_DIR="$arm/cache" ZIG_GLOBAL_CACHE_DIR="$arm/zig"
+export QEMU_CPU=neoverse-n1 ACCEL_CACHE_DIR="$arm/cache" ZIG_GLOBAL_CACHE_DIR="$arm/zig"
+export CC="$arm/cc"
 exec "$arm/root/usr/bin/python" "$@"

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import attrs
 import numpy as np
@@ -21,7 +21,7 @@ from accel_sdk.ir.analysis.bounds import FALSE, TRUE
 from accel_sdk.ir.analysis.cost import extents
 from accel_sdk.ir.primitives import apply
 from accel_sdk.passes.reductions import assign
-from accel_sdk.protocols import Driver, Launch
+from accel_sdk.protocols import Driver, Launch, Looping
 
 MAX_GROUPS = 1024
 
@@ -76,6 +76,7 @@ class Staged:
         scratch: Any,
     ) -> Launch:
         """One callable for the whole order. `launches` binds stages that follow one another."""
+        loops = cast(Looping, driver) if hasattr(driver, "repeat_while") else None
 
         def repeat(node: Repeat) -> Launch:
             body, control = chain(node.order), node.control
@@ -94,9 +95,9 @@ class Staged:
 
             if isinstance(control, ir.Range):
                 times = ir.trips(control, uniforms) or 0
-                return counted
+                return loops.repeat(body, times) if loops else counted
             offset = self.scratch[control]
-            return flagged
+            return loops.repeat_while(body, scratch, offset) if loops else flagged
 
         def chain(order: Order) -> Launch:
             steps: list[Launch] = []
@@ -108,7 +109,7 @@ class Staged:
                 for step in steps:
                     step()
 
-            return steps[0] if len(steps) == 1 else run
+            return steps[0] if len(steps) == 1 else loops.capture(steps) if loops else run
 
         try:
             return chain(self.order)

@@ -2,7 +2,7 @@
 
 from accel_sdk.ir._numeric import convert, identity, philox
 from accel_sdk.ir.analysis.contraction import Contraction, Factor, contraction
-from accel_sdk.ir.analysis.cost import estimate_trips, known, trips
+from accel_sdk.ir.analysis.cost import estimate_trips, known, operations, trips
 from accel_sdk.ir.analysis.effects import accesses, assigned, written
 from accel_sdk.ir.nodes import (
     BOOL,
@@ -99,6 +99,7 @@ __all__ = [
     "known",
     "lower_samples",
     "operands",
+    "operations",
     "philox",
     "replace",
     "reuse",

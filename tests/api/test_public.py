@@ -17,6 +17,7 @@ MODULES = [
     ),
     "accel_conformance",
     "accel_numpy",
+    "accel_cpu",
     "accel_opencl",
     "accel_cuda",
 ]

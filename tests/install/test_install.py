@@ -97,9 +97,9 @@ def test_wheels_work_alone_together_and_when_some_are_removed(tmp_path, tool):
     there.accel("conform")
     there.follow_advice("opencl")
     there.pip("install", *map(str, (ROOT / "dist").glob("*.whl")))
-    assert there.backends() == {"numpy", "opencl"}
+    assert there.backends() == {"numpy", "cpu", "opencl"}
     there.accel("conform", *SAMPLE)
-    there.pip("uninstall", "accel-sdk-numpy", "accel-sdk-opencl")
+    there.pip("uninstall", "accel-sdk-numpy", "accel-sdk-cpu", "accel-sdk-opencl")
     assert there.backends() == {"numpy"}
     there.accel("conform", *SAMPLE)
 
@@ -112,6 +112,21 @@ def test_a_git_url_works_alone_and_with_a_plugin_from_its_subdirectory(tmp_path,
     there.follow_advice("opencl")
     assert there.backends() == {"numpy", "opencl"}
     there.accel("conform", *SAMPLE)
+
+
+def test_the_cpu_plugin_is_the_default_and_its_extra_brings_a_compiler(tmp_path, url, monkeypatch):
+    there = Environment(tmp_path, "uv", NEWEST)
+    default = "import accel_sdk; d = accel_sdk.device(); print(d.spec, d.info.driver)"
+    there.pip("install", url, f"{url}#subdirectory=plugins/cpu")
+    assert there.run(there.python, "-c", default).startswith("cpu:0 gcc")
+    there.accel("conform", "--device", "cpu", *SAMPLE)
+    with monkeypatch.context() as no_compiler:
+        no_compiler.setenv("PATH", str(tmp_path))
+        assert "there is no C compiler: `pip install ziglang`" in there.accel("devices")
+    there.pip("install", f"accel-sdk-cpu[zig] @ {url}#subdirectory=plugins/cpu")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert re.match("cpu:0 clang .* from zig", there.run(there.python, "-c", default))
+    there.accel("conform", "--device", "cpu", *SAMPLE)
 
 
 def test_a_stranger_adds_a_unit_and_two_backends(tmp_path):

@@ -57,6 +57,18 @@ class Dialect:
     shuffle: str = ""
     """For the same, the vector of those elements of `$a` and then `$b` that are at `$picks`.
     Without it they are moved one by one."""
+    parameters: str = ""
+    """For the same, those of every entry point, where each takes its arguments from one block."""
+    argument: str = ""
+    """With `parameters`, the argument number `$n`, whose type is `$T`."""
+    independent: str = ""
+    """For the same, a line that says that no iteration of the next loop needs another. It is for a
+    compiler that lacks clang's pragmas."""
+    unroll: str = "#pragma unroll $count"
+    fma: str = ""
+    """For the same, where there is no `contract`: `$a * $b + $c`, rounded once."""
+    contracting: str = ""
+    """Likewise, an attribute that allows contraction in the whole of a `routine`."""
 
     # Only the gpu schedule reads the rest.
     overrides: Mapping[str, str] = attrs.Factory(dict)

@@ -12,12 +12,14 @@ from accel_sdk.codegen.c.library import Library
 from accel_sdk.codegen.c.printer import Printer
 from accel_sdk.codegen.nodes import SCRATCH, EntryPoint
 
-_Row: TypeAlias = tuple[str, list[str]]  # of a function's head, and the names that it declares
+_Row: TypeAlias = tuple[
+    str, Sequence[tuple[str, str]]
+]  # of a function's head, with types and names
 _CALL = textwrap.TextWrapper(100, " " * 4, " " * 8, break_long_words=False)
 
 
 def _row(*typed: tuple[str, str]) -> _Row:
-    return ", ".join(map(" ".join, typed)), [name for _, name in typed]
+    return ", ".join(map(" ".join, typed)), typed
 
 
 def _definition(head: str, rows: Sequence[_Row], lines: Sequence[str]) -> str:
@@ -42,7 +44,7 @@ def _printed(library: Library, entry: EntryPoint) -> tuple[Printer, list[_Row]]:
         name = out.name(array)
         if array.space == "texture":
             text = Template(dialect.textures[len(array.shape) - 1][0]).substitute(name=name)
-            rows.append((text, [name + end for end in out.suffixes(array)]))
+            rows.append((text, [("", name + end) for end in out.suffixes(array)]))
             continue
         offset = out.identifiers.fresh(f"{array.name}_offset")
         axes = (axis for axis in range(len(array.shape)) if axis != array.unit_axis)
@@ -70,7 +72,12 @@ def print_outlined(library: Library, entry: EntryPoint, group: ir.Var, attribute
     (out, rows), dialect = _printed(library, entry), library.dialect
     work = f"{entry.name}_Work"  # no identifier has such a capital without a `_` at its end
     last = _row((library.type(group.dtype), out.name(group)))
-    passed = ", ".join([*(name for _, names in rows for name in names), dialect.group])
     function = _definition(f"{attribute}\n{dialect.routine} void {work}", [*rows, last], out.lines)
-    call = _definition(_head(library, entry), rows, _CALL.wrap(f"{work}({passed});"))
-    return f"{function}\n\n{call}"
+    typed = [each for _, row in rows for each in row]
+    if dialect.parameters:
+        read, rows = Template(dialect.argument).substitute, [(dialect.parameters, ())]
+        passed = (f"        {read(T=type_, n=n)}," for n, (type_, _) in enumerate(typed))
+        call = [f"    {work}(", *passed, f"        {dialect.group});"]
+    else:
+        call = _CALL.wrap(f"{work}({', '.join([*(name for _, name in typed), dialect.group])});")
+    return f"{function}\n\n{_definition(_head(library, entry), rows, call)}"

@@ -8,6 +8,7 @@ from typing import Any
 
 from accel_sdk import ir
 from accel_sdk.codegen import nodes
+from accel_sdk.codegen.c.dialect import Dialect
 from accel_sdk.codegen.c.library import Library, grouped
 from accel_sdk.codegen.c.names import Identifiers
 from accel_sdk.ir.analysis.cost import extents
@@ -16,10 +17,12 @@ from accel_sdk.passes.functions import Bitcast, Call, Function
 from accel_sdk.passes.names import stem
 
 
-def _pragma(hint: nodes.Hint) -> str:
+def _pragma(hint: nodes.Hint, dialect: Dialect) -> str:
     match hint:
         case nodes.Unroll(count):
-            return f"#pragma unroll {count or ''}".rstrip()
+            return Template(dialect.unroll).substitute(count=count or "").rstrip()
+        case nodes.Vectorise(width) if dialect.independent:
+            return dialect.independent * (width > 1)
         case nodes.Vectorise(1):
             return "#pragma clang loop vectorize(disable)"
     interleave = f" interleave_count({hint.interleave})" * bool(hint.interleave)
@@ -176,7 +179,7 @@ class Printer:
             self.line(f"{self.library.type(axis.stop.dtype)} {held} = {stop};")
             stop = held
         if loop.hint:
-            self.line(_pragma(loop.hint))
+            self.line(_pragma(loop.hint, self.dialect))
         index = self.name(axis.index)
         start = f"{self.library.type(axis.index.dtype)} {index} = {self.expr(axis.start)}"
         step = f"{index}++" if loop.step == ir.index(1) else f"{index} += {self.expr(loop.step)}"

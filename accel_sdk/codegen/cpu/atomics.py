@@ -51,7 +51,8 @@ def room_for_copies(copies: Copies, binding: Binding) -> None:
     view = binding.views[copies.array]
     size = math.prod(view.shape)
     worthwhile = binding.operations // max(4 * size, 1) if view.contiguous else 1
-    binding.items = max(min(binding.items, binding.cores, worthwhile), 1)
+    most = binding.cores if view.dtype.kind == "f" else binding.threads
+    binding.items = max(min(binding.items, most, worthwhile), 1)
     binding.set(copies.size, size)
     binding.set(copies.offset, binding.reserve((binding.items - 1) * size * view.dtype.itemsize))
 

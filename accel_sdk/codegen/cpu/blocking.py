@@ -58,7 +58,7 @@ def block_sizes(blocking: Blocking, binding: Binding) -> None:
     product, lanes, width = blocking.product, blocking.lanes, blocking.width
     spans = product.rows, product.columns, product.depth
     m, n, k = (ir.estimate_trips(axes, binding.uniforms) for axes in spans)
-    items = max(min(binding.cores, m * n * (k // lanes + 1) // binding.chunk), 1)
+    items = max(min(binding.threads, m * n * (k // lanes + 1) // binding.chunk), 1)
 
     def sizes(down: int) -> tuple[int, int]:
         rows = _ceil(m, max(down, _ceil(m, _MAX_ROWS)))
@@ -117,7 +117,7 @@ def multiply(blocking: Blocking, by_column: bool, library: Library) -> str:
     pointers = ", ".join(f"{v.pointer()}{name}" for name in ("left", "right", "sums"))
     sizes = f"{library.type(ir.INDEX)} pitch, int rows, int columns, int depth"
     name = f"multiply_{'columns' if by_column else 'rows'}"
-    return v.function(name, f"{pointers}, {sizes}, bool adding", body)
+    return v.function(name, f"{pointers}, {sizes}, bool adding", body, library.dialect.contracting)
 
 
 def _tile(v: Vectors, count: int, down: int, deep: int, width: int) -> list[str]:

@@ -26,13 +26,14 @@ class CpuContext(Context):
     lanes: int
     tile: int
     items: ir.Uniform  # how many share the stage
+    fastmath: bool = False
 
     def vectorise(self, masked: bool = False, trips: int = 0) -> Vectorise | None:
         """Asks for full-width vectors: left alone, clang stops at 256 bits.
 
         A loop whose `trips` are a whole number of vectors is written out.
         """
-        if (width := self.vector_bytes // 4) <= 8:
+        if (width := self.vector_bytes // 4) <= 8 and not self.dialect.independent:
             return None
         if trips and not trips % width:
             return Vectorise(width, trips // width)
@@ -55,6 +56,7 @@ class Binding:
     """The host's choices for a stage, as a step is bound."""
 
     cores: int
+    threads: int  # to be heeded only where that changes no result
     chunk: int
     cache_bytes: int
     views: Mapping[ir.Array, View]

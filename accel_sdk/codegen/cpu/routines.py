@@ -49,9 +49,9 @@ class Vectors:
     def at(self, address: str, private: bool = False) -> str:
         return f"*({self.space(private)}{self.type} *)({address})"
 
-    def function(self, stem: str, parameters: str, body: list[str]) -> str:
+    def function(self, stem: str, parameters: str, body: list[str], attribute: str = "") -> str:
         name, text = f"{stem}_{tag(self.dtype)}", "\n".join(indented(body))
-        width = f"__attribute__((min_vector_width({8 * self.nbytes})))"
+        width = f"__attribute__((min_vector_width({8 * self.nbytes}))) {attribute}".rstrip()
         head = f"{self.library.dialect.routine} void {name}({parameters})"
         self.library.verbatim(name, f"{width}\n{head} {{\n{text}\n}}")
         return name
@@ -121,6 +121,7 @@ def stream(dtype: ir.DType, nbytes: int, private: bool, library: Library) -> str
     store = library.fill(library.dialect.stream, dtype, a=target, b=v.at("from + k", private))
     body = [
         f"int k = 0, head = (-({long})to & {LINE - 1}) / {dtype.itemsize};",
+        f"if (({long})to % {dtype.itemsize}) head = count;",  # it would never reach a line's start
         "for (; k < head && k < count; k++) to[k] = from[k];",
         f"for (; k + {v.lanes} <= count; k += {v.lanes}) {store};",
         "for (; k < count; k++) to[k] = from[k];",

@@ -23,6 +23,7 @@ from accel_sdk.codegen.c.library import Library
 from accel_sdk.codegen.c.names import Identifiers
 from accel_sdk.codegen.cpu import (
     atomics,
+    fma,
     lanes,
     partition,
     product,
@@ -64,6 +65,7 @@ PASSES = (
     vectorise.vectorise_loops,
     # Every loop is one that C has.
     vectorise.expand_elementary_functions,
+    fma.contract_multiply_adds,
     lowering.lower_exclusive_atomics,
     lowering.clear_scratch_locals,
 )
@@ -76,6 +78,8 @@ class CpuSchedule:
 
     dialect: Dialect
     cores: int
+    threads: int | None = None
+    """How many run, if not one on each core. It changes only how fast: the bits follow `cores`."""
     vector_bytes: int = 32
     chunk: int = 1 << 17
     """The least work, in simple operations, that pays for waking another core."""
@@ -124,6 +128,7 @@ class CpuSchedule:
                 lanes=self.lanes,
                 tile=self.tile,
                 items=stage.groups,
+                fastmath=program.fastmath,
             )
             body = pipeline.run(PASSES, stage_body(stage, out.names), context)
             work = stage.work
@@ -157,7 +162,11 @@ class CpuSchedule:
             staged=staged,
             plans=plans,
             binding=functools.partial(
-                Binding, cores=self.cores, chunk=self.chunk, cache_bytes=self.cache_bytes
+                Binding,
+                cores=self.cores,
+                threads=self.threads or self.cores,
+                chunk=self.chunk,
+                cache_bytes=self.cache_bytes,
             ),
         )
 

@@ -34,10 +34,12 @@ def constant_trips(axis: ir.Range) -> int | None:
     return trips(axis, {}) if literal else None
 
 
-def estimate_trips(axes: tuple[ir.Range, ...], uniforms: Mapping[str, Any]) -> int:
+def estimate_trips(
+    axes: tuple[ir.Range, ...], uniforms: Mapping[str, Any], guess: int = _GUESSED_TRIPS
+) -> int:
     """Like `trips` for a nest of loops, with a guess for each that depends on data."""
     counts = (trips(axis, uniforms) for axis in axes)
-    return math.prod(_GUESSED_TRIPS if count is None else count for count in counts)
+    return math.prod(guess if count is None else count for count in counts)
 
 
 def extents(array: ir.Array) -> list[int]:
@@ -54,8 +56,11 @@ def is_costly(node: ir.Node) -> bool:
     return isinstance(node, ir.Apply) and bool(PRIMITIVES[node.op].ulp or node.op == "random_bits")
 
 
-def operations(body: ir.Body) -> Callable[[Mapping[str, Any]], int]:
-    """Roughly how many simple operations `body` takes, as a function of the uniforms."""
+def operations(body: ir.Body, guess: int = _GUESSED_TRIPS) -> Callable[[Mapping[str, Any]], int]:
+    """Roughly how many simple operations `body` takes, as a function of the uniforms.
+
+    A loop whose length depends on data is taken to run `guess` times.
+    """
     fixed, loops, pending = 1, [], list(body)
     while pending:
         statement = pending.pop()
@@ -63,13 +68,13 @@ def operations(body: ir.Body) -> Callable[[Mapping[str, Any]], int]:
             fixed += _CALL_COST if is_costly(node) else 1
         inner: ir.Body = sum(bodies(statement), ())
         if traits(statement).is_loop:
-            loops.append((tuple(axes(statement)), operations(inner)))
+            loops.append((tuple(axes(statement)), operations(inner, guess)))
         else:
             pending += inner
 
     def count(uniforms: Mapping[str, Any]) -> int:
         return fixed + sum(
-            (estimate_trips(ranges, uniforms) if ranges else _GUESSED_TRIPS) * each(uniforms)
+            (estimate_trips(ranges, uniforms, guess) if ranges else guess) * each(uniforms)
             for ranges, each in loops
         )
 

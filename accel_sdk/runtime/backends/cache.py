@@ -8,14 +8,24 @@ import os
 import tempfile
 from pathlib import Path
 
-_FORMAT = "1"  # an entry is the SHA-256 of its payload, then the payload
+_FORMAT = "2"  # an entry is the SHA-256 of its name and payload, then the payload
 _DEFAULT_MEGABYTES = 256
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Whether only this user can write to a file or folder. Windows' modes do not say."""
+    return os.name == "nt" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+
+
+def _digest(path: Path, payload: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + payload).digest()
 
 
 class DiskCache:
     """Bytes under keys, in `$ACCEL_CACHE_DIR`, with the least recently used dropped first.
 
-    Entries appear by an atomic rename, so processes share the folder with no locks.
+    Entries appear by an atomic rename, so processes share the folder with no locks. They hold code
+    that will run, so one that another user could have written is a miss.
     """
 
     def __init__(self, max_bytes: int = _DEFAULT_MEGABYTES << 20) -> None:
@@ -30,27 +40,34 @@ class DiskCache:
         return platformdirs.user_cache_path("accel-sdk")
 
     def _path(self, key: tuple[str, ...]) -> Path:
-        return self.folder / f"{hashlib.sha256(repr((_FORMAT, key)).encode()).hexdigest()}.accel"
+        folder = self.folder
+        with contextlib.suppress(OSError):
+            if not _is_private(folder.stat()):
+                folder /= f"user-{os.geteuid()}"
+        return folder / f"{hashlib.sha256(repr((_FORMAT, key)).encode()).hexdigest()}.accel"
 
     def get(self, *key: str) -> bytes | None:
         """`key` is all that the payload depends on: source, options, device and driver."""
         path = self._path(key)
         try:
-            entry = path.read_bytes()
+            with path.open("rb") as file:
+                entry = file.read() if _is_private(os.fstat(file.fileno())) else b""
         except OSError:
             return None
         with contextlib.suppress(OSError):
             os.utime(path)
-        return entry[32:] if hashlib.sha256(entry[32:]).digest() == entry[:32] else None
+        return entry[32:] if _digest(path, entry[32:]) == entry[:32] else None
 
     def put(self, payload: bytes, *key: str) -> None:
         path = self._path(key)
         with contextlib.suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not _is_private(path.parent.stat()):
+                return
             handle, partial = tempfile.mkstemp(".partial.accel", dir=path.parent)
             try:
                 with os.fdopen(handle, "wb") as file:
-                    file.write(hashlib.sha256(payload).digest() + payload)
+                    file.write(_digest(path, payload) + payload)
                 os.replace(partial, path)
             finally:
                 Path(partial).unlink(missing_ok=True)

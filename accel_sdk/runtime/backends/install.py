@@ -7,7 +7,12 @@ import shlex
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-PLUGINS = {"numpy": "", "opencl": "", "cuda": "[driver]"}  # each with the extra that it needs
+PLUGINS = {
+    "numpy": "",
+    "cpu": "",
+    "opencl": "",
+    "cuda": "[driver]",
+}  # each with the extra that it needs
 
 
 def install_command(plugin: str, extra: str | None = None) -> str:

@@ -115,6 +115,8 @@ def replay(device: Device, launches: Sequence[Launch], times: int = 1) -> Launch
     def record(bare: Sequence[Launch]) -> Launch:
         if len(bare) > 1 and hasattr(device.driver, "capture"):
             bare = [device.driver.capture(bare)]
+        if len(bare) == 1 != times and hasattr(device.driver, "repeat_while"):
+            return device.driver.repeat(*bare, times)  # type: ignore[no-any-return]
         return chain(bare, times)
 
     def bind(word: FaultWord) -> Launch:

@@ -77,7 +77,8 @@ def _shared(device: BaseDevice, data: Any) -> Layout:
     if dtype != region.dtype:
         raise SharingError("its bytes are in the other order")
     steps = (stride for stride, n in zip(region.strides, region.shape, strict=True) if n > 1)
-    if all(region.shape) and any(number % size for number in (region.address, *steps)):
+    address = 0 if device.info.unaligned else region.address
+    if all(region.shape) and any(number % size for number in (address, *steps)):
         raise SharingError("its elements are not aligned")
     strides = tuple(stride // size for stride in region.strides)
     layout = Layout(storage := Storage(device), dtype, as_shape(region.shape), strides, 0)

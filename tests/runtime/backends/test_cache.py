@@ -32,6 +32,33 @@ def test_a_damaged_entry_is_a_miss_until_it_is_written_again(folder, damage):
     assert cache.get("key") == b"code"
 
 
+def test_an_entry_that_another_user_could_have_written_is_a_miss(folder, monkeypatch):
+    (cache := accel.DiskCache()).put(b"code", "key")
+    (entry,) = folder.iterdir()
+    entry.chmod(0o606)
+    assert cache.get("key") is None
+    entry.chmod(0o644)
+    assert cache.get("key") == b"code"
+    monkeypatch.setattr(os, "geteuid", lambda: entry.stat().st_uid + 1)
+    assert cache.get("key") is None
+
+
+def test_an_entry_under_another_s_name_is_a_miss(folder):
+    (cache := accel.DiskCache()).put(b"one", "first")
+    cache.put(b"two", "second")
+    a, b = folder.iterdir()
+    a.replace(b)
+    assert (cache.get("first"), cache.get("second")) == (None, None)
+
+
+def test_in_a_folder_that_others_can_write_to_each_user_has_their_own(folder):
+    folder.mkdir()
+    folder.chmod(0o777)
+    (cache := accel.DiskCache()).put(b"code", "key")
+    (own,) = folder.iterdir()
+    assert (cache.get("key"), own.is_dir(), own.stat().st_mode & 0o777) == (b"code", True, 0o700)
+
+
 def test_a_folder_that_cannot_be_made_is_a_miss(folder):
     folder.write_text("a file")
     accel.DiskCache().put(b"code", "key")

@@ -1,0 +1,97 @@
+"""C as gcc and clang take it, and the options under which each makes fast code of it."""
+
+import attrs
+
+from accel_cpu.compiler import Compiler
+from accel_sdk.codegen import Dialect
+
+_TYPES = {"f32": "float"} | {
+    f"{u or 'i'}{bits}": f"{u}int{bits}_t" for u in ("", "u") for bits in (8, 16, 32, 64)
+}
+_PREAMBLE = """\
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define ARGUMENT(n, T) *(T const *)&arguments[n]
+#define UNALIGNED __attribute__((aligned(1)))  // as shared memory may start at any address
+""" + "".join(f"typedef {c} {name} UNALIGNED;\n" for name, c in _TYPES.items())
+
+
+def _reinterpreted(source: str, target: str) -> str:
+    return f"union {{ {source} from; {target} to; }} both = {{a}};\nreturn both.to;"
+
+
+# In integers and selections, which vectorise, and which need no library or recent compiler.
+_FROM_HALF = """\
+u32 size = a & 0x7FFF;
+u32 normal = (size << 13) + (size < 0x7C00 ? 112 << 23 : 224 << 23);
+u32 subnormal = bits_f32((i32)size * 0x1p-24f);
+return f32_from_bits((size < 0x400 ? subnormal : normal) | (u32)(a & 0x8000) << 16);"""
+_TO_HALF = """\
+u32 bits = bits_f32(a), size = bits & 0x7FFFFFFF;
+u32 normal = (size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
+u32 subnormal = bits_f32(fabsf(a) + 0.5f) - bits_f32(0.5f);
+u32 large = size > 0x7F800000 ? 0x7E00 : 0x7C00;
+return (size < 113 << 23 ? subnormal : size < 143 << 23 ? normal : large) | (bits >> 16 & 0x8000);"""
+# Rounding to an odd float32 first leaves the second rounding as if it were the only one.
+_DOUBLE_TO_HALF = """\
+f32 near = a;
+u32 toward_zero = bits_f32(near) - (fabs(near) > fabs(a));
+return f16_from_f32(f32_from_bits(toward_zero | (near != a)));"""
+
+_CLANG = Dialect(
+    types={name: name for name in (*_TYPES, "f64")},
+    preamble=_PREAMBLE,
+    float64_preamble="typedef double f64 UNALIGNED;\n",
+    kernel='__attribute__((visibility("default"))) void',
+    parameters="const u64 *arguments, i64 group",
+    argument="ARGUMENT($n, $T)",
+    group="group",
+    function="static inline __attribute__((always_inline))",
+    float32_suffix="f",
+    int64_suffix="LL",
+    contract="#pragma clang fp contract(on)",
+    helpers={
+        "bits_f32": _reinterpreted("float", "u32"),
+        "f32_from_bits": _reinterpreted("u32", "float"),
+        "f32_from_f16": _FROM_HALF,
+        "f16_from_f32": _TO_HALF,
+        "f16_from_f64": _DOUBLE_TO_HALF,
+    },
+    prefetch="__builtin_prefetch($a, 0, 2)",
+    stream="__builtin_nontemporal_store($b, $a)",
+    shuffle="__builtin_shufflevector($a, $b, $picks)",
+    # glibc's is less accurate than the limit, so it gets a step of Newton's method.
+    overrides={
+        "cbrt_f64": "f64 y = cbrt(a), step = (a / y / y - y) / 3;\nreturn step == step ? y + step : y;"
+    },
+)
+_STREAMS = {16: "movntdq", 32: "movntdq256", 64: "movntdq512"}
+
+
+def dialect(compiler: Compiler) -> Dialect:
+    if compiler.is_clang:
+        return _CLANG
+    macros, width = compiler.macros, compiler.vector_bytes
+    longs = f"long long __attribute__((vector_size({width})))"
+    stream = f"__builtin_ia32_{_STREAMS[width]}((void *)$a, ({longs})$b)"
+    return attrs.evolve(
+        _CLANG,
+        contract="",
+        fma="__builtin_fma$f($a, $b, $c)" if "__FP_FAST_FMAF" in macros else "",
+        contracting='__attribute__((optimize("fp-contract=fast")))',
+        independent="#pragma GCC ivdep",
+        unroll="#pragma GCC unroll $count",
+        stream=stream if "__x86_64__" in macros else "",
+        shuffle=_CLANG.shuffle if int(macros["__GNUC__"]) >= 12 else "",
+    )
+
+
+def options(compiler: Compiler) -> list[str]:
+    chosen = ["-O2", "-w"]
+    if not compiler.is_clang:
+        chosen += ["-O3", "--param=avoid-fma-max-bits=0"]
+    if "__x86_64__" in compiler.macros:
+        chosen.append(f"-mprefer-vector-width={8 * compiler.vector_bytes}")
+    return chosen

@@ -1,0 +1,151 @@
+"""The driver: buffers are byte arrays, and work is done by the time that its call returns."""
+
+import contextlib
+import functools
+import itertools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from accel_cpu import dialect, machine, native, pool
+from accel_cpu.compiler import Compiler, Library
+from accel_cpu.pool import Pool, Task
+from accel_sdk import ir
+from accel_sdk.codegen import CpuSchedule, Scheduled
+from accel_sdk.protocols import Bytes, Launch, MapMode, View
+
+_ALIGNMENT = 64
+
+
+class Executable(NamedTuple):
+    library: Library
+    scheduled: Scheduled
+    most_operations: Callable[[Mapping[str, Any]], int]
+
+
+class CpuDriver:
+    def __init__(self, compiler: Compiler, threads: int) -> None:
+        self.compiler, self.threads = compiler, threads
+        self.schedule = CpuSchedule(
+            dialect=dialect.dialect(compiler),
+            cores=os.cpu_count() or 1,  # all the machine's, so that `threads` changes no bit
+            threads=threads,
+            vector_bytes=compiler.vector_bytes,
+            cache_bytes=machine.cache_bytes(),
+        )
+        self._pool: Pool | None = None
+
+    def _build(self, sources: Sequence[str]) -> list[Library]:
+        """The first batch also builds the pool, beside the kernels."""
+        extra = [pool.SOURCE] * (self._pool is None)
+        options, jobs = dialect.options(self.compiler), machine.allowed_cores()
+        libraries = self.compiler.build([*sources, *extra], options, jobs)
+        if self._pool is None:
+            self._pool = Pool(libraries[-1], self.threads)
+        return libraries[: len(sources)]
+
+    @property
+    def pool(self) -> Pool:
+        if self._pool is None:
+            self._build([])
+        assert self._pool is not None
+        return self._pool
+
+    def allocate(self, nbytes: int) -> Bytes:
+        block = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        return block[-block.ctypes.data % _ALIGNMENT :][:nbytes]
+
+    def share(self, memory: Bytes) -> Bytes:
+        return memory
+
+    def upload(self, buffer: Bytes, offset: int, data: Bytes) -> None:
+        self.synchronize()
+        buffer[offset : offset + data.size] = data
+
+    def download(self, buffer: Bytes, offset: int, out: Bytes) -> None:
+        self.synchronize()
+        out[:] = buffer[offset : offset + out.size]
+
+    def copy(
+        self, source: Bytes, source_offset: int, target: Bytes, offset: int, nbytes: int
+    ) -> None:
+        self.upload(target, offset, source[source_offset : source_offset + nbytes])
+
+    def map(
+        self, buffer: Bytes, offset: int, nbytes: int, mode: MapMode
+    ) -> contextlib.AbstractContextManager[Bytes]:
+        self.synchronize()
+        return contextlib.nullcontext(buffer[offset : offset + nbytes])
+
+    def source(self, program: ir.Program) -> str:
+        return self.schedule.generate([program]).source
+
+    def compile(self, programs: Sequence[ir.Program]) -> list[Executable]:
+        """A library for each, so that all cores compile, and the cache serves any other batch."""
+        modules = [self.schedule.generate([program]) for program in programs]
+        libraries = self._build([module.source for module in modules])
+        return [
+            Executable(library, *module.programs, ir.operations(program.body, guess=pool.BRIEF))
+            for library, module, program in zip(libraries, modules, programs, strict=True)
+        ]
+
+    def bind(
+        self, executable: Executable, views: Sequence[View], uniforms: Mapping[str, Any]
+    ) -> Launch:
+        def launcher(entry: str, arguments: Sequence[Any], groups: int, size: int) -> Launch:
+            library, words = executable.library, b"".join(map(_word, arguments))
+            return pool.launch(self.pool, library.address(entry), words, groups, library, arguments)
+
+        task = executable.scheduled.bind(self, launcher, views, uniforms)
+        assert isinstance(task, Task)
+        task.operations = min(executable.most_operations(uniforms), 2 * pool.BRIEF)
+        return task
+
+    def capture(self, launches: Sequence[Launch]) -> Launch:
+        parts: list[Launch] = []
+        for ours, group in itertools.groupby(launches, self._is_ours):
+            parts += [pool.sequence(self.pool, list(group))] if ours else group  # type: ignore[arg-type]
+        if len(parts) > 1:
+            return functools.partial(_in_turn, parts, 1)
+        return parts[0] if parts else pool.sequence(self.pool, [])
+
+    def repeat(self, launch: Launch, times: int) -> Launch:
+        if isinstance(launch, Task) and launch.pool is self._pool:
+            return pool.sequence(self.pool, [launch], times)
+        return functools.partial(_in_turn, [launch], times)
+
+    def repeat_while(self, launch: Launch, buffer: Bytes, offset: int) -> Launch:
+        assert isinstance(launch, Task)
+        return pool.loop(self.pool, launch, buffer.ctypes.data + offset, buffer)
+
+    def _is_ours(self, launch: Launch) -> bool:
+        return isinstance(launch, Task) and launch.pool is self._pool
+
+    def type_name(self, dtype: ir.DType) -> str:
+        return native.type_name(dtype)
+
+    def build(self, source: str, options: Sequence[str]) -> native.CModule:
+        return native.CModule(self.compiler, self.pool, source, options)
+
+    def synchronize(self) -> None:
+        if self._pool is not None:
+            self._pool.wait()
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+
+
+def _word(argument: Bytes | np.generic | None) -> bytes:
+    """Every argument of an entry point has eight bytes."""
+    if isinstance(argument, np.generic):
+        return argument.tobytes().ljust(8, b"\0")
+    return np.uint64(0 if argument is None else argument.ctypes.data).tobytes()
+
+
+def _in_turn(launches: Sequence[Launch], times: int) -> None:
+    for _ in range(times):
+        for launch in launches:
+            launch()
