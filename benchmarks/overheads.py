@@ -79,7 +79,26 @@ def time_launch() -> float:
 
 @measure
 def launching(_: str) -> str:
-    return f"{apart(time_launch):.2f} µs over pyopencl's own call"
+    return f"{apart(time_launch, ACCEL_DEVICE='opencl'):.2f} µs over pyopencl's own call"
+
+
+def time_small_step() -> float:
+    """As a multiple of the time that NumPy takes to add as many."""
+    from with_accel import accel, device, np
+
+    x, y = np.ones((2, 1000), np.float32)
+    step = accel.copy.bind(device.array(x), device.array(y))
+
+    def each(work: Callable[[], object]) -> float:
+        return seconds(lambda: [work() for _ in range(500)])
+
+    ours, numpy = (lambda: (step(), device.synchronize())), (lambda: np.add(x, y))
+    return statistics.median(each(ours) / each(numpy) for _ in range(201))
+
+
+@measure
+def waiting(_: str) -> str:
+    return f"a bound step on 1,000 elements, waited for: {apart(time_small_step):.1f} times np.add"
 
 
 def _chain(count: int, x: "Array") -> list["Unit"]:

@@ -28,7 +28,7 @@ def test_random_kernels_keep_within_their_memory(cpu, theme, monkeypatch):
     tuning.attempt(cpu, {"chunk": 256, "cache_bytes": 0})
     drawn = list(cases(theme, KERNELS, 20_000))
     build_together(cpu, [case.example() for case in drawn])
-    assert any([case.check(cpu) for case in drawn])
+    assert sum(case.check(cpu) for case in drawn)
 
 
 def test_an_overrun_would_be_reported():

@@ -1,4 +1,4 @@
-"""The pool's tests under ThreadSanitizer, which ends the process at a race: `make test-sanitizers`."""
+"""The pool's tests under ThreadSanitizer, which ends the process at a race."""
 
 import subprocess
 import sys

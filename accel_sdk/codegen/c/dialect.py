@@ -46,6 +46,8 @@ class Dialect:
     helpers: Mapping[str, str]
     """Bodies of functions of `a`: `bits_f32` and `f32_from_bits`, which reinterpret, and
     `f32_from_f16`, `f16_from_f32` and `f16_from_f64`, with a float16 held as its 16 bits."""
+    overrides: Mapping[str, str] = attrs.Factory(dict)
+    """Other bodies for primitives that a driver gets wrong, under names such as "tanh_f32"."""
     textures: Mapping[int, tuple[str, str]] = attrs.Factory(dict)
     """For each number of dimensions, a texture's parameters and a read of its four channels, in
     terms of `$name`, `$x`, `$y` and `$z`."""
@@ -71,8 +73,6 @@ class Dialect:
     """Likewise, an attribute that allows contraction in the whole of a `routine`."""
 
     # Only the gpu schedule reads the rest.
-    overrides: Mapping[str, str] = attrs.Factory(dict)
-    """Other bodies for primitives that a driver gets wrong, under names such as "tanh_f32"."""
     item: str = ""
     """The index of this work-item in its group."""
     shared: str = ""

@@ -12,14 +12,12 @@ from accel_sdk.codegen.c.library import Library
 from accel_sdk.codegen.c.printer import Printer
 from accel_sdk.codegen.nodes import SCRATCH, EntryPoint
 
-_Row: TypeAlias = tuple[
-    str, Sequence[tuple[str, str]]
-]  # of a function's head, with types and names
+_Row: TypeAlias = tuple[str, list[tuple[str, str]]]  # of a function's head, with types and names
 _CALL = textwrap.TextWrapper(100, " " * 4, " " * 8, break_long_words=False)
 
 
 def _row(*typed: tuple[str, str]) -> _Row:
-    return ", ".join(map(" ".join, typed)), typed
+    return ", ".join(map(" ".join, typed)), list(typed)
 
 
 def _definition(head: str, rows: Sequence[_Row], lines: Sequence[str]) -> str:
@@ -75,7 +73,7 @@ def print_outlined(library: Library, entry: EntryPoint, group: ir.Var, attribute
     function = _definition(f"{attribute}\n{dialect.routine} void {work}", [*rows, last], out.lines)
     typed = [each for _, row in rows for each in row]
     if dialect.parameters:
-        read, rows = Template(dialect.argument).substitute, [(dialect.parameters, ())]
+        read, rows = Template(dialect.argument).substitute, [(dialect.parameters, [])]
         passed = (f"        {read(T=type_, n=n)}," for n, (type_, _) in enumerate(typed))
         call = [f"    {work}(", *passed, f"        {dialect.group});"]
     else:

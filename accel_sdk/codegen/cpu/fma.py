@@ -20,7 +20,7 @@ def contract_multiply_adds(body: ir.Body, context: CpuContext) -> ir.Body:
             return Call(_contracted(node.function), node.argument)
         return _fused(node) if context.fastmath else node
 
-    return ir.rewrite(body, rule) if context.dialect.fma else body  # type: ignore[no-any-return]
+    return ir.rewrite(body, rule) if context.dialect.fma else body
 
 
 @functools.cache
@@ -32,12 +32,12 @@ def _contracted(function: Function) -> Function:
 def _fused(node: Any) -> Any:
     if not isinstance(node, ir.Apply) or node.dtype.kind != "f":
         return node
-    match node.op, *node.args:
-        case ("add", ir.Apply("multiply", (a, b)), c) | ("add", c, ir.Apply("multiply", (a, b))):
+    match node:
+        case ir.Apply("add", (ir.Apply("multiply", (a, b)), c) | (c, ir.Apply("multiply", (a, b)))):
             pass
-        case "subtract", ir.Apply("multiply", (a, b)), c:
+        case ir.Apply("subtract", (ir.Apply("multiply", (a, b)), c)):
             c = apply("negative", c)
-        case "subtract", c, ir.Apply("multiply", (a, b)):
+        case ir.Apply("subtract", (c, ir.Apply("multiply", (a, b)))):
             a = apply("negative", a)
         case _:
             return node

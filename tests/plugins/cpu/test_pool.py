@@ -196,7 +196,8 @@ def test_workers_start_when_needed_sleep_when_idle_and_end_with_the_device(cpu):
     increment(device.zeros(8))
     assert threads() <= before
     increment(device.zeros(LARGE))
-    assert len(workers := threads() - before) == 4
+    workers = threads() - before
+    assert len(workers) == 4
     while any("sleeping" not in switches(worker)[0] for worker in workers):
         time.sleep(0.01)
     asleep = list(map(switches, workers))

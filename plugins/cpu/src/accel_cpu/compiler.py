@@ -119,15 +119,19 @@ class _Process:
         (folder / _SOURCE).write_text(source, "utf-8")
         own = dict.fromkeys(["TMPDIR", "ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"], str(folder))
         words = [str(folder / word) if word in (_SOURCE, "out.so") else word for word in command]
-        with open(folder / "stdout", "wb") as stdout, open(folder / "stderr", "wb") as stderr:
-            self.child = subprocess.Popen(
-                words,
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-                env=os.environ | own,
-                process_group=0,  # so that it can be ended with its own children
-            )
+        try:
+            with open(folder / "stdout", "wb") as stdout, open(folder / "stderr", "wb") as stderr:
+                self.child = subprocess.Popen(
+                    words,
+                    stdin=subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                    env=os.environ | own,
+                    process_group=0,  # so that it can be ended with its own children
+                )
+        except OSError as error:
+            self._temporary.cleanup()
+            raise accel.CompileError(f"cannot run `{command[0]}`: {error.strerror}") from None
 
     def output(self, name: str) -> bytes:
         if status := self.child.wait():

@@ -39,6 +39,8 @@ _DOUBLE_TO_HALF = """\
 f32 near = a;
 u32 toward_zero = bits_f32(near) - (fabs(near) > fabs(a));
 return f16_from_f32(f32_from_bits(toward_zero | (near != a)));"""
+# glibc's is less accurate than the limit, so it gets a step of Newton's method.
+_CUBE_ROOT = "f64 y = cbrt(a), step = (a / y / y - y) / 3;\nreturn step == step ? y + step : y;"
 
 _CLANG = Dialect(
     types={name: name for name in (*_TYPES, "f64")},
@@ -62,10 +64,7 @@ _CLANG = Dialect(
     prefetch="__builtin_prefetch($a, 0, 2)",
     stream="__builtin_nontemporal_store($b, $a)",
     shuffle="__builtin_shufflevector($a, $b, $picks)",
-    # glibc's is less accurate than the limit, so it gets a step of Newton's method.
-    overrides={
-        "cbrt_f64": "f64 y = cbrt(a), step = (a / y / y - y) / 3;\nreturn step == step ? y + step : y;"
-    },
+    overrides={"cbrt_f64": _CUBE_ROOT},
 )
 _STREAMS = {16: "movntdq", 32: "movntdq256", 64: "movntdq512"}
 

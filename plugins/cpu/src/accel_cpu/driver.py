@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -87,7 +87,7 @@ class CpuDriver:
         modules = [self.schedule.generate([program]) for program in programs]
         libraries = self._build([module.source for module in modules])
         return [
-            Executable(library, *module.programs, ir.operations(program.body, guess=pool.BRIEF))
+            Executable(library, module.programs[0], ir.operations(program.body, guess=pool.BRIEF))
             for library, module, program in zip(libraries, modules, programs, strict=True)
         ]
 
@@ -106,13 +106,14 @@ class CpuDriver:
     def capture(self, launches: Sequence[Launch]) -> Launch:
         parts: list[Launch] = []
         for ours, group in itertools.groupby(launches, self._is_ours):
-            parts += [pool.sequence(self.pool, list(group))] if ours else group  # type: ignore[arg-type]
+            neighbours: list[Any] = list(group)
+            parts += [pool.sequence(self.pool, neighbours)] if ours else neighbours
         if len(parts) > 1:
             return functools.partial(_in_turn, parts, 1)
         return parts[0] if parts else pool.sequence(self.pool, [])
 
     def repeat(self, launch: Launch, times: int) -> Launch:
-        if isinstance(launch, Task) and launch.pool is self._pool:
+        if self._is_ours(launch):
             return pool.sequence(self.pool, [launch], times)
         return functools.partial(_in_turn, [launch], times)
 
@@ -120,7 +121,7 @@ class CpuDriver:
         assert isinstance(launch, Task)
         return pool.loop(self.pool, launch, buffer.ctypes.data + offset, buffer)
 
-    def _is_ours(self, launch: Launch) -> bool:
+    def _is_ours(self, launch: Launch) -> TypeGuard[Task]:
         return isinstance(launch, Task) and launch.pool is self._pool
 
     def type_name(self, dtype: ir.DType) -> str:
