@@ -32,8 +32,8 @@ _TO_HALF = """\
 u32 bits = bits_f32(a), size = bits & 0x7FFFFFFF;
 u32 normal = (size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
 u32 subnormal = bits_f32(fabsf(a) + 0.5f) - bits_f32(0.5f);
-u32 large = size > 0x7F800000 ? 0x7E00 : 0x7C00;
-return (size < 113 << 23 ? subnormal : size < 143 << 23 ? normal : large) | (bits >> 16 & 0x8000);"""
+u32 large = size > 0x7F800000 ? 0x7E00 : 0x7C00, sign = bits >> 16 & 0x8000;
+return sign | (size < 113 << 23 ? subnormal : size < 143 << 23 ? normal : large);"""
 # Rounding to an odd float32 first leaves the second rounding as if it were the only one.
 _DOUBLE_TO_HALF = """\
 f32 near = a;
