@@ -14,7 +14,7 @@ assert target.numpy().tolist() == [4, 3, 2, 1, 0]
 """
 ANY_DEVICE = "import accel_sdk; accel_sdk.device('opencl')"
 ADVICE = """\
-No working OpenCL driver was found, so only NumPy will be used. To get one, install your GPU
+No working OpenCL driver was found, so OpenCL will not be tested. To get one, install your GPU
 vendor's, or for the CPU `apt install pocl-opencl-icd` or conda-forge's `pocl`."""
 
 

@@ -63,9 +63,9 @@ class Dialect:
     """For the same, those of every entry point, where each takes its arguments from one block."""
     argument: str = ""
     """With `parameters`, the argument number `$n`, whose type is `$T`."""
-    independent: str = ""
-    """For the same, a line that says that no iteration of the next loop needs another. It is for a
-    compiler that lacks clang's pragmas."""
+    simd: str = ""
+    """For the same, where there are no clang pragmas: a line that asks for the next loop in vectors
+    of `$width` lanes."""
     unroll: str = "#pragma unroll $count"
     fma: str = ""
     """For the same, where there is no `contract`: `$a * $b + $c`, rounded once."""

@@ -21,8 +21,8 @@ def _pragma(hint: nodes.Hint, dialect: Dialect) -> str:
     match hint:
         case nodes.Unroll(count):
             return Template(dialect.unroll).substitute(count=count or "").rstrip()
-        case nodes.Vectorise(width) if dialect.independent:
-            return dialect.independent * (width > 1)
+        case nodes.Vectorise(width) if dialect.simd:
+            return Template(dialect.simd).substitute(width=width)
         case nodes.Vectorise(1):
             return "#pragma clang loop vectorize(disable)"
     interleave = f" interleave_count({hint.interleave})" * bool(hint.interleave)

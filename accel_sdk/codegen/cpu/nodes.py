@@ -33,7 +33,7 @@ class CpuContext(Context):
 
         A loop whose `trips` are a whole number of vectors is written out.
         """
-        if (width := self.vector_bytes // 4) <= 8 and not self.dialect.independent:
+        if (width := self.vector_bytes // 4) <= 8 and not self.dialect.simd:
             return None
         if trips and not trips % width:
             return Vectorise(width, trips // width)

@@ -80,7 +80,7 @@ def dialect(compiler: Compiler) -> Dialect:
         contract="",
         fma="__builtin_fma$f($a, $b, $c)" if "__FP_FAST_FMAF" in macros else "",
         contracting='__attribute__((optimize("fp-contract=fast")))',
-        independent="#pragma GCC ivdep",
+        simd="#pragma omp simd safelen($width)",  # `ivdep` gives up on a loop with many selections
         unroll="#pragma GCC unroll $count",
         stream=stream if "__x86_64__" in macros else "",
         shuffle=_CLANG.shuffle if int(macros["__GNUC__"]) >= 12 else "",
@@ -90,7 +90,8 @@ def dialect(compiler: Compiler) -> Dialect:
 def options(compiler: Compiler) -> list[str]:
     chosen = ["-O2", "-w"]
     if not compiler.is_clang:
-        chosen += ["-O3", "--param=avoid-fma-max-bits=0"]
+        chosen += ["-O3", "-fopenmp-simd", "--param=avoid-fma-max-bits=0"]
+        chosen.append("-fno-tree-loop-distribute-patterns")  # `memcpy` is slow for a short strip
     if "__x86_64__" in compiler.macros:
         chosen.append(f"-mprefer-vector-width={8 * compiler.vector_bytes}")
     return chosen
