@@ -35,7 +35,8 @@ def repeated(device):
 @pytest.mark.parametrize("use", [on_ndarrays, repeated, lambda device: negate(device.zeros(3))])
 def test_a_call_leaves_no_cycle_that_would_keep_its_memory(device, use):
     use(device)
-    gc.collect()
+    while gc.collect():  # what earlier tests left can take several rounds
+        pass
     gc.disable()
     try:
         use(device)

@@ -141,7 +141,6 @@ def test_read_only_stays_read_only(device, shown):
         ([1.0, 2.0], None, "shows none"),
         (np.ones(3), np.float32, "its dtype is float64"),
         (np.ones(3, ">f4"), None, "other order"),
-        (np.zeros(13, np.uint8)[1:].view(np.float32), None, "not aligned"),
         (np.zeros(3, "f4,u1")["f0"], None, "not aligned"),
     ],
 )
@@ -151,6 +150,18 @@ def test_what_cannot_be_shared_raises_and_can_still_be_copied(device, data, dtyp
     assert isinstance(caught.value, accel.UsageError)
     for copy in (True, None):
         assert np.array_equal(device.array(data, dtype, copy=copy).numpy(), data)
+
+
+def test_memory_at_an_odd_address_is_shared_only_by_a_device_that_declares_it(device):
+    data = np.zeros(13, np.uint8)[1:].view(np.float32)
+    if device.info.unaligned:
+        device.array(data, copy=False)[1] = 7
+        assert data.tolist() == [0, 7, 0]
+    else:
+        with pytest.raises(BufferError, match="not aligned"):
+            device.array(data, copy=False)
+    for copy in (True, None):
+        assert np.array_equal(device.array(data, copy=copy).numpy(), data)
 
 
 def test_a_mask_is_never_dropped(device):

@@ -5,6 +5,7 @@ import math
 import os
 import threading
 import weakref
+from array import array
 from collections.abc import Sequence
 from ctypes import c_int, c_int64, c_void_p
 from importlib import resources
@@ -92,14 +93,14 @@ class Task:
 
 def launch(pool: Pool, entry: int, arguments: bytes, groups: int, *kept: object) -> Task:
     """Calls the function at `entry` once for each group, with the address of `arguments`."""
-    data = (c_int64 * -(-len(arguments) // 8)).from_buffer_copy(arguments + bytes(7))
-    task = _Task(pool.address, entry, ctypes.addressof(data), groups, 1)
+    data = array("Q", arguments + bytes(-len(arguments) % 8))
+    task = _Task(pool.address, entry, data.buffer_info()[0], groups, 1)
     return Task(pool, task, math.inf, data, *kept)
 
 
 def sequence(pool: Pool, tasks: Sequence[Task], times: int = 1) -> Task:
-    parts = (c_void_p * len(tasks))(*(task.address for task in tasks))
-    task = _Task(pool.address, None, ctypes.addressof(parts), len(tasks), min(times, 2**63 - 1))
+    parts = array("Q", [task.address for task in tasks])
+    task = _Task(pool.address, None, parts.buffer_info()[0], len(tasks), min(times, 2**63 - 1))
     operations = min(times, 2**63) * sum((task.operations for task in tasks), 1) if times else 0
     return Task(pool, task, operations, parts, *tasks)
 
