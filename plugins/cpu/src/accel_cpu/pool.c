@@ -180,13 +180,15 @@ static void run_group(const struct task *launch, int64_t group) {
 }
 
 // Takes groups until none is left, and gives the number of the next that there will be.
+// Neighbours share cache lines, so it takes runs of them, which shorten so that all end together.
 static int64_t take_groups(struct pool *pool) {
     int64_t next = pool->taken, count = 0;
-    while (next < pool->offered.value) {
-        if (!atomic_compare_exchange_weak(&pool->taken, &next, next + 1)) continue;
-        // The launch cannot change before this group has been reported as finished.
-        if (!pool->closing) run_group(pool->launch, next - pool->first);
-        count++;
+    for (int64_t left; (left = pool->offered.value - next) > 0;) {
+        int64_t end = next + 1 + left / (4 * pool->size);
+        if (!atomic_compare_exchange_weak(&pool->taken, &next, end)) continue;
+        // The launch cannot change before these groups have been reported as finished.
+        for (; next < end; next++, count++)
+            if (!pool->closing) run_group(pool->launch, next - pool->first);
         next = pool->taken;
     }
     if (count) advance(&pool->finished, count);
