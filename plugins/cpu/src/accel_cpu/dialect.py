@@ -41,6 +41,17 @@ u32 toward_zero = bits_f32(near) - (fabs(near) > fabs(a));
 return f16_from_f32(f32_from_bits(toward_zero | (near != a)));"""
 # glibc's is less accurate than the limit, so it gets a step of Newton's method.
 _CUBE_ROOT = "f64 y = cbrt(a), step = (a / y / y - y) / 3;\nreturn step == step ? y + step : y;"
+# With each word held in 64 bits, as gcc would shuffle vectors of two widths in every round.
+_PHILOX = """\
+u64 low = 0xFFFFFFFF, c0 = b >> 2 & low, c1 = b >> 34, c2 = 0, c3 = 0, k0 = a, k1 = a >> 32;
+#pragma GCC unroll 10
+for (int turn = 0; turn < 10; turn++) {
+    u64 p = c0 * 0xD2511F53, q = c2 * 0xCD9E8D57;
+    c0 = (q >> 32 ^ c1 ^ k0) & low, c1 = q;
+    c2 = (p >> 32 ^ c3 ^ k1) & low, c3 = p;
+    k0 += 0x9E3779B9, k1 += 0xBB67AE85;
+}
+return b & 2 ? (b & 1 ? c3 : c2) : (b & 1 ? c1 : c0);"""
 
 _CLANG = Dialect(
     types={name: name for name in (*_TYPES, "f64")},
@@ -84,6 +95,7 @@ def dialect(compiler: Compiler) -> Dialect:
         unroll="#pragma GCC unroll $count",
         stream=stream if "__x86_64__" in macros else "",
         shuffle=_CLANG.shuffle if int(macros["__GNUC__"]) >= 12 else "",
+        overrides={**_CLANG.overrides, "random_bits_u64": _PHILOX},
     )
 
 
@@ -92,6 +104,7 @@ def options(compiler: Compiler) -> list[str]:
     if not compiler.is_clang:
         chosen += ["-O3", "-fopenmp-simd", "--param=avoid-fma-max-bits=0"]
         chosen.append("-fwrapv")  # or it takes `x[i + 1]`, whose sum may wrap, for a gather
+        chosen.append("-fno-thread-jumps")  # or a selection that is stored becomes a branch
         chosen.append("-fno-tree-loop-distribute-patterns")  # `memcpy` is slow for a short strip
     if "__x86_64__" in compiler.macros:
         chosen.append(f"-mprefer-vector-width={8 * compiler.vector_bytes}")
