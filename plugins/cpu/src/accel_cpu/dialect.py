@@ -104,7 +104,8 @@ def options(compiler: Compiler) -> list[str]:
     if not compiler.is_clang:
         chosen += ["-O3", "-fopenmp-simd", "--param=avoid-fma-max-bits=0"]
         chosen.append("-fwrapv")  # or it takes `x[i + 1]`, whose sum may wrap, for a gather
-        chosen.append("-fno-thread-jumps")  # or a selection that is stored becomes a branch
+        # These two copy a selection's uses into its arms, which then need masks, or a branch.
+        chosen += ["-fno-thread-jumps", "-fno-tree-pre"]
         chosen.append("-fno-tree-loop-distribute-patterns")  # `memcpy` is slow for a short strip
     if "__x86_64__" in compiler.macros:
         chosen.append(f"-mprefer-vector-width={8 * compiler.vector_bytes}")
