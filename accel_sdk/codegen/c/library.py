@@ -129,12 +129,13 @@ class Library:
             return f"{grouped(value)} != 0"
         if source.kind != "f" or to.kind == "f":
             return f"({self.type(to)}){grouped(value)}"
-        low, high = np.iinfo(to).min, np.iinfo(to).max
-        above = self.constant(source.type(high + 1))
-        body = (
-            f"if (a >= {above}) return {self.constant(to.type(high))};\n"
-            f"if (a <= {self.constant(source.type(low))}) return {self.constant(to.type(low))};\n"
-            f"return a == a ? ({self.type(to)})a : 0;"
+        high, above = np.iinfo(to).max, source.type(np.iinfo(to).max + 1)
+        ends = source.type(np.iinfo(to).min), np.nextafter(above, source.type(0))
+        least, most = map(self.constant, ends)
+        body = (  # clamped as floats, as early returns would nest masks in a vector loop
+            f"a = a == a ? a : 0;\na = a > {least} ? a : {least};\n"
+            f"{self.type(to)} whole = ({self.type(to)})(a < {most} ? a : {most});\n"
+            f"return a > {most} ? {self.constant(to.type(high))} : whole;"
         )
         return f"{self.define(name, to, [source], body)}({value})"
 
