@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 
@@ -90,7 +91,7 @@ def time_small_step() -> float:
     step = accel.copy.bind(device.array(x), device.array(y))
 
     def each(work: Callable[[], object]) -> float:
-        return seconds(lambda: [work() for _ in range(500)])
+        return timeit.timeit(work, number=500)
 
     ours, numpy = (lambda: (step(), device.synchronize())), (lambda: np.add(x, y))
     return statistics.median(each(ours) / each(numpy) for _ in range(201))
