@@ -24,6 +24,7 @@ from accel_sdk.codegen.c.names import Identifiers
 from accel_sdk.codegen.cpu import (
     atomics,
     fma,
+    invariants,
     lanes,
     partition,
     product,
@@ -64,6 +65,7 @@ PASSES = (
     serialise_reductions,
     vectorise.vectorise_loops,
     # Every loop is one that C has.
+    invariants.hoist_invariant_functions,
     vectorise.expand_elementary_functions,
     fma.contract_multiply_adds,
     lowering.lower_exclusive_atomics,

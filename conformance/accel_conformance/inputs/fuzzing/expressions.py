@@ -160,9 +160,16 @@ def arithmetic(scope: Scope, dtype: str) -> str:
 
 @value.add(0.3)
 def power(scope: Scope, dtype: str) -> str:
-    """The one exact function that a schedule takes to be costly."""
+    """An exact function that a schedule takes to be costly."""
     scope.require(not is_float(dtype))
     return fill("(S ** (S & 3))", scope.deeper(), dtype)
+
+
+@value.add(1)
+def rounded_exponential(scope: Scope, dtype: str) -> str:
+    """No error of `exp` within its limit changes the integer."""
+    scope.require(is_float(dtype) and not scope.state.weight("inexact"))
+    return fill("np.floor(np.exp(min(abs(S), T(4))) + T(0.125))", scope.deeper(), dtype)
 
 
 @value.add(14, "inexact")

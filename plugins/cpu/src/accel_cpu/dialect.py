@@ -77,15 +77,16 @@ _CLANG = Dialect(
     shuffle="__builtin_shufflevector($a, $b, $picks)",
     overrides={"cbrt_f64": _CUBE_ROOT},
 )
-_STREAMS = {16: "movntdq", 32: "movntdq256", 64: "movntdq512"}
+# In pieces that every x86-64 has, as gcc has no builtin for a vector of any width.
+_STREAM = """\
+for (int piece = 0; piece < sizeof $b / 16; piece++) __builtin_ia32_movntdq(\
+(void *)$a + 16 * piece, ((long long __attribute__((vector_size(16), aligned(1))) *)&$b)[piece])"""
 
 
 def dialect(compiler: Compiler) -> Dialect:
     if compiler.is_clang:
         return _CLANG
-    macros, width = compiler.macros, compiler.vector_bytes
-    longs = f"long long __attribute__((vector_size({width})))"
-    stream = f"__builtin_ia32_{_STREAMS[width]}((void *)$a, ({longs})$b)"
+    macros = compiler.macros
     return attrs.evolve(
         _CLANG,
         contract="",
@@ -93,7 +94,7 @@ def dialect(compiler: Compiler) -> Dialect:
         contracting='__attribute__((optimize("fp-contract=fast")))',
         simd="#pragma omp simd safelen($width)",  # `ivdep` gives up on a loop with many selections
         unroll="#pragma GCC unroll $count",
-        stream=stream if "__x86_64__" in macros else "",
+        stream=_STREAM if "__x86_64__" in macros else "",
         shuffle=_CLANG.shuffle if int(macros["__GNUC__"]) >= 12 else "",
         overrides={**_CLANG.overrides, "random_bits_u64": _PHILOX},
     )
