@@ -16,6 +16,7 @@ from accel_sdk.ir.analysis.effects import scattered
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes.pipeline import rewrites
+from accel_sdk.passes.reductions import Accumulate
 from accel_sdk.passes.remarks import remark
 
 
@@ -47,11 +48,12 @@ def one_item(binding: Binding) -> None:
     binding.items = 1
 
 
-def room_for_copies(copies: Copies, binding: Binding) -> None:
+def room_for_copies(copies: Copies, exact: bool, binding: Binding) -> None:
+    """`exact` is whether the stage gives the same bits however it is split."""
     view = binding.views[copies.array]
     size = math.prod(view.shape)
     worthwhile = binding.operations // max(4 * size, 1) if view.contiguous else 1
-    most = binding.cores if view.dtype.kind == "f" else binding.threads
+    most = binding.threads if exact else binding.cores
     binding.items = max(min(binding.items, most, worthwhile), 1)
     binding.set(copies.size, size)
     binding.set(copies.offset, binding.reserve((binding.items - 1) * size * view.dtype.itemsize))
@@ -65,7 +67,10 @@ def privatise_atomics(shared: Shared, context: CpuContext) -> ir.Body | None:
         text = "not parallel: it mixes atomics with other uses of an array"
         remark(loop.axes, text, "cores", final=True)
         return Request(functools.partial(one_item)), shared
-    own = {copies.array: _own_copy(out, copies) for copies in found}
+    totals: list[ir.Array | ir.Var] = [copies.array for copies in found]
+    totals += [loop.value] if isinstance(loop, Accumulate) else []
+    exact = not context.fastmath and all(total.dtype.kind != "f" for total in totals)
+    own = {copies.array: _own_copy(out, copies, exact) for copies in found}
     for array in own:
         text = f"each core updates a copy of `{array.name}`, if that is dense and small"
         remark(loop.axes[-1], text)
@@ -75,9 +80,9 @@ def privatise_atomics(shared: Shared, context: CpuContext) -> ir.Body | None:
     return (*out.body, *body) if own else None
 
 
-def _own_copy(out: Builder, copies: Copies) -> ir.Array:
+def _own_copy(out: Builder, copies: Copies, exact: bool) -> ir.Array:
     array, later, mine = copies.array, less(0, ITEM), sub(ITEM, 1)
-    out.emit(Request(functools.partial(room_for_copies, copies)))
+    out.emit(Request(functools.partial(room_for_copies, copies, exact)))
     memory, axes = copies.declare(out), range(len(array.shape))
     with out.when(later), out.loop("at", 0, copies.size) as at:
         out.store(load(memory, mine, at), neutral(copies.op, array.dtype))

@@ -30,6 +30,7 @@ from accel_sdk.codegen.cpu import (
     product,
     reductions,
     short_rows,
+    simd,
     streaming,
     strips,
     transpose,
@@ -70,6 +71,7 @@ PASSES = (
     fma.contract_multiply_adds,
     lowering.lower_exclusive_atomics,
     lowering.clear_scratch_locals,
+    simd.drop_unsafe_simd,
 )
 _FIRST, _LAST = (ir.Var(f"{name}'0", np.dtype(np.int32)) for name in ("first stage", "last stage"))
 

@@ -56,19 +56,27 @@ def is_costly(node: ir.Node) -> bool:
     return isinstance(node, ir.Apply) and bool(PRIMITIVES[node.op].ulp or node.op == "random_bits")
 
 
-def operations(body: ir.Body, guess: int = _GUESSED_TRIPS) -> Callable[[Mapping[str, Any]], int]:
+def _is_fmod(node: ir.Expr) -> bool:
+    divides = isinstance(node, ir.Apply) and node.op in ("fmod", "remainder", "floor_divide")
+    return divides and node.dtype.kind == "f"
+
+
+def operations(
+    body: ir.Body, guess: int = _GUESSED_TRIPS, remainder: int = 1
+) -> Callable[[Mapping[str, Any]], int]:
     """Roughly how many simple operations `body` takes, as a function of the uniforms.
 
-    A loop whose length depends on data is taken to run `guess` times.
+    A loop whose length depends on data is taken to run `guess` times, and the remainder of
+    two floats to take `remainder` operations.
     """
     fixed, loops, pending = 1, [], list(body)
     while pending:
         statement = pending.pop()
         for node in find(operands(statement), ir.Apply, ir.Load):
-            fixed += _CALL_COST if is_costly(node) else 1
+            fixed += _CALL_COST if is_costly(node) else remainder if _is_fmod(node) else 1
         inner: ir.Body = sum(bodies(statement), ())
         if traits(statement).is_loop:
-            loops.append((tuple(axes(statement)), operations(inner, guess)))
+            loops.append((tuple(axes(statement)), operations(inner, guess, remainder)))
         else:
             pending += inner
 

@@ -68,6 +68,7 @@ class BaseDevice:
 
     def forked(self, reason: str) -> None:
         self._lock = threading.RLock()
+        self.faults.forked()
         if not self.info.survives_fork:
             self._inherited = self._driver  # releasing it here could hang
             self._retire(reason)

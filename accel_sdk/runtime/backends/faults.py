@@ -48,6 +48,10 @@ class Faults:
         self._messages: list[Message] = []
         self._codes: dict[tuple[Message, ...], int] = {}
 
+    def forked(self) -> None:
+        """The thread that held the lock is not in the child."""
+        self._lock = threading.RLock()
+
     def register(self, messages: tuple[Message, ...]) -> np.int32:
         """The code of the first of these messages."""
         if messages not in self._codes:

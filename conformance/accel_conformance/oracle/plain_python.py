@@ -47,6 +47,22 @@ def _random_bits(seed: int, counter: int) -> np.uint32:
     return np.uint32((c0, c1, c2, c3)[counter % 4])
 
 
+class _NoWrapping(np.ndarray[Any, Any]):
+    """As in the language, an index that turns out negative is out of range."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return super().__getitem__(_unwrapped(index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(_unwrapped(index), value)
+
+
+def _unwrapped(index: Any) -> Any:
+    if np.any(np.less(index, 0)):
+        raise IndexError(index)
+    return index
+
+
 NAMES = {
     "np": np,
     "kernel": lambda function: function,
@@ -67,11 +83,15 @@ def results(source: str, arguments: Mapping[str, Any]) -> dict[str, Any] | None:
     """The arrays as `drawn` in `source` leaves them, or None if it indexes out of range."""
     arrays = {name: a.copy() for name, a in arguments.items() if isinstance(a, np.ndarray)}
     names = dict(NAMES)
+    given = {**arguments, **arrays}
+    if any(type(size) is int and not size for size in arguments.values()):  # `n - 1` is then -1
+        names["local"] = lambda *shape_and_dtype: np.zeros(*shape_and_dtype).view(_NoWrapping)
+        given |= {name: array.view(_NoWrapping) for name, array in arrays.items()}
     exec(source, names)
     drawn: Any = names["drawn"]
     try:
         with np.errstate(all="ignore", invalid="raise"):
-            drawn(**{**arguments, **arrays})
+            drawn(**given)
     except IndexError:
         return None
     except (ArithmeticError, ValueError, NameError) as error:  # such as the `max` of nothing

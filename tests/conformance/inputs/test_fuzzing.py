@@ -100,6 +100,13 @@ def test_the_oracle_declines_a_sum_that_depends_on_its_order():
         plain_python.results(source, {"y": np.zeros(1, bool), "n": 30})
 
 
+@pytest.mark.parametrize("array", ["y", "local(3, np.int8)"])
+def test_the_oracle_does_not_wrap_the_last_index_of_nothing(array):
+    source = f"def drawn(y, n):\n    {array}[n - 1] = 1"
+    assert plain_python.results(source, {"y": np.zeros(3), "n": 1}) is not None
+    assert plain_python.results(source, {"y": np.zeros(3), "n": 0}) is None
+
+
 def test_an_index_out_of_range_must_raise_on_the_device_too(monkeypatch):
     source = "@kernel\ndef drawn(y, at, m):\n    for i in parallel(m):\n        y[i] = at[at[i]]\n"
     arguments = Argument("y", "int32", ("m",)), Argument("at", "int32", ("m",), below="m")

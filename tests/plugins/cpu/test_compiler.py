@@ -48,11 +48,19 @@ def test_with_no_compiler_it_gives_the_cause_and_the_command(tmp_path, monkeypat
         CpuBackend().probe()
 
 
-@pytest.mark.parametrize("chosen", ["/no/such/cc", "false", "true", "'cc"])
+@pytest.mark.parametrize("chosen", ["/no/such/cc", "false", "true", "'cc", "cc -xc++"])
 def test_no_other_compiler_stands_in_for_the_chosen_one(monkeypatch, chosen):
     monkeypatch.setenv("CC", chosen)
     with pytest.raises(accel.DeviceError, match=r"\$CC is no C compiler that works"):
         CpuBackend().probe()
+
+
+def test_fast_math_changes_neither_the_code_nor_the_caller():
+    source = ANSWER.replace("return", 'volatile float nan = __builtin_nanf(""), x = nan; return')
+    cc = Compiler.probe(["cc", "-ffast-math", "-std=c89"])
+    assert cc.build([source], ["-O2", "-DANSWER=__builtin_isnan(x) != 0"], 1)[0].symbols.answer()
+    cc.build([source], ["-ffast-math", "-DANSWER=0"], 1)
+    assert (np.uint32([1]).view("f4") * 1).view("u4") == 1
 
 
 @kernel

@@ -99,6 +99,20 @@ def test_the_bits_do_not_depend_on_the_number_of_threads(cpu):
     np.testing.assert_allclose(np.frombuffer(first[2], "f4"), x.sum(0), atol=1e-3)
 
 
+def test_nor_do_those_of_a_float_sum_beside_a_count(cpu):
+    @kernel
+    def means(x, totals, counts):
+        for i in parallel(len(x)):
+            totals[i & 7] += x[i]
+            counts[i & 7] += 1
+
+    x, found = np.random.default_rng(0).normal(size=LARGE).astype("f4"), set()
+    for device in (with_threads(cpu, count) for count in (1, 2, 3)):
+        means(device.array(x), totals := device.zeros(8), device.zeros(8, "i4"))
+        found.add(totals.numpy().tobytes())
+    assert len(found) == 1
+
+
 @pytest.mark.parametrize("options", ["threads=0", "threads=many", "threads=1025", "speed=1"])
 def test_a_wrong_option_is_refused(cpu, options):
     with pytest.raises(accel.UsageError, match=f"threads=N, from 1 to 1024, not {options}"):
@@ -143,6 +157,13 @@ def test_a_signal_whose_handler_raises_ends_an_endless_kernel(pool, iterations):
         increment(x := pool.zeros(LARGE))  # which would wait for ever if the kernel went on
         assert set(x.numpy()) == {1}
     assert signal.getsignal(signal.SIGURG) == signal.SIG_DFL
+
+
+def test_it_also_skips_the_groups_that_have_not_begun(pool):
+    step = pool.build("void idle(void) {}").bind("idle", groups=(65535,) * 3, group_size=1)
+    with signalled(signal.default_int_handler), pytest.raises(KeyboardInterrupt):
+        step()
+    assert not pool.driver.pool.busy
 
 
 def test_one_whose_handler_returns_leaves_the_work_whole(pool):

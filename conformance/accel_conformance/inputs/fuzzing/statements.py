@@ -40,12 +40,13 @@ def shown(scope: Scope, place: Place) -> str:
     return f"{_own_element(scope, dtype)} {'=' if once and scope.chance(0.7) else '+='} {text}"
 
 
-def _own_element(scope: Scope, dtype: str) -> str:
-    """Of a new array, which has one for each iteration."""
+def _own_element(scope: Scope, dtype: str, *fields: str) -> str:
+    """Of a new array, with one for each iteration. Each of `fields` adds an axis, and a `{}`."""
     owners = [owner for region in scope.regions for owner in region.owners]
-    out = scope.argument("work", dtype, tuple(owner.dimension for owner in owners))
+    out = scope.argument("work", dtype, (*(owner.dimension for owner in owners), *fields))
     scope.claim(out, "write")
-    return f"{out.name}[{', '.join(owner.name for owner in owners) or '()'}]"
+    subscripts = [owner.name for owner in owners] + ["{}"] * len(fields)
+    return f"{out.name}[{', '.join(subscripts) or '()'}]"
 
 
 def _nested(scope: Scope) -> None:
@@ -88,6 +89,16 @@ def store_both(scope: Scope) -> Lines:
     (_, a, first), (_, b, second) = _stored(scope), _stored(scope)
     scope.require(a.count("[") == b.count("[") == 1)
     return [f"{a}, {b} = {first}, {second}"]
+
+
+@statement.add(0.7, "computed index")
+def interleaved(scope: Scope) -> Lines:
+    """Neighbouring fields of a record, and between them one that may be either."""
+    scope.require(scope.sealed is None)
+    dtype = scope.dtype()
+    first, second = small(scope, dtype), small(scope, dtype)
+    field, either = _own_element(scope, dtype, "2").format, scope.pick(("m & 1", "n & 1"))
+    return [f"{field(0)} = {first}", f"{field(either)} += {second}", f"{field(1)} *= 2"]
 
 
 @statement.add(3)

@@ -21,10 +21,14 @@ import attrs
 
 import accel_sdk as accel
 
-_STRICT = ("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing")
+_STRICT = (
+    *("-std=gnu11", "-fno-fast-math"),  # whatever `$CC` says
+    *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"),
+)
 _SHARED = ("-shared", "-fPIC", "-fvisibility=hidden", "-g0")
 _SOURCE = "source.c"
-_dlclose = ctypes.CDLL(None).dlclose
+_libc = ctypes.CDLL(None)
+_dlclose = _libc.dlclose
 _dlclose.argtypes = [ctypes.c_void_p]
 
 
@@ -46,6 +50,8 @@ class Compiler:
         macros = dict(re.findall(r"^#define (__\w+) (.*)", text, re.MULTILINE))
         if int(macros.get("__GNUC__", 0)) < 9 and "__clang__" not in macros:
             raise accel.CompileError(f"`{shlex.join(command)}` is not clang, or GCC 9 or later")
+        if "__cplusplus" in macros:
+            raise accel.CompileError(f"`{shlex.join(command)}` compiles C++, and not C")
         return cls(tuple(command), macros)
 
     @property
@@ -89,20 +95,29 @@ class Compiler:
         return [Library(binaries[source] or b"") for source in sources]
 
 
+def _new_folder() -> Path:
+    """Not a `TemporaryDirectory`, which a forked child would remove as it exits."""
+    return Path(tempfile.mkdtemp(prefix="accel-"))
+
+
 class Library:
     """Machine code, which stays loaded for as long as this lives."""
 
     def __init__(self, binary: bytes) -> None:
         # From a copy of the bytes that were verified, in a folder that is only this user's.
-        with tempfile.TemporaryDirectory(prefix="accel-") as folder:
-            (path := Path(folder, "kernels.so")).write_bytes(binary)
-            try:
-                self.symbols = ctypes.CDLL(str(path))
-            except OSError as error:
-                reason = str(error).removeprefix(f"{path}: ")
-                if os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
-                    reason = f"{path.parents[1]} is mounted noexec, so set $TMPDIR"
-                raise accel.CompileError(f"cannot load the compiled code: {reason}") from None
+        path, float_mode = _new_folder() / "kernels.so", ctypes.create_string_buffer(64)
+        _libc.fegetenv(float_mode)  # what is built with `-ffast-math` changes it as it is loaded
+        try:
+            path.write_bytes(binary)
+            self.symbols = ctypes.CDLL(str(path))
+        except OSError as error:
+            reason = str(error).removeprefix(f"{path}: ")
+            if os.statvfs(path.parent).f_flag & getattr(os, "ST_NOEXEC", 0):
+                reason = f"{path.parents[1]} is mounted noexec, so set $TMPDIR"
+            raise accel.CompileError(f"cannot load the compiled code: {reason}") from None
+        finally:
+            _libc.fesetenv(float_mode)
+            shutil.rmtree(path.parent, ignore_errors=True)
         weakref.finalize(self, _dlclose, self.symbols._handle).atexit = False  # noqa: SLF001
 
     def address(self, name: str) -> int:
@@ -114,8 +129,7 @@ class _Process:
 
     def __init__(self, command: Sequence[str], source: str) -> None:
         self.command, self.source = command, source
-        self._temporary = tempfile.TemporaryDirectory(prefix="accel-", ignore_cleanup_errors=True)
-        self.folder = folder = Path(self._temporary.name)
+        self.folder = folder = _new_folder()
         (folder / _SOURCE).write_text(source, "utf-8")
         own = dict.fromkeys(["TMPDIR", "ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"], str(folder))
         words = [str(folder / word) if word in (_SOURCE, "out.so") else word for word in command]
@@ -130,7 +144,7 @@ class _Process:
                     process_group=0,  # so that it can be ended with its own children
                 )
         except OSError as error:
-            self._temporary.cleanup()
+            shutil.rmtree(folder, ignore_errors=True)
             raise accel.CompileError(f"cannot run `{command[0]}`: {error.strerror}") from None
 
     def output(self, name: str) -> bytes:
@@ -146,7 +160,7 @@ class _Process:
         if self.child.poll() is None:
             os.killpg(self.child.pid, signal.SIGKILL)
             self.child.wait()
-        self._temporary.cleanup()
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def _quoted(source: str) -> str:

@@ -52,6 +52,8 @@ for (int turn = 0; turn < 10; turn++) {
     k0 += 0x9E3779B9, k1 += 0xBB67AE85;
 }
 return b & 2 ? (b & 1 ? c3 : c2) : (b & 1 ? c1 : c0);"""
+# Or gcc 12 fuses a complex product whatever `-ffp-contract` says, and takes 0 - |x| for -|x|.
+_SUBTRACT = "return __builtin_assoc_barrier(a) - __builtin_assoc_barrier(b);"
 
 _CLANG = Dialect(
     types={name: name for name in (*_TYPES, "f64")},
@@ -78,25 +80,31 @@ _CLANG = Dialect(
     overrides={"cbrt_f64": _CUBE_ROOT},
 )
 # In pieces that every x86-64 has, as gcc has no builtin for a vector of any width.
-_STREAM = """\
-for (int piece = 0; piece < sizeof $b / 16; piece++) __builtin_ia32_movntdq(\
-(void *)$a + 16 * piece, ((long long __attribute__((vector_size(16), aligned(1))) *)&$b)[piece])"""
+_PIECE = "typedef long long accel_piece __attribute__((vector_size(16), aligned(1)));\n"
+_STREAM = (
+    "for (int n = 0; n < sizeof $b / 16; n++) "
+    "__builtin_ia32_movntdq((void *)$a + 16 * n, ((accel_piece *)&$b)[n])"
+)
 
 
 def dialect(compiler: Compiler) -> Dialect:
     if compiler.is_clang:
         return _CLANG
     macros = compiler.macros
+    overrides = {**_CLANG.overrides, "random_bits_u64": _PHILOX}
+    if recent := int(macros["__GNUC__"]) >= 12:
+        overrides |= dict.fromkeys(["subtract_f32", "subtract_f64"], _SUBTRACT)
     return attrs.evolve(
         _CLANG,
+        preamble=_PREAMBLE + _PIECE,
         contract="",
         fma="__builtin_fma$f($a, $b, $c)" if "__FP_FAST_FMAF" in macros else "",
         contracting='__attribute__((optimize("fp-contract=fast")))',
         simd="#pragma omp simd safelen($width)",  # `ivdep` gives up on a loop with many selections
         unroll="#pragma GCC unroll $count",
         stream=_STREAM if "__x86_64__" in macros else "",
-        shuffle=_CLANG.shuffle if int(macros["__GNUC__"]) >= 12 else "",
-        overrides={**_CLANG.overrides, "random_bits_u64": _PHILOX},
+        shuffle=_CLANG.shuffle if recent else "",
+        overrides=overrides,
     )
 
 
@@ -107,6 +115,7 @@ def options(compiler: Compiler) -> list[str]:
         chosen.append("-fwrapv")  # or it takes `x[i + 1]`, whose sum may wrap, for a gather
         # These two copy a selection's uses into its arms, which then need masks, or a branch.
         chosen += ["-fno-thread-jumps", "-fno-tree-pre"]
+        chosen.append("-fno-tree-slp-vectorize")  # it drops the rounding of `(f64)(f32)x`
         chosen.append("-fno-tree-loop-distribute-patterns")  # `memcpy` is slow for a short strip
     if "__x86_64__" in compiler.macros:
         chosen.append(f"-mprefer-vector-width={8 * compiler.vector_bytes}")

@@ -87,7 +87,7 @@ class CpuDriver:
         modules = [self.schedule.generate([program]) for program in programs]
         libraries = self._build([module.source for module in modules])
         return [
-            Executable(library, module.programs[0], ir.operations(program.body, guess=pool.BRIEF))
+            Executable(library, module.programs[0], _most_operations(program))
             for library, module, program in zip(libraries, modules, programs, strict=True)
         ]
 
@@ -137,6 +137,11 @@ class CpuDriver:
     def close(self) -> None:
         if self._pool is not None:
             self._pool.close()
+
+
+def _most_operations(program: ir.Program) -> Callable[[Mapping[str, Any]], int]:
+    """A float's remainder may take a few steps for each of 2,000 exponents."""
+    return ir.operations(program.body, guess=pool.BRIEF, remainder=1 << 12)
 
 
 def _word(argument: Bytes | np.generic | None) -> bytes:

@@ -22,7 +22,7 @@ from accel_sdk.protocols import Entry, Grid, Launch, Parameter, View
 
 _INTEGERS = {"char": "b", "short": "h", "int": "i", "long": "l", "long long": "q"}
 _CODES = (  # NumPy's, for each of C's own types
-    {"_Bool": "?", "char": "b", "float": "f", "double": "d"}
+    {"_Bool": "?", "float": "f", "double": "d"}
     | {f"signed {name}": code for name, code in _INTEGERS.items()}
     | {f"unsigned {name}": code.upper() for name, code in _INTEGERS.items()}
 )
@@ -50,7 +50,7 @@ _PROBES = f"""
     row[3] = __builtin_types_compatible_p(__typeof__(ACCEL_ITEM(x)) *, \\
                                           const __typeof__(ACCEL_ITEM(x)) *), \\
     row[4] = {"".join(f"ACCEL_IS(x, {name}) ? '{code}' : " for name, code in _CODES.items())} \\
-             ACCEL_IS_HALF(x) ? 'e' : 0
+             ACCEL_IS(x, char) ? ((char)-1 < 0 ? 'b' : 'B') : ACCEL_IS_HALF(x) ? 'e' : 0
 static inline void accel_enter(const int64_t *groups, int64_t group) {{
     for (int axis = 0; axis < 3; group /= groups[axis++])
         accel_groups[axis] = groups[axis], accel_group[axis] = group % groups[axis];

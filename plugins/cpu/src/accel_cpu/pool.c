@@ -187,8 +187,9 @@ static int64_t take_groups(struct pool *pool) {
         int64_t end = next + 1 + left / (4 * pool->size);
         if (!atomic_compare_exchange_weak(&pool->taken, &next, end)) continue;
         // The launch cannot change before these groups have been reported as finished.
-        for (; next < end; next++, count++)
-            if (!pool->closing) run_group(pool->launch, next - pool->first);
+        count += end - next;
+        for (; next < end && !pool->closing && !pool->cancelled; next++)
+            run_group(pool->launch, next - pool->first);
         next = pool->taken;
     }
     if (count) advance(&pool->finished, count);
@@ -325,6 +326,7 @@ EXPORT void accel_cancel(const struct task *task) {
             if (pool->threads[n].started) pthread_kill(pool->threads[n].id, LEAVE);
         pthread_mutex_unlock(&pool->mutex);
     } while (accel_wait(task) == RUNNING);
+    signal(LEAVE, SIG_IGN);  // which discards those that are still pending
     sigaction(LEAVE, &theirs, 0);
 }
 

@@ -79,13 +79,14 @@ class Task:
     def _delegate(self) -> None:
         """Signal handlers run between the calls. If one raises, the task ends too."""
         c, self.pool.delegated = self.pool.library.symbols, self
+        cancel = c.accel_cancel  # a first lookup runs Python, where a second signal could raise
         try:
             while (status := c.accel_delegate(self._pointer)) == _BUSY:
                 pass
             while status:
                 status = c.accel_wait(self._pointer)
         except BaseException:
-            c.accel_cancel(self._pointer)
+            cancel(self._pointer)
             self.pool.delegated = None
             raise
         self.pool.delegated = None

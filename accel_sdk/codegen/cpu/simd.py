@@ -1,0 +1,36 @@
+"""Keeps `omp simd` from loops that gcc would then get wrong."""
+
+import itertools
+
+import attrs
+
+from accel_sdk.codegen.cpu.nodes import CpuContext
+from accel_sdk.codegen.nodes import Counted, Vectorise
+from accel_sdk.ir.analysis.references import Reference, by_array, references
+from accel_sdk.passes.pipeline import rewrites
+
+
+@rewrites(Counted)
+def drop_unsafe_simd(loop: Counted, context: CpuContext) -> Counted | None:
+    """gcc takes it to rule out dependences within an iteration too, unless it can measure them.
+
+    So it would move `y[i, 0]` and `y[i, 1]` together, past a `y[i, p]` between them.
+    """
+    if not (context.dialect.simd and isinstance(loop.hint, Vectorise)):
+        return None
+    for uses in by_array(references(loop.body)).values():
+        if any(itertools.starmap(_may_meet, itertools.combinations(uses, 2))):
+            return attrs.evolve(loop, hint=None)
+    return None
+
+
+def _may_meet(first: Reference, second: Reference) -> bool:
+    """Whether it is unknown if, in one iteration, one writes the element that the other uses."""
+    if not (first.writes or second.writes):
+        return False
+    ones, others = first.subscripts, second.subscripts
+    gaps = [
+        (ones[axis] - others[axis]).constant if axis in ones and axis in others else None
+        for axis in range(len(first.access.index))
+    ]
+    return None in gaps and not any(gaps)
