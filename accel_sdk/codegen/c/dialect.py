@@ -39,6 +39,8 @@ class Dialect:
     float32_suffix: str = ""
     """Of library functions: "f" in C, and nothing where they are overloaded."""
     int64_suffix: str = "L"
+    flag: str = "bool"
+    """The type of a bool variable that is assigned more than once."""
     contract: str = ""
     """A line that allows multiply-add contraction for the rest of its block."""
     group: str

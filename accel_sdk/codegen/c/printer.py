@@ -124,7 +124,9 @@ class Printer:
         library = self.library
         match statement:
             case ir.Let(var, value):
-                self.line(f"{library.type(var.dtype)} {self.name(var)} = {self.expr(value)};")
+                is_flag = var.dtype == ir.BOOL and var in self._assigned
+                kind = self.dialect.flag if is_flag else library.type(var.dtype)
+                self.line(f"{kind} {self.name(var)} = {self.expr(value)};")
             case ir.Assign(var, value):
                 self.line(f"{self.name(var)} = {self.expr(value)};")
             case ir.Store(array, index, value):

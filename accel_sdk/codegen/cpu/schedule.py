@@ -66,12 +66,14 @@ PASSES = (
     serialise_reductions,
     vectorise.vectorise_loops,
     # Every loop is one that C has.
+    invariants.hoist_conditional_loads,
     invariants.hoist_invariant_functions,
     vectorise.expand_elementary_functions,
     fma.contract_multiply_adds,
     lowering.lower_exclusive_atomics,
     lowering.clear_scratch_locals,
     simd.drop_unsafe_simd,
+    simd.widen_simd,
 )
 _FIRST, _LAST = (ir.Var(f"{name}'0", np.dtype(np.int32)) for name in ("first stage", "last stage"))
 

@@ -1,4 +1,4 @@
-"""Keeps `omp simd` from loops that gcc would then get wrong."""
+"""Fits `omp simd` to the way in which gcc reads it."""
 
 import itertools
 
@@ -6,6 +6,7 @@ import attrs
 
 from accel_sdk.codegen.cpu.nodes import CpuContext
 from accel_sdk.codegen.nodes import Counted, Vectorise
+from accel_sdk.ir.analysis.effects import accesses
 from accel_sdk.ir.analysis.references import Reference, by_array, references
 from accel_sdk.passes.pipeline import rewrites
 
@@ -22,6 +23,18 @@ def drop_unsafe_simd(loop: Counted, context: CpuContext) -> Counted | None:
         if any(itertools.starmap(_may_meet, itertools.combinations(uses, 2))):
             return attrs.evolve(loop, hint=None)
     return None
+
+
+@rewrites(Counted)
+def widen_simd(loop: Counted, context: CpuContext) -> Counted | None:
+    """gcc gives all types vectors of one size, so a loop with bytes needs a lane for each byte."""
+    hint = loop.hint
+    if not (context.dialect.simd and isinstance(hint, Vectorise)):
+        return None
+    narrowest = min((access.array.dtype.itemsize for access in accesses(loop.body)), default=4)
+    if narrowest >= 4 or hint.width == 1:
+        return None
+    return attrs.evolve(loop, hint=Vectorise(context.vector_bytes // narrowest))
 
 
 def _may_meet(first: Reference, second: Reference) -> bool:

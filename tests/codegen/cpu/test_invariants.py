@@ -1,9 +1,9 @@
-"""Elementary functions leave an innermost loop only if that changes nothing."""
+"""Elementary functions and loads leave an innermost loop only if that changes nothing."""
 
 import numpy as np
 import pytest
 
-from accel_sdk.codegen.cpu.invariants import hoist_invariant_functions
+from accel_sdk.codegen.cpu.invariants import hoist_conditional_loads, hoist_invariant_functions
 from accel_sdk.lang import cos, exp, kernel, parallel
 from codegen.dumps import CPU, after, blank, has
 
@@ -41,8 +41,16 @@ def conditional(a, b, y):
                 y[i, j] = exp(a[i + 1])
 
 
-def hoisted(body):
-    return after(hoist_invariant_functions, CPU, body, blank(99), blank(99), blank(99, 99))
+@kernel
+def far(a, b, y):
+    for i in parallel(len(a)):
+        for j in range(len(b)):
+            if i * 2**40 < len(a):
+                y[i, j] = a[i * 2**40] * b[j]
+
+
+def hoisted(body, a_pass=hoist_invariant_functions):
+    return after(a_pass, CPU, body, blank(99), blank(99), blank(99, 99))
 
 
 def test_a_function_of_the_outer_index_is_computed_once_if_the_loop_runs():
@@ -56,12 +64,23 @@ def test_a_function_of_the_outer_index_is_computed_once_if_the_loop_runs():
     assert has(hoisted(outer), expected)
 
 
+def test_a_load_leaves_its_branch_with_a_bounds_check():
+    text = hoisted(conditional, hoist_conditional_loads)
+    expected = """
+        a_item: f32 = 0.0
+        if (0 <= (i + 1)) && ((i + 1) < a_n0):
+            a_item = a[i + 1]
+    """
+    assert has(text, expected), text
+    assert hoisted(reassigned, hoist_conditional_loads) is None
+
+
 @pytest.mark.parametrize("body", [overwritten, reassigned, conditional])
 def test_what_may_change_or_not_run_stays(body):
     assert hoisted(body) is None
 
 
-@pytest.mark.parametrize("body", [outer, overwritten, reassigned, conditional])
+@pytest.mark.parametrize("body", [outer, overwritten, reassigned, conditional, far])
 @pytest.mark.parametrize("columns", [1, 7, 300])
 def test_the_values_are_pythons(device, body, columns):
     rng = np.random.default_rng(0)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from accel_sdk.codegen.cpu.simd import drop_unsafe_simd
+from accel_sdk.codegen.cpu.simd import drop_unsafe_simd, widen_simd
 from accel_sdk.lang import kernel, parallel
 from codegen.dumps import CPU, after, blank, in_dialect
 
@@ -60,6 +60,12 @@ def test_the_pragma_goes_only_where_two_accesses_may_or_may_not_meet(body, dropp
     arguments = blank(99, 2), blank(99, 2), 0
     assert bool(after(drop_unsafe_simd, GCC, body, *arguments)) == dropped
     assert after(drop_unsafe_simd, CPU, body, *arguments) is None
+
+
+@pytest.mark.parametrize(("dtype", "lanes"), [("u1", 64), ("i2", 32), ("f4", None)])
+def test_the_narrowest_array_fills_a_vector(dtype, lanes):
+    text = after(widen_simd, GCC, next_row, blank(1), blank(2, 99, dtype=dtype), 0)
+    assert f"width={lanes}" in text if lanes else text is None
 
 
 @pytest.mark.parametrize("body", [pivot, one_hot, square_complex, narrow, from_zero])

@@ -97,6 +97,7 @@ def dialect(compiler: Compiler) -> Dialect:
     return attrs.evolve(
         _CLANG,
         preamble=_PREAMBLE + _PIECE,
+        flag="int",  # it cannot vectorise a choice between bools whose condition is invariant
         contract="",
         fma="__builtin_fma$f($a, $b, $c)" if "__FP_FAST_FMAF" in macros else "",
         contracting='__attribute__((optimize("fp-contract=fast")))',
