@@ -11,7 +11,7 @@ from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu.nodes import CpuContext
 from accel_sdk.codegen.nodes import Counted, Routine, Vectorise
 from accel_sdk.ir.analysis import effects
-from accel_sdk.ir.tree import operands, replace
+from accel_sdk.ir.tree import operands, replace, substitute
 from accel_sdk.passes.pipeline import rewrites
 
 
@@ -42,20 +42,19 @@ def hoist_conditional_loads(loop: Counted, context: CpuContext) -> ir.Body | Non
 
     Only one axis can be checked: where a nest has been collapsed, the last index passes its extent.
     """
-    if not _is_plain(loop) or not (branches := ir.find(loop.body, ir.If)):
+    if not (context.dialect.simd and _is_plain(loop)):
         return None
     is_invariant, body, out = _invariance(loop), loop.body, Builder(context.names)
-    certain = effects.certain(body, ir.Load)
-    for load in dict.fromkeys(ir.find(tuple(branches), ir.Load)):
+    certain, held = effects.certain(body, ir.Load), {}
+    for load in dict.fromkeys(ir.find(tuple(ir.find(body, ir.If)), ir.Load)):
         array, index = load.array, load.index
         checkable = array.space == "argument" and len(index) < 2 and not ir.find(index, ir.Load)
         if checkable and is_invariant(load) and (array, index) not in certain:
-            value = out.let(f"{array.name} item", ir.Const(load.dtype.type(0)))
+            held[load] = value = out.let(f"{array.name} item", ir.Const(load.dtype.type(0)))
             ends = zip(index, array.shape, strict=True)
             with out.when(both(*(both(at_most(0, at), less(at, size)) for at, size in ends))):
                 out.assign(value, load)
-            body = replace(body, load, value)
-    return (*out.body, attrs.evolve(loop, body=body)) if out.body else None
+    return (*out.body, attrs.evolve(loop, body=substitute(body, held, ir.Load))) if held else None
 
 
 @rewrites(Counted)

@@ -10,6 +10,8 @@ from accel_sdk.ir.analysis.effects import accesses
 from accel_sdk.ir.analysis.references import Reference, by_array, references
 from accel_sdk.passes.pipeline import rewrites
 
+_MOST_USES = 128  # of one array, as each pair has to be compared
+
 
 @rewrites(Counted)
 def drop_unsafe_simd(loop: Counted, context: CpuContext) -> Counted | None:
@@ -20,7 +22,8 @@ def drop_unsafe_simd(loop: Counted, context: CpuContext) -> Counted | None:
     if not (context.dialect.simd and isinstance(loop.hint, Vectorise)):
         return None
     for uses in by_array(references(loop.body)).values():
-        if any(itertools.starmap(_may_meet, itertools.combinations(uses, 2))):
+        pairs = itertools.combinations(uses, 2)
+        if len(uses) > _MOST_USES or any(itertools.starmap(_may_meet, pairs)):
             return attrs.evolve(loop, hint=None)
     return None
 
@@ -38,7 +41,7 @@ def widen_simd(loop: Counted, context: CpuContext) -> Counted | None:
 
 
 def _may_meet(first: Reference, second: Reference) -> bool:
-    """Whether it is unknown if, in one iteration, one writes the element that the other uses."""
+    """Whether one may write what the other uses in one iteration, without gcc's seeing it."""
     if not (first.writes or second.writes):
         return False
     ones, others = first.subscripts, second.subscripts
@@ -46,4 +49,4 @@ def _may_meet(first: Reference, second: Reference) -> bool:
         (ones[axis] - others[axis]).constant if axis in ones and axis in others else None
         for axis in range(len(first.access.index))
     ]
-    return None in gaps and not any(gaps)
+    return not any(gaps) and (None in gaps or first.access.index != second.access.index)

@@ -5,7 +5,7 @@ import pytest
 
 from accel_sdk.codegen.cpu.invariants import hoist_conditional_loads, hoist_invariant_functions
 from accel_sdk.lang import cos, exp, kernel, parallel
-from codegen.dumps import CPU, after, blank, has
+from codegen.dumps import CPU, after, blank, has, in_dialect
 
 
 @kernel
@@ -50,7 +50,9 @@ def far(a, b, y):
 
 
 def hoisted(body, a_pass=hoist_invariant_functions):
-    return after(a_pass, CPU, body, blank(99), blank(99), blank(99, 99))
+    return after(
+        a_pass, in_dialect(CPU, simd="#pragma omp simd"), body, blank(99), blank(99), blank(99, 99)
+    )
 
 
 def test_a_function_of_the_outer_index_is_computed_once_if_the_loop_runs():

@@ -28,6 +28,15 @@ def one_hot(x, y, p):
 
 
 @kernel
+def respelled(x, y):
+    for i in parallel(len(x)):
+        y[2 * i + 3] *= 2
+        if x[i] > 0:
+            y[2 * (i + 1)] = 9
+        y[2 * i + 2] *= 2
+
+
+@kernel
 def square_complex(x, y, p):
     for i in parallel(len(y)):
         y[i, 0] = x[i, 0] * x[i, 0] - x[i, 1] * x[i, 1]
@@ -76,3 +85,10 @@ def test_the_bits_are_pythons(device, body, dtype):
     body(x, y, 0)
     body.__wrapped__(*expected, 0)
     assert np.stack([x.numpy(), y.numpy()]).tobytes() == expected.tobytes()
+
+
+def test_an_element_that_is_spelled_in_two_ways_is_one_element(device):
+    x, expected = np.float32([1, -1, -1] * 35), np.ones(212, "f4")
+    respelled(x, y := device.array(expected))
+    respelled.__wrapped__(x, expected)
+    assert np.array_equal(y.numpy(), expected)
