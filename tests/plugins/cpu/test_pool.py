@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import accel_sdk as accel
-from accel_cpu.pool import Task
+from accel_cpu.pool import BRIEF, Task
 from accel_sdk import units
 from accel_sdk.lang import exp, kernel, parallel
 
@@ -167,14 +167,14 @@ def test_it_also_skips_the_groups_that_have_not_begun(pool):
 
 
 def test_one_whose_handler_returns_leaves_the_work_whole(pool):
-    x, seen = pool.zeros(1 << 12), []
-    (step := accel.repeat(1 << 20, increment.bind(x)))()
+    x, seen, times = pool.zeros(1 << 12), [], 2 * BRIEF >> 12  # enough to be delegated
+    (step := accel.repeat(times, increment.bind(x)))()
     with signalled(lambda *_: seen.append(x.numpy()[0])):
         while not seen:
             x[...] = 0
             step()
-    assert seen[0] in (0, 1 << 20)
-    assert set(x.numpy()) == {1 << 20}
+    assert seen[0] in (0, times)
+    assert set(x.numpy()) == {times}
 
 
 def test_python_runs_on_other_threads_meanwhile(pool):

@@ -17,6 +17,8 @@ BRIEF = 1 << 26
 """Operations that are over too soon for anybody to miss Ctrl-C."""
 _BUSY = 1
 _LINE = 128
+_libc = ctypes.CDLL(None)
+_libc.calloc.restype = c_void_p
 _pools: weakref.WeakSet["Pool"] = weakref.WeakSet()
 
 
@@ -24,13 +26,15 @@ class Pool:
     def __init__(self, library: Library, threads: int) -> None:
         self.library, self.threads, c = library, threads, library.symbols
         nbytes = c_int64.in_dll(c, "accel_pool_bytes").value
-        self._memory = ctypes.create_string_buffer(nbytes + _LINE)
-        self.address = -(-ctypes.addressof(self._memory) // _LINE) * _LINE
+        # Not Python's memory, which it frees as it exits, while workers may still be waking.
+        if not (memory := _libc.calloc(1, nbytes + _LINE)):
+            raise MemoryError
+        self.address = -(-memory // _LINE) * _LINE
         self.busy = c_int.from_address(self.address)
         self.delegated: Task | None = None  # kept, whatever becomes of the call that waits for it
         self.reset()
         _pools.add(self)
-        weakref.finalize(self, _close, library, self.address, self._memory).atexit = False
+        weakref.finalize(self, _free, library, self.address, memory).atexit = False
 
     def reset(self) -> None:
         self.library.symbols.accel_init(c_void_p(self.address), self.threads)
@@ -41,12 +45,17 @@ class Pool:
             sequence(self, [])()
 
     def close(self) -> None:
-        _close(self.library, self.address, self._memory)
+        _close(self.library, self.address)
 
 
-def _close(library: Library, address: int, memory: object) -> None:
+def _close(library: Library, address: int) -> None:
     while library.symbols.accel_close(c_void_p(address)):
         pass
+
+
+def _free(library: Library, address: int, memory: int) -> None:
+    _close(library, address)
+    _libc.free(c_void_p(memory))
 
 
 class _Task(ctypes.Structure):
