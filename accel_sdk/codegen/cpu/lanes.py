@@ -297,7 +297,7 @@ class Lanes:
                 return (ir.If(condition, *arms),)
             case ir.If(condition, then, otherwise):
                 later, done = next(self.numbers), next(self.numbers)
-                wait = ir.If(condition, (), (ir.Assign(self.state, code(later)),))
+                wait = ir.If(condition, (), (switch(self.state, 0, later),))  # not if absent
                 return (
                     *self.stretch([wait], masked, loop),
                     *self.spread(then, True, loop),

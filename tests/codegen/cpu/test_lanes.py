@@ -58,3 +58,19 @@ def test_only_lanes_that_are_present_use_their_index(k):
 @pytest.mark.parametrize("n", [7, 8, 16])
 def test_a_block_of_lanes_need_not_be_full(opencl, n):
     agree(opencl, *((k, np.arange(n, dtype="f4"), np.zeros(n, "f4")) for k in KERNELS))
+
+
+@kernel
+def waits_in_a_branch(y):
+    for i in parallel(len(y)):
+        if i & 1:
+            y[i] = -1
+        else:
+            while y[i] < 3:
+                y[i] += 1
+
+
+@pytest.mark.parametrize("n", [8, 70])
+def test_a_branch_on_the_index_wakes_no_absent_lane(device, n):
+    waits_in_a_branch(y := device.zeros(n))
+    assert y.numpy().tolist() == [3, -1] * (n // 2)
