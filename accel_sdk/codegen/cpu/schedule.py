@@ -73,6 +73,7 @@ PASSES = (
     lowering.lower_exclusive_atomics,
     lowering.clear_scratch_locals,
     simd.drop_unsafe_simd,
+    simd.forbid_unsafe_vectors,
     simd.widen_simd,
 )
 _FIRST, _LAST = (ir.Var(f"{name}'0", np.dtype(np.int32)) for name in ("first stage", "last stage"))

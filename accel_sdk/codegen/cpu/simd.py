@@ -1,4 +1,4 @@
-"""Fits `omp simd` to the way in which gcc reads it."""
+"""Fits requests for vectors to the way in which compilers read them."""
 
 import itertools
 
@@ -29,6 +29,20 @@ def drop_unsafe_simd(loop: Counted, context: CpuContext) -> Counted | None:
 
 
 @rewrites(Counted)
+def forbid_unsafe_vectors(loop: Counted, context: CpuContext) -> Counted | None:
+    """Made to vectorise a loop that reads and writes rows of a buffer, PoCL 3.1's clang may take
+    two rows to differ that turn out to be the same."""
+    if context.dialect.simd or not isinstance(loop.hint, Vectorise):
+        return None
+    for uses in by_array(references(loop.body)).values():
+        if uses[0].access.array.space == "private" and not all(use.writes for use in uses):
+            pairs = (p for p in itertools.combinations(uses, 2) if _indices_differ(*p))
+            if len(uses) > _MOST_USES or any(itertools.starmap(_may_meet, pairs)):
+                return attrs.evolve(loop, hint=Vectorise(1))
+    return None
+
+
+@rewrites(Counted)
 def widen_simd(loop: Counted, context: CpuContext) -> Counted | None:
     """gcc gives all types vectors of one size, so a loop with bytes needs a lane for each byte."""
     hint = loop.hint
@@ -41,7 +55,7 @@ def widen_simd(loop: Counted, context: CpuContext) -> Counted | None:
 
 
 def _may_meet(first: Reference, second: Reference) -> bool:
-    """Whether one may write what the other uses in one iteration, without gcc's seeing it."""
+    """Whether one may write what the other uses in one iteration, unknown to a compiler."""
     if not (first.writes or second.writes):
         return False
     ones, others = first.subscripts, second.subscripts
@@ -49,4 +63,8 @@ def _may_meet(first: Reference, second: Reference) -> bool:
         (ones[axis] - others[axis]).constant if axis in ones and axis in others else None
         for axis in range(len(first.access.index))
     ]
-    return not any(gaps) and (None in gaps or first.access.index != second.access.index)
+    return not any(gaps) and (None in gaps or _indices_differ(first, second))
+
+
+def _indices_differ(first: Reference, second: Reference) -> bool:
+    return first.access.index != second.access.index

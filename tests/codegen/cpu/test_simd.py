@@ -1,10 +1,10 @@
-"""Loops that gcc's vectoriser gets wrong if it is left to itself."""
+"""Loops that a compiler's vectoriser gets wrong if it is left to itself."""
 
 import numpy as np
 import pytest
 
 from accel_sdk.codegen.cpu.simd import drop_unsafe_simd, widen_simd
-from accel_sdk.lang import kernel, parallel
+from accel_sdk.lang import kernel, local, parallel
 from codegen.dumps import CPU, after, blank, in_dialect
 
 GCC = in_dialect(CPU, simd="#pragma omp simd")
@@ -92,3 +92,19 @@ def test_an_element_that_is_spelled_in_two_ways_is_one_element(device):
     respelled(x, y := device.array(expected))
     respelled.__wrapped__(x, expected)
     assert np.array_equal(y.numpy(), expected)
+
+
+@kernel
+def diagonals(x, y, z, n):
+    for i in parallel(len(y)):
+        for k in range(4):
+            square, other = local((4, 4), np.uint32), local((16, 2), np.uint32)
+            square[k, k] = x[k]
+            y[i] += np.uint32(sum(square[a, b] for a in range(4) for b in range(4)))
+            z[i] += np.uint32(sum(other[a, b] for a in range(n) for b in range(2)))
+
+
+def test_a_store_to_a_varying_place_in_a_local_is_seen_by_its_loads(device):
+    y, z = device.zeros(64, "u4"), device.zeros(64, "u4")
+    diagonals(np.uint32([1, 2, 4, 8]), y, z, 2)
+    assert y.numpy().tolist() == [15] * 64
