@@ -26,6 +26,7 @@ BATCH = 6  # kernels to a build
 # The runs of each kernel: how many operations each may take, and which size is to be long.
 RUNS = [(3_000, ""), (20_000, "m"), (20_000, "n"), *itertools.product((100_000,), "mnd")]
 RUNS += [(400_000, "m"), (400_000, "n")]
+ORACLE_SECONDS = 20
 BATCHES_PER_PROCESS = 50  # drivers keep what they have built
 # Each schedule gets every theme, and more of those that it has the most code for.
 FAVOURITES = {
@@ -50,6 +51,18 @@ class Failure(NamedTuple):
     message: str
 
 
+def python_finishes(case):
+    """A case's cost is only estimated, and a slow oracle must not pass for a device that hangs."""
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.alarm(ORACLE_SECONDS)
+        return bool(case.expected)
+    except KeyboardInterrupt:
+        return False
+    finally:
+        signal.alarm(0)
+
+
 def serve(spec, pipe):
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     device, current = accel.device(spec), {}
@@ -64,7 +77,7 @@ def serve(spec, pipe):
             if isinstance(work, list):
                 pipe.send(build_together(device, [case.example() for case in work]))
             else:
-                pipe.send(work.check(device))
+                pipe.send(work.check(device) if python_finishes(work) else 0)
         except Exception as error:
             pipe.send(Failure(type(error).__name__, str(error).strip()))
 

@@ -45,6 +45,10 @@ def _cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
     return ir.Cast(value, dtype)
 
 
+def _sites(body: ir.Body) -> set[ir.Site | None]:
+    return {access.site for access in ir.accesses(body)}
+
+
 def _uncast(value: ir.Expr) -> ir.Expr:
     return _uncast(value.value) if isinstance(value, ir.Cast) else value
 
@@ -225,11 +229,12 @@ class _Lowering:
 
     def with_reductions(self, loop: ir.Parallel) -> ir.Body | None:
         """A reduction for each outer variable, before or after a loop that does the writing."""
-        accumulators = sorted(ir.assigned(loop) - declared(loop), key=lambda var: var.name)
-        if not accumulators:
+        outer = ir.assigned(loop) - declared(loop)
+        if not (accumulators := sorted(outer, key=lambda var: var.name)):
             return (loop,)
         before: list[ir.Stmt] = []
         after: list[ir.Stmt] = []
+        missed = _sites(loop.body)
         for var in accumulators:
             alone: Any = ir.Parallel(loop.axes, slicing.backward_slice(loop.body, [var]))
             orders = slicing.orders(loop, ir.find(alone.body, ir.Load), self.assumptions)
@@ -240,8 +245,13 @@ class _Lowering:
             if not (reduction := alone and self.reduction(var, alone)):
                 return None
             (after if orders == {"after"} else before).extend(reduction)
+            missed -= _sites(reduction)
         arrays = {array for array in ir.written(loop) if array.space == "argument"}
         rest = slicing.backward_slice(loop.body, arrays)
+        if missed - _sites(rest):  # nothing needs them, but an index out of range is still an error
+            rest = rewrite_statements(loop.body, ir.Assign, lambda s: () if s.var in outer else s)
+            if outer & variables(rest):
+                return None
         for var in accumulators[not rest :]:
             remark(loop.axes[0], f"it runs once more, with only what `{var.name}` needs")
         return (*before, *([ir.Parallel(loop.axes, rest)] if rest else []), *after)

@@ -16,6 +16,7 @@ from accel_sdk.frontend.statements import Statements
 from accel_sdk.frontend.vocabulary import Const
 from accel_sdk.ir.analysis.bounds import Overflows
 from accel_sdk.passes import pipeline, remarks
+from accel_sdk.passes.loops import hoist_overwritten_bounds
 
 _MAX_ATTEMPTS = 1000
 
@@ -149,6 +150,7 @@ def _attempt(
     written, assumptions = tuple(b.block), formulas.assumptions(b.meanings)
     with remarks.collecting() as said:
         body, counted = accumulation.lower(written, b.names, assumptions, narrow_atomics)
+    body = hoist_overwritten_bounds(body, b.names)
     arrays = tuple(names[name] for name in array_names)
     program = ir.Program(source.name, arrays, tuple(b.uniforms.values()), body, fastmath)
     return Translation(

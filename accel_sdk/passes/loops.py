@@ -6,6 +6,7 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.ir.primitives import apply
+from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes.names import Names
 
 
@@ -25,6 +26,19 @@ def hoist_bounds(
 
     fixed = [attrs.evolve(a, start=held("start", a.start), stop=held("stop", a.stop)) for a in axes]
     return tuple(lets), tuple(fixed)
+
+
+def hoist_overwritten_bounds(body: ir.Body, names: Names) -> ir.Body:
+    """Every work-item evaluates a shared loop's bounds, and another may have begun to write."""
+
+    def rule(loop: ir.Parallel | ir.Reduce) -> ir.Body | None:
+        read = {load.array for load in ir.find(loop.axes, ir.Load)}
+        if not read or read.isdisjoint(ir.written(loop.body)):
+            return None
+        lets, axes = hoist_bounds(loop.axes, loop.body, names)
+        return *lets, attrs.evolve(loop, axes=axes)
+
+    return rewrite_statements(body, ir.Parallel | ir.Reduce, rule)
 
 
 def span(start: ir.Expr, stop: ir.Expr) -> ir.Expr:

@@ -294,3 +294,20 @@ def test_a_flat_index_of_the_highest_rank_is_seen_to_be_unshared():
     step()
     assert y.tolist() == [2] * 6
     assert not ir.find(step.step.program.body, ir.Atomic)
+
+
+@pytest.mark.parametrize(
+    "dead", ["unused = y[at[i] + 999]", "own = local(3, np.int32); own[at[i] + 3] = 1"]
+)
+def test_an_index_is_checked_although_no_result_needs_it(device, dead):
+    k = make(f"s = 0.0\nfor i in parallel(rows):\n  {dead}\n  s += x[i, 0]\ny[0] = s")
+    with pytest.raises(IndexError, match="out of"):
+        on_device(device, k, *arguments())
+
+
+def test_a_loop_may_overwrite_what_its_bound_was_read_from(device):
+    bodies = [
+        "y[0] = 30\nfor i in parallel(int(y[0])): y[i] = 0",
+        "for r in parallel(rows):\n  z[r, 0] = 5\n  for c in parallel(int(z[r, 0])): z[r, c] = 0",
+    ]
+    check(device, bodies, *arguments())
