@@ -77,10 +77,10 @@ class Program:
     def cost(self, sizes: Mapping[str, int]) -> int:
         """Roughly the operations that Python will take, or the elements of the largest array."""
 
-        def count(dimensions: Sequence[str]) -> int:
-            return math.prod(extent(each, sizes) for each in dimensions)
+        def count(dimensions: Sequence[str], spare: int = 0) -> int:
+            return math.prod(max(extent(each, sizes), 1) + spare for each in dimensions)
 
-        held = max(count(argument.dimensions or ()) for argument in self.arguments)
+        held = max(count(each.dimensions or (), each.spare) for each in self.arguments)
         return max(held, sum(operations * count(nest) for nest, operations in self.work.items()))
 
     def case(self, rng: random.Random, budget: int, least: int = 2, long: str = "") -> Case:
