@@ -31,11 +31,14 @@ __all__ = [
     "Mappable",
     "NativeModule",
     "Parameter",
+    "Preparing",
     "Readable",
     "Sampling",
     "Shareable",
+    "Slot",
     "Texturing",
     "UnitProtocol",
+    "Update",
     "View",
 ]
 
@@ -45,6 +48,8 @@ CONTRACT = 1
 Bytes: TypeAlias = NDArray[np.uint8]
 Launch: TypeAlias = Callable[[], object]
 MapMode: TypeAlias = Literal["r", "rw", "w"]
+Update: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], object]
+"""Takes buffers and Python numbers, and puts each where its `Slot` is."""
 
 
 @attrs.frozen(kw_only=True)
@@ -312,6 +317,33 @@ class Looping(Capturable, Protocol):
 
     def repeat_while(self, launch: Launch, buffer: Any, offset: int) -> Launch:
         """For as long as the byte at `offset` is not zero. `launch` is one of the driver's own."""
+
+
+@attrs.frozen
+class Slot:
+    """Stands for one of an `Update`'s numbers or, if it has no `code`, for one of its buffers."""
+
+    number: int
+    code: str = ""
+    """The type, as `struct` spells it."""
+
+
+@runtime_checkable
+class Preparing(Protocol):
+    """A driver whose launches can be given other arguments, which is quicker than binding anew.
+
+    If it has a true attribute `takes_ndarrays`, any ndarray in the host's memory will do for a
+    buffer, which then starts at that array's first element.
+    """
+
+    def prepare(
+        self, executable: Any, views: Sequence[View], uniforms: Mapping[str, Any]
+    ) -> tuple[Launch, Update]:
+        """Like `bind`, with `Slot`s for some buffers, offsets and uniforms, but no loop's bound.
+
+        The update holds for all later launches. It need not keep the buffers alive, nor be safe
+        while another thread launches.
+        """
 
 
 @runtime_checkable

@@ -7,14 +7,14 @@ import attrs
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.protocols import Driver, Launch, View
+from accel_sdk.protocols import Driver, Launch, Slot, View
 
 
 class Launcher(Protocol):
     """A backend's way to launch what it has built."""
 
     def __call__(self, entry: str, arguments: Sequence[Any], groups: int, size: int, /) -> Launch:
-        """Binds an entry point of the built module to buffers and NumPy scalars."""
+        """Binds an entry point of the built module to buffers, NumPy scalars and any `Slot`s."""
 
 
 class Scheduled(Protocol):
@@ -38,8 +38,11 @@ class Signature:
             if array.space == "texture":
                 arguments += view.buffer
                 continue
-            strides = (s for axis, s in enumerate(view.strides) if axis != array.unit_axis)
-            arguments += [view.buffer, *map(np.int64, (view.offset, *strides))]
+            offset: Any = view.offset
+            strides = [*map(np.int64, view.strides)]
+            if array.unit_axis is not None:
+                del strides[array.unit_axis]
+            arguments += view.buffer, offset if type(offset) is Slot else np.int64(offset), *strides
         return arguments + [uniforms[uniform.name] for uniform in self.uniforms]
 
 

@@ -57,7 +57,7 @@ class Context:
 
     builder: Builder
     top: list[ir.Stmt]
-    watched: list[tuple[Callable[[], Any], Any]] = attrs.Factory(list)
+    watched: list[tuple[functools.partial[Any], Any]] = attrs.Factory(list)
     requirements: list[Requirement] = attrs.Factory(list)
     reached: Any = True  # whether no early `return` has been taken, as far as the host knows
     sites: int = 0
@@ -106,7 +106,7 @@ class Expressions(abc.ABC):
     def merge(self, node: ast.AST, name: str) -> Merge:
         return Merge(self.b, self.key(node, name), name)
 
-    def watch(self, read: Callable[[], Any]) -> Any:
+    def watch(self, read: functools.partial[Any]) -> Any:
         """Reads something from outside the kernel. If it changes, the kernel is translated anew."""
         try:
             value = read()

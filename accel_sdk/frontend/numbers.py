@@ -244,7 +244,7 @@ def _left_shift(a: int, b: int) -> int:
 
 
 # On the host, Python's integers keep their unbounded size: `2**64 - 1` is a fine mask.
-_EXACT: dict[str, Callable[..., int]] = {
+EXACT: dict[str, Callable[..., int]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": _multiply,
@@ -268,8 +268,8 @@ _COMPARE = {op: getattr(operator, method) for method, op in COMPARISON_METHODS.i
 
 def compute(op: str, *values: Any) -> Any:
     """Applies a primitive to host scalars."""
-    if op in _EXACT and all(type(value) is int for value in values):
-        return _EXACT[op](*values)
+    if op in EXACT and all(type(value) is int for value in values):
+        return EXACT[op](*values)
     dtype, result = resolve(op, tuple(map(type_of, values)), DOUBLE)
     return evaluate(op, values, dtype, result)
 

@@ -10,10 +10,11 @@ import time
 import tokenize
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from accel_sdk.errors import ArgumentError, KernelError
+from accel_sdk.frontend import typed_source
 
 MISSING: Any = object()
 RESULT = "return"  # stands for a helper's result among its locals: no variable can be so named
@@ -31,12 +32,14 @@ class Source:
         # Read now, parse later: the file may be edited while the program runs.
         linecache.checkcache(self.file)
         self._lines = linecache.getlines(self.file, function.__globals__)
+        if not self._lines or self.file in ("<string>", "<stdin>"):  # names that many texts share
+            self._lines = typed_source.lines_of(function)
         self._maybe_edited = os.path.isfile(self.file) and os.path.getctime(self.file) > _STARTED
 
     @functools.cached_property
     def tree(self) -> ast.FunctionDef:
-        first = self.function.__code__.co_firstlineno
-        if self._maybe_edited and not _compiles_to(self._lines, self.function.__code__):
+        first = (code := self.function.__code__).co_firstlineno
+        if self._maybe_edited and not typed_source.compiles_to("".join(self._lines), code):
             raise KernelError(
                 f"{self.file} has been edited since it was imported, so it does not hold the "
                 f"source of {self.name}: reload the module, or restart Python"
@@ -50,10 +53,11 @@ class Source:
         except (RecursionError, MemoryError):
             raise KernelError(f"{self.name} is nested too deeply: split it up") from None
         tree = next((node for node in ast.walk(module) if hasattr(node, "decorator_list")), None)
-        if tree is None or getattr(tree, "name", None) != self.function.__code__.co_name:
+        if tree is None or getattr(tree, "name", None) != code.co_name:
             raise KernelError(
                 f"cannot read the source of {self.name}, which was defined in {self.file}: "
-                "define kernels in a file or a notebook"
+                "Python has not kept it, as when a program is piped in. Define kernels in a file "
+                "or a notebook, at a terminal's prompt, or with `python -c` or `python < file`"
             )
         ast.increment_lineno(module, first - 1 - indented)
         if not isinstance(tree, ast.FunctionDef):
@@ -111,20 +115,6 @@ class Source:
 
     def error(self, node: ast.AST, message: str) -> KernelError:
         return KernelError(self.locate(node, message))
-
-
-def _compiles_to(lines: list[str], code: CodeType) -> bool:
-    try:
-        pending = [compile("".join(lines), code.co_filename, "exec", dont_inherit=True)]
-    except (SyntaxError, ValueError):
-        return False
-    except (RecursionError, MemoryError):  # too deep to tell, which parsing will report
-        return True
-    while pending:
-        if (candidate := pending.pop()) == code:
-            return True
-        pending += (each for each in candidate.co_consts if isinstance(each, CodeType))
-    return False
 
 
 def has_negated_exponent(op: ast.operator, right: ast.expr) -> bool:

@@ -1,6 +1,7 @@
 """A kernel and the kinds of its arguments, to a program and what the host must compute for it."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -51,7 +52,7 @@ class Translation:
     program: ir.Program  # its accesses are neither proved nor guarded yet
     formulas: tuple[formulas.Formula, ...]  # one for each of its uniforms
     requirements: tuple[Requirement, ...]
-    watched: tuple[tuple[Callable[[], Any], Any], ...]
+    watched: tuple[tuple[functools.partial[Any], Any], ...]
     written: frozenset[str]
     lines: Mapping[str, str] = attrs.Factory(dict)  # where each uniform is first used
     suspects: collisions.Suspects = attrs.Factory(collisions.Suspects)

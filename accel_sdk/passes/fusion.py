@@ -59,14 +59,28 @@ def on_axes(loop: ir.Parallel, axes: tuple[ir.Range, ...]) -> ir.Parallel:
     return ir.Parallel(axes, substitute(loop.body, same))
 
 
-def concatenate(first: ir.Body, second: ir.Body, uniforms: Mapping[str, Any]) -> ir.Body:
-    """One body after the other, with the nested loops that meet there fused if they can be."""
+def stops(a: ir.Parallel, b: ir.Parallel) -> list[tuple[ir.Expr, ir.Expr]]:
+    """What has to be equal for two loops to share their outer axes."""
+    return [(x.stop, y.stop) for x, y in zip(a.axes, b.axes, strict=False)]
+
+
+def concatenate(
+    first: ir.Body,
+    second: ir.Body,
+    uniforms: Mapping[str, Any],
+    equal: list[tuple[ir.Expr, ir.Expr]],
+) -> ir.Body:
+    """One body after the other, with the nested loops that meet there fused if they can be.
+
+    It adds to `equal` the pairs of values that it has relied on being so.
+    """
     match first[-1:], second:
         case (ir.Parallel() as a,), (ir.Parallel() as b, *rest):
             if None not in (sizes := extents(a, uniforms)) and sizes == extents(b, uniforms):
-                b = on_axes(b, a.axes)
+                relied, b = stops(a, b), on_axes(b, a.axes)
                 if not Footprint((b,)).conflict([Footprint((a,))], len(a.axes)):
-                    fused = ir.Parallel(a.axes, concatenate(a.body, b.body, uniforms))
+                    equal += relied
+                    fused = ir.Parallel(a.axes, concatenate(a.body, b.body, uniforms, equal))
                     return (*first[:-1], fused, *rest)
     return first + second
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import threading
@@ -11,6 +12,7 @@ from accel_sdk.errors import ArgumentError, DeviceError, Error, UsageError
 from accel_sdk.protocols import CONTRACT, Backend, DeviceInfo, Driver
 from accel_sdk.runtime.backends import install, plugins, tuning
 from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.memory import dlpack, exchange
 
 _SPEC = re.compile(r"([a-z_][\w-]*)(?::(\d{1,9}))?((?:,[a-z_]\w*=[\w.+-]+)*)", re.ASCII)
 _FORKED = (
@@ -21,6 +23,7 @@ _FORKED = (
 _lock = threading.RLock()
 _probed: dict[str, tuple[Backend, Sequence[DeviceInfo] | str]] = {}
 _devices: dict[str, Device] = {}
+_defaults: dict[str | None, Device] = {}
 
 
 def _backends() -> dict[str, Backend]:
@@ -128,9 +131,37 @@ def device(spec: Device | str | None = None) -> Device:
     return _device(backend, index, infos[index], options).open()
 
 
+def default() -> Device:
+    """Like `device()`, but it looks again only when `$ACCEL_DEVICE` has changed."""
+    found = _defaults.get(spec := os.environ.get("ACCEL_DEVICE"))
+    if found is None or found.closed:
+        found = _defaults[spec] = device()
+    return found
+
+
+def device_for(tensor: object) -> Device:
+    """The device in whose memory another library's array is, or with None the default."""
+    if tensor is None:
+        return default()
+    place = dlpack.dlpack_device(tensor)
+    for each in (each for each in devices() if each.info.kind == "gpu"):
+        if place is None:  # only the driver can tell whose memory an address is in
+            with contextlib.suppress(dlpack.SharingError):
+                exchange.share(each, tensor, None)
+                return each
+        elif place == exchange.dlpack_device(each):
+            return each
+    where = f"DLPack's device {place}" if place else "a GPU"
+    raise DeviceError(
+        f"this {type(tensor).__name__} is on {where}, which no installed backend reaches: "
+        "see `accel devices`, or copy it with device.array(...)"
+    )
+
+
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
+    _defaults.clear()
     for name, (backend, infos) in _probed.items():
         if not isinstance(infos, str) and not all(info.survives_fork for info in infos):
             _probed[name] = backend, _FORKED

@@ -10,22 +10,27 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from accel_sdk.errors import ArgumentError, UnsupportedError, UsageError
-from accel_sdk.frontend import numbers, translate
+from accel_sdk.frontend import translate
 from accel_sdk.frontend.source import Source
-from accel_sdk.frontend.translate import Alias, ArrayKind, Fixed, Kind
+from accel_sdk.frontend.translate import Alias, Kind
+from accel_sdk.ir.analysis.tracing import Symbol, concrete
 from accel_sdk.runtime import discovery
+from accel_sdk.runtime.backends.out_of_memory import retry_allocation
 from accel_sdk.runtime.device import Device
-from accel_sdk.runtime.launch import call
-from accel_sdk.runtime.launch.call import Call, HostCall, OpaqueCall, Variant
+from accel_sdk.runtime.launch import call, foreign, prepared
+from accel_sdk.runtime.launch.arguments import in_order, kinds_of, take_textures
+from accel_sdk.runtime.launch.call import Call, OpaqueCall, TracedCall
 from accel_sdk.runtime.launch.explain import explain
+from accel_sdk.runtime.launch.foreign import ForeignCall
 from accel_sdk.runtime.launch.step import Step, common_device
 from accel_sdk.runtime.launch.textured_call import TexturedCall, textured
+from accel_sdk.runtime.launch.variant import Variant
 from accel_sdk.runtime.memory.array import Array
-from accel_sdk.runtime.memory.layout import Layout, as_dtype, as_shape
-from accel_sdk.runtime.memory.storage import Storage
 from accel_sdk.runtime.memory.texture import Texture, sampling_defaults
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_RECENT = 8  # prepared paths that a call tries
 
 
 class Kernel:
@@ -45,7 +50,11 @@ class Kernel:
         self.writes = frozenset([writes] if isinstance(writes, str) else writes)
         self.implementations: dict[str, list[Callable[..., Any]]] = {}
         self._parameters = self._source.signature.parameters
-        self._positional = all(p.kind < p.VAR_POSITIONAL for p in self._parameters.values())
+        positional = all(p.kind < p.VAR_POSITIONAL for p in self._parameters.values())
+        self._arity = len(self._parameters) if positional else -1
+        self._in_order = in_order(self._source.signature)
+        self._callers: tuple[Callable[..., bool | None], ...] = ()
+        self._binders: tuple[Callable[..., Call | None], ...] = ()
         self._constants = translate.constant_parameters(self._source)
         self._variants: dict[tuple[Kind | bool, ...], Variant] = {}
         if opaque != bool(self.writes):
@@ -60,33 +69,31 @@ class Kernel:
         return self.function.__qualname__
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        self.bind(*args, **kwargs)()
+        if kwargs or len(args) != self._arity:
+            args = self._ordered(args, kwargs)
+        for caller in self._callers:
+            if caller(*args):
+                return
+        if any(map(foreign.is_tensor, args)):
+            args = self._without_host_tensors(args)
+            if any(caller(*args) for caller in self._callers):
+                return
+        step = self._bind(args)
+        self._remember_caller(step, args)
+        step()
 
     def bind(self, *args: Any, **kwargs: Any) -> Step:
         """Checks the arguments, and returns the step that runs the kernel on them."""
-        arguments = self._arguments(args, kwargs)
-        textures = _unwrap(arguments)
-        placed = ((name, a.device) for name, a in arguments.items() if isinstance(a, Array))
-        device = common_device(self.name, placed) or discovery.device()
-        hosts = {}
-        for name, value in arguments.items():
-            if isinstance(value, Array):
-                value.layout.storage.require_readable()
-                arguments[name] = Array(value.layout, label=value.label)  # a port may be resized
-            elif isinstance(value, np.ndarray):
-                view = (value.ctypes.data, value.dtype, value.shape, value.strides)
-                if view not in hosts:
-                    hosts[view] = value, _staging_array(device, name, value)
-                arguments[name] = hosts[view][1]
-        step = self._call(device, arguments, textures)
-        return HostCall(step, list(hosts.values())) if hosts else step
+        if kwargs or len(args) != self._arity:
+            args = self._ordered(args, kwargs)
+        return self._bind(args)
 
     def python(self, *args: Any, **kwargs: Any) -> None:
         """Runs the function itself on ndarrays, one element at a time, so print and pdb work."""
         from accel_sdk.frontend import python
 
         arguments = self._arguments(args, kwargs)
-        sampling = {name: sampling_defaults(t) for name, t in _unwrap(arguments).items()}
+        sampling = {name: sampling_defaults(t) for name, t in take_textures(arguments).items()}
         for name, value in arguments.items():
             if isinstance(value, Array):
                 raise ArgumentError(f"{self.name}.python takes ndarrays: pass {name}.numpy()")
@@ -98,7 +105,7 @@ class Kernel:
     def source(self, *args: Any, **kwargs: Any) -> str:
         """The code that the arrays' device generates from the body for these arguments."""
         step = self.bind(*args, **kwargs)
-        step = step.step if isinstance(step, HostCall) else step
+        step = step.step if isinstance(step, ForeignCall) else step
         if not isinstance(step, Call | TexturedCall):
             return inspect.getsource(self.function)
         if not hasattr(step.device.driver, "source"):
@@ -108,7 +115,7 @@ class Kernel:
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """What the arrays' device makes of each loop for these arguments, and why. Nothing runs."""
         step = self.bind(*args, **kwargs)
-        step = step.step if isinstance(step, HostCall) else step
+        step = step.step if isinstance(step, ForeignCall) else step
         if not isinstance(step, Call | TexturedCall):
             text = f"{self.name} is opaque: its body runs in NumPy on the host"
         else:
@@ -140,14 +147,89 @@ class Kernel:
         return function(*bound.args, **bound.kwargs)
 
     def _arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        if self._positional and not kwargs and len(args) == len(self._parameters):
-            return dict(zip(self._parameters, args, strict=True))
+        return dict(zip(self._parameters, self._ordered(args, kwargs), strict=True))
+
+    def _ordered(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         try:
-            bound = self._source.signature.bind(*args, **kwargs)
+            return self._in_order(*args, **kwargs)
         except TypeError as error:
-            raise ArgumentError(f"{self.name}({', '.join(self._parameters)}): {error}") from None
-        bound.apply_defaults()
-        return dict(bound.arguments)
+            reason = error
+        try:
+            self._source.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            reason = error  # which is better worded
+        raise ArgumentError(f"{self.name}({', '.join(self._parameters)}): {reason}")
+
+    def _without_host_tensors(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(
+            foreign.unwrapped(self.name, name, value)
+            if foreign.is_tensor(value) and name not in self._constants
+            else value
+            for name, value in zip(self._parameters, args, strict=True)
+        )
+
+    def _bind(self, args: tuple[Any, ...]) -> Step:
+        for binder in self._binders:
+            if found := binder(*args):
+                return found
+        if Symbol in map(type, args):
+            return self._traced(args)  # type: ignore[return-value]
+        arguments = dict(zip(self._parameters, self._without_host_tensors(args), strict=True))
+        textures = take_textures(arguments)
+        device = self._device(arguments)
+        for name, value in arguments.items():
+            if isinstance(value, Array):
+                value.layout.storage.require_readable()
+                arguments[name] = Array(value.layout, label=value.label)  # a port may be resized
+        kept = {n: arguments[n] for n in self._constants if foreign.is_tensor(arguments[n])}
+        arguments |= dict.fromkeys(kept)
+        borrowed = foreign.borrow(self.name, device, arguments)
+        step = self._call(device, arguments | kept, textures)
+        if borrowed:
+            return ForeignCall(step, borrowed)
+        if (writer := self._writer(step, args)) and writer.own:
+            binder = writer.once(writer.binder, device.info.narrow_atomics)
+            self._binders = _first(binder, self._binders)
+        return step
+
+    def _traced(self, args: tuple[Any, ...]) -> TracedCall | Step:
+        step = self._bind(tuple(map(concrete, args)))
+        symbols = {n: a for n, a in zip(self._parameters, args, strict=True) if type(a) is Symbol}
+        for name in [*symbols]:
+            if type(step) is not Call or name in self._constants:
+                symbols.pop(name).pinned()
+        return TracedCall(step, symbols) if type(step) is Call and symbols else step
+
+    def _device(self, arguments: Mapping[str, Any]) -> Device:
+        placed = ((name, a.device) for name, a in arguments.items() if isinstance(a, Array))
+        tensors = (
+            a for n, a in arguments.items() if foreign.is_tensor(a) and n not in self._constants
+        )
+        return common_device(self.name, placed) or discovery.device_for(next(tensors, None))
+
+    def _writer(self, step: Step, args: tuple[Any, ...]) -> prepared.Writer | None:
+        """For a plain call, whose arguments are of the types that its step has."""
+        if type(step) is not Call:
+            return None
+        arguments = dict(step.arguments)
+        for value, given in zip(arguments.values(), args, strict=True):
+            if type(given) is not type(value) and type(given) is not np.ndarray:
+                return None
+        kinds = kinds_of(self.name, arguments, self._constants, {})
+        return prepared.Writer(self, step.variant, kinds, [*map(type, args)])
+
+    def _remember_caller(self, step: Step, args: tuple[Any, ...]) -> None:
+        if plain := _plain(step):
+            if writer := self._writer(plain, args):
+                template = functools.partial(self._template, plain.variant)
+                caller = writer.once(writer.caller, discovery.default, template)
+                self._callers = _first(caller, self._callers)
+
+    def _template(self, variant: Variant, device: Device, *args: Any) -> prepared.Template | None:
+        step = _plain(self._bind(args))
+        if step is None or step.variant is not variant or step.device is not device:
+            return None
+        return retry_allocation(device.driver, lambda: prepared.template_of(step))
 
     def _call(
         self, device: Device, arguments: dict[str, Any], textures: Mapping[str, Texture]
@@ -161,10 +243,12 @@ class Kernel:
                 )
             call.check_writes(self.name, opaque.layouts, written)
             return opaque
-        kinds = self._kinds(arguments, textures)
+        kinds = kinds_of(self.name, arguments, self._constants, textures)
         narrow_atomics = device.info.narrow_atomics
         variant = self._variants.get(key := (narrow_atomics, *kinds.values()))
         if variant is None or not variant.translation.current():
+            if variant:
+                self._callers = self._binders = ()
             translation = translate.translate(self._source, kinds, self.fastmath, narrow_atomics)
             variant = self._variants[key] = Variant(translation)
         writes = variant.translation.written
@@ -175,56 +259,22 @@ class Kernel:
         call.check_writes(self.name, step.layouts, writes)
         return textured(step, textures) if textures else step
 
-    def _kinds(self, arguments: dict[str, Any], textures: Mapping[str, Texture]) -> dict[str, Kind]:
-        kinds: dict[str, Kind] = {}
-        seen: dict[Layout, str] = {}
-        for name, value in arguments.items():
-            if isinstance(value, Array) and name not in self._constants:
-                layout = value.layout
-                sampling = sampling_defaults(textures[name]) if name in textures else ()
-                shareable = all(layout.shape) and not sampling
-                first = seen.setdefault(layout, name) if shareable else name
-                own = ArrayKind(layout.dtype, len(layout.shape), layout.unit_axis, sampling)
-                kinds[name] = own if first == name else Alias(first)
-            elif value is None or name in self._constants:
-                if isinstance(value, Array) or not _hashable(value):
-                    raise ArgumentError(
-                        f"{self.name}: `{name}` is Const, so it takes a number, a string, a tuple "
-                        f"or a helper, not a {type(value).__name__}"
-                    )
-                kinds[name] = Fixed(value)
-            elif numbers.is_number(value):
-                kinds[name] = type_ = numbers.type_of(value)
-                if type(value) not in (int, float, bool):
-                    arguments[name] = numbers.cast(value, type_)
-            else:
-                raise ArgumentError(
-                    f"{self.name}: `{name}` is a {type(value).__name__}: pass an array or a "
-                    "number, or annotate the parameter with `Const`"
-                )
-        return kinds
+
+def _first(item: F, others: tuple[F, ...]) -> tuple[F, ...]:
+    return item, *[other for other in others if other is not item][: _RECENT - 1]
 
 
-def _unwrap(arguments: dict[str, Any]) -> dict[str, Texture]:
-    """Puts each texture's array in its place, and returns the textures."""
-    textures = {name: value for name, value in arguments.items() if isinstance(value, Texture)}
-    arguments |= {name: texture.array for name, texture in textures.items()}
-    return textures
-
-
-def _hashable(value: object) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True
-
-
-def _staging_array(device: Device, name: str, host: np.ndarray[Any, Any]) -> Array:
-    layout = Layout.dense(Storage(device), as_dtype(host.dtype), as_shape(host.shape))
-    device.require(layout.dtype)
-    layout.storage.reserve(layout.nbytes)
-    return Array(layout, label=name)
+def _plain(step: Step) -> Call | None:
+    """The call in a step, if a launch is all that there is to do."""
+    if type(step) is ForeignCall:
+        in_place = all(each.host is not None and not each.is_copy for each in step.borrowed)
+        if not (in_place and getattr(step.device.driver, "takes_ndarrays", False)):
+            return None
+        step = step.step
+    if type(step) is not Call or step.proof.trace is None:
+        return None
+    implemented = step.kernel and step.device.backend in step.kernel.implementations
+    return None if implemented or step.variant.translation.suspects.found else step
 
 
 @overload

@@ -209,11 +209,15 @@ class Unit(BaseUnit):
         if name == "name":
             state.named = bool(value)
             value = value or assignment.default_name(type(self).__name__)
+        old = vars(self).get(name)
         super().__setattr__(name, value)
+        if name in declared.ports:
+            state.linked_to(value)
         if state.built:
-            state.changed()
-            assignment.label(self)
-            for follower, names in state.followers.items():
+            state.assigned(name, old, value)
+            if name == "name" or name in declared.ports:
+                assignment.label(self)
+            for follower, names in state.followers.items() if state.followers else ():
                 if name in names:
                     setattr(follower, name, value)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import expm1, kernel, parallel, sqrt
-from accel_sdk.units.common import Host, Results, Steps, widened
+from accel_sdk.units.common import Host, Results, Steps, as_float, widened
 from accel_sdk.units.descent import Optimizer, like_bias
 
 _FRACTION = [attrs.validators.ge(0.0), attrs.validators.lt(1.0)]
@@ -69,7 +69,7 @@ class Adam(Optimizer):
         for name, settings in self._parts("rate", "decay"):
             ports = name, f"d{name}", f"{name}_first", f"{name}_second"
             arrays = (getattr(self, port) for port in ports)
-            yield adapt.bind(*arrays, corrections, *settings, *betas, float(self.epsilon))
+            yield adapt.bind(*arrays, corrections, *settings, *betas, as_float(self.epsilon))
 
     def reference(self, **ports: Host) -> Results:
         runs = int(ports["runs"]) + 1

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import accel_sdk as accel
+from accel_sdk.ir.analysis import tracing
 from accel_sdk.unit.declare.base import state_of
 
 Filling: TypeAlias = Literal["uniform", "gaussian", "constant"]
@@ -22,6 +23,8 @@ INTEGERS = tuple(map(np.dtype, ["i4", "i8", "i2", "i1", "u1", "u2", "u4", "u8"])
 FLOATS = tuple(map(np.dtype, ["f4", "f8", "f2"]))
 NUMBERS = FLOATS + INTEGERS
 ANYTHING = (*NUMBERS, np.dtype(bool))
+
+as_float = tracing.as_float  # unlike `float`, it leaves a changed setting its quick way to a plan
 
 
 def must(wanted: str, holds: Callable[[Any], bool]) -> Callable[..., None]:

@@ -30,16 +30,21 @@ class DenseBase(layer.Affine):
         return {"features": features, "batch_axes": draw.choice(1, 2)}
 
 
+def _features(unit: DenseBase) -> Shape:
+    features = unit.features
+    return tuple(map(int, features)) if isinstance(features, tuple | list) else (int(features),)
+
+
 def _sizes(unit: DenseBase) -> tuple[int, int, int]:
     """The number of samples, of values in each, and of neurons."""
     shape, axes = unit.x.shape, unit.batch_axes
     if len(shape) < axes:
         raise accel.ShapeError(f"{unit.name}.x has shape {shape}, but `batch_axes` is {axes}")
-    return math.prod(shape[:axes]), math.prod(shape[axes:]), int(np.prod(unit.features))
+    return math.prod(shape[:axes]), math.prod(shape[axes:]), math.prod(_features(unit))
 
 
 def _y_shape(unit: DenseBase) -> Shape:
-    return (*unit.x.shape[: unit.batch_axes], *np.ravel(unit.features).tolist())
+    return (*unit.x.shape[: unit.batch_axes], *_features(unit))
 
 
 def _weights_shape(unit: DenseBase) -> Shape:

@@ -7,7 +7,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import Const, kernel, parallel, sign
-from accel_sdk.units.common import Host, Results, Shape, Steps, given, widened
+from accel_sdk.units.common import Host, Results, Shape, Steps, as_float, given, widened
 
 
 @kernel
@@ -59,10 +59,10 @@ class Optimizer(accel.Unit):
 
     def _parts(self, *settings: str) -> Iterator[tuple[str, list[float]]]:
         """The name of each array to update, and the values that these settings have for it."""
-        yield "weights", [float(getattr(self, name)) for name in settings]
+        yield "weights", [as_float(getattr(self, name)) for name in settings]
         if self.dbias is not None:
             pairs = ((getattr(self, f"bias_{name}"), getattr(self, name)) for name in settings)
-            yield "bias", [float(shared if own is None else own) for own, shared in pairs]
+            yield "bias", [as_float(shared if own is None else own) for own, shared in pairs]
 
 
 @accel.define
@@ -113,7 +113,7 @@ class GradientDescent(Optimizer):
                 arrays = [a.T if self.transposed and a is not None else a for a in arrays]
                 totals = self.scratch(arrays[0].shape[1:], widened(self.weights))
                 yield sum_neurons.bind(arrays[0], totals)
-            orthogonality = float(self.orthogonality)
+            orthogonality = as_float(self.orthogonality)
             yield descend.bind(
                 *arrays, totals, *settings, orthogonality, self.accumulate, self.apply
             )

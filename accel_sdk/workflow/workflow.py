@@ -22,6 +22,7 @@ from accel_sdk.unit.unit import Unit, define, runner_of
 from accel_sdk.workflow import explain
 from accel_sdk.workflow.dataflow import Dataflow, base_array
 from accel_sdk.workflow.flat import Flat
+from accel_sdk.workflow.linkers import Replay
 from accel_sdk.workflow.modes import Mode, linker_class
 from accel_sdk.workflow.profiling import Profile
 
@@ -176,6 +177,7 @@ class _WorkflowPlanner(Planner):
     def __init__(self, flow: Workflow, mode: Mode) -> None:
         self.flow, self.mode, self.units = flow, mode, list(walk(flow))
         self.passes, self.linker = mode.passes(), linker_class(mode)()
+        self.links_only_launches = type(self.linker) is Replay
         self.pool: list[Storage] = []
         self._dataflow: Dataflow
         self._users: dict[Storage, set[BaseUnit]] = {}
@@ -223,6 +225,9 @@ class _WorkflowPlanner(Planner):
         for each in self.passes:
             if not isinstance(new := each.rewrite(plan), Plan):
                 raise ArgumentError(f"the pass {each.name} returned {new!r} instead of a Plan")
+            # Nothing says what another's pass relied on, and a linker that checks must see it run.
+            if self.linker.history or plan.redo is None or len(new.redo or ()) <= len(plan.redo):
+                new = attrs.evolve(new, redo=None)
             noted = self.linker.history and new.tasks != plan.tasks
             plan = attrs.evolve(new, before=(each.name, plan)) if noted else new
         if self.linker.history:

@@ -40,7 +40,7 @@ from accel_sdk.codegen.cpu.launch import CpuKernel, StagePlan
 from accel_sdk.codegen.cpu.nodes import ITEM, Binding, CpuContext, Request
 from accel_sdk.codegen.module import Module, Signature
 from accel_sdk.codegen.nodes import SCRATCH, EntryPoint, Shared
-from accel_sdk.ir.analysis.cost import operations
+from accel_sdk.ir.analysis.cost import loop_bounds, operations
 from accel_sdk.ir.tree import rewrite_statements, statements
 from accel_sdk.passes import pipeline
 from accel_sdk.passes.names import Names
@@ -168,6 +168,7 @@ class CpuSchedule:
             signature=Signature(program.arrays, entry.uniforms),
             staged=staged,
             plans=plans,
+            bounds=loop_bounds(program.body),
             binding=functools.partial(
                 Binding,
                 cores=self.cores,

@@ -27,18 +27,23 @@ _RING: dict[str, Callable[..., Affine]] = {
 }
 
 
-def _collected(terms: Iterable[tuple[Term, int]]) -> dict[Term, int]:
+class _Terms(dict[Term, int]):
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
+def _collected(terms: Iterable[tuple[Term, int]]) -> _Terms:
     total: dict[Term, int] = {}
     for term, times in terms:
         total[term] = total.get(term, 0) + times
-    return {term: times for term, times in total.items() if times}
+    return _Terms({term: times for term, times in total.items() if times})
 
 
 @attrs.frozen(cache_hash=True)
 class Affine:
     """A sum of terms, each with a coefficient that is not zero."""
 
-    terms: dict[Term, int] = attrs.field(converter=_collected, eq=lambda t: frozenset(t.items()))
+    terms: _Terms = attrs.field(converter=_collected)
 
     @property
     def offset(self) -> int:

@@ -208,7 +208,7 @@ class _Prover:
     def decided(self, condition: ir.Expr) -> int | None:
         match condition:
             case ir.Apply("less", (ir.Const(low), ir.Uniform(name, ir.INDEX))):
-                return int(low < self.uniforms[name])
+                return int(int(low) < self.uniforms[name])
         return known(condition, self.uniforms)
 
     def branch(self, branch: ir.If, facts: Facts, certain: bool) -> Facts | None:
@@ -258,7 +258,8 @@ def _outside_as_forms(program: ir.Program, uniforms: Mapping[str, Any]) -> set[A
     """The checks that affine forms leave. Unlike intervals, they see that `i - k` is not negative
     while `k` is in `range(i)`."""
     indices = (uniform for uniform in program.uniforms if uniform.dtype == ir.INDEX)
-    assumptions = Assumptions({u: affine.constant(int(uniforms[u.name])) for u in indices})
+    values = {u: affine.constant(known(u, uniforms) or 0) for u in indices}
+    assumptions = Assumptions(values, traced=True)
     left = set()
     for reference in references(program.body, assumptions, read_only=True):
         space, access = Space(reference.levels, (), assumptions), reference.access

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from accel_sdk.ir import nodes as ir
+from accel_sdk.ir.analysis.tracing import Symbol
 from accel_sdk.ir.primitives import PRIMITIVES
 from accel_sdk.ir.tree import axes, bodies, find, operands, traits
 
@@ -14,12 +15,10 @@ _CALL_COST = 8  # of a library function, where a load or an addition is 1
 
 def known(expr: ir.Expr, uniforms: Mapping[str, Any]) -> int | None:
     """The value of an integer that the host knows."""
-    match expr:
-        case ir.Const(value):
-            return int(value)
-        case ir.Uniform(name):
-            return int(uniforms[name])
-    return None
+    if type(expr) is ir.Uniform:
+        value = uniforms[expr.name]
+        return value if type(value) is Symbol else int(value)  # type: ignore[return-value]
+    return int(expr.value) if type(expr) is ir.Const else None
 
 
 def trips(axis: ir.Range, uniforms: Mapping[str, Any]) -> int | None:
@@ -38,8 +37,10 @@ def estimate_trips(
     axes: tuple[ir.Range, ...], uniforms: Mapping[str, Any], guess: int = _GUESSED_TRIPS
 ) -> int:
     """Like `trips` for a nest of loops, with a guess for each that depends on data."""
-    counts = (trips(axis, uniforms) for axis in axes)
-    return math.prod(guess if count is None else count for count in counts)
+    total = 1
+    for axis in axes:
+        total *= guess if (count := trips(axis, uniforms)) is None else count
+    return total
 
 
 def extents(array: ir.Array) -> list[int]:
@@ -59,6 +60,12 @@ def is_costly(node: ir.Node) -> bool:
 def _is_fmod(node: ir.Expr) -> bool:
     divides = isinstance(node, ir.Apply) and node.op in ("fmod", "remainder", "floor_divide")
     return divides and node.dtype.kind == "f"
+
+
+def loop_bounds(body: ir.Body) -> list[str]:
+    """The uniforms that `operations` and `trips` may read."""
+    ends = (end for axis in find(body, ir.Range) for end in (axis.start, axis.stop))
+    return list(dict.fromkeys(end.name for end in ends if isinstance(end, ir.Uniform)))
 
 
 def operations(
@@ -81,9 +88,9 @@ def operations(
             pending += inner
 
     def count(uniforms: Mapping[str, Any]) -> int:
-        return fixed + sum(
-            (estimate_trips(ranges, uniforms, guess) if ranges else guess) * each(uniforms)
-            for ranges, each in loops
-        )
+        total = fixed
+        for ranges, each in loops:
+            total += (estimate_trips(ranges, uniforms, guess) if ranges else guess) * each(uniforms)
+        return total
 
     return count

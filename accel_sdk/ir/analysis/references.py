@@ -26,6 +26,7 @@ class Assumptions:
     values: Mapping[ir.Uniform, Affine] = attrs.field(factory=dict, eq=False)
     naturals: frozenset[Hashable] = frozenset()  # the symbols that are not negative
     strict: bool = True
+    traced: bool = False  # `values` may hold the symbols of a trace, which no cache must keep
 
 
 class Counter(NamedTuple):
@@ -189,7 +190,8 @@ class _Collector:
         is_least = isinstance(stop, ir.Apply) and stop.op == "minimum"
         ends = tuple(map(self.affine, stop.args if is_least else [axis.stop]))  # type: ignore[union-attr]
         is_full &= not is_least
-        level = _level(counter, start, ends, outer, is_full, self.assumptions.strict)
+        make = _level.__wrapped__ if self.assumptions.traced else _level
+        level = make(counter, start, ends, outer, is_full, self.assumptions.strict)
         self.scope.vary(axis.index, level.index)
         return level
 

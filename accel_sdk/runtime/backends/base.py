@@ -28,6 +28,8 @@ class BaseDevice:
         self.epoch = 0  # changes whenever launches that were bound earlier may be wrong
         self.faults = Faults(lambda: FaultWord(self.allocate(4), lambda: self.driver))
         self.executables: weakref.WeakKeyDictionary[ir.Program, Any] = weakref.WeakKeyDictionary()
+        self.templates: dict[Any, Any] = {}  # prepared launches, the least recently used first
+        self.mappings: list[object] = []  # the layouts of the `Array.map` blocks that are open
         self._opener = opener
         self._headroom = Headroom()
         self._driver: Driver | None = None
@@ -75,6 +77,7 @@ class BaseDevice:
 
     def _retire(self, reason: str) -> None:
         self._driver, self._unusable = None, reason
+        self.templates.clear()
         self.epoch += 1
 
     def synchronize(self) -> None:
@@ -96,9 +99,13 @@ class BaseDevice:
         raise AllocationError(f"cannot allocate {nbytes:,} bytes on {self.spec}: {reason}")
 
     def _allocate(self, nbytes: int) -> Any:
-        buffer = self.driver.allocate(nbytes)
-        if self.info.kind == "cpu":
-            self._headroom.check(nbytes)
+        try:
+            buffer = self.driver.allocate(nbytes)
+            if self.info.kind == "cpu":
+                self._headroom.check(nbytes)
+        except MemoryError:
+            self.templates.clear()  # for their scratch memory
+            raise
         return buffer
 
     def compile(self, programs: Iterable[ir.Program]) -> list[Any]:

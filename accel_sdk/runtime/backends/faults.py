@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from accel_sdk.passes.guards import Message
-from accel_sdk.protocols import Driver, View
+from accel_sdk.protocols import Driver, Launch, View
 
 
 class FaultWord:
@@ -22,6 +22,13 @@ class FaultWord:
         self.view = View(buffer, np.dtype(np.int32), (), (), 0)
         self._driver = driver  # not the driver itself, which a closed device lets go of
         self.clear()
+
+    def launch(self, guarded: Launch) -> None:
+        self.unread = True
+        try:
+            guarded()
+        finally:
+            self.unread = True  # a wait within the launch may have looked already
 
     def read(self) -> int:
         code = np.empty(1, np.int32)

@@ -55,6 +55,7 @@ def attempt(device: BaseDevice, settings: Mapping[str, int]) -> None:
     """Has the device use the defaults but for `settings`, in the steps bound so far too."""
     _set(device.driver, settings)
     device.executables.clear()
+    device.templates.clear()
     device.epoch += 1
 
 

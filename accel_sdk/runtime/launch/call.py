@@ -6,19 +6,17 @@ import contextlib
 import copy
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, Error, UsageError
-from accel_sdk.frontend.translate import Translation
-from accel_sdk.ir.analysis import bounds, dependence
+from accel_sdk.ir.analysis.tracing import Symbol
 from accel_sdk.passes import guards
-from accel_sdk.protocols import Launch
+from accel_sdk.protocols import Launch, Slot, View
 from accel_sdk.runtime.launch.step import Guarded, Step, chain
+from accel_sdk.runtime.launch.variant import Proof, Variant
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.transfer import mapped
@@ -26,8 +24,8 @@ from accel_sdk.runtime.memory.transfer import mapped
 if TYPE_CHECKING:
     from accel_sdk.runtime.device import Device
 
-_REMEMBERED_PROOFS = 256
-_Hosts = Sequence[tuple[NDArray[Any], Array]]  # ndarrays, and their stand-ins on the device
+
+_CODES = dict(zip(ir.DTYPES, "?bhiqBHIQefd", strict=True))
 
 
 class KernelLike(Protocol):
@@ -43,36 +41,10 @@ class KernelLike(Protocol):
     def __hash__(self) -> int: ...
 
 
-class Variant:
-    """A kernel translated for some kinds of arguments, with the guards that each size needs."""
-
-    def __init__(self, translation: Translation) -> None:
-        self.translation = translation
-        program = translation.program
-        self.read = {a.array.name for a in ir.accesses(program.body) if not isinstance(a, ir.Store)}
-        self._decisive = bounds.decisive(program)
-        self._unproved = functools.lru_cache(_REMEMBERED_PROOFS)(self._prove)
-        self._guarded = functools.lru_cache(_REMEMBERED_PROOFS)(
-            functools.partial(guards.guard, program)
-        )
-        self.in_place_safe = functools.cache(functools.partial(dependence.in_place_safe, program))
-
-    def _prove(self, values: tuple[Any, ...], overflows: bounds.Overflows) -> bounds.Unproved:
-        known, program = dict(zip(self._decisive, values, strict=True)), self.translation.program
-        unproved = bounds.unproved(program, known, overflows)
-        self.translation.suspects.search(known)
-        return unproved
-
-    def safe_program(
-        self, uniforms: Mapping[str, Any], overflows: bounds.Overflows
-    ) -> tuple[ir.Program, tuple[guards.Message, ...]]:
-        """The program with the guards that it needs, and their messages."""
-        decisive = tuple(uniforms[name] for name in self._decisive)
-        return self._guarded(self._unproved(decisive, overflows))
-
-
 class Call(Step):
     """A kernel's arguments, as they were when it was bound, and the program that is its body."""
+
+    _uniforms: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -85,25 +57,41 @@ class Call(Step):
         self.name, self.device, self.kernel = name, device, kernel
         self.variant, self.arguments = variant, arguments
         try:
-            self.uniforms, overflows = variant.translation.uniforms(arguments)
-            self.program, self.messages = variant.safe_program(self.uniforms, overflows)
+            self.values, self.proof = variant.evaluate(arguments)
         except Error as error:
             raise type(error)(f"{error}\n  given {describe(arguments)}") from None
-
-    @functools.cached_property
-    def layouts(self) -> dict[str, Layout]:
+        self.program, self.messages = self.proof.program, self.proof.messages
+        self.layouts: dict[str, Layout] = {n: arguments[n].placement for n in variant.arrays}
         """Of the program's arrays, which leave out an argument that repeats an earlier view."""
-        arrays = self.variant.translation.program.arrays
-        return {array.name: self.arguments[array.name].layout for array in arrays}
+
+    @property
+    def uniforms(self) -> dict[str, Any]:
+        if self._uniforms is None:
+            names, types = self.variant.uniform_names, self.variant.uniform_types
+            self._uniforms = dict(zip(names, map(operator.call, types, self.values), strict=True))
+        return self._uniforms
+
+    @property
+    def free_values(self) -> tuple[Any, ...]:
+        return self.variant.free_values(self.values)
+
+    def can_take(self, values: tuple[Any, ...], proof: Proof) -> bool:
+        """Whether its launch would do for these uniforms, which follow from other scalars."""
+        bounding = self.variant.bounding_values
+        return proof.program is self.program and bounding(values) == bounding(self.values)
+
+    def slots(self) -> dict[str, Any]:
+        """The uniforms, with a `Slot` for each that is free."""
+        uniforms = enumerate(self.program.uniforms[n] for n in self.variant.free)
+        return self.uniforms | {u.name: Slot(n, _CODES[u.dtype]) for n, u in uniforms}
 
     @property
     def reads(self) -> Sequence[Layout]:
-        return [layout for name, layout in self.layouts.items() if name in self.variant.read]
+        return [*map(self.layouts.__getitem__, self.variant.read)]
 
     @property
     def writes(self) -> Sequence[Layout]:
-        written = self.variant.translation.written
-        return [layout for name, layout in self.layouts.items() if name in written]
+        return [*map(self.layouts.__getitem__, self.variant.written)]
 
     @property
     def form(self) -> Hashable:
@@ -124,18 +112,47 @@ class Call(Step):
 
     def body(self) -> Launch:
         """The launch of the kernel's body, whatever implementations it has."""
-        driver, faults = self.device.driver, self.device.faults
+        return self._bound(self.device.driver.bind, self.uniforms)
+
+    def updatable(self) -> tuple[Launch, Callable[[Sequence[Any]], None]] | None:
+        """Its launch, and what gives that other values for the free uniforms, if it can be had."""
+        driver, variant = self.device.driver, self.variant
+        implementations = self.kernel and self.kernel.implementations.get(self.device.backend)
+        if implementations or variant.translation.suspects.found or not hasattr(driver, "prepare"):
+            return None
+        latest, updates = [*self.free_values], []
+
+        def bind(*given: Any) -> Any:
+            launch, update = driver.prepare(*given)
+            update((), latest)
+            updates.append(update)  # a guarded launch has one for each thread
+            return launch
+
+        def update_all(numbers: Sequence[Any]) -> None:
+            latest[:] = numbers
+            for update in updates:
+                update((), numbers)
+
+        return self._bound(bind, self.slots()), update_all
+
+    def _bound(
+        self, bind: Callable[[Any, list[View], Any], Launch], uniforms: dict[str, Any]
+    ) -> Launch:
         (executable,) = self.device.compile([self.program])
         views = [layout.view() for layout in self.layouts.values()]
         if not self.messages:
-            unguarded: Launch = driver.bind(executable, views, self.uniforms)
-            return unguarded
-        uniforms = self.uniforms | {guards.FIRST_CODE.name: faults.register(self.messages)}
+            return bind(executable, views, uniforms)
+        uniforms = uniforms | {guards.FIRST_CODE.name: self.device.faults.register(self.messages)}
         return Guarded(
-            self.device,
-            lambda word: driver.bind(executable, [*views, word.view], uniforms),
-            self.writes,
+            self.device, lambda word: bind(executable, [*views, word.view], uniforms), self.writes
         )
+
+
+class TracedCall(NamedTuple):
+    """What binding gives in a trace. It is no `Step`, as a step would lose sight of the symbols."""
+
+    call: Call
+    symbols: dict[str, Symbol]
 
 
 class OpaqueCall(Step):
@@ -178,48 +195,6 @@ class OpaqueCall(Step):
             self.kernel.apply(self.kernel.function, {**self.arguments, **arrays})
 
 
-class HostCall(Step):
-    """A step on ndarrays: each launch copies them in, and back if they are written."""
-
-    def __init__(self, step: Step, hosts: _Hosts) -> None:
-        self.name, self.device, self.step, self.hosts = step.name, step.device, step, hosts
-        self.arguments = step.arguments
-        self.results = [(host, array) for host, array in hosts if array.layout in step.writes]
-        for host, array in self.results:
-            if not host.flags.writeable:
-                raise UsageError(f"{self.name} writes to `{array.label}`, which is read-only")
-            for other, twin in hosts:
-                if twin is not array and np.shares_memory(host, other):
-                    raise overlap_error(self.name, array.label, twin.label)
-
-    @property
-    def reads(self) -> Sequence[Layout]:
-        return self.step.reads
-
-    @property
-    def writes(self) -> Sequence[Layout]:
-        return self.step.writes
-
-    @property
-    def form(self) -> Hashable:
-        return self
-
-    def given(self, changes: Mapping[str, Any]) -> Step:
-        return HostCall(self.step.given(changes), self.hosts)
-
-    def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
-        finish = self.step.prepare(programs)
-        return lambda: functools.partial(_round_trip, self.hosts, finish(), self.results)
-
-
-def _round_trip(hosts: _Hosts, launch: Launch, results: _Hosts) -> None:
-    for host, array in hosts:
-        array[...] = host
-    launch()
-    for host, array in results:
-        host[...] = array.numpy()
-
-
 def implemented(
     kernel: KernelLike | None, device: Device, arguments: Mapping[str, Any]
 ) -> Launch | None:
@@ -253,11 +228,17 @@ def overlap_error(kernel: str, written: str, other: str) -> UsageError:
     )
 
 
+def read_only_error(kernel: str, name: str) -> UsageError:
+    return UsageError(
+        f"{kernel} writes to `{name}`, which is read-only: pass a copy, such as np.array({name})"
+    )
+
+
 def check_writes(kernel: str, layouts: Mapping[str, Layout], written: Collection[str]) -> None:
     """Refuses writes to read-only memory, and to what another argument can see."""
     for name, other in itertools.product(written, layouts):
         if name == other:
             if layouts[name].storage.readonly:
-                raise UsageError(f"{kernel} writes to `{name}`, which is read-only")
+                raise read_only_error(kernel, name)
         elif layouts[name] != layouts[other] and layouts[name].overlaps(layouts[other]):
             raise overlap_error(kernel, name, other)

@@ -102,11 +102,7 @@ class Guarded:
         launch = self._launches.get(word) or self.bound_to(word)
         for storage, place in self._places:
             storage.guarded_write = word, place
-        word.unread = True
-        try:
-            launch()
-        finally:
-            word.unread = True  # a wait within the launch may have looked already
+        word.launch(launch)
 
 
 def replay(device: Device, launches: Sequence[Launch], times: int = 1) -> Launch:

@@ -43,11 +43,11 @@ class Array:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.layout.shape
+        return (self.placement or self.layout).shape
 
     @property
     def dtype(self) -> ir.DType:
-        return self.layout.dtype
+        return (self.placement or self.layout).dtype
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -130,7 +130,8 @@ class Array:
 
     @property
     def T(self) -> Array:
-        return self.transpose()
+        storage, dtype, shape, strides, offset = self.layout
+        return self._viewed(Layout(storage, dtype, shape[::-1], strides[::-1], offset))
 
     def transpose(self, *axes: Any) -> Array:
         order = as_shape(axes[0] if len(axes) == 1 else axes, -self.ndim)

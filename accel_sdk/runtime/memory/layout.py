@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,9 +17,15 @@ from accel_sdk.runtime.memory.storage import Storage
 
 MAX_RANK = 16
 _OVERLAP_EFFORT = 10_000
+_REMEMBERED_SHAPES = 1024
+_BY_IDENTITY = {id(dtype): dtype for dtype in ir.DTYPES}
+
+Shape: TypeAlias = tuple[int, ...]
 
 
 def as_dtype(dtype: Any) -> ir.DType:
+    if id(dtype) in _BY_IDENTITY:
+        return _BY_IDENTITY[id(dtype)]
     try:
         found: ir.DType = np.dtype(dtype).newbyteorder("=")
         return ir.DTYPES[ir.DTYPES.index(found)]
@@ -29,14 +36,22 @@ def as_dtype(dtype: Any) -> ir.DType:
 
 def as_shape(shape: Any, lowest: int = 0) -> tuple[int, ...]:
     try:
-        extents = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+        several = type(shape) is tuple or np.iterable(shape)
+        extents = tuple(map(operator.index, shape if several else (shape,)))
     except TypeError:
         raise ArgumentError(f"a shape is an integer or a tuple of them, not {shape!r}") from None
-    if min(extents, default=0) < lowest:
+    if extents and min(extents) < lowest:
         raise ShapeError(f"the shape {extents} has a negative extent")
     if len(extents) > MAX_RANK:
         raise ShapeError(f"an array has at most {MAX_RANK} axes, not {len(extents)}")
     return extents
+
+
+def may_overlap(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> bool:
+    try:
+        return np.shares_memory(a, b, _OVERLAP_EFFORT)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
 
 
 class Layout(NamedTuple):
@@ -50,11 +65,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def dense(cls, storage: Storage, dtype: ir.DType, shape: tuple[int, ...]) -> Layout:
-        strides, step = [], 1
-        for extent in reversed(shape):
-            strides.append(step)
-            step *= extent or 1
-        return cls(storage, dtype, shape, tuple(reversed(strides)), 0)
+        return cls(storage, dtype, shape, _dense_strides(shape), 0)
 
     @property
     def nbytes(self) -> int:
@@ -66,7 +77,7 @@ class Layout(NamedTuple):
 
     @property
     def contiguous(self) -> bool:
-        return View(None, *self[1:]).contiguous
+        return self.strides == _dense_strides(self.shape) or View(None, *self[1:]).contiguous
 
     @property
     def unit_axis(self) -> int | None:
@@ -74,27 +85,35 @@ class Layout(NamedTuple):
 
     def span(self) -> tuple[int, int]:
         """The first byte that it touches, and the one after its last."""
-        if not all(self.shape):
-            return 0, 0
-        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        low = self.offset + sum(reach for reach in reaches if reach < 0)
-        high = self.offset + sum(reach for reach in reaches if reach > 0) + 1
-        return low * self.dtype.itemsize, high * self.dtype.itemsize
+        _, dtype, shape, strides, low = self
+        high = low + 1
+        for extent, stride in zip(shape, strides):  # noqa: B905
+            if not extent:
+                return 0, 0
+            if stride < 0:
+                low += (extent - 1) * stride
+            else:
+                high += (extent - 1) * stride
+        return low * dtype.itemsize, high * dtype.itemsize
 
     def view(self) -> View:
-        buffer, start = self.storage.locate()
-        offset = self.offset + start // self.dtype.itemsize if all(self.shape) else 0
-        return View(buffer, self.dtype, self.shape, self.strides, offset)
+        storage, dtype, shape, strides, offset = self
+        buffer, start = storage.locate()
+        offset = offset + start // dtype.itemsize if all(shape) else 0
+        return View(buffer, dtype, shape, strides, offset)
 
     def overlaps(self, other: Layout) -> bool:
+        a, b = self.storage, other.storage
+        if a is not b and not (a.parent or b.parent) and (a.address is None or b.address is None):
+            return False
         space, start = self.storage.position()
         other_space, other_start = other.storage.position()
         if space is not other_space:
             return False
-        try:
-            return np.shares_memory(self._dummy(start), other._dummy(other_start), _OVERLAP_EFFORT)  # type: ignore[arg-type]
-        except np.exceptions.TooHardError:
-            return True
+        (low, high), (other_low, other_high) = self.span(), other.span()
+        if start + high <= other_start + other_low or other_start + other_high <= start + low:
+            return False
+        return may_overlap(self._dummy(start), other._dummy(other_start))
 
     def written_under(self, word: object) -> bool:
         """Whether the last guarded write to its storage touched it, and reports to this word."""
@@ -107,55 +126,38 @@ class Layout(NamedTuple):
         return Region(address, self.dtype, self.shape, self.byte_strides, True, None).ndarray()
 
     def select(self, key: Any) -> Layout:
+        storage, dtype, shape, strides, offset = self
+        if shape and type(key) in (int, slice):  # as most are
+            picked, stride = _pick(range(shape[0]), key), strides[0]
+            if type(picked) is int:
+                return Layout(storage, dtype, shape[1:], strides[1:], offset + picked * stride)
+            count, start, step = _counted(picked)  # type: ignore[arg-type]
+            shape, strides = (count, *shape[1:]), (stride * step, *strides[1:])
+            return Layout(storage, dtype, shape, strides, offset + start * stride)
         parts = list(key) if isinstance(key, tuple) else [key]
         used = sum(part is not None and part is not ... for part in parts)
         dots = [n for n, part in enumerate(parts) if part is ...] or [len(parts)]
         if used > len(self.shape) or len(dots) > 1:
             raise BoundsError(f"the index {key!r} does not fit an array of shape {self.shape}")
         parts[dots[0] : dots[0] + 1] = [slice(None)] * (len(self.shape) - used)
-        axes, kept, offset = zip(self.shape, self.strides, strict=True), [], self.offset
+        axes, kept = zip(shape, strides, strict=True), []
         for part in parts:
             extent, stride = (1, 0) if part is None else next(axes)
             picked = _pick(range(extent), slice(None) if part is None else part)
             if isinstance(picked, range):
-                kept.append((len(picked), stride * (picked.step if len(picked) > 1 else 1)))
-                picked = picked.start if picked else 0
+                count, picked, step = _counted(picked)
+                kept.append((count, stride * step))
             offset += picked * stride
         shape = as_shape([extent for extent, _ in kept])
-        return self._replace(shape=shape, strides=tuple(s for _, s in kept), offset=offset)
+        return Layout(storage, dtype, shape, tuple([stride for _, stride in kept]), offset)
 
-    def transpose(self, axes: tuple[int, ...]) -> Layout:
-        rank = len(self.shape)
-        if sorted(axis + rank * (axis < 0) for axis in axes) != list(range(rank)):
-            raise ShapeError(f"{axes} is not an order of the {rank} axes")
-        shape, strides = (tuple(part[axis] for axis in axes) for part in (self.shape, self.strides))
-        return self._replace(shape=shape, strides=strides)
+    def transpose(self, axes: Shape) -> Layout:
+        storage, dtype, shape, strides, offset = self
+        return Layout(storage, dtype, *_transposed(shape, strides, axes), offset)
 
-    def reshape(self, wanted: tuple[int, ...]) -> Layout:
-        size, rest = math.prod(self.shape), math.prod(n for n in wanted if n != -1)
-        shape = tuple(size // rest if n == -1 and rest else n for n in wanted)
-        if math.prod(shape) != size or wanted.count(-1) > 1 or -1 in shape:
-            raise ShapeError(f"cannot reshape an array of shape {self.shape} to {wanted}")
-        if self.contiguous:
-            return Layout.dense(self.storage, self.dtype, shape)._replace(offset=self.offset)
-        runs: list[list[int]] = []  # the extent and stride of each evenly spaced run of axes
-        for extent, stride in zip(self.shape, self.strides, strict=True):
-            if extent > 1 and runs and runs[-1][1] == extent * stride:
-                runs[-1] = [runs[-1][0] * extent, stride]
-            elif extent > 1:
-                runs.append([extent, stride])
-        strides, (left, step) = [], runs.pop()
-        for extent in reversed(shape):
-            if left == 1 and runs:
-                left, step = runs.pop()
-            if left % extent:
-                raise ShapeError(
-                    f"an array of shape {self.shape} and strides {self.strides} has no view of "
-                    f"shape {shape}: reshape its clone()"
-                )
-            strides.append(step)
-            left, step = left // extent, step * extent
-        return self._replace(shape=shape, strides=tuple(reversed(strides)))
+    def reshape(self, wanted: Shape) -> Layout:
+        storage, dtype, shape, strides, offset = self
+        return Layout(storage, dtype, *_reshaped(shape, strides, wanted), offset)
 
     def broadcast(self, shape: tuple[int, ...]) -> Layout:
         pairs = list(zip(self.shape, self.strides, strict=True))
@@ -172,9 +174,60 @@ class Layout(NamedTuple):
         return self._replace(shape=shape, strides=strides)
 
 
+@functools.lru_cache(_REMEMBERED_SHAPES)
+def _dense_strides(shape: Shape) -> Shape:
+    strides, step = [], 1
+    for extent in reversed(shape):
+        strides.append(step)
+        step *= extent or 1
+    return tuple(reversed(strides))
+
+
+@functools.lru_cache(_REMEMBERED_SHAPES)
+def _transposed(shape: Shape, strides: Shape, axes: Shape) -> tuple[Shape, Shape]:
+    rank = len(shape)
+    if sorted(axis + rank * (axis < 0) for axis in axes) != list(range(rank)):
+        raise ShapeError(f"{axes} is not an order of the {rank} axes")
+    return tuple(shape[axis] for axis in axes), tuple(strides[axis] for axis in axes)
+
+
+@functools.lru_cache(_REMEMBERED_SHAPES)
+def _reshaped(old: Shape, old_strides: Shape, wanted: Shape) -> tuple[Shape, Shape]:
+    size, rest = math.prod(old), math.prod(n for n in wanted if n != -1)
+    shape = tuple(size // rest if n == -1 and rest else n for n in wanted)
+    if math.prod(shape) != size or wanted.count(-1) > 1 or -1 in shape:
+        raise ShapeError(f"cannot reshape an array of shape {old} to {wanted}")
+    if View(None, ir.BOOL, old, old_strides, 0).contiguous:
+        return shape, _dense_strides(shape)
+    runs: list[list[int]] = []  # the extent and stride of each evenly spaced run of axes
+    for extent, stride in zip(old, old_strides, strict=True):
+        if extent > 1 and runs and runs[-1][1] == extent * stride:
+            runs[-1] = [runs[-1][0] * extent, stride]
+        elif extent > 1:
+            runs.append([extent, stride])
+    strides, (left, step) = [], runs.pop()
+    for extent in reversed(shape):
+        if left == 1 and runs:
+            left, step = runs.pop()
+        if left % extent:
+            raise ShapeError(
+                f"an array of shape {old} and strides {old_strides} has no view of "
+                f"shape {shape}: reshape its clone()"
+            )
+        strides.append(step)
+        left, step = left // extent, step * extent
+    return shape, tuple(reversed(strides))
+
+
+def _counted(positions: range) -> tuple[int, int, int]:
+    """Their number, the first and the step, with the last two plain wherever they do not matter."""
+    count = len(positions)
+    return count, positions.start if count else 0, positions.step if count > 1 else 1
+
+
 def _pick(positions: range, part: Any) -> int | range:
     try:
-        if isinstance(part, bool | np.bool_):
+        if type(part) in (bool, np.bool_):
             raise TypeError
         picked: int | range = positions[part]
     except IndexError:

@@ -168,6 +168,8 @@ def mapped(layout: Layout, mode: MapMode) -> Iterator[NDArray[Any]]:
             kept = "rw" if mode == "w" and not layout.contiguous else mode  # the gaps are not ours
             memory = stack.enter_context(driver.map(buffer, start + low, high - low, kept))
             host = _over(layout, memory, low)
+            storage.on().mappings.append(layout)
+            stack.callback(storage.on().mappings.remove, layout)
         else:
             host = np.empty(layout.shape, layout.dtype) if mode == "w" else read(layout)
             if mode != "r":

@@ -47,7 +47,7 @@ def validated(unit: BaseUnit, field: attrs.Attribute[Any], value: Any) -> Any:
     if field.init and not field.converter:
         settings.check(type(unit), field.name, value)
     try:
-        if state_of(unit).built:  # until then, attrs does this
+        if (field.converter or field.validator) and state_of(unit).built:  # until then, attrs does
             value = attrs.setters.validate(unit, field, attrs.setters.convert(unit, field, value))
     except (TypeError, ValueError) as error:
         raise as_sdk_error(type(unit), error) from None

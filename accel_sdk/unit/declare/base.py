@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import attrs
 import numpy as np
@@ -20,11 +20,30 @@ from accel_sdk.runtime.launch.step import Step
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.unit.declare.ports import Port, fields
 
+_NUMBERS = {int, float, np.int32, np.int64, np.float32, np.float64}
+
 
 class Clock:
     """Ticks whenever any unit or port changes, so that a run can see at a glance that none has."""
 
     now = 0
+    structure = 0  # when last anything did but the value of a `varying` setting
+    wired = 0  # when last a port was linked to another unit's
+
+    @classmethod
+    def tick(cls) -> None:
+        cls.now = cls.structure = cls.now + 1
+
+
+class Links(NamedTuple):
+    """A unit's arrays, sorted by what planning asks of them."""
+
+    all: list[tuple[str, Port, Array]]
+    inputs: list[tuple[str, Array]]
+    outputs: list[tuple[Array, bool]]  # and whether it owns each
+    made: list[Array]  # by the unit itself, inputs aside
+    given: list[Array]  # the others
+    order: list[list[tuple[str, Port, Array]]]  # in which their shapes are found, once it is known
 
 
 @attrs.define(eq=False)
@@ -40,17 +59,40 @@ class UnitState:
     preset: set[str] = attrs.Factory(set)  # those of them that were given their contents
     resized: dict[str, tuple[int, ...]] = attrs.Factory(dict)
     device: Device | None = None
+    varying: dict[str, None] = attrs.field(init=False, factory=dict)  # numbers that were changed
+    structure: int = attrs.field(init=False, default=0)  # the version of all but their values
     scratch: list[Array] = attrs.field(init=False, factory=list)
     scratch_used: int = attrs.field(init=False, default=0)
     followers: weakref.WeakKeyDictionary[BaseUnit, tuple[str, ...]] = attrs.field(
         init=False, factory=weakref.WeakKeyDictionary
     )
+    links: Links | None = attrs.field(init=False, default=None)  # until a port is assigned
     runner: Any = attrs.field(init=False, default=None)
     root: weakref.ref[BaseUnit] | None = attrs.field(init=False, default=None)  # last to plan it
 
     def changed(self) -> None:
         self.version += 1
-        Clock.now += 1
+        self.structure += 1
+        Clock.tick()
+
+    def assigned(self, name: str, old: Any, new: Any) -> None:
+        """A setting or a port has been."""
+        if type(old) is not type(new) or type(new) not in _NUMBERS:
+            self.varying.pop(name, None)
+            self.changed()
+        elif name in self.varying:
+            self.version += 1
+            Clock.now += 1
+        else:
+            self.varying[name] = None
+            self.changed()
+
+    def linked_to(self, value: Any) -> None:
+        """A port has been given this."""
+        self.links = None
+        Clock.tick()
+        if not isinstance(value, Array) or value.label:
+            Clock.wired = Clock.now
 
     def portable(self) -> dict[str, Any]:
         return attrs.asdict(self, recurse=False, filter=lambda field, _: field.init)
@@ -151,6 +193,20 @@ def linked(unit: BaseUnit) -> Iterator[tuple[str, Port, Array]]:
         value = getattr(unit, name)
         for array in value if isinstance(value, tuple) else () if value is None else (value,):
             yield name, port, array
+
+
+def links_of(unit: BaseUnit) -> Links:
+    if (links := unit.__accel_state__.links) is None:
+        links = Links([*linked(unit)], [], [], [], [], [])
+        for name, port, array in links.all:
+            owned = port.role != "input" and owns(unit, name)
+            (links.made if owned else links.given).append(array)
+            if port.role == "input":
+                links.inputs.append((name, array))
+            elif port.role == "output":
+                links.outputs.append((array, owned))
+        state_of(unit).links = links
+    return links
 
 
 def owns(unit: BaseUnit, name: str) -> bool:

@@ -104,6 +104,7 @@ class Fields:
     ports: Mapping[str, Port]
     counters: tuple[str, ...]
     settings: tuple[str, ...]
+    inputs: tuple[str, ...]
 
 
 _fields: dict[type, Fields] = {}  # mypy takes no unit class for a key of `functools.cache`
@@ -120,4 +121,6 @@ def _declared(cls: type) -> Fields:
     }
     counters = tuple(name for name, field in declared.items() if _COUNTER in field.metadata)
     rest = (name for name, field in declared.items() if field.init and name != "name")
-    return Fields(declared, ports, counters, tuple(n for n in rest if n not in (*ports, *counters)))
+    settings = tuple(name for name in rest if name not in (*ports, *counters))
+    inputs = tuple(name for name, port in ports.items() if port.role == "input")
+    return Fields(declared, ports, counters, settings, inputs)

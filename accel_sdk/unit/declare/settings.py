@@ -5,6 +5,7 @@ import numbers
 import sys
 import types
 import typing
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,14 @@ import numpy as np
 from accel_sdk.errors import ArgumentError, UsageError
 
 _KINDS: dict[Any, Any] = {
-    float: numbers.Real,
-    int: numbers.Integral,
+    float: (float, numbers.Real),
+    int: (int, numbers.Integral),
     bool: (bool, np.bool_),
     str: str,
     types.NoneType: types.NoneType,
 }
 
 
-@functools.cache
 def _annotation(cls: type, name: str) -> Any:
     owner = next((c for c in cls.__mro__ if name in getattr(c, "__annotations__", {})), None)
     annotation = owner.__annotations__[name] if owner else Any
@@ -32,19 +32,24 @@ def _annotation(cls: type, name: str) -> Any:
         return Any
 
 
-def _fits(value: object, annotation: Any) -> bool:
+def _test(annotation: Any) -> Callable[[object], bool]:
     origin, options = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
-        return any(_fits(value, option) for option in options)
+        tests = [*map(_test, options)]
+        return lambda value: any(test(value) for test in tests)
     if origin is typing.Literal:
-        return any(isinstance(value, type(option)) and value == option for option in options)
-    if origin is tuple:
-        return isinstance(value, tuple | list)
-    return isinstance(value, _KINDS.get(annotation, object))
+        return lambda value: any(isinstance(value, type(o)) and value == o for o in options)
+    kinds = (tuple, list) if origin is tuple else _KINDS.get(annotation, object)
+    return lambda value: isinstance(value, kinds)
+
+
+@functools.cache
+def _test_of(cls: type, name: str) -> Callable[[object], bool]:
+    return _test(_annotation(cls, name))
 
 
 def takes(cls: type, name: str, value: object) -> bool:
-    return _fits(value, _annotation(cls, name))
+    return _test_of(cls, name)(value)
 
 
 def check(cls: type, name: str, value: object) -> None:

@@ -21,7 +21,7 @@ class Dimensions:
     def __init__(self, unit: BaseUnit) -> None:
         self.unit, self.fields = unit, fields(type(unit))
         self.extents: dict[str, tuple[int, ...]] = {}
-        self.givers: dict[str, str] = {}
+        self.givers: dict[str, tuple[str, Array]] = {}
 
     def describe(self, name: str, array: Array) -> str:
         own = f"{self.unit.name}.{name}"
@@ -35,8 +35,19 @@ class Dimensions:
         value = getattr(self.unit, dimension, None) if dimension not in self.fields.ports else None
         if value is None or callable(value):
             return None
-        self.givers[dimension] = f"{self.unit.name}.{dimension} is {value}"
         return as_shape(value)
+
+    def _has(self, name: str, array: Array) -> str:
+        return f"{self.describe(name, array)} has shape {array.shape}"
+
+    def _misfit(self, name: str, port: Port, array: Array, dimension: str = "") -> ShapeError:
+        reason = ""
+        if dimension in self.givers:
+            reason = f": {dimension} differs, as {self._has(*self.givers[dimension])}"
+        elif dimension and not dimension.isdigit():
+            value = getattr(self.unit, dimension)
+            reason = f": {dimension} differs, as {self.unit.name}.{dimension} is {value}"
+        return ShapeError(f'{self._has(name, array)}, which does not fit "{port.shape}"{reason}')
 
     def match(self, name: str, port: Port, array: Array) -> None:
         """Checks a given array, and learns what it says of the dimensions."""
@@ -45,35 +56,33 @@ class Dimensions:
                 f"{self.describe(name, array)} has no shape yet: `init` the unit that makes it "
                 "first, or list both in a Workflow"
             )
-        has = f"{self.describe(name, array)} has shape {array.shape}"
-        if array.dtype not in (allowed := self.dtypes(port)):
+        _, dtype, shape, _, _ = array.placement
+        if dtype not in (allowed := self.dtypes(port)):
             reason = f", like {self.unit.name}.{port.dtype}" * self._is_field(port.dtype)
             raise DTypeError(
                 f"{self.describe(name, array)} is {array.dtype}, but must be "
                 f"{' or '.join(dtype.name for dtype in allowed)}{reason}"
             )
         if callable(port.shape):
-            if (wanted := self.shape(name, port)) not in (None, array.shape):
-                raise ShapeError(f"{has}, but must have {wanted}")
+            if (wanted := self.shape(name, port)) not in (None, shape):
+                raise ShapeError(f"{self._has(name, array)}, but must have {wanted}")
             return
         if port.many and array.dtype != (first := getattr(self.unit, name)[0]).dtype:
             raise DTypeError(
                 f"{self.describe(name, array)} is {array.dtype}, unlike "
                 f"{self.describe(name, first)}, which is {first.dtype}"
             )
-        known = {dimension: self._known(dimension) for dimension in port.shape.split()}
-        ranks = [len(known[d] or "1") if d != "..." else 0 for d in port.shape.split()]
-        spare, at = array.ndim - sum(ranks), 0
-        if spare < 0 or (spare and "..." not in known):
-            raise ShapeError(f'{has}, which does not fit "{port.shape}"')
-        for dimension, rank in zip(port.shape.split(), ranks, strict=True):
-            extents = array.shape[at : (at := at + (spare if dimension == "..." else rank))]
+        dimensions = port.shape.split()
+        ranks = [0 if d == "..." else len(self._known(d) or "1") for d in dimensions]
+        spare, at = len(shape) - sum(ranks), 0
+        if spare < 0 or (spare and "..." not in dimensions):
+            raise self._misfit(name, port, array)
+        for dimension, rank in zip(dimensions, ranks, strict=True):
+            extents = shape[at : (at := at + (spare if dimension == "..." else rank))]
             if (wanted := self._known(dimension)) is None and dimension != "_":
-                self.extents[dimension], self.givers[dimension] = extents, has
+                self.extents[dimension], self.givers[dimension] = extents, (name, array)
             elif wanted is not None and wanted != extents:
-                giver = self.givers.get(dimension)
-                reason = f": {dimension} differs, as {giver}" if giver else ""
-                raise ShapeError(f'{has}, which does not fit "{port.shape}"{reason}')
+                raise self._misfit(name, port, array, dimension)
 
     def shape(self, name: str, port: Port, position: int | None = None) -> tuple[int, ...] | None:
         if callable(port.shape):
@@ -107,12 +116,15 @@ class Dimensions:
         if dtype is not None and not isinstance(dtype, tuple):
             return (as_dtype(dtype),)
         if port.role == "input":
-            return tuple(map(as_dtype, dtype or _FLOATS))
-        inputs = (getattr(self.unit, n) for n, p in self.fields.ports.items() if p.role == "input")
-        first = next((_dtype_of(value) for value in inputs if value is not None), None)
-        if dtype is None and first is None:
-            return (np.dtype(np.float32), *ir.DTYPES)
-        options = map(as_dtype, [first] if dtype is None else dtype)
+            return tuple(map(as_dtype, dtype)) if dtype else _FLOATS
+        first = None
+        for name in self.fields.inputs:
+            if (value := getattr(self.unit, name)) is not None:
+                first = _dtype_of(value)
+                break
+        if dtype is None:
+            return (np.dtype(np.float32), *ir.DTYPES) if first is None else (as_dtype(first),)
+        options = map(as_dtype, dtype)
         return tuple(sorted(options, key=lambda option: first is None or option != first))
 
     def bounds(self, port: Port) -> tuple[Any, Any] | None:
@@ -134,5 +146,5 @@ class Dimensions:
 def _dtype_of(value: Any) -> Any:
     value = value[0] if isinstance(value, tuple) and value else value
     if isinstance(value, Array):
-        return None if value.placement is None else value.dtype
+        return None if value.placement is None else value.placement.dtype
     return value

@@ -12,15 +12,15 @@ from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
-from accel_sdk.unit.declare.base import BaseUnit, Clock, linked, owns, state_of
-from accel_sdk.unit.declare.ports import fields
+from accel_sdk.unit.declare.base import BaseUnit, Clock, links_of, owns, state_of
+from accel_sdk.unit.declare.ports import Port
 from accel_sdk.unit.declare.shapes import Dimensions
 
 
 def place(array: Array, layout: Layout | None) -> None:
     if array.placement != layout:
         array.placement = layout
-        Clock.now += 1
+        Clock.tick()
 
 
 def resize(array: Array, device: Device, dtype: ir.DType, shape: tuple[int, ...]) -> None:
@@ -35,24 +35,15 @@ def resize(array: Array, device: Device, dtype: ir.DType, shape: tuple[int, ...]
 
 def resolve(unit: BaseUnit, device: Device) -> Dimensions:
     """Checks what the unit was given, and then makes the rest to fit."""
-    dimensions, ports = Dimensions(unit), fields(type(unit)).ports
-    for name, port in ports.items():
-        if port.role == "input" and not port.optional and not _given(getattr(unit, name)):
-            raise ArgumentError(f"{unit.name} needs its input `{name}`: pass {name}=...")
-    arrays = sorted(linked(unit), key=lambda item: item[1].role != "input")
-    made = [
-        (name, port, array)
-        for name, port, array in arrays
-        if port.role != "input" and owns(unit, name) and name not in state_of(unit).preset
-    ]
-    given = [item for item in arrays if item not in made]
-    for name, port, array in sorted(given, key=lambda item: callable(item[1].shape)):
+    dimensions = Dimensions(unit)
+    given, made = links_of(unit).order or _order(unit)
+    for name, port, array in given:
         unused = port.role != "input" or port.optional
         if unused and array.placement is None and callable(port.shape) and port.shape(unit) is None:
             continue
         dimensions.match(name, port, array)
     for name, _, array in given:
-        if array.placement is not None:
+        if array.placement is not None and array.placement.storage.device is not device:
             _put_on_device(dimensions.describe(name, array), array.layout, device)
     for name, port, array in made:
         position = getattr(unit, name).index(array) if port.many else None
@@ -64,6 +55,23 @@ def resolve(unit: BaseUnit, device: Device) -> Dimensions:
         elif shape is not None:
             resize(array, device, dimensions.dtypes(port)[0], shape)
     return dimensions
+
+
+def _order(unit: BaseUnit) -> list[list[tuple[str, Port, Array]]]:
+    """What it was given, with first those that can name dimensions, and what it has to make."""
+    links = links_of(unit)
+    for name, port in unit.ports().items():
+        if port.role == "input" and not port.optional and not _given(getattr(unit, name)):
+            raise ArgumentError(f"{unit.name} needs its input `{name}`: pass {name}=...")
+    made = [
+        (name, port, array)
+        for name, port, array in links.all
+        if port.role != "input" and owns(unit, name) and name not in state_of(unit).preset
+    ]
+    given = [item for item in links.all if item not in made]
+    given.sort(key=lambda item: (callable(item[1].shape), item[1].role != "input"))
+    links.order[:] = given, made
+    return links.order
 
 
 def _given(value: object) -> bool:

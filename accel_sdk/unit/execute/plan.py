@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
+from accel_sdk.frontend.identity import same
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.launch.step import Step, replay
+from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.storage import Storage
 from accel_sdk.unit.declare.base import path_of
 
@@ -36,6 +38,23 @@ class Task:
         return f"{self.step.name} ({', '.join(path_of(unit) for unit in self.units)})"
 
 
+@attrs.define
+class Draft:
+    """The arguments of each of a plan's tasks, as its passes are done again for other sizes."""
+
+    arguments: list[Mapping[str, Any]]
+    notes: tuple[tuple[str, str], ...]
+
+
+Redo: TypeAlias = Callable[[Draft], bool]
+"""Does to a draft what a pass did to the plan, or gives False if that would not be right."""
+
+
+def is_same(a: Any, b: Any) -> bool:
+    """Whether two values of one argument are."""
+    return bool(a.placement == b.placement) if isinstance(a, Array) else same(a, b)
+
+
 @attrs.frozen(eq=False)
 class Plan:
     """A pass is a function from one of these to another."""
@@ -57,6 +76,8 @@ class Plan:
     """What passes have to say for `explain`, each under a heading."""
     before: tuple[str, Plan] | None = None
     """The pass that made this plan, and what it was given, if the linker asked for that."""
+    redo: tuple[Redo, ...] | None = attrs.field(default=(), kw_only=True, repr=False)
+    """The SDK's own: one for each pass so far, or None if a new size has to be planned anew."""
 
     @contextlib.contextmanager
     def revealed(self) -> Iterator[None]:
@@ -73,6 +94,9 @@ class Plan:
 
 class Planner:
     """Runs the steps as they were given. A workflow has a cleverer one."""
+
+    links_only_launches = True
+    """Whether `link` would do the same for a plan that differs only in its steps' scalars."""
 
     def optimise(self, plan: Plan) -> Plan:
         return plan

@@ -3,12 +3,15 @@
 import bisect
 import collections
 
+from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
-from accel_sdk.unit.execute.plan import Plan
+from accel_sdk.unit.execute.plan import Draft, Plan
 from accel_sdk.workflow.passes import usage
 
 _ALIGNMENT = 64  # a cache line, and more than any vector load asks for
+_MOST_SPARE = 1 << 20  # bytes, as a larger array's work dwarfs its planning
+_HEADING = "Memory"
 
 
 class _Arena:
@@ -39,46 +42,78 @@ class _Arena:
         self.gaps.insert(n, (start, stop))
 
 
-def share_memory(plan: Plan) -> Plan:
-    """Moves the temporaries into the plan's pool, each for just as long as it is needed."""
-    sizes: dict[Storage, int] = {}
-    for task in plan.tasks:
-        for layout in usage.touched(task.step):
-            if layout.storage in plan.temporaries:
-                end = -(-max(layout.span()[1], 1) // _ALIGNMENT) * _ALIGNMENT
-                sizes[layout.storage] = max(sizes.get(layout.storage, 0), end)
-    births, deaths = collections.defaultdict(list), collections.defaultdict(list)
-    for storage, (first, last) in usage.lifetimes(plan.tasks).items():
-        if storage in sizes:
-            births[first].append(storage)
-            deaths[last].append(storage)
+class _Placement:
+    """A place in the plan's pool for each temporary, for just as long as it is needed."""
 
-    arenas: list[_Arena] = []
-    places: dict[Storage, tuple[int, int]] = {}
-    notes, capacity = [], plan.device.info.max_allocation
-    for at in range(len(plan.tasks)):
-        for storage in sorted(births[at], key=lambda storage: -sizes[storage]):
-            places[storage] = n, start = _place(arenas, sizes[storage], capacity)
-            where = f"bytes {start:,} to {start + sizes[storage]:,} of pool {n}"
-            notes.append(("Memory", f"{plan.temporaries[storage]}: {where}"))
-        for storage in deaths[at]:
-            n, start = places[storage]
-            arenas[n].give_back(start, start + sizes[storage])
-    plan.pool.extend(Storage(plan.device) for _ in arenas[len(plan.pool) :])
-    for block, arena in zip(plan.pool, arenas, strict=False):
-        if arena.peak > block.nbytes:
-            block.release()  # no contents are worth keeping, or holding twice
-            block.reserve(arena.peak)
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.capacity = plan, plan.device.info.max_allocation
+        self.sizes: dict[Storage, int] = {}
+        for task in plan.tasks:
+            for layout in usage.touched(task.step):
+                if layout.storage in plan.temporaries:
+                    size = _aligned(layout.span()[1])
+                    self.sizes[layout.storage] = max(self.sizes.get(layout.storage, 0), size)
+        self.births, self.deaths = collections.defaultdict(list), collections.defaultdict(list)
+        for storage, (first, last) in usage.lifetimes(plan.tasks).items():
+            if storage in self.sizes:
+                self.births[first].append(storage)
+                self.deaths[last].append(storage)
+        self.places: dict[Storage, tuple[int, int]] = {}
+        self.notes: list[tuple[str, str]] = []
+        self.lay_out(self.sizes)
 
-    def move(layout: Layout) -> Layout:
-        if layout.storage not in places:
+    def lay_out(self, sizes: dict[Storage, int]) -> None:
+        plan, places, notes = self.plan, {}, []
+        arenas: list[_Arena] = []
+        for at in range(len(plan.tasks)):
+            for storage in sorted(self.births[at], key=lambda storage: -sizes[storage]):
+                places[storage] = n, start = _place(arenas, sizes[storage], self.capacity)
+                where = f"bytes {start:,} to {start + sizes[storage]:,} of pool {n}"
+                notes.append((_HEADING, f"{plan.temporaries[storage]}: {where}"))
+            for storage in self.deaths[at]:
+                n, start = places[storage]
+                arenas[n].give_back(start, start + sizes[storage])
+        plan.pool.extend(Storage(plan.device) for _ in arenas[len(plan.pool) :])
+        for block, arena in zip(plan.pool, arenas, strict=False):
+            if arena.peak > block.nbytes:
+                block.release()  # no contents are worth keeping, or holding twice
+                block.reserve(arena.peak)
+        self.sizes, self.places, self.notes = sizes, places, notes
+
+    def move(self, layout: Layout) -> Layout:
+        storage, dtype, shape, strides, offset = layout
+        if storage not in self.places:
             return layout
-        n, start = places[layout.storage]
-        offset = layout.offset + start // layout.dtype.itemsize
-        return layout._replace(storage=plan.pool[n], offset=offset)
+        n, start = self.places[storage]
+        return Layout(self.plan.pool[n], dtype, shape, strides, offset + start // dtype.itemsize)
 
-    tasks = (usage.moved(task, move) for task in plan.tasks)
-    return usage.revised(plan, tasks, places, notes=notes)
+    def redo(self, draft: Draft) -> bool:
+        """Each keeps its place while it fits. One that has grown gets room to grow further."""
+        sizes = self.sizes
+        arrays = (a for each in draft.arguments for a in each.values() if isinstance(a, Array))
+        grown: dict[Storage, int] = {}
+        for layout in {array.layout for array in arrays if array.layout.storage in sizes}:
+            if (size := layout.span()[1]) > sizes[layout.storage]:
+                ample = min(size + min(size // 4, _MOST_SPARE), self.capacity - _ALIGNMENT)
+                grown[layout.storage] = max(
+                    _aligned(max(size, ample)), grown.get(layout.storage, 0)
+                )
+        if grown:
+            self.lay_out(sizes | grown)
+        draft.arguments = [usage.moved_arguments(each, self.move) for each in draft.arguments]
+        draft.notes = *(note for note in draft.notes if note[0] != _HEADING), *self.notes
+        return True
+
+
+def _aligned(nbytes: int) -> int:
+    return -(-max(nbytes, 1) // _ALIGNMENT) * _ALIGNMENT
+
+
+def share_memory(plan: Plan) -> Plan:
+    """Moves the temporaries into the plan's pool."""
+    placement = _Placement(plan)
+    tasks = (usage.moved(task, placement.move) for task in plan.tasks)
+    return usage.revised(plan, tasks, placement.redo, placement.places, notes=placement.notes)
 
 
 def _place(arenas: list[_Arena], nbytes: int, capacity: int) -> tuple[int, int]:

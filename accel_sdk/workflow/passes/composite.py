@@ -1,19 +1,21 @@
 """Makes one step of several: gives their names prefixes, and pools their arrays and scalars."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from accel_sdk import ir
+from accel_sdk.errors import RangeError
 from accel_sdk.frontend import formulas
 from accel_sdk.frontend.translate import Translation
 from accel_sdk.passes.pipeline import checked
-from accel_sdk.runtime.launch.call import Call, Variant
+from accel_sdk.runtime.launch.call import Call
+from accel_sdk.runtime.launch.variant import Variant
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
-from accel_sdk.unit.execute.plan import Task
+from accel_sdk.unit.execute.plan import Draft, Redo, Task
 from accel_sdk.workflow.passes import usage
 
 MAX_STEPS = 32
@@ -125,6 +127,7 @@ class Composite:
         self.written: set[Layout] = set()
         self.uniforms: dict[str, Any] = {}
         self.parameter_bytes = 0
+        self.equal: list[tuple[ir.Expr, ir.Expr]] = []  # the extents that its loops rely on
 
     def candidate(self, task: Task) -> Member:
         """The task, named as it would be as the next member."""
@@ -175,6 +178,64 @@ class Composite:
         sources = tuple((n, m.prefix + prefix) for m in members for n, prefix in m.task.sources)
         traced = all(member.task.sources for member in members)
         return Task(Call(name, first.device, variant, arguments), units, sources if traced else ())
+
+
+class _Conditions:
+    """What has to hold of other arguments for a composite's body to do its members' work."""
+
+    def __init__(self, composite: Composite) -> None:
+        members = composite.members
+        self.names = [[m.prefix + name for name in m.step.arguments] for m in members]
+        known: dict[Any, formulas.Formula] = {u: f for m in members for u, f in m.renamed.uniforms}
+
+        def formula(end: Any) -> formulas.Formula:
+            return known.get(end) or formulas.Literal(int(end.value))
+
+        self.equal = {(formula(a), formula(b)) for a, b in composite.equal}
+        first: dict[Layout, str] = {}
+        named = [(m.prefix + name, at) for m in members for name, at in m.step.layouts.items()]
+        self.same = [(first[at], name) for name, at in named if first.setdefault(at, name) != name]
+        self.apart = [
+            (first[a], first[b])
+            for a in composite.written
+            for b in first
+            if a != b and usage.alias_class(a.storage) is usage.alias_class(b.storage)
+        ]
+
+    def joined(self, each: Iterator[Mapping[str, Any]]) -> Mapping[str, Any] | None:
+        """The composite's arguments, from the next few of `each`."""
+        given: dict[str, Any] = {}
+        for names in self.names:
+            given.update(zip(names, next(each).values(), strict=True))
+        for a, b in self.same:
+            if given[a].placement != given[b].placement:
+                return None
+        for a, b in self.apart:
+            if given[a].layout.overlaps(given[b].layout):
+                return None
+        try:
+            for x, y in self.equal:
+                if formulas.evaluate(x, given) != formulas.evaluate(y, given):
+                    return None
+        except RangeError:
+            return None
+        return given
+
+
+def redo(groups: Sequence[Composite | None]) -> Redo:
+    """For a pass that made a task of each composite, and left alone one for each None."""
+
+    @functools.cache  # as most plans never see another size
+    def conditions() -> list[_Conditions | None]:
+        return [_Conditions(each) if each and each.members[1:] else None for each in groups]
+
+    def again(draft: Draft) -> bool:
+        each = iter(draft.arguments)
+        joined: list[Any] = [c.joined(each) if c else next(each) for c in conditions()]
+        draft.arguments = joined
+        return None not in joined
+
+    return again
 
 
 def _bounding(member: Member) -> list[str]:

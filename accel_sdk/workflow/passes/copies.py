@@ -8,6 +8,7 @@ unless columns with different contents would then coincide. In that case the cop
 import collections
 import itertools
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import attrs
@@ -16,7 +17,7 @@ from accel_sdk.runtime.builtin import copy
 from accel_sdk.runtime.launch.call import Call
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
-from accel_sdk.unit.execute.plan import Plan
+from accel_sdk.unit.execute.plan import Draft, Plan
 from accel_sdk.workflow.passes import usage
 
 
@@ -172,6 +173,32 @@ class _Elider:
         self.hubs |= dict.fromkeys(other.members, hub)
         return ""
 
+    def takes(self, draft: Draft, homes: Mapping[_Hub, Storage]) -> bool:
+        """Whether the arrays of each hub have changed in nothing but their number of rows."""
+        counts: dict[_Hub, int] = {}
+        for task, arguments in zip(self.plan.tasks, draft.arguments, strict=True):
+            for name in usage.arrays_of(task):
+                old, new = task.step.arguments[name].layout, arguments[name].layout
+                if (hub := self.hubs.get(old.storage)) is not None and hub in homes:
+                    rows = _rows(old, new, *self.shapes[old.storage])
+                    if not rows or counts.setdefault(hub, rows) != rows:
+                        return False
+        for hub, rows in counts.items():
+            if not hub.anchor:
+                homes[hub].reserve(rows * (hub.high - hub.low))
+        return True
+
+
+def _rows(old: Layout, new: Layout, rows: int, pitch: int) -> int | None:
+    """How many a storage has now, if a view of all its `rows` has grown or shrunk with it."""
+    if old == new:
+        return rows
+    if old._replace(shape=(*new.shape[:1], *old.shape[1:])) != new or not old.shape:
+        return None
+    each, spare = divmod(old.byte_strides[0], pitch)
+    whole = not spare and old.shape[0] * each == rows and min(old.shape[0], new.shape[0]) > 1
+    return new.shape[0] * each if whole else None
+
 
 def elide_copies(plan: Plan) -> Plan:
     """Lets `Concat`, fan-out and other plain copies cost nothing, wherever a layout allows it."""
@@ -182,7 +209,7 @@ def elide_copies(plan: Plan) -> Plan:
         if step.arguments["source"].dtype == step.arguments["target"].dtype
     }
     if not found:
-        return plan
+        return usage.unchanged(plan)
     elider = _Elider(plan, found)
     refusals = {at: elider.elide(at) for at in found}
     homes: dict[_Hub, Storage] = {}
@@ -203,13 +230,22 @@ def elide_copies(plan: Plan) -> Plan:
         return wide._replace(storage=homes[hub], offset=wide.offset + column)
 
     if any(refusals[at] and move(a).overlaps(move(b)) for at, (a, b) in found.items()):
-        return plan  # only an array that is joined to itself can bring this about
+        return usage.unchanged(plan)  # only an array that is joined to itself can bring this about
+
+    def redo(draft: Draft) -> bool:
+        if not elider.takes(draft, homes):
+            return False
+        moved = (usage.moved_arguments(arguments, move) for arguments in draft.arguments)
+        draft.arguments = [each for at, each in enumerate(moved) if refusals.get(at, True)]
+        return True
+
     elided = [plan.tasks[at] for at, refusal in refusals.items() if not refusal]
     return usage.revised(
         attrs.evolve(
             plan, temporaries={**plan.temporaries, **added}, fresh=plan.fresh.union(added)
         ),
         (usage.moved(task, move) for at, task in enumerate(plan.tasks) if refusals.get(at, True)),
+        redo if homes or elided else lambda draft: True,
         hide=(storage for hub in homes for storage in hub.members if storage is not hub.anchor),
         pin=(pin for task in elided for pin in usage.pins(task, usage.arrays_of(task))),
         notes=(

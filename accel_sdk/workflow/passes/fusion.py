@@ -84,16 +84,17 @@ class _Group:
         if ir.find(new, ir.Atomic):
             return "the second scatters"
         is_elementwise = len(own.axes) == len(new.axes) and not has_loop(new.body)
-        own = fusion.split_axes(own, depth)
+        equal, own = fusion.stops(own, new), fusion.split_axes(own, depth)
         new, footprint = _on_axes(member.renamed, own.axes)
         if name := footprint.conflict(self.footprints, depth):
             return (
                 f"an iteration needs elements of `{name.partition('.')[2]}` from other iterations"
             )
-        joined = ir.Parallel(own.axes, fusion.concatenate(own.body, new.body, uniforms))
+        joined = ir.Parallel(own.axes, fusion.concatenate(own.body, new.body, uniforms, equal))
         if self.is_product and not (is_elementwise and ir.contraction(joined)):
             return "only elementwise work can follow a matrix product"
         self.parts.add(member)
+        self.parts.equal += equal
         self.footprints.append(footprint)
         self.body, self.is_elementwise = (joined,), self.is_elementwise and is_elementwise
         if self.is_elementwise:
@@ -127,6 +128,7 @@ class _Group:
         if array.name not in self.temporaries(at) or not whole:
             return False
         self._restart(member, body)
+        self.parts.equal += zip(array.shape, (axis.stop for axis in producer.axes), strict=True)
         return True
 
     def finish(self) -> Task:
@@ -154,5 +156,6 @@ def fuse(plan: Plan) -> Plan:
         groups.append(_Group(task, at, lifetimes))
     tasks = [group.finish() for group in groups]
     pinned = (pin for group in groups if len(group.parts.members) > 1 for pin in group.parts.pins())
+    redo = composite.redo([group.parts for group in groups])
     gone = lifetimes.keys() - usage.lifetimes(tasks).keys()
-    return usage.revised(plan, tasks, gone, pinned, notes)
+    return usage.revised(plan, tasks, redo, gone, pinned, notes)

@@ -1,6 +1,7 @@
 """Removes work whose result is known already, or never wanted."""
 
 import collections
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 
 from accel_sdk.frontend.identity import fingerprint
@@ -8,7 +9,7 @@ from accel_sdk.runtime.launch.call import Call
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
-from accel_sdk.unit.execute.plan import Plan, Task
+from accel_sdk.unit.execute.plan import Draft, Plan, Task
 from accel_sdk.workflow.passes import usage
 
 
@@ -16,15 +17,21 @@ def drop_dead(plan: Plan) -> Plan:
     """Drops the steps that write only temporaries which nothing goes on to read."""
     wanted: set[Storage] = set()
     kept, hide, notes = [], [], []
-    for task in reversed(plan.tasks):
+    for at, task in reversed([*enumerate(plan.tasks)]):
         written = [layout.storage for layout in task.step.writes]
         if all(storage in plan.temporaries and storage not in wanted for storage in written):
             hide += written
             notes.append(("Dropped", f"{task}: nothing reads its result"))
         else:
             wanted.update(layout.storage for layout in task.step.reads)
-            kept.append(task)
-    return usage.revised(plan, reversed(kept), hide, notes=reversed(notes))
+            kept.append(at)
+    kept.reverse()
+
+    def redo(draft: Draft) -> bool:
+        draft.arguments = [draft.arguments[at] for at in kept]
+        return True
+
+    return usage.revised(plan, (plan.tasks[at] for at in kept), redo, hide, notes=reversed(notes))
 
 
 def merge_identical(plan: Plan) -> Plan:
@@ -35,6 +42,8 @@ def merge_identical(plan: Plan) -> Plan:
     tasks: list[Task] = []
     pinned: set[tuple[int, str]] = set()
     notes = []
+    groups: list[list[int]] = []  # for each of `tasks`, the positions of those that it stands for
+    positions = itertools.count()
 
     def move(layout: Layout) -> Layout:
         return layout._replace(storage=same[layout.storage]) if layout.storage in same else layout
@@ -52,10 +61,18 @@ def merge_identical(plan: Plan) -> Plan:
                     pinned |= usage.pins(task, usage.arrays_of(task))
                     pinned |= usage.pins(tasks[at], usage.arrays_of(task))
                     tasks[at] = usage.merged(tasks[at].step, [tasks[at], task])
+                    groups[at].append(next(positions))
                 continue
         versions.update(map(usage.alias_class, made))
         tasks += run
-    return usage.revised(plan, tasks, same, pinned, notes)
+        groups += ([next(positions)] for _ in run)
+
+    def redo(draft: Draft) -> bool:
+        moved = [usage.moved_arguments(arguments, move) for arguments in draft.arguments]
+        draft.arguments = [moved[first] for first, *_ in groups]
+        return all(usage.agree(moved[first], moved[at]) for first, *rest in groups for at in rest)
+
+    return usage.revised(plan, tasks, redo, same, pinned, notes) if notes else usage.unchanged(plan)
 
 
 def _runs(tasks: Sequence[Task]) -> Iterator[tuple[list[Task], bool]]:

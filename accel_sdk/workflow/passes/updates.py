@@ -11,10 +11,11 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.ir.analysis.effects import has_loop, variables
 from accel_sdk.passes import fusion
-from accel_sdk.runtime.launch.call import Call, Variant
+from accel_sdk.runtime.launch.call import Call
+from accel_sdk.runtime.launch.variant import Variant
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
-from accel_sdk.unit.execute.plan import Plan, Task
+from accel_sdk.unit.execute.plan import Draft, Plan, Task
 from accel_sdk.workflow import flat
 from accel_sdk.workflow.passes import composite, usage
 from accel_sdk.workflow.passes.composite import Composite, only_loop
@@ -92,13 +93,35 @@ def flatten_updates(plan: Plan) -> Plan:
     """Runs updates that have the same settings as one loop over the flat parameters."""
     tasks: list[Task] = []
     pinned: set[tuple[int, str]] = set()
+    runs: list[tuple[list[Task], Task | None]] = []
     for _, group in itertools.groupby(plan.tasks, _update):
         run = list(group)
-        if len(run) > 1 and (merged := _flattened(run, plan)):
+        runs.append((run, merged := _flattened(run, plan) if run[1:] else None))
+        if merged:
             pinned.update(pin for task in run for pin in usage.pins(task, usage.arrays_of(task)))
             run = [merged]
         tasks += run
-    return usage.revised(plan, tasks, pin=pinned)
+    redo = functools.partial(_redo_flattening, runs)
+    return usage.revised(plan, tasks, redo, pin=pinned) if pinned else usage.unchanged(plan)
+
+
+def _redo_flattening(runs: Sequence[tuple[list[Task], Task | None]], draft: Draft) -> bool:
+    """The parameters have to stay where they are, and their updates have to go on agreeing."""
+    each, draft.arguments = iter(draft.arguments), []
+    for run, merged in runs:
+        given = list(itertools.islice(each, len(run)))
+        if merged is None:
+            draft.arguments += given
+            continue
+        arguments = merged.step.arguments
+        if not all(map(usage.agree, (task.step.arguments for task in run), given)):
+            scalars = {k: value for k, value in given[0].items() if not isinstance(value, Array)}
+            wanted = ({**task.step.arguments, **scalars} for task in run)
+            if not all(map(usage.agree, wanted, given)):
+                return False
+            arguments = {**arguments, **scalars}
+        draft.arguments.append(arguments)
+    return True
 
 
 def _elementwise(task: Task) -> bool:
@@ -114,11 +137,13 @@ def _plain_loop(variant: Variant) -> bool:
 def batch_independent(plan: Plan) -> Plan:
     """Makes one launch of neighbouring elementwise steps that do not depend on each other."""
     tasks: list[Task] = []
+    groups: list[Composite | None] = []
     for elementwise, run in itertools.groupby(plan.tasks, _elementwise):
         batches: list[Composite] = []
         for task in run:
             if not elementwise:
                 tasks.append(task)
+                groups.append(None)
             elif not (batches and _joins(batches[-1], task)):
                 batches.append(batch := Composite())
                 batch.add(batch.candidate(task))
@@ -126,7 +151,8 @@ def batch_independent(plan: Plan) -> Plan:
             first, *rest = batch.members
             body = tuple(loop for member in batch.members for loop in member.renamed.body)
             tasks.append(batch.task(body) if rest else first.task)
-    return usage.revised(plan, tasks)
+        groups += batches
+    return usage.revised(plan, tasks, composite.redo(groups))
 
 
 def _joins(batch: Composite, task: Task) -> bool:

@@ -1,6 +1,7 @@
 """What the tasks of a plan do to its storage, and how a pass points them at other memory."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import attrs
 
@@ -9,7 +10,7 @@ from accel_sdk.runtime.launch.step import Step
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
-from accel_sdk.unit.execute.plan import Plan, Task
+from accel_sdk.unit.execute.plan import Plan, Redo, Task, is_same
 
 
 def touched(step: Step) -> Iterable[Layout]:
@@ -35,12 +36,29 @@ def alias_class(storage: Storage) -> Storage | None:
 
 def moved(task: Task, move: Callable[[Layout], Layout]) -> Task:
     """The task with each array where `move` says. Its strides of 1 must stay so."""
+    arguments = moved_arguments(task.step.arguments, move)
+    same = arguments is task.step.arguments
+    return task if same else attrs.evolve(task, step=task.step.given(arguments))
+
+
+def moved_arguments(
+    arguments: Mapping[str, Any], move: Callable[[Layout], Layout]
+) -> Mapping[str, Any]:
     changes = {
-        name: Array(layout, label=value.label)
-        for name, value in task.step.arguments.items()
-        if isinstance(value, Array) and (layout := move(value.layout)) != value.layout
+        name: Array(layout, None, value.label)
+        for name, value in arguments.items()
+        if isinstance(value, Array) and (layout := move(old := value.layout)) is not old
     }
-    return attrs.evolve(task, step=task.step.given(changes)) if changes else task
+    return {**arguments, **changes} if changes else arguments
+
+
+def agree(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
+    return all(is_same(value, b[name]) for name, value in a.items())
+
+
+def unchanged(plan: Plan) -> Plan:
+    """What a pass gives when it has found nothing to do, which would be right for any size."""
+    return revised(plan, plan.tasks, lambda draft: True)
 
 
 def pins(task: Task, names: Collection[str]) -> set[tuple[int, str]]:
@@ -67,6 +85,7 @@ def merged(step: Step, tasks: Sequence[Task]) -> Task:
 def revised(
     plan: Plan,
     tasks: Iterable[Task],
+    redo: Redo,
     hide: Iterable[Storage] = (),
     pin: Iterable[tuple[int, str]] = (),
     notes: Iterable[tuple[str, str]] = (),
@@ -77,4 +96,5 @@ def revised(
         hidden={**plan.hidden, **{storage: plan.temporaries[storage] for storage in hide}},
         pinned=plan.pinned.union(pin),
         notes=(*plan.notes, *notes),
+        redo=None if plan.redo is None else (*plan.redo, redo),
     )

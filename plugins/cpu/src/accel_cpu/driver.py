@@ -4,17 +4,18 @@ import contextlib
 import functools
 import itertools
 import os
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
-from accel_cpu import dialect, machine, native, pool
+from accel_cpu import arguments, dialect, machine, native, pool
 from accel_cpu.compiler import Compiler, Library
 from accel_cpu.pool import Pool, Task
 from accel_sdk import ir
 from accel_sdk.codegen import CpuSchedule, Scheduled
-from accel_sdk.protocols import Bytes, Launch, MapMode, View
+from accel_sdk.protocols import Bytes, Launch, MapMode, Update, View
 
 _ALIGNMENT = 64
 
@@ -26,6 +27,8 @@ class Executable(NamedTuple):
 
 
 class CpuDriver:
+    takes_ndarrays = True
+
     def __init__(self, compiler: Compiler, threads: int) -> None:
         self.compiler, self.threads = compiler, threads
         self.schedule = CpuSchedule(
@@ -36,6 +39,7 @@ class CpuDriver:
             cache_bytes=machine.cache_bytes(),
         )
         self._pool: Pool | None = None
+        self._scratch: Callable[[], Bytes | None] = lambda: None
 
     def _build(self, sources: Sequence[str]) -> list[Library]:
         """The first batch also builds the pool, beside the kernels."""
@@ -55,7 +59,7 @@ class CpuDriver:
 
     def allocate(self, nbytes: int) -> Bytes:
         block = np.empty(nbytes + _ALIGNMENT, np.uint8)
-        return block[-block.ctypes.data % _ALIGNMENT :][:nbytes]
+        return block[-arguments.address(block) % _ALIGNMENT :][:nbytes]
 
     def share(self, memory: Bytes) -> Bytes:
         return memory
@@ -94,14 +98,41 @@ class CpuDriver:
     def bind(
         self, executable: Executable, views: Sequence[View], uniforms: Mapping[str, Any]
     ) -> Launch:
-        def launcher(entry: str, arguments: Sequence[Any], groups: int, size: int) -> Launch:
-            library, words = executable.library, b"".join(map(_word, arguments))
-            return pool.launch(self.pool, library.address(entry), words, groups, library, arguments)
+        return self._task(executable, views, uniforms, [])
 
-        task = executable.scheduled.bind(self, launcher, views, uniforms)
+    def prepare(
+        self, executable: Executable, views: Sequence[View], uniforms: Mapping[str, Any]
+    ) -> tuple[Launch, Update]:
+        blocks: list[tuple[Any, Sequence[Any]]] = []
+        task = self._task(executable, views, uniforms, blocks)
+        return task, arguments.updater(blocks)
+
+    def _task(
+        self,
+        executable: Executable,
+        views: Sequence[View],
+        uniforms: Mapping[str, Any],
+        blocks: list[tuple[Any, Sequence[Any]]],
+    ) -> Task:
+        """Adds to `blocks` the memory of each launch's arguments, and the arguments."""
+
+        def launcher(entry: str, given: Sequence[Any], groups: int, size: int) -> Launch:
+            library = executable.library
+            blocks.append((block := arguments.packed(given), given))
+            return pool.launch(self.pool, library.address(entry), block, groups, library, given)
+
+        task = executable.scheduled.bind(_SharingScratch(self), launcher, views, uniforms)  # type: ignore[arg-type]
         assert isinstance(task, Task)
         task.operations = min(executable.most_operations(uniforms), 2 * pool.BRIEF)
         return task
+
+    def scratch(self, nbytes: int) -> Bytes:
+        """Tasks run one at a time, so all can use the same memory, which stays in the cache."""
+        memory = self._scratch()
+        if memory is None or memory.size < nbytes:
+            memory = self.allocate(nbytes + nbytes // 4)
+            self._scratch = weakref.ref(memory)
+        return memory
 
     def capture(self, launches: Sequence[Launch]) -> Launch:
         parts: list[Launch] = []
@@ -139,16 +170,17 @@ class CpuDriver:
             self._pool.close()
 
 
+class _SharingScratch:
+    """The driver as a schedule sees it, which allocates only scratch memory."""
+
+    def __init__(self, driver: CpuDriver) -> None:
+        self.allocate, self.capture = driver.scratch, driver.capture
+        self.repeat, self.repeat_while = driver.repeat, driver.repeat_while
+
+
 def _most_operations(program: ir.Program) -> Callable[[Mapping[str, Any]], int]:
     """A float's remainder may take a few steps for each of 2,000 exponents."""
     return ir.operations(program.body, guess=pool.BRIEF, remainder=1 << 12)
-
-
-def _word(argument: Bytes | np.generic | None) -> bytes:
-    """Every argument of an entry point has eight bytes."""
-    if isinstance(argument, np.generic):
-        return argument.tobytes().ljust(8, b"\0")
-    return np.uint64(0 if argument is None else argument.ctypes.data).tobytes()
 
 
 def _in_turn(launches: Sequence[Launch], times: int) -> None:

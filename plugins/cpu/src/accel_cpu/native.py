@@ -9,6 +9,7 @@ import hashlib
 import itertools
 import math
 import re
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -137,10 +138,10 @@ class CModule:
         self, entry: str, grid: Grid, arguments: Sequence[Any], constants: Mapping[str, View]
     ) -> Launch:
         values = [ctypes.create_string_buffer(_bytes(argument)) for argument in arguments]
-        block = np.array([*(*grid.groups, 1, 1)[:3], *map(ctypes.addressof, values)], np.int64)
+        block = array("Q", [*(*grid.groups, 1, 1)[:3], *map(ctypes.addressof, values)])
         function, kept = self._library.address(f"accel_entry_{entry}"), (values, arguments)
         groups = math.prod(grid.groups)
-        return pool.launch(self._pool, function, block.tobytes(), groups, self._library, kept)
+        return pool.launch(self._pool, function, block, groups, self._library, kept)
 
 
 def _bytes(argument: View | bytes) -> bytes:

@@ -101,9 +101,8 @@ class Task:
         self.pool.delegated = None
 
 
-def launch(pool: Pool, entry: int, arguments: bytes, groups: int, *kept: object) -> Task:
-    """Calls the function at `entry` once for each group, with the address of `arguments`."""
-    data = array("Q", arguments + bytes(-len(arguments) % 8))
+def launch(pool: Pool, entry: int, data: "array[int]", groups: int, *kept: object) -> Task:
+    """Calls the function at `entry` once for each group, with the address of `data`."""
     task = _Task(pool.address, entry, data.buffer_info()[0], groups, 1)
     return Task(pool, task, math.inf, data, *kept)
 

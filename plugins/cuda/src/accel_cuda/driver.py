@@ -12,12 +12,12 @@ from accel_cuda import blas, native
 from accel_cuda.context import Buffer, Context
 from accel_cuda.dialect import CUDA, OPTIONS
 from accel_cuda.exchange import Addresses, ordered
-from accel_cuda.launches import Queued, capture, kernel_launch
+from accel_cuda.launches import Queued, Updatable, capture, kernel_launch
 from accel_cuda.staging import staging
 from accel_cuda.textures import Images
 from accel_sdk import ir
 from accel_sdk.codegen import GpuSchedule, Scheduled
-from accel_sdk.protocols import Bytes, Launch, View
+from accel_sdk.protocols import Bytes, Launch, Update, View
 
 Executable: TypeAlias = tuple[cuda.Module, Scheduled]
 
@@ -91,6 +91,27 @@ class CudaDriver(Addresses, Images):
 
         launch = scheduled.bind(self, launcher, views, uniforms)
         return ordered(self.context, [view.buffer for view in views], launch)
+
+    def prepare(
+        self, executable: Executable, views: Sequence[View], uniforms: Mapping[str, Any]
+    ) -> tuple[Launch, Update]:
+        (module, scheduled), context, parts = executable, self.context, list[Updatable]()
+
+        def launcher(entry: str, arguments: Sequence[Any], groups: int, size: int) -> Launch:
+            parts.append(Updatable(context, module, entry, arguments, groups, size))
+            return parts[-1]
+
+        bare = scheduled.bind(self, launcher, views, uniforms)
+        fixed = [view.buffer for view in views]
+        latest = bare
+
+        def update(buffers: Sequence[Any], numbers: Sequence[Any]) -> None:
+            nonlocal latest
+            for part in parts:
+                part.update(buffers, numbers)
+            latest = ordered(context, [*fixed, *buffers], bare)
+
+        return lambda: latest(), update
 
     def capture(self, launches: Sequence[Launch]) -> Launch:
         return capture(self.context, launches)

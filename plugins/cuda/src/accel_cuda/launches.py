@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from cuda.bindings import driver as api
 
 import accel_sdk as accel
 from accel_cuda.context import Buffer, Context, checked
-from accel_sdk.protocols import Launch
+from accel_sdk.protocols import Launch, Slot
 
 # Building a graph takes longer than launching its kernels, and many plans run only once or twice.
 _CALLS_BEFORE_GRAPH = 2
@@ -36,13 +37,19 @@ class Queued:
         self.context.backlog.queued(self.cost)
 
 
-def pack(arguments: Sequence[Any]) -> bytes:
-    """A kernel's arguments, laid out like the members of a struct."""
+def pack(arguments: Sequence[Any], places: list[tuple[int, Slot]] | None = None) -> bytes:
+    """A kernel's arguments, laid out like the members of a struct. `places` gets each slot's."""
     packed = bytearray()
     for argument in arguments:
-        if argument is None or isinstance(argument, Buffer):
-            argument = np.uint64(argument.address if argument else 0)
-        packed += bytes(-len(packed) % argument.dtype.alignment) + argument.tobytes()
+        value = argument
+        if type(argument) is Slot:
+            value = np.dtype(argument.code or "Q").type(0)
+        elif argument is None or isinstance(argument, Buffer):
+            value = np.uint64(argument.address if argument else 0)
+        packed += bytes(-len(packed) % value.dtype.alignment)
+        if type(argument) is Slot and places is not None:
+            places.append((len(packed), argument))
+        packed += value.tobytes()
     return bytes(packed)
 
 
@@ -64,6 +71,37 @@ def kernel_launch(
     return Queued(
         context, lambda on: call(grid, block, on, packed, shared_size=shared_bytes), arguments, cost
     )
+
+
+class Updatable:
+    """A kernel's launch with slots. It is no `Queued`, as a graph would keep its old arguments."""
+
+    def __init__(
+        self,
+        context: Context,
+        module: cuda.Module,
+        entry: str,
+        arguments: Sequence[Any],
+        groups: int,
+        size: int,
+    ) -> None:
+        self._places: list[tuple[int, Slot]] = []
+        self._packed = packed = bytearray(pack(arguments, self._places))
+        with context:
+            call = module.get_function(entry).prepare([f"{len(packed)}s"]).prepared_async_call
+        grid, block = (groups, 1, 1), (size, 1, 1)
+        cost = context.backlog.cost((id(module), entry, grid, bytes(packed)))
+        self._launch = Queued(
+            context, lambda on: call(grid, block, on, bytes(packed)), arguments, cost
+        )
+
+    def update(self, buffers: Sequence[Buffer], numbers: Sequence[Any]) -> None:
+        for at, slot in self._places:
+            value = numbers[slot.number] if slot.code else buffers[slot.number].address
+            struct.pack_into(slot.code or "Q", self._packed, at, value)
+
+    def __call__(self) -> None:
+        self._launch()
 
 
 class Graph(Queued):

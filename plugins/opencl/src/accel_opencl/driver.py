@@ -8,6 +8,7 @@ import operator
 import sys
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from accel_opencl.backlog import EventBacklog
 from accel_opencl.errors import reporting, translated
 from accel_sdk import ir
 from accel_sdk.codegen import Schedule, Scheduled
-from accel_sdk.protocols import Bytes, Launch, MapMode, View
+from accel_sdk.protocols import Bytes, Launch, MapMode, Slot, Update, View
 
 _PAGE, _HUGE = 1 << 12, 1 << 22
 _MAP_FLAGS: dict[str, Any] = {
@@ -103,6 +104,36 @@ class OpenCLDriver:
 
         return scheduled.bind(self, launcher, views, uniforms)
 
+    @reporting
+    def prepare(
+        self,
+        executable: tuple[compiler.Built, Scheduled],
+        views: Sequence[View],
+        uniforms: Mapping[str, Any],
+    ) -> tuple[Launch, Update]:
+        (built, scheduled), buffer_slots, number_slots = executable, [], []
+
+        def launcher(entry: str, arguments: Sequence[Any], groups: int, size: int) -> Launch:
+            launch = self.launcher(built, entry, arguments, (groups,), (size,))
+            set_argument = vars(launch)["kernel"].set_arg
+            for at, slot in enumerate(arguments):
+                if type(slot) is Slot and slot.code:
+                    number_slots.append((set_argument, at, slot.number, Struct(slot.code).pack))
+                elif type(slot) is Slot:
+                    buffer_slots.append((set_argument, at, slot.number))
+            return launch
+
+        def update(buffers: Sequence[Any], numbers: Sequence[Any]) -> None:
+            try:
+                for set_argument, at, n in buffer_slots:
+                    set_argument(at, buffers[n])
+                for set_argument, at, n, pack in number_slots:
+                    set_argument(at, pack(numbers[n]))
+            except cl.Error as error:
+                raise translated(error) from error
+
+        return scheduled.bind(self, launcher, views, uniforms), update
+
     def launcher(
         self,
         built: compiler.Built,
@@ -118,7 +149,8 @@ class OpenCLDriver:
                 argument = argument.tobytes()
             if type(argument) is bytes:
                 scalars.append(argument)
-            kernel.set_arg(position, argument)
+            if type(argument) is not Slot:
+                kernel.set_arg(position, argument)
         enqueue, queue, backlog = cl.enqueue_nd_range_kernel, self._queue, self.backlog
         items = tuple(map(operator.mul, groups, group))
         cost = backlog.cost((id(built), entry, items, *scalars))
@@ -130,6 +162,7 @@ class OpenCLDriver:
                 raise translated(error) from error
             backlog.queued(cost)
 
+        vars(launch)["kernel"] = kernel
         vars(launch)["arguments"] = arguments  # a kernel does not keep its buffers alive
         vars(launch)["loan"] = backlog.on_drop(functools.partial(built.give_back, entry, kernel))
         return launch
