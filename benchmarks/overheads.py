@@ -102,6 +102,77 @@ def waiting(_: str) -> str:
     return f"a bound step on 1,000 elements, waited for: {apart(time_small_step):.1f} times np.add"
 
 
+def ratio(work: Callable[[], object], baseline: Callable[[], object], rounds: int) -> float:
+    return statistics.median(seconds(work) / seconds(baseline) for _ in range(rounds))
+
+
+def time_call(kind: str) -> float:
+    """1,000 elements, and other arguments each time. "bound" gives µs over a bound step."""
+    from changing import calls
+
+    from_calls, numpy, bound = calls(kind == "ndarrays")
+    if kind == "bound":
+        return (
+            statistics.median(seconds(from_calls) - seconds(bound) for _ in range(51)) * 1e6 / 256
+        )
+    return ratio(from_calls, numpy, 201)
+
+
+def time_large_call(contender: str) -> float:
+    from changing import large_call
+
+    return seconds(large_call(contender), 31)
+
+
+@measure
+def calling(peers: str) -> str:
+    arrays, hosts = (apart(time_call, kind) for kind in ("arrays", "ndarrays"))
+    opencl = apart(time_call, "bound", ACCEL_DEVICE="opencl")
+    large = statistics.median(
+        apart(time_large_call, "accel") / apart(time_large_call, "numba", python=peers)
+        for _ in range(5)
+    )
+    return (
+        f"{arrays:.1f} times the NumPy expression, and {hosts:.1f} with ndarrays; "
+        f"{opencl:.0f} µs over a bound step on OpenCL; 2^24 elements: {large:.2f} times Numba"
+    )
+
+
+def time_new_rates() -> float:
+    from changing import rates
+
+    return ratio(*rates(), 101)
+
+
+def time_new_sizes() -> float:
+    from changing import batches
+
+    run, sizes = batches()
+    new = [seconds(partial(run, size)) for size in sizes]
+    return statistics.median(new) / statistics.median(seconds(partial(run, 200)) for _ in sizes)
+
+
+@measure
+def changing(_: str) -> str:
+    rate = apart(time_new_rates)
+    size = statistics.median(apart(time_new_sizes) for _ in range(5))
+    return f"a new rate: {rate:.2f} times a constant one; a new batch size: {size:.1f} times"
+
+
+def megabytes_gained() -> float:
+    from changing import mixed_calls
+
+    mixed_calls(100_000)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    mixed_calls(1_000_000)
+    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+
+
+@measure
+def enduring(_: str) -> str:
+    return f"a million calls with changing shapes add {apart(megabytes_gained):.1f} MiB"
+
+
 def _chain(count: int, x: "Array") -> list["Unit"]:
     from with_accel import Affine, units
 

@@ -12,7 +12,7 @@ def two_loops(first, second, extent="n"):
 
 
 def fused(first, second):
-    return fusion.concatenate((first,), (second,), {"n": 6, "m": 3})
+    return fusion.concatenate((first,), (second,), {"n": 6, "m": 3}, [])
 
 
 def test_two_loops_become_one():
