@@ -95,7 +95,7 @@ def rates() -> tuple[Work, Work]:
 
 
 def batches() -> tuple[Callable[[int], None], list[int]]:
-    """A run of 20 dense layers of 256 on so many rows, and 80 numbers of rows that are new to it."""
+    """A run of 20 dense layers of 256 on so many rows, and 80 numbers of rows new to it."""
     from with_accel import accel, device, units
 
     data, layers = device.array(rng.random((240, 256), np.float32)), []
