@@ -4,6 +4,7 @@ The lines take the usual cases. For any other they raise one of `DECLINED`, and 
 then evaluated one by one, which also gives the error.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -20,9 +21,9 @@ DECLINED = ArithmeticError, Error
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*"} | dict(
     zip(numbers.COMPARISONS, "== != < <= > >=".split(), strict=True)
 )
+_LOGICAL = {"bitwise_and": "and", "bitwise_or": "or", "equal": "==", "not_equal": "!="}
 _PYTHON = {"b": bool, "i": int, "u": int, "f": float}
 _EXACT_IN_FLOAT = 2**53
-_FINITE_IN_FLOAT32 = 3e38
 
 
 class Lines:
@@ -81,9 +82,8 @@ class Lines:
             return f"{self.constant(numbers.EXACT[op])}({', '.join(names)})", int
         if kinds == {int} and compares:
             return f" {_SIGNS[op]} ".join(names), bool
-        if kinds == {bool} and op in ("bitwise_and", "bitwise_or", "invert"):
-            word = " and " if op == "bitwise_and" else " or "
-            return "not " * (op == "invert") + word.join(names), bool
+        if kinds == {bool} and op in _LOGICAL:
+            return f" {_LOGICAL[op]} ".join(names), bool
         general = f"{self.constant(numbers.compute)}({op!r}, {', '.join(names)})"
         if kinds <= {int, float}:
             floats = [name if kind is float else f"float({name})" for name, kind in parts]
@@ -106,7 +106,7 @@ class Lines:
             low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
             return self._held(f"{name} if {low} <= {name} <= {high} else {general}")
         if kind in (int, float) and dtype.kind == "f":
-            most = _EXACT_IN_FLOAT if kind is int else _FINITE_IN_FLOAT32
+            most = min(float(np.finfo(dtype).max), _EXACT_IN_FLOAT if kind is int else math.inf)
             return self._held(f"{name} if -{most} < {name} < {most} else {general}")
         if kind is dtype.type:
             return self._held(f"{self.constant(_PYTHON[dtype.kind])}({name})")
