@@ -9,6 +9,7 @@ import __future__
 import contextlib
 import importlib.util
 import inspect
+import itertools
 import os
 import sys
 import warnings
@@ -17,6 +18,7 @@ from types import CodeType, FunctionType
 
 _FUTURE = __future__.annotations.compiler_flag
 _MOST_PARTS = 8  # unindented lines of one statement: decorators, `def` and closing brackets
+_MOST_GUESSES = 5000
 
 
 def lines_of(function: FunctionType) -> list[str]:
@@ -56,11 +58,34 @@ def _candidates(function: FunctionType) -> Iterator[str]:
             yield from _statements(text.split("\n"))
         if readline := sys.modules.get("readline"):
             numbers = range(1, readline.get_current_history_length() + 1)
-            yield from _statements([readline.get_history_item(n) or "" for n in numbers])
+            history = [readline.get_history_item(n) or "" for n in numbers]
+            yield from _statements(history)
+            guesses = _restored(history, function.__code__.co_name)
+            yield from itertools.islice(guesses, _MOST_GUESSES)
     frame = inspect.currentframe()
     while frame and (frame := frame.f_back):  # whoever compiled it may still hold it
         values = *frame.f_locals.values(), *frame.f_code.co_consts
         yield from (value for value in values if type(value) is str)
+
+
+def _restored(history: Sequence[str], name: str) -> Iterator[str]:
+    """The latest entry that defines `name`, with guesses at what the history has left out.
+
+    It keeps no empty line, as in a docstring, and no line that repeats the one before.
+    """
+    at = max((n for n, line in enumerate(history) if f"def {name}(" in line), default=-1)
+    start = max((n for n in range(at + 1) if history[n][:1].strip()), default=len(history))
+    while 0 < start <= at and history[start - 1].startswith("@"):
+        start -= 1
+    ends = (n for n in range(at + 1, len(history)) if history[n][:1] not in " \t#)]")
+    lines = [line + "\n" for line in history[start : next(ends, None)]]
+    gaps = [(n, missing) for n, line in enumerate(lines) for missing in ("\n", line)]
+    for count in range(1, len(gaps)):
+        for chosen in itertools.combinations_with_replacement(gaps, count):
+            guess = [*lines]
+            for n, missing in chosen:
+                guess[n] += missing
+            yield "".join(guess)
 
 
 def _statements(lines: Sequence[str]) -> Iterator[str]:

@@ -153,6 +153,6 @@ def test_an_assertion_is_checked_on_the_host_before_anything_is_written():
 
 def test_a_kernel_with_no_source_says_where_to_define_it():
     scope = {}
-    exec("def k(x): pass", scope)
+    exec("def {}(x): pass".replace("{}", "k"), scope)  # so that no frame holds the text
     with pytest.raises(accel.KernelError, match="in a file or a notebook"):
         kernel(scope["k"])(np.ones(1))
