@@ -333,7 +333,8 @@ class Preparing(Protocol):
     """A driver whose launches can be given other arguments, which is quicker than binding anew.
 
     If it has a true attribute `takes_ndarrays`, any ndarray in the host's memory will do for a
-    buffer, which then starts at that array's first element.
+    buffer, which then starts at that array's first element. If its launches keep scratch memory,
+    an attribute `allocated`, the bytes that it has allocated so far, lets the caller limit that.
     """
 
     def prepare(

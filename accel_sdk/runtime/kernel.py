@@ -183,8 +183,11 @@ class Kernel:
                 arguments[name] = Array(value.layout, label=value.label)  # a port may be resized
         kept = {n: arguments[n] for n in self._constants if foreign.is_tensor(arguments[n])}
         arguments |= dict.fromkeys(kept)
-        borrowed = foreign.borrow(self.name, device, arguments)
-        step = self._call(device, arguments | kept, textures)
+        borrowed = foreign.borrow(self.name, device, placed := dict(arguments))
+        step = self._call(device, placed | kept, textures)
+        if foreign.would_race(step, borrowed):
+            borrowed = foreign.borrow(self.name, device, arguments, copy=True)
+            step = self._call(device, arguments | kept, textures)
         if borrowed:
             return ForeignCall(step, borrowed)
         if (writer := self._writer(step, args)) and writer.own:

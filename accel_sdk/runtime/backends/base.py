@@ -72,7 +72,7 @@ class BaseDevice:
         self._lock = threading.RLock()
         self.faults.forked()
         if not self.info.survives_fork:
-            self._inherited = self._driver  # releasing it here could hang
+            self._inherited = self._driver, self.templates.copy()  # releasing them here could hang
             self._retire(reason)
 
     def _retire(self, reason: str) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -236,9 +235,9 @@ def read_only_error(kernel: str, name: str) -> UsageError:
 
 def check_writes(kernel: str, layouts: Mapping[str, Layout], written: Collection[str]) -> None:
     """Refuses writes to read-only memory, and to what another argument can see."""
-    for name, other in itertools.product(written, layouts):
-        if name == other:
-            if layouts[name].storage.readonly:
-                raise read_only_error(kernel, name)
-        elif layouts[name] != layouts[other] and layouts[name].overlaps(layouts[other]):
-            raise overlap_error(kernel, name, other)
+    for name in filter(written.__contains__, layouts):
+        if (layout := layouts[name]).storage.readonly:
+            raise read_only_error(kernel, name)
+        for other, seen in layouts.items():
+            if layout != seen and layout.overlaps(seen):
+                raise overlap_error(kernel, name, other)

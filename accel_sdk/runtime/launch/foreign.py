@@ -31,8 +31,7 @@ class Borrowed(NamedTuple):
 
 def is_tensor(value: object) -> bool:
     """Whether it is an array of some library other than NumPy."""
-    kind = type(value)
-    speaks = hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
+    speaks = hasattr(type(value), "__dlpack__") or hasattr(value, "__cuda_array_interface__")
     return speaks and not isinstance(value, np.ndarray | Array)
 
 
@@ -56,8 +55,10 @@ def unwrapped(kernel: str, name: str, tensor: Any) -> Any:
     return tensor if region is None else region.ndarray()
 
 
-def borrow(kernel: str, device: BaseDevice, arguments: dict[str, Any]) -> list[Borrowed]:
-    """Puts an Array in the place of each ndarray and tensor."""
+def borrow(
+    kernel: str, device: BaseDevice, arguments: dict[str, Any], copy: bool = False
+) -> list[Borrowed]:
+    """Puts an Array in the place of each ndarray and tensor. With `copy`, no ndarray is shared."""
     own = [value.layout for value in arguments.values() if isinstance(value, Array)]
     found: dict[Hashable, Borrowed] = {}
     for name, value in arguments.items():
@@ -66,7 +67,7 @@ def borrow(kernel: str, device: BaseDevice, arguments: dict[str, Any]) -> list[B
             if (key := (where[0], value.dtype, value.shape, value.strides)) not in found:
                 layout = None
                 # An Array that is mapped has no address by which an overlap could be seen.
-                if hasattr(device.driver, "share") and not (own and device.mappings):
+                if hasattr(device.driver, "share") and not (copy or (own and device.mappings)):
                     with contextlib.suppress(dlpack.SharingError):
                         layout = exchange.share(device, value, None)
                 if is_copy := layout is None or any(map(layout.overlaps, own)):
@@ -85,6 +86,23 @@ def borrow(kernel: str, device: BaseDevice, arguments: dict[str, Any]) -> list[B
             borrowed = found.setdefault(place, Borrowed(None, Array(layout, label=name), False))
             arguments[name] = borrowed.array
     return list(found.values())
+
+
+def would_race(step: Step, borrowed: Sequence[Borrowed]) -> bool:
+    """Whether it writes in place to an ndarray that may show one element under two indices."""
+    return any(
+        host is not None and _may_repeat(array.layout) and array.layout in step.writes
+        for host, array, _ in borrowed
+    )
+
+
+def _may_repeat(layout: Layout) -> bool:
+    span = 1
+    for stride, extent in sorted(zip(map(abs, layout.strides), layout.shape, strict=True)):
+        if extent > 1 and stride < span:
+            return all(layout.shape)
+        span += (extent - 1) * stride
+    return False
 
 
 class ForeignCall(Step):

@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from accel_sdk.frontend import formulas, straight_line
 from accel_sdk.frontend.identity import fingerprint
@@ -19,12 +17,14 @@ from accel_sdk.frontend.translate import Alias, ArrayKind, Fixed, Kind
 from accel_sdk.passes import guards
 from accel_sdk.protocols import Launch, Slot, Update, View
 from accel_sdk.runtime.backends.base import BaseDevice
+from accel_sdk.runtime.backends.out_of_memory import retry_allocation
 from accel_sdk.runtime.launch.call import Call, KernelLike
 from accel_sdk.runtime.launch.variant import Variant
 from accel_sdk.runtime.memory.array import Array
-from accel_sdk.runtime.memory.layout import Layout, may_overlap
+from accel_sdk.runtime.memory.layout import Layout, as_dtype, may_overlap
 
 _REMEMBERED_TEMPLATES = 256
+_REMEMBERED_SCRATCH = 32 << 20  # bytes that they keep between them, unless the latest needs more
 
 
 class Template(NamedTuple):
@@ -34,6 +34,7 @@ class Template(NamedTuple):
     update: Update
     launch: Launch
     is_guarded: bool
+    scratch_bytes: int
 
 
 def template_of(call: Call) -> Template:
@@ -45,10 +46,21 @@ def template_of(call: Call) -> Template:
         views.append(View(Slot(len(views)), guards.FAULT.dtype, (), (), 0))
         uniforms[guards.FIRST_CODE.name] = device.faults.register(call.messages)
     prepare = getattr(driver, "prepare", None) or functools.partial(_rebinding, driver)
+    before = getattr(driver, "allocated", 0)
     launch, update = prepare(executable, views, uniforms)
-    while len(device.templates) >= _REMEMBERED_TEMPLATES:
-        device.templates.pop(next(iter(device.templates.copy())), None)
-    return Template(call.proof.check_scalars, update, launch, bool(call.messages))
+    scratch_bytes = getattr(driver, "allocated", 0) - before
+    _make_room(device.templates, scratch_bytes)
+    return Template(call.proof.check_scalars, update, launch, bool(call.messages), scratch_bytes)
+
+
+def _make_room(templates: dict[Any, Template], scratch_bytes: int) -> None:
+    """Drops the least recently used. It reads copies, as other threads use the table too."""
+    while len(templates) >= _REMEMBERED_TEMPLATES:
+        templates.pop(next(iter(templates.copy()), None), None)
+    for key, template in reversed(templates.copy().items()) if scratch_bytes else ():
+        scratch_bytes += template.scratch_bytes
+        if template.scratch_bytes and scratch_bytes > _REMEMBERED_SCRATCH:
+            templates.pop(key, None)
 
 
 def _rebinding(
@@ -56,15 +68,16 @@ def _rebinding(
 ) -> tuple[Launch, Update]:
     """`Preparing.prepare`, for a driver that has only `bind`."""
     pending: list[Launch] = []
-    slots = [(name, slot) for name, slot in uniforms.items() if type(slot) is Slot]
+    slots = [(k, s.number, as_dtype(s.code).type) for k, s in uniforms.items() if type(s) is Slot]
 
     def update(buffers: Sequence[Any], numbers: Sequence[Any]) -> None:
         def placed(view: Any) -> View:
             offset = numbers[view.offset.number] if view.offset and all(view.shape) else 0
             return View(buffers[view.buffer.number], view.dtype, view.shape, view.strides, offset)
 
-        values = {name: np.dtype(slot.code).type(numbers[slot.number]) for name, slot in slots}
-        pending.append(driver.bind(executable, [*map(placed, views)], {**uniforms, **values}))
+        values = {**uniforms, **{name: kind(numbers[n]) for name, n, kind in slots}}
+        bind = functools.partial(driver.bind, executable, [*map(placed, views)], values)
+        pending.append(retry_allocation(driver, bind))
 
     return lambda: pending.pop()(), update
 
@@ -81,6 +94,14 @@ def _launch_guarded(
     for layout in writes:
         layout.storage.guarded_write = word, layout[1:]
     word.launch(template.launch)
+
+
+def _is_among(value: Any, fingerprints: set[Hashable]) -> bool:
+    """By hash first, as a variant is found: `==` alone may give an array."""
+    try:
+        return fingerprint(value) in fingerprints
+    except TypeError:
+        return False
 
 
 def _tuple(items: Any) -> str:
@@ -125,7 +146,7 @@ class Writer:
         constant, kinds = self.out.constant, list(self.kinds.values())
         for n, kind in enumerate(kinds):
             if isinstance(kind, Fixed):
-                same = f"{constant(fingerprint)}(a{n}) == {constant(fingerprint(kind.value))}"
+                same = f"{constant(_is_among)}(a{n}, {constant({fingerprint(kind.value)})})"
                 self.unless(f"not (a{n} is {constant(kind.value)} or {same})")
             else:
                 self.unless(f"type(a{n}) is not {constant(self.types[n])}")
@@ -233,7 +254,7 @@ class Writer:
         numbers = _tuple([*(values[n] for n in variant.free), *offsets])
         writes = _tuple(f"layout{n}" for n in self.own if n in self.written)
         self.line(
-            "_, update, launch, is_guarded = template",
+            "_, update, launch, is_guarded, _ = template",
             "if is_guarded:",
             f"    {constant(_launch_guarded)}(device, template, {buffers}, {numbers}, {writes})",
             "else:",

@@ -49,8 +49,9 @@ class Region(NamedTuple):
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> Region:
-        readonly = not array.flags.writeable
-        where = array.__array_interface__["data"][0], array.dtype, array.shape, array.strides
+        # Not from `flags`, which warns for what `np.broadcast_arrays` gives.
+        address, readonly = array.__array_interface__["data"]
+        where = address, array.dtype, array.shape, array.strides
         return cls(*where, readonly, _Exposed({}, array))
 
     def interface(self) -> dict[str, Any]:

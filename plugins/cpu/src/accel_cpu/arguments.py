@@ -45,11 +45,14 @@ def _filler(blocks: tuple[tuple[tuple[int, Slot], ...], ...]) -> Callable[..., U
     for n, slots in enumerate(blocks):
         for at, slot in slots:
             code = slot.code or "Q"
-            name = f"block{n}_{ord(code)}"
-            views[name] = f"blocks[{n}].cast({code!r})"
             value = f"numbers[{slot.number}]"
             if not slot.code:
                 value = f"word_at(id(buffers[{slot.number}]) + {_DATA}).value"
+            elif code == "e":  # which a memoryview lacks before Python 3.12
+                lines.append(f"        pack_into('e', blocks[{n}], {at * 8}, {value})")
+                continue
+            name = f"block{n}_{ord(code)}"
+            views[name] = f"blocks[{n}].cast({code!r})"
             lines.append(f"        {name}[{at * 8 // struct.calcsize(code)}] = {value}")
     text = [
         "def fill(blocks):",
@@ -58,5 +61,5 @@ def _filler(blocks: tuple[tuple[tuple[int, Slot], ...], ...]) -> Callable[..., U
         *(lines or ["        pass"]),
         "    return update",
     ]
-    exec("\n".join(text), names := {"word_at": _word_at})
+    exec("\n".join(text), names := {"word_at": _word_at, "pack_into": struct.pack_into})
     return names["fill"]  # type: ignore[return-value]

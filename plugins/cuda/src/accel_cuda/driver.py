@@ -29,7 +29,7 @@ class CudaDriver(Addresses, Images):
 
     def __init__(self, context: Context, cublas: str | None = None) -> None:
         self.context, self._cublas, self._staging = context, cublas, staging(context)
-        device = context.device
+        self.allocated, device = 0, context.device
         self.schedule = GpuSchedule(
             dialect=CUDA,
             cores=device.multiprocessor_count,
@@ -45,7 +45,9 @@ class CudaDriver(Addresses, Images):
         return None if self._cublas == "off" else blas.installed(self.context)
 
     def allocate(self, nbytes: int) -> Buffer:
-        return self.context.allocate(nbytes)
+        buffer = self.context.allocate(nbytes)
+        self.allocated += nbytes
+        return buffer
 
     def trim(self) -> None:
         """Gives the memory of dropped arrays back to the GPU, for other libraries to use."""

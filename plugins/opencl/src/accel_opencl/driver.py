@@ -36,6 +36,7 @@ class OpenCLDriver:
     def __init__(self, queue: cl.CommandQueue, schedule: Schedule) -> None:
         self.backlog, self.schedule = EventBacklog(queue), schedule
         self._queue, self.device, self.context = queue, queue.device, queue.context
+        self.allocated = 0
         self._numbers: dict[int, int] = {}  # of the buffers that have been given an address
         # A driver that is still at work while the interpreter shuts down may crash it.
         self._close = weakref.finalize(self, self.backlog.drain)
@@ -50,6 +51,7 @@ class OpenCLDriver:
     def allocate(self, nbytes: int) -> cl.Buffer:
         self.backlog.allocating(nbytes)
         buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+        self.allocated += nbytes
         # Drivers allocate at first use, which is too late to report that they cannot.
         self.backlog.last = cl.enqueue_migrate_mem_objects(
             self._queue, [buffer], cl.mem_migration_flags.CONTENT_UNDEFINED
@@ -234,6 +236,7 @@ class HostMemory(OpenCLDriver):
     @reporting
     def allocate(self, nbytes: int) -> cl.Buffer:
         """Large buffers come from NumPy, which asks for huge pages where drivers do not."""
+        self.allocated += nbytes
         if nbytes < _HUGE:
             self.backlog.allocating(nbytes)
             return cl.Buffer(self.context, cl.mem_flags.READ_WRITE | self.allocation, nbytes)
