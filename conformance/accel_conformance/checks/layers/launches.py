@@ -119,6 +119,44 @@ def _scalars(context: Context) -> None:
     context.explore(st.lists(scalars, min_size=1, max_size=4), test, context.by_level(2, 10))
 
 
+_SHIFT = """\
+@kernel
+def shift(x, gain, by, y):
+    for i in parallel(len(y)):
+        y[i] = gain * x[i] + by
+"""
+
+_REPEATED = """\
+device = accel.device({spec!r})
+x = np.arange(3 * 20, dtype=np.float32).reshape(3, 20)
+xs, ys = [device.array(row) for row in x], [device.zeros(20, np.float32) for _ in x]
+wanted = np.zeros_like(x)
+for turn in range(9):
+    a, b, gain, by = turn % 3, turn // 3, turn + 0.5, np.int8(-turn)
+    source, target = np.s_[turn : turn + 5], np.s_[turn % 3 * 6 : turn % 3 * 6 + 5]
+    shift(xs[a][source], gain, by, ys[b][target])
+    wanted[b, target] = gain * x[a, source] + by
+got = np.array([y.numpy() for y in ys])
+if not np.array_equal(got, wanted):
+    raise AssertionError(f"calls with other arrays and scalars gave\\n{{got}}\\nnot\\n{{wanted}}")
+for turn in range(4):
+    source, target = x[turn % 3, turn : turn + 5], np.zeros(5, np.float32)
+    shift(source, turn + 0.5, np.int8(turn), target)
+    if not np.array_equal(target, (turn + 0.5) * source + turn):
+        raise AssertionError(f"call {{turn + 1}} with other ndarrays gave {{target}}")
+"""
+
+
+def _repeated_calls(context: Context) -> None:
+    """Calls that differ only in their buffers, offsets and scalars, as a prepared launch's do."""
+    launches, script = _REPEATED.format(spec=context.device.spec), Script()
+    script.imports.append("import accel_sdk as accel")
+    script.name(shift := define(_SHIFT))
+    with context.example(lambda: f"{script}{launches}"):
+        exec(launches, {"np": np, "accel": accel, "shift": shift})
+    context.score.decided += 3 * 20 + 4 * 5
+
+
 def _passing(dtypes: Sequence[ir.DType], turn: int) -> Example:
     """Two scalars of each dtype, so that all sizes stand beside one another."""
     arguments: dict[str, object] = {}
@@ -158,10 +196,12 @@ def _kernels(context: Context) -> Iterator[Example]:
     yield from (_moving((2, 2), *pair) for pair in _layouts(context))
     yield Example.of(define(_MOVE), *np.ones((2, 2), np.uint8))
     yield Example.of(define(_KEEP), 0.5, 1, np.int8(1), np.ones((), "f4"), np.ones(2, "i8"))
+    yield Example.of(define(_SHIFT), np.ones(5, "f4"), 0.5, np.int8(1), np.ones(5, "f4"))
     yield _passing(dtypes_of(context.device), 0)
     yield _many(context.rng())
 
 
 def checks() -> Iterator[Check]:
-    for run in (_offsets, _extents, _strides, _ranks, _grids, _scalars, _scalar_dtypes, _arguments):
+    shapes = _offsets, _extents, _strides, _ranks, _grids
+    for run in (*shapes, _scalars, _scalar_dtypes, _arguments, _repeated_calls):
         yield Check(run.__name__[1:].replace("_", "-"), run, "launches", _kernels)
