@@ -11,7 +11,7 @@ from accel_sdk.errors import Error, StateError
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.launch.call import Call
-from accel_sdk.runtime.launch.step import Step, link
+from accel_sdk.runtime.launch.step import Step, chain, link
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
@@ -117,6 +117,11 @@ class LinkedPlan:
         self.updates, self._traced, self._is_ahead = {}, None, False
         self.launch, self.epoch = self.planner.link(self.plan, self.launches), self.device.epoch
 
+    def unlink(self) -> None:
+        """Lets go of the launches, and so of the buffers that they were bound to."""
+        self.launches, self.launch, self.epoch = [], chain(()), -1
+        self.updates, self._traced, self._is_ahead = {}, None, False
+
     def take_scalars(self) -> bool:
         """The quick way, for when only varying settings have changed. False if it will not do."""
         if self._traced is not None:
@@ -131,7 +136,8 @@ class LinkedPlan:
         """After a miss. As some settings can never be traced, it tries ever more rarely."""
         if self._misses.bit_count() == 1 and self.planner.links_only_launches:
             if not self.plan.before and all(task.sources for task in self.plan.tasks):
-                self._traced = TracedScalars(self.plan, self.records, self.updates)
+                with self.plan.revealed():
+                    self._traced = TracedScalars(self.plan, self.records, self.updates)
 
     def refresh(self) -> bool:
         """Takes in new scalars and inputs. False if more than that has changed."""
@@ -146,8 +152,7 @@ class LinkedPlan:
         records, position = [], 0
         with self.plan.revealed():
             for unit, record in zip(self.plan.units, self.records, strict=True):
-                for array, layout in record.layouts:
-                    allocation.place(array, layout)
+                record.restore()
                 if record.fingerprint != fingerprint(unit):
                     allocation.resolve(unit, self.device)
                     old, record = record, Record.of(unit, self.device)

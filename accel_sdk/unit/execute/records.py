@@ -12,6 +12,7 @@ from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
 from accel_sdk.unit.declare.base import BaseUnit, Clock, links_of, scratch_in_use, state_of
+from accel_sdk.unit.execute import allocation
 
 
 def fingerprint(unit: BaseUnit) -> tuple[Hashable, ...]:
@@ -52,6 +53,13 @@ class Record(NamedTuple):
                 fills.add(layout.storage)
         layouts = [(array, array.placement) for array in links.made]
         return cls(fingerprint(unit), layouts, steps, reads, writes, fills)
+
+    def restore(self) -> None:
+        """Undoes what other plans have done to the unit's arrays, so that others can bind them."""
+        for array, layout in self.layouts:
+            allocation.place(array, layout)
+            if layout is not None and layout.storage.unreadable:
+                set_unreadable(layout.storage, "")
 
 
 def steps_of(unit: BaseUnit) -> list[Step]:

@@ -6,6 +6,7 @@ Host work cuts the order into segments. Each has its own plans, one for each set
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from accel_sdk.unit.execute.plan import Plan, Planner
 from accel_sdk.unit.execute.records import Record, fingerprint
 
 _REMEMBERED_PLANS = 64
+_TRIED_PLANS = 8  # for a new size, as trying many would cost more than planning anew
 
 
 @attrs.frozen
@@ -57,10 +59,16 @@ class Segment:
             self.plan()
             self.current.about_to_run()
             if self.current.epoch != self.device.epoch:
-                self.current.link(self._previous)
+                self._link()
             elif scalars_only:
                 self.current.trace_scalars()
         self._checked, self._structure = now, structure
+
+    def _link(self) -> None:
+        for each in self._plans.values():
+            if each.launches and each.epoch != self.device.epoch:
+                each.unlink()
+        self.current.link(self._previous)
 
     def plan(self) -> Plan:
         """What the next run would launch, host work aside."""
@@ -94,7 +102,8 @@ class Segment:
             self.planner.check()
         self._wired = Clock.wired
         records = self._records(resolved)
-        for origin in {id(p.origin): p.origin for p in reversed(self._plans.values())}.values():
+        origins = {id(p.origin): p.origin for p in reversed(self._plans.values())}
+        for origin in itertools.islice(origins.values(), _TRIED_PLANS):
             if plan := origin.revised(records):
                 return LinkedPlan(origin, plan, records, self.planner)
         if not resolved:
@@ -110,8 +119,7 @@ class Segment:
             known = list(self.current.records)
         for n, (unit, record) in enumerate(zip(self.units, known, strict=True)):
             if record and record.fingerprint == fingerprint(unit):
-                for array, layout in record.layouts:
-                    allocation.place(array, layout)
+                record.restore()
             elif not resolved:
                 allocation.resolve(unit, self.device)
                 known[n] = None

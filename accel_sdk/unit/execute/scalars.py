@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from accel_sdk.errors import Error
 from accel_sdk.frontend import straight_line
@@ -16,7 +16,7 @@ from accel_sdk.frontend.identity import same
 from accel_sdk.ir.analysis.tracing import Symbol, Trace
 from accel_sdk.runtime.launch.call import Call, TracedCall
 from accel_sdk.runtime.launch.step import Step
-from accel_sdk.unit.declare.base import BaseUnit, state_of
+from accel_sdk.unit.declare.base import BaseUnit, state_of, works_on_host
 from accel_sdk.unit.declare.ports import fields
 from accel_sdk.unit.execute import allocation
 from accel_sdk.unit.execute.plan import Plan, is_same
@@ -44,7 +44,7 @@ class TracedScalars:
         inputs, symbols = iter(trace.inputs), list[_Symbols]()
         for unit, record in zip(plan.units, records, strict=True):
             settings = {name: next(inputs) for name in state_of(unit).varying}
-            symbols += _symbols(unit, record, settings)
+            symbols += _symbols(unit, record, settings, trace)
         steps: list[Any] = [step for record in records for step in record.steps]
         for n, (step, own) in enumerate(zip(steps, symbols, strict=True)):
             _pin({name: each for name, each in own.items() if (n, name) in plan.pinned})
@@ -102,35 +102,40 @@ class TracedScalars:
 class _Hidden:
     """Stands for an attribute that is no setting: it may follow from one, in ways unseen."""
 
-    def __bool__(self) -> bool:
+    def _refuse(self, *_: object) -> NoReturn:
         raise TypeError
 
-    def __eq__(self, other: object) -> bool:
-        raise TypeError
-
-    __hash__ = None  # type: ignore[assignment]
+    __bool__ = __eq__ = __hash__ = __repr__ = __getattribute__ = _refuse
 
 
 @contextlib.contextmanager
-def _given(unit: BaseUnit, settings: _Symbols) -> Iterator[None]:
-    declared, state, real = fields(type(unit)), state_of(unit), dict(vars(unit))
-    visible = {"name", "__accel_state__", *declared.settings, *declared.ports}
+def _given(unit: BaseUnit, settings: _Symbols, trace: Trace) -> Iterator[None]:
+    """Raises if the unit needs more than its settings and ports, or changes any attribute."""
+    declared, state, values, real = fields(type(unit)), state_of(unit), vars(unit), {**vars(unit)}
+    others = real.keys() - {"name", "__accel_state__", *declared.settings, *declared.ports}
+    if works_on_host(unit) and others.difference(declared.counters):
+        raise TypeError  # it may have threads, which must not see stand-ins
+    for name in others:  # as no stand-in can tell that it was compared with None
+        trace.decide("({}.get({}) is None) is {}", True, values, name, real[name] is None)
+    given = real | {name: _Hidden() for name in others if real[name] is not None} | settings
     used, state.scratch_used = state.scratch_used, 0
     try:
-        vars(unit).update(dict.fromkeys(real.keys() - visible, _Hidden()) | settings)
+        values.update(given)
         yield
+        if values.keys() != given.keys() or any(values[k] is not v for k, v in given.items()):
+            raise TypeError
     finally:
-        vars(unit).update(real)
-        for name in vars(unit).keys() - real:
-            del vars(unit)[name]
+        values.update(real)
+        for name in values.keys() - real:
+            del values[name]
         state.scratch_used = used
 
 
-def _symbols(unit: BaseUnit, record: Record, settings: _Symbols) -> list[_Symbols]:
+def _symbols(unit: BaseUnit, record: Record, settings: _Symbols, trace: Trace) -> list[_Symbols]:
     """Those among each step's arguments. A unit that cannot be traced has its settings pinned."""
     if settings:
         # Its code may do anything with a symbol, and has already worked with the real values.
-        with contextlib.suppress(Exception), _given(unit, settings):
+        with contextlib.suppress(Exception), _given(unit, settings, trace):
             allocation.resolve(unit, unit.device)
             given: Any = unit.steps()
             traced = (
