@@ -146,6 +146,10 @@ _MODES = (
 )
 
 
+def is_standard(candidate: Pass) -> bool:
+    return any(candidate.rewrite is each.rewrite for each in _PASSES)
+
+
 def _registry(what: str, kind: type, standard: Iterable[T]) -> dict[str, T]:
     hook = "accel_passes" if what == "pass" else f"accel_{what}s"
     found: dict[str, T] = {}

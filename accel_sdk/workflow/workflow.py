@@ -23,7 +23,7 @@ from accel_sdk.workflow import explain
 from accel_sdk.workflow.dataflow import Dataflow, base_array
 from accel_sdk.workflow.flat import Flat
 from accel_sdk.workflow.linkers import Replay
-from accel_sdk.workflow.modes import Mode, linker_class
+from accel_sdk.workflow.modes import Mode, is_standard, linker_class
 from accel_sdk.workflow.profiling import Profile
 
 
@@ -226,7 +226,7 @@ class _WorkflowPlanner(Planner):
             if not isinstance(new := each.rewrite(plan), Plan):
                 raise ArgumentError(f"the pass {each.name} returned {new!r} instead of a Plan")
             # Nothing says what another's pass relied on, and a linker that checks must see it run.
-            if self.linker.history or plan.redo is None or len(new.redo or ()) <= len(plan.redo):
+            if self.linker.history or not is_standard(each):
                 new = attrs.evolve(new, redo=None)
             noted = self.linker.history and new.tasks != plan.tasks
             plan = attrs.evolve(new, before=(each.name, plan)) if noted else new

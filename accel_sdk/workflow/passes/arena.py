@@ -113,7 +113,7 @@ def share_memory(plan: Plan) -> Plan:
     """Moves the temporaries into the plan's pool."""
     placement = _Placement(plan)
     tasks = (usage.moved(task, placement.move) for task in plan.tasks)
-    return usage.revised(plan, tasks, placement.redo, placement.places, notes=placement.notes)
+    return usage.revised(plan, tasks, placement.places, notes=placement.notes, redo=placement.redo)
 
 
 def _place(arenas: list[_Arena], nbytes: int, capacity: int) -> tuple[int, int]:

@@ -245,11 +245,11 @@ def elide_copies(plan: Plan) -> Plan:
             plan, temporaries={**plan.temporaries, **added}, fresh=plan.fresh.union(added)
         ),
         (usage.moved(task, move) for at, task in enumerate(plan.tasks) if refusals.get(at, True)),
-        redo if homes or elided else lambda draft: True,
         hide=(storage for hub in homes for storage in hub.members if storage is not hub.anchor),
         pin=(pin for task in elided for pin in usage.pins(task, usage.arrays_of(task))),
         notes=(
             ("Copies", f"{plan.tasks[at]} {f'stays: {refusal}' if refusal else 'is not needed'}")
             for at, refusal in refusals.items()
         ),
+        redo=redo if homes or elided else lambda draft: True,
     )

@@ -158,4 +158,4 @@ def fuse(plan: Plan) -> Plan:
     pinned = (pin for group in groups if len(group.parts.members) > 1 for pin in group.parts.pins())
     redo = composite.redo([group.parts for group in groups])
     gone = lifetimes.keys() - usage.lifetimes(tasks).keys()
-    return usage.revised(plan, tasks, redo, gone, pinned, notes)
+    return usage.revised(plan, tasks, gone, pinned, notes, redo)

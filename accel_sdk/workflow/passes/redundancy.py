@@ -31,7 +31,8 @@ def drop_dead(plan: Plan) -> Plan:
         draft.arguments = [draft.arguments[at] for at in kept]
         return True
 
-    return usage.revised(plan, (plan.tasks[at] for at in kept), redo, hide, notes=reversed(notes))
+    tasks = (plan.tasks[at] for at in kept)
+    return usage.revised(plan, tasks, hide, notes=reversed(notes), redo=redo)
 
 
 def merge_identical(plan: Plan) -> Plan:
@@ -72,7 +73,7 @@ def merge_identical(plan: Plan) -> Plan:
         draft.arguments = [moved[first] for first, *_ in groups]
         return all(usage.agree(moved[first], moved[at]) for first, *rest in groups for at in rest)
 
-    return usage.revised(plan, tasks, redo, same, pinned, notes) if notes else usage.unchanged(plan)
+    return usage.revised(plan, tasks, same, pinned, notes, redo) if notes else usage.unchanged(plan)
 
 
 def _runs(tasks: Sequence[Task]) -> Iterator[tuple[list[Task], bool]]:

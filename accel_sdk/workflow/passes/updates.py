@@ -9,6 +9,8 @@ from typing import Any
 import attrs
 
 from accel_sdk import ir
+from accel_sdk.frontend import formulas
+from accel_sdk.frontend.identity import fingerprint
 from accel_sdk.ir.analysis.effects import has_loop, variables
 from accel_sdk.passes import fusion
 from accel_sdk.runtime.launch.call import Call
@@ -21,12 +23,23 @@ from accel_sdk.workflow.passes import composite, usage
 from accel_sdk.workflow.passes.composite import Composite, only_loop
 
 
+def _leaves(formula: formulas.Formula) -> set[type]:
+    parts = formulas.parts(formula)
+    return {kind for part in parts for kind in _leaves(part)} if parts else {type(formula)}
+
+
 @functools.lru_cache(256)
 def _formula(variant: Variant) -> ir.Body | None:
     """What a kernel does to each element, if that is the same whatever its place or the rank."""
     if (loop := only_loop(variant.translation.program.body)) is None or has_loop(loop.body):
         return None
-    own = fusion.indices(loop.axes)
+    own, translation = fusion.indices(loop.axes), variant.translation
+    used, ends = set(ir.find(loop.body, ir.Uniform)), set(ir.find(loop.axes, ir.Uniform))
+    for uniform, meaning in zip(translation.program.uniforms, translation.formulas, strict=True):
+        kinds = _leaves(meaning)
+        if formulas.Argument in kinds:
+            if uniform in ends or (uniform in used and formulas.Extent in kinds):
+                return None  # it may suit the flat arrays now, but not for another scalar
 
     def rule(node: Any) -> Any:
         if isinstance(node, ir.Load | ir.Store) and node.index == own:
@@ -54,7 +67,9 @@ def _update(task: Task) -> Hashable:
     if not all(a.shape == shape and flat.fills_storage(a) for a in step.layouts.values()):
         return task
     settings = (step.uniforms[uniform.name].tobytes() for uniform in ir.find(formula, ir.Uniform))
-    return step.kernel, tuple(step.layouts), formula, *settings
+    # Scalars that have no effect now may have one once another has changed.
+    scalars = (fingerprint(v) for v in step.arguments.values() if not isinstance(v, Array))
+    return step.kernel, tuple(step.layouts), formula, *settings, *scalars
 
 
 def _flattened(tasks: Sequence[Task], plan: Plan) -> Task | None:
@@ -102,7 +117,7 @@ def flatten_updates(plan: Plan) -> Plan:
             run = [merged]
         tasks += run
     redo = functools.partial(_redo_flattening, runs)
-    return usage.revised(plan, tasks, redo, pin=pinned) if pinned else usage.unchanged(plan)
+    return usage.revised(plan, tasks, pin=pinned, redo=redo) if pinned else usage.unchanged(plan)
 
 
 def _redo_flattening(runs: Sequence[tuple[list[Task], Task | None]], draft: Draft) -> bool:
@@ -152,7 +167,7 @@ def batch_independent(plan: Plan) -> Plan:
             body = tuple(loop for member in batch.members for loop in member.renamed.body)
             tasks.append(batch.task(body) if rest else first.task)
         groups += batches
-    return usage.revised(plan, tasks, composite.redo(groups))
+    return usage.revised(plan, tasks, redo=composite.redo(groups))
 
 
 def _joins(batch: Composite, task: Task) -> bool:

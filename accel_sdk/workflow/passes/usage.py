@@ -58,7 +58,7 @@ def agree(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
 
 def unchanged(plan: Plan) -> Plan:
     """What a pass gives when it has found nothing to do, which would be right for any size."""
-    return revised(plan, plan.tasks, lambda draft: True)
+    return revised(plan, plan.tasks, redo=lambda draft: True)
 
 
 def pins(task: Task, names: Collection[str]) -> set[tuple[int, str]]:
@@ -85,10 +85,10 @@ def merged(step: Step, tasks: Sequence[Task]) -> Task:
 def revised(
     plan: Plan,
     tasks: Iterable[Task],
-    redo: Redo,
     hide: Iterable[Storage] = (),
     pin: Iterable[tuple[int, str]] = (),
     notes: Iterable[tuple[str, str]] = (),
+    redo: Redo | None = None,
 ) -> Plan:
     return attrs.evolve(
         plan,
@@ -96,5 +96,5 @@ def revised(
         hidden={**plan.hidden, **{storage: plan.temporaries[storage] for storage in hide}},
         pinned=plan.pinned.union(pin),
         notes=(*plan.notes, *notes),
-        redo=None if plan.redo is None else (*plan.redo, redo),
+        redo=None if plan.redo is None or redo is None else (*plan.redo, redo),
     )
