@@ -14,7 +14,7 @@ from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, PlacementError
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.backends.base import BaseDevice
-from accel_sdk.runtime.launch.call import overlap_error, read_only_error
+from accel_sdk.runtime.launch import call
 from accel_sdk.runtime.launch.step import Step
 from accel_sdk.runtime.memory import dlpack, exchange, transfer
 from accel_sdk.runtime.memory.array import Array
@@ -117,10 +117,19 @@ class ForeignCall(Step):
         self.results = [(host, array) for host, array in self.copies if array.layout in written]
         for host, array, _ in (each for each in hosts if each[1].layout in written):
             if not host.flags.writeable:
-                raise read_only_error(self.name, array.label)
+                raise call.read_only_error(self.name, array.label)
             for other, twin, _ in hosts:
                 if twin is not array and np.shares_memory(host, other):
-                    raise overlap_error(self.name, array.label, twin.label)
+                    raise call.overlap_error(self.name, array.label, twin.label)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickled array no longer shares its ndarray's memory, so each launch has to copy."""
+        vars(self).update(state)
+        pairs = state["hosts"] if "hosts" in state else [each[:2] for each in self.borrowed]
+        self.borrowed = [Borrowed(host, array, host is not None) for host, array in pairs]
+        self.copies = [(host, array) for host, array in pairs if host is not None]
+        self.results = [(host, a) for host, a in self.copies if a.layout in self.writes]
+        self._epoch = -1
 
     @property
     def reads(self) -> Sequence[Layout]:
@@ -141,6 +150,8 @@ class ForeignCall(Step):
         finish = self.step.prepare(programs)
         return lambda: functools.partial(_run, self.device, self.copies, finish(), self.results)
 
+
+vars(call)["HostCall"] = ForeignCall  # as the pickles of earlier releases have it, with `hosts`
 
 _Copies = Sequence[tuple[NDArray[Any], Array]]
 

@@ -1,5 +1,8 @@
 """ndarrays and other libraries' tensors as a kernel's arguments, in a first call and later ones."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
@@ -142,6 +145,20 @@ def test_a_bound_step_sees_what_the_arrays_hold_at_each_launch():
     x[:] = 10
     step()
     assert_array_equal(y, 2 * ramp() + 10)
+
+
+@kernel(opaque=True, writes="y")
+def accumulate(x, y):
+    y += x
+
+
+@pytest.mark.parametrize("duplicate", [lambda x: pickle.loads(pickle.dumps(x)), copy.deepcopy])
+def test_a_duplicate_of_a_step_works_on_the_duplicates_of_its_ndarrays(duplicate):
+    x, y = np.broadcast_to(np.float32(1), 4), ramp()[::-1]
+    twin, step = duplicate((y, accumulate.bind(x, y)))
+    twin *= 2
+    step()
+    assert (twin.tolist(), y.tolist()) == ([7, 5, 3, 1], [3, 2, 1, 0])
 
 
 def test_a_bad_index_raises_in_the_call_itself():
