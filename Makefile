@@ -42,6 +42,7 @@ $(PEERS)/ready: benchmarks/peers.txt
 
 bench: setup $(PEERS)/ready
 	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python --out build/bench
+	$(BIN)/python benchmarks/loops.py --peers $(PEERS)/bin/python
 	$(BIN)/python benchmarks/overheads.py --peers $(PEERS)/bin/python
 
 test-mutants: setup

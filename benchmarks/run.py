@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
@@ -29,6 +30,15 @@ def outcome(module: ModuleType, workload: Workload) -> tuple[Work, Array]:
     run, result = getattr(module, workload.kind)(*(workload.checked_with or workload.inputs)())
     run()
     return run, workload.summary(result())
+
+
+def median_seconds(run: Callable[..., object], *arguments: object) -> float:
+    """Of as many calls as fit in a round."""
+    times, end = [], time.perf_counter() + ROUND_SECONDS
+    while (start := time.perf_counter()) < end:
+        run(*arguments)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
 
 
 def serve(name: str) -> None:
@@ -50,17 +60,15 @@ def serve(name: str) -> None:
                     run()
             print(json.dumps(run is not None), file=replies)
             continue
-        times, end = [], time.perf_counter() + ROUND_SECONDS
-        while (start := time.perf_counter()) < end:
-            run()
-            times.append(time.perf_counter() - start)
-        print(statistics.median(times) / workload.repeats, file=replies)
+        print(median_seconds(run) / workload.repeats, file=replies)
 
 
 class Contender:
-    def __init__(self, python: str, module: str, **environment: str) -> None:
+    def __init__(
+        self, python: str, module: str, script: str = __file__, **environment: str
+    ) -> None:
         self.process = subprocess.Popen(
-            [python, __file__, "--serve", module],
+            [python, script, "--serve", module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
