@@ -39,7 +39,16 @@ struct counter {
     pthread_cond_t grown;
 };
 
+// A thread's own share of each launch. Its groups are numbered through all launches, so a thread
+// that is late cannot take a stale one.
+struct share {
+    LINE _Atomic int64_t taken;
+    _Atomic int64_t end;
+    int64_t shift;  // from those numbers to the launch's
+};
+
 struct thread {
+    struct share share;
     struct pool *pool;
     pthread_t id;
     bool started;
@@ -55,11 +64,9 @@ struct pool {
     atomic_bool cancelled, closing;
     struct thread threads[MAX_THREADS];  // the deputy, and then the workers
 
-    // Groups are numbered through all launches, so a worker that is late cannot take a stale one.
-    struct counter offered, finished;
-    LINE _Atomic int64_t taken;
+    struct counter offered, finished;  // groups
     const struct task *launch;
-    int64_t first;
+    atomic_int shares;
 
     struct counter handed, returned;  // tasks, to and from the deputy
     const struct task *_Atomic delegated;
@@ -179,30 +186,37 @@ static void run_group(const struct task *launch, int64_t group) {
     flush_streamed_stores();
 }
 
-// Takes groups until none is left, and gives the number of the next that there will be.
-// Neighbours share cache lines, so it takes runs of them, which shorten so that all end together.
-static int64_t take_groups(struct pool *pool) {
-    int64_t next = pool->taken, count = 0;
-    for (int64_t left; (left = pool->offered.value - next) > 0;) {
-        int64_t end = next + 1 + left / (4 * pool->size);
-        if (!atomic_compare_exchange_weak(&pool->taken, &next, end)) continue;
+// Neighbours share cache lines, so it takes runs of groups, which shorten so that all end together.
+static int64_t take_from(struct pool *pool, struct share *share) {
+    int64_t next = share->taken, count = 0;
+    for (int64_t left; (left = share->end - next) > 0;) {
+        int64_t end = next + 1 + left / 4;
+        if (!atomic_compare_exchange_weak(&share->taken, &next, end)) continue;
         // The launch cannot change before these groups have been reported as finished.
         count += end - next;
         for (; next < end && !pool->closing && !pool->cancelled; next++)
-            run_group(pool->launch, next - pool->first);
-        next = pool->taken;
+            run_group(pool->launch, next + share->shift);
+        next = share->taken;
     }
+    return count;
+}
+
+// First its own share, whose data may still be in its caches, and then what is left of the others.
+static void take_groups(struct pool *pool, int me) {
+    int64_t count = 0;
+    for (int n = 0, shares = pool->shares; n < shares; n++)
+        count += take_from(pool, &pool->threads[(me + n) % shares].share);
     if (count) advance(&pool->finished, count);
-    return next;
 }
 
 static void *work(void *thread) {
     struct pool *pool = ((struct thread *)thread)->pool;
     set_float_mode(IEEE_MODE);
     for (;;) {
-        int64_t next = take_groups(pool);
+        int64_t seen = pool->offered.value;
+        take_groups(pool, (struct thread *)thread - pool->threads);
         if (pool->closing) return 0;
-        await(&pool->offered, next + 1, true);
+        await(&pool->offered, seen + 1, true);
     }
 }
 
@@ -233,10 +247,16 @@ static void launch(const struct task *task) {
     if (task->count == 1) return run_group(task, 0);
     if (!pool->staffed) staff(pool);
     pool->launch = task;
-    pool->first = pool->offered.value;
+    int shares = pool->shares = task->count < pool->size ? task->count : pool->size;
+    for (int n = 0; n < shares; n++) {
+        struct share *share = &pool->threads[n].share;
+        int64_t first = task->count * n / shares, last = task->count * (n + 1) / shares;
+        share->shift = first - share->end;
+        atomic_store_explicit(&share->end, last - share->shift, memory_order_release);
+    }
     advance(&pool->offered, task->count);
-    take_groups(pool);
-    await(&pool->finished, pool->first + task->count, true);
+    take_groups(pool, 0);
+    await(&pool->finished, pool->offered.value, true);
 }
 
 static void lead(const struct task *task) {
@@ -340,7 +360,7 @@ EXPORT enum status accel_close(struct pool *pool) {
         if (pool->threads[n].started) pthread_join(pool->threads[n].id, 0);
         pool->threads[n].started = false;
     }
-    pool->taken = pool->finished.value = pool->offered.value;
+    pool->finished.value = pool->offered.value;
     pool->returned.value = pool->handed.value;
     pool->closing = pool->staffed = false;
     release(pool);
