@@ -28,9 +28,10 @@ def serve(who: str) -> None:
     else:
         from accel_sdk.lang import kernel as compiled
 
+    run, arguments = None, ()
     for request in map(json.loads, sys.stdin):
         if not request:
-            print(median_seconds(run, *arguments), flush=True)  # noqa: F821
+            print(median_seconds(run, *arguments), flush=True)
             continue
         name, mode, path = request
         arguments, start = CASES[name].arguments(np.random.default_rng(0)), time.perf_counter()
@@ -90,10 +91,9 @@ def main() -> None:
                 contender.close()
     for mode in MODES:
         later, first = ([ratio(row[mode], call) for row in results.values()] for call in (1, 0))
-        print(
-            f"{mode}: geometric mean {statistics.geometric_mean(later):.2f}, least {min(later):.2f};"
-            f" first call: median {statistics.median(first):.2f}, least {min(first):.2f}"
-        )
+        mean, median = statistics.geometric_mean(later), statistics.median(first)
+        print(f"{mode}: the geometric mean is {mean:.2f}, and the least {min(later):.2f}.")
+        print(f"For the first call, the median is {median:.2f}, and the least {min(first):.2f}.")
     if options.out:
         options.out.write_text(json.dumps(results), "utf-8")
 

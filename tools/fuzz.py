@@ -30,7 +30,7 @@ ORACLE_SECONDS = 20
 BATCHES_PER_PROCESS = 50  # drivers keep what they have built
 # Each schedule gets every theme, and more of those that it has the most code for.
 FAVOURITES = {
-    "CpuSchedule": {"sweeps": 3, "locals": 5, "columns": 2},
+    "CpuSchedule": {"sweeps": 3, "locals": 5, "columns": 2, "nests": 6, "stencils": 4},
     "GpuSchedule": {"choices": 9, "teams": 2, "elementwise": 2},
 }
 # Most builds get other thresholds: those of other machines, or ones that Python can reach.

@@ -139,7 +139,8 @@ class View(Private):
 
 @attrs.frozen
 class Vectorise:
-    """Asks for vectors of `width` lanes, or with a width of 1 for none.
+    """Asks for vectors of `width` lanes, or with a width of 1 for none. With 0, the compiler
+    chooses.
 
     That also lets a compiler reorder the loop's float arithmetic, so its iterations must be
     independent. A `masked` loop needs no scalar loop for its end.
@@ -169,6 +170,10 @@ class Counted(Private):
     body: ir.Body
     step: ir.Expr = attrs.field(default=ir.index(1))
     hint: Hint | None = None
+
+    @property
+    def is_vectorised(self) -> bool:
+        return isinstance(self.hint, Vectorise) and self.hint.width != 1
 
     def __str__(self) -> str:
         step = f" by {spell(self.step)}" * (self.step != ir.index(1))

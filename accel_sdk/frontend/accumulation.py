@@ -16,11 +16,11 @@ from accel_sdk import ir
 from accel_sdk.frontend import numbers
 from accel_sdk.ir.analysis.definitions import Definitions
 from accel_sdk.ir.analysis.dependence import any_carried, dependence, is_carried
-from accel_sdk.ir.analysis.effects import declared, escapes, variables
+from accel_sdk.ir.analysis.effects import declared, escapes, variables, yields
 from accel_sdk.ir.analysis.references import Assumptions, Reference, by_array, references_in
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements
-from accel_sdk.passes import slicing
+from accel_sdk.passes import accumulators, slicing
 from accel_sdk.passes.loops import hoist_bounds, nest
 from accel_sdk.passes.names import Names
 from accel_sdk.passes.remarks import remark
@@ -256,6 +256,18 @@ class _Lowering:
             remark(loop.axes[0], f"it runs once more, with only what `{var.name}` needs")
         return (*before, *([ir.Parallel(loop.axes, rest)] if rest else []), *after)
 
+    def running_total(self, loop: ir.For, exact: bool) -> ir.Body | None:
+        """A `range` loop that does nothing but update one variable, as a reduction."""
+        carried = list(ir.assigned(loop) - declared(loop))
+        if len(carried) != 1 or (exact and carried[0].dtype.kind == "f"):
+            return None
+        if escapes(loop.body) or ir.find(loop, ir.Store, ir.Atomic, ir.Parallel):
+            return None
+        if yields(loop.body):
+            return None
+        found: Any = self.reduction(carried[0], ir.Parallel((loop.axis,), loop.body))
+        return found and (attrs.evolve(found[0], running=True), found[1])
+
     def reduction(self, var: ir.Var, loop: ir.Parallel) -> ir.Body | None:
         """From a loop that does nothing but update `var`."""
         loop = self.names.copy(loop)
@@ -282,8 +294,15 @@ class _Lowering:
 
 
 def lower(
-    body: ir.Body, names: Names, assumptions: Assumptions, narrow_atomics: bool
+    body: ir.Body, names: Names, assumptions: Assumptions, narrow_atomics: bool, fastmath: bool
 ) -> tuple[ir.Body, set[ir.Site | None]]:
     """The new body, and the sites of the updates that it makes safe."""
     lowering = _Lowering(names, assumptions, narrow_atomics)
-    return rewrite_statements(body, ir.Parallel, lowering.loop), lowering.counted
+    body = rewrite_statements(body, ir.Parallel, lowering.loop)
+    if fastmath:
+        body = accumulators.promote(body, names)
+        body = rewrite_statements(body, ir.For, lambda loop: lowering.running_total(loop, False))
+    else:  # only the order of integers is free, and only the cores need to be told
+        totals = ((isinstance(s, ir.For) and lowering.running_total(s, True)) or (s,) for s in body)
+        body = sum(totals, ())
+    return body, lowering.counted

@@ -150,7 +150,7 @@ def _attempt(
         raise Retry
     written, assumptions = tuple(b.block), formulas.assumptions(b.meanings)
     with remarks.collecting() as said:
-        body, counted = accumulation.lower(written, b.names, assumptions, narrow_atomics)
+        body, counted = accumulation.lower(written, b.names, assumptions, narrow_atomics, fastmath)
     body = hoist_overwritten_bounds(body, b.names)
     arrays = tuple(names[name] for name in array_names)
     program = ir.Program(source.name, arrays, tuple(b.uniforms.values()), body, fastmath)

@@ -244,6 +244,7 @@ class Reduce:
 
     `op` is "add", "maximum", "minimum", "argmax" or "argmin". The last two have one axis, yield
     values of `dtype`, and give the distance from its start of the first NaN or else first extreme.
+    A `running` sum was written term by term, so it needs no partial sums for its accuracy.
     """
 
     var: Var
@@ -251,6 +252,7 @@ class Reduce:
     dtype: DType
     axes: tuple[Range, ...]
     body: Body
+    running: bool = attrs.field(default=False, kw_only=True)
 
 
 @attrs.frozen

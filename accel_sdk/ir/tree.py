@@ -172,6 +172,20 @@ def rewrite_statements(body: ir.Body, kind: Any, rule: Callable[[Any], Any]) -> 
     return _spliced(body, results)
 
 
+def rewrite_outermost(body: ir.Body, kind: Any, rule: Callable[[Any], Any]) -> ir.Body:
+    """The same from the top down. It looks inside only the statements for which it gets None."""
+    results = []
+    for statement in body:
+        if (result := rule(statement) if isinstance(statement, kind) else None) is None:
+            result = statement
+            for name in traits(statement).bodies:
+                old = getattr(statement, name)
+                if (new := rewrite_outermost(old, kind, rule)) is not old:
+                    result = attrs.evolve(result, **{name: new})  # type: ignore[arg-type]
+        results.append(result)
+    return _spliced(body, results)
+
+
 def replace(tree: Any, old: ir.Node, new: ir.Node) -> Any:
     """Puts `new` wherever `old` is."""
     return rewrite(tree, lambda node: new if node == old else node)

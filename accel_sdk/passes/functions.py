@@ -18,7 +18,7 @@ from accel_sdk.ir.tree import Private, private_node
 @private_node()
 @attrs.frozen
 class Bitcast(Private):
-    """The bits of a float32 as a uint32, or the other way round."""
+    """The bits of a float as an unsigned integer, or the other way round."""
 
     value: ir.Expr
     dtype: ir.DType
@@ -32,7 +32,7 @@ class Function:
     """Gives `result`, once the `Let`s of `body` have run. Its multiply-adds may be contracted."""
 
     name: str
-    parameter: ir.Var
+    parameters: tuple[ir.Var, ...]
     body: ir.Body
     result: ir.Expr
 
@@ -41,14 +41,14 @@ class Function:
 @attrs.frozen
 class Call(Private):
     function: Function
-    argument: ir.Expr
+    args: tuple[ir.Expr, ...]
 
     @property
     def dtype(self) -> ir.DType:
         return self.function.result.dtype
 
     def __str__(self) -> str:
-        return f"{self.function.name}({spell(self.argument)})"
+        return f"{self.function.name}({spell(self.args)})"
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Traced, Any], Traced]:
@@ -75,6 +75,16 @@ class Traced:
     __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
     __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
     __xor__, equals = _operator("bitwise_xor"), _operator("equal")
+    __rtruediv__ = _operator("divide", True)
+
+    def __abs__(self) -> Traced:
+        return call("absolute", self)
+
+    def __neg__(self) -> Traced:
+        return call("negative", self)
+
+    def __invert__(self) -> Traced:
+        return call("invert", self)
 
     def like(self, other: Any) -> Traced:
         return other if isinstance(other, Traced) else constant(self.dtype.type(other))
@@ -90,6 +100,10 @@ def constant(value: np.generic) -> Traced:
     return Traced(lambda: ir.Const(value), value.dtype)
 
 
+def call(op: str, x: Traced) -> Traced:
+    return Traced(functools.partial(apply, op), x.dtype, x)
+
+
 def where(condition: Traced, then: Any, otherwise: Any) -> Traced:
     """At least one arm must be traced."""
     typed = then if isinstance(then, Traced) else otherwise
@@ -97,9 +111,9 @@ def where(condition: Traced, then: Any, otherwise: Any) -> Traced:
     return Traced(ir.Select, typed.dtype, test, typed.like(then), typed.like(otherwise))
 
 
-def trace(name: str, dtype: ir.DType, formula: Callable[[Traced], Traced]) -> Function:
+def trace(name: str, dtype: ir.DType, arity: int, formula: Callable[..., Traced]) -> Function:
     """A value that the formula uses more than once gets a variable."""
-    parameter, body = ir.Var("a", dtype), list[ir.Stmt]()
+    parameters, body = tuple(ir.Var(each, dtype) for each in "abc"[:arity]), list[ir.Stmt]()
 
     @functools.cache
     def lower(value: Traced) -> ir.Expr:
@@ -109,5 +123,5 @@ def trace(name: str, dtype: ir.DType, formula: Callable[[Traced], Traced]) -> Fu
         body.append(ir.Let(var := ir.Var(f"t{len(body)}", value.dtype), expr))
         return var
 
-    result = lower(formula(Traced(lambda: parameter, dtype)))
-    return Function(name, parameter, tuple(body), result)
+    result = lower(formula(*(Traced(lambda each=each: each, dtype) for each in parameters)))
+    return Function(name, parameters, tuple(body), result)

@@ -1,7 +1,7 @@
 """Memory safety: checks at run time what the bounds prover could not prove."""
 
 import itertools
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import attrs
 import numpy as np
@@ -11,7 +11,7 @@ from accel_sdk.errors import BoundsError, Error, RangeError
 from accel_sdk.ir.analysis.bounds import FALSE, Unproved, evaluates
 from accel_sdk.ir.analysis.effects import escapes
 from accel_sdk.ir.primitives import apply
-from accel_sdk.ir.tree import traits
+from accel_sdk.ir.tree import rewrite_statements, statements, traits
 from accel_sdk.passes.pipeline import checked
 
 # No Python identifier has a space, so these cannot meet an author's names.
@@ -27,6 +27,27 @@ def reported(statement: ir.Stmt) -> int | None:
         case ir.Store(array, (), ir.Apply("add", (_, ir.Const(number)))) if array == FAULT:
             return int(number)
     return None
+
+
+def is_guard(statement: ir.Stmt) -> TypeGuard[ir.If]:
+    is_branch = isinstance(statement, ir.If) and not statement.otherwise
+    return is_branch and any(reported(each) is not None for each in statement.then)  # type: ignore[union-attr]
+
+
+def unguarded(loop: Any) -> Any:
+    """What a loop does if none of its guards fails."""
+    body = rewrite_statements(loop.body, ir.If, lambda each: () if is_guard(each) else None)
+    return attrs.evolve(loop, body=body)
+
+
+def tested(body: ir.Body) -> set[ir.Expr]:
+    """The indices that its guards test."""
+    found = set()
+    for each in filter(is_guard, statements(body)):
+        match each.condition:
+            case ir.Apply("greater_equal", (ir.Cast(index), _)):
+                found.add(index)
+    return found
 
 
 def guard(program: ir.Program, unproved: Unproved) -> tuple[ir.Program, tuple[Message, ...]]:

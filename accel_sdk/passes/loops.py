@@ -1,6 +1,7 @@
 """Small steps that many passes take with a loop's range."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
@@ -39,6 +40,12 @@ def hoist_overwritten_bounds(body: ir.Body, names: Names) -> ir.Body:
         return *lets, attrs.evolve(loop, axes=axes)
 
     return rewrite_statements(body, ir.Parallel | ir.Reduce, rule)
+
+
+def over(loop: Any, axis: ir.Range, body: ir.Body) -> Any:
+    """A loop of the same kind, which has one axis."""
+    changes: Any = {"axis": axis} if hasattr(loop, "axis") else {"axes": (axis,)}
+    return attrs.evolve(loop, body=body, **changes)
 
 
 def span(start: ir.Expr, stop: ir.Expr) -> ir.Expr:

@@ -85,13 +85,18 @@ def run_on_program(
     return program
 
 
-def run(passes: Iterable[Pass[C]], body: ir.Body, context: C) -> ir.Body:
+def run_on_loops(passes: Iterable[Pass[Context]], program: ir.Program, names: Names) -> ir.Program:
+    context = Context(kernel=program.name, names=names, given=program.arrays)
+    return attrs.evolve(program, body=run(passes, program.body, context, "the program's passes"))
+
+
+def run(passes: Iterable[Pass[C]], body: ir.Body, context: C, after: str = "split") -> ir.Body:
     """A pass that has nothing to do returns the very body that it was given."""
 
     def check() -> None:
         verify_body(body, context.given)
 
-    _inspect(context.kernel, "split", body, check)
+    _inspect(context.kernel, after, body, check)
     for each in passes:
         before, body = body, each(body, context)
         if body is not before:

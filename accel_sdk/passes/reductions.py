@@ -43,6 +43,7 @@ class Accumulate(Private):
     origin: ir.Expr
     axes: tuple[ir.Range, ...]
     body: ir.Body
+    running: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def dtype(self) -> ir.DType:
@@ -58,7 +59,9 @@ def opened(reduce: ir.Reduce, names: Names) -> tuple[ir.Body, Accumulate]:
     bounds, axes = hoist_bounds(reduce.axes, reduce.body, names)
     empty, zero = ir.Const(ir.identity(reduce.op, reduce.dtype)), ir.index(0)
     if reduce.op in ir.PRIMITIVES:
-        loop = Accumulate(reduce.op, reduce.var, None, zero, axes, reduce.body)
+        loop = Accumulate(
+            reduce.op, reduce.var, None, zero, axes, reduce.body, running=reduce.running
+        )
         return (*bounds, ir.Let(reduce.var, empty)), loop
     best = names.var("best", reduce.dtype)
     loop = Accumulate(reduce.op, best, reduce.var, axes[0].start, axes, reduce.body)
@@ -99,24 +102,26 @@ def iteration(
             assign(position, ir.Select(wins, here, position)),
         )
 
-    def block(body: ir.Body) -> ir.Body:
-        result: list[Any] = []
-        for statement in body:
-            if isinstance(statement, ir.Yield):
-                result += update(statement.value)
-            elif (row := traits(statement)).takes_yields or not row.bodies:
-                result.append(statement)
-            else:
-                nested: Any = {name: block(getattr(statement, name)) for name in row.bodies}
-                result.append(attrs.evolve(statement, **nested))
-        return tuple(result)
+    return with_yields(loop.body, update)
 
-    return block(loop.body)
+
+def with_yields(body: ir.Body, update: Callable[[ir.Expr], ir.Body]) -> ir.Body:
+    """A reduction's body, with `update` of each term in the place of its `Yield`."""
+    result: list[Any] = []
+    for statement in body:
+        if isinstance(statement, ir.Yield):
+            result += update(statement.value)
+        elif (row := traits(statement)).takes_yields or not row.bodies:
+            result.append(statement)
+        else:
+            nested: Any = {n: with_yields(getattr(statement, n), update) for n in row.bodies}
+            result.append(attrs.evolve(statement, **nested))
+    return tuple(result)
 
 
 def is_long_sum(loop: Accumulate) -> bool:
     """Whether it sums floats, and may have more than one block of them along its first axis."""
-    count = constant_trips(loop.axes[0])
+    count = 0 if loop.running else constant_trips(loop.axes[0])
     return loop.op == "add" and loop.dtype.kind == "f" and (count is None or count > BLOCK)
 
 

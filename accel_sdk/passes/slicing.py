@@ -16,11 +16,12 @@ from accel_sdk.passes.names import Names
 
 
 def backward_slice(
-    body: ir.Body, wanted: Collection[ir.Var | ir.Array], stores: bool = False
+    body: ir.Body, wanted: Collection[ir.Var | ir.Array], stores: bool = False, private: bool = True
 ) -> ir.Body:
     """What it takes to assign these variables and write these arrays.
 
     Writes to the other arguments that it reads are left out, unless `stores` is set.
+    Those to private arrays are kept, unless `private` is cleared.
     """
     needed: set[Any] = set(wanted)
 
@@ -47,7 +48,7 @@ def backward_slice(
         count, kept = len(needed), rewrite_statements(body, object, keep)
         needed.update(variables(kept))
         loaded = (load.array for load in ir.find(kept, ir.Load))
-        needed.update(array for array in loaded if stores or array.space == "private")
+        needed.update(array for array in loaded if stores or (private and array.space == "private"))
         if len(needed) == count:
             return kept
 

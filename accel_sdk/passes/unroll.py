@@ -3,8 +3,8 @@
 import math
 
 from accel_sdk import ir
-from accel_sdk.ir.analysis.cost import constant_trips
-from accel_sdk.ir.analysis.effects import has_loop, is_invariant, is_vectorisable
+from accel_sdk.ir.analysis.cost import constant_trips, is_costly
+from accel_sdk.ir.analysis.effects import escapes, has_loop, is_invariant, is_vectorisable
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import axes, rewrite_statements, size
 from accel_sdk.passes.loops import span
@@ -13,6 +13,7 @@ from accel_sdk.passes.reductions import serial
 from accel_sdk.passes.remarks import remark
 
 _MAX_TRIPS, _MAX_NODES = 32, 2000  # of a loop that is written out in full
+_MAX_LONG = 4  # trips of one that may end early or has a costly function
 _JAM, _MAX_JAMMED = 8, 12  # iterations at a time, and the nodes of each
 
 
@@ -32,6 +33,9 @@ def unroll(body: ir.Body, names: Names) -> ir.Body:
             return None
         count = math.prod(each or 1 for each in counts)
         if count > _MAX_TRIPS or count * size(loop.body) > _MAX_NODES:
+            return None
+        is_long = escapes(loop.body) or any(map(is_costly, ir.find(loop.body, ir.Apply)))
+        if is_long and count > _MAX_LONG:
             return None
         if isinstance(loop, ir.Reduce):
             return unroll(serial(loop, names), names)

@@ -47,7 +47,8 @@ class Dialect:
     """The index of this work-group."""
     helpers: Mapping[str, str]
     """Bodies of functions of `a`: `bits_f32` and `f32_from_bits`, which reinterpret, and
-    `f32_from_f16`, `f16_from_f32` and `f16_from_f64`, with a float16 held as its 16 bits."""
+    `f32_from_f16`, `f16_from_f32` and `f16_from_f64`, with a float16 held as its 16 bits.
+    With `bits_f64` and `f64_from_bits` too, the cpu schedule vectorises functions of float64."""
     overrides: Mapping[str, str] = attrs.Factory(dict)
     """Other bodies for primitives that a driver gets wrong, under names such as "tanh_f32"."""
     textures: Mapping[int, tuple[str, str]] = attrs.Factory(dict)
@@ -61,6 +62,8 @@ class Dialect:
     shuffle: str = ""
     """For the same, the vector of those elements of `$a` and then `$b` that are at `$picks`.
     Without it they are moved one by one."""
+    multiply_high: str = ""
+    """For the same, the upper half of the product of two u64s, `$a` and `$b`."""
     parameters: str = ""
     """For the same, those of every entry point, where each takes its arguments from one block."""
     argument: str = ""

@@ -14,11 +14,13 @@ from accel_sdk import ir
 from accel_sdk.codegen.c.dialect import Dialect
 from accel_sdk.ir.text import tag
 
-_F16, _F32, _F64, _U32 = map(np.dtype, ("f2", "f4", "f8", "u4"))
+_F16, _F32, _F64, _U32, _U64 = map(np.dtype, ("f2", "f4", "f8", "u4", "u8"))
 # The result and the parameter of each helper that a dialect supplies.
 _DIALECT_HELPERS = {
     "bits_f32": (_U32, _F32),
     "f32_from_bits": (_F32, _U32),
+    "bits_f64": (_U64, _F64),
+    "f64_from_bits": (_F64, _U64),
     "f32_from_f16": (_F32, _F16),
     "f16_from_f32": (_F16, _F32),
     "f16_from_f64": (_F16, _F64),
@@ -129,13 +131,13 @@ class Library:
             return f"{grouped(value)} != 0"
         if source.kind != "f" or to.kind == "f":
             return f"({self.type(to)}){grouped(value)}"
-        high, above = np.iinfo(to).max, source.type(np.iinfo(to).max + 1)
-        ends = source.type(np.iinfo(to).min), np.nextafter(above, source.type(0))
-        least, most = map(self.constant, ends)
-        body = (  # clamped as floats, as early returns would nest masks in a vector loop
-            f"a = a == a ? a : 0;\na = a > {least} ? a : {least};\n"
-            f"{self.type(to)} whole = ({self.type(to)})(a < {most} ? a : {most});\n"
-            f"return a > {most} ? {self.constant(to.type(high))} : whole;"
+        limits = np.iinfo(to)
+        low, high = (grouped(self.constant(to.type(end))) for end in (limits.min, limits.max))
+        above, size = self.constant(source.type(limits.max + 1)), "fabs$f(a)" if limits.min else "a"
+        body = (  # by selections, as early returns would nest masks in a vector loop
+            f"bool fits = {'' if limits.min else '(a > 0) & '}({size} < {above});\n"
+            f"{self.type(to)} whole = ({self.type(to)})(fits ? a : 0);\n"
+            f"return fits ? whole : a > 0 ? {high} : a < 0 ? {low} : 0;"
         )
         return f"{self.define(name, to, [source], body)}({value})"
 

@@ -12,6 +12,7 @@ from accel_sdk.codegen.c.dialect import Dialect
 from accel_sdk.codegen.c.library import Library, grouped
 from accel_sdk.codegen.c.names import Identifiers
 from accel_sdk.ir.analysis.cost import extents
+from accel_sdk.ir.text import tag
 from accel_sdk.ir.tree import statements, unknown
 from accel_sdk.passes.functions import Bitcast, Call, Function
 from accel_sdk.passes.names import stem
@@ -105,15 +106,17 @@ class Printer:
             case nodes.Address(array, index):
                 return f"&{self.element(array, index)}"
             case Bitcast(value, dtype):
-                helper = "f32_from_bits" if dtype.kind == "f" else "bits_f32"
+                helper = (
+                    f"{tag(dtype)}_from_bits" if dtype.kind == "f" else f"bits_{tag(value.dtype)}"
+                )
                 return f"{library.supplied(helper)}({text(value)})"
             case nodes.Builtin(name, args, dtype):
                 operands = dict(zip("abc", (f"({text(arg)})" for arg in args), strict=False))
                 return library.fill(operator.attrgetter(name)(self.dialect), dtype, **operands)
             case nodes.Routine(define, args):
                 return f"{define(library)}({', '.join(map(text, args))})"
-            case Call(function, argument):
-                return f"{_define(library, function)}({text(argument)})"
+            case Call(function, args):
+                return f"{_define(library, function)}({', '.join(map(text, args))})"
         raise unknown(expr)
 
     def block(self, body: ir.Body) -> None:
@@ -180,7 +183,7 @@ class Printer:
             held = self.identifiers.fresh("stop")
             self.line(f"{self.library.type(axis.stop.dtype)} {held} = {stop};")
             stop = held
-        if loop.hint:
+        if loop.hint and loop.hint != nodes.Vectorise(0):
             self.line(_pragma(loop.hint, self.dialect))
         index = self.name(axis.index)
         start = f"{self.library.type(axis.index.dtype)} {index} = {self.expr(axis.start)}"
@@ -198,8 +201,8 @@ class Printer:
 
 def _define(library: Library, function: Function) -> str:
     if function.name not in library:
-        printer, parameter = Printer(library, function.body), function.parameter
-        head = f"{library.type(parameter.dtype)} {printer.name(parameter)}"
+        printer = Printer(library, function.body)
+        head = ", ".join(f"{library.type(p.dtype)} {printer.name(p)}" for p in function.parameters)
         printer.block(function.body)
         printer.line(f"return {printer.expr(function.result)};")
         body = "\n".join(line.strip() for line in [library.dialect.contract, *printer.lines])

@@ -17,7 +17,7 @@ def contract_multiply_adds(body: ir.Body, context: CpuContext) -> ir.Body:
 
     def rule(node: Any) -> Any:
         if isinstance(node, Call):
-            return Call(_contracted(node.function), node.argument)
+            return Call(_contracted(node.function), node.args)
         return _fused(node) if context.fastmath else node
 
     return ir.rewrite(body, rule) if context.dialect.fma else body

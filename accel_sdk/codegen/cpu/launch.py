@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.codegen.cpu.nodes import Binding
+from accel_sdk.codegen.cpu.nodes import Binding, grain_of
 from accel_sdk.codegen.module import Launcher, Signature
 from accel_sdk.codegen.stages import MAX_GROUPS, Stage, Staged
 from accel_sdk.protocols import Driver, Launch, View
@@ -48,6 +48,7 @@ class CpuKernel:
 
     def _fit_stage(self, stage: Stage, binding: Binding) -> None:
         plan, cores, binding.items = self.plans[stage], binding.cores, 1
+        binding.grain = 1
         if not isinstance(stage.work, tuple):
             uniforms, axes = binding.uniforms, stage.work.axes
             cost, trips = plan.operations(uniforms), ir.estimate_trips(axes, uniforms)
@@ -57,8 +58,11 @@ class CpuKernel:
             binding.items = max(min(cost // binding.chunk, trips, MAX_GROUPS), 1)
         for request in plan.requests:
             request(binding)
-        items = binding.items
-        binding.set(stage.groups, items - items % cores if items > cores else items)
+        items = binding.items - binding.items % cores if binding.items > cores else binding.items
+        binding.set(stage.groups, items)
+        binding.set(
+            grain_of(stage.groups), binding.grain if binding.trips > items * binding.grain else 1
+        )
 
     def _fit(self, views: Sequence[View], uniforms: Mapping[str, Any]) -> _Fit:
         """Remembered, as the steps of a plan are often alike but for their arrays."""

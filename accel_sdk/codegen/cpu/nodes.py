@@ -10,13 +10,19 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.codegen.c.dialect import Dialect
 from accel_sdk.codegen.nodes import Vectorise
+from accel_sdk.ir.text import tag
 from accel_sdk.ir.tree import Private, Traits, private_node
+from accel_sdk.passes.elementary import FORMULAS
 from accel_sdk.passes.pipeline import Context
 from accel_sdk.protocols import View
 
 LINE = 64  # bytes of a cache line
 ITEM = ir.Var("item'0", ir.INDEX)
 """Which of a stage's work-items this is. Each is alone in its group."""
+
+
+def grain_of(items: ir.Uniform) -> ir.Uniform:
+    return ir.Uniform(f"grain'{items.name}", ir.INDEX)
 
 
 @attrs.frozen(kw_only=True)
@@ -27,14 +33,22 @@ class CpuContext(Context):
     tile: int
     items: ir.Uniform  # how many share the stage
     fastmath: bool = False
+    indices: tuple[ir.Var, ...] = ()  # of the stage's loop
+    written: frozenset[ir.Array] = frozenset()  # by the stage
 
-    def vectorise(self, masked: bool = False, trips: int = 0) -> Vectorise | None:
+    def has_formula(self, call: ir.Apply) -> bool:
+        return (
+            call.op,
+            call.dtype,
+        ) in FORMULAS and f"bits_{tag(call.dtype)}" in self.dialect.helpers
+
+    def vectorise(self, masked: bool = False, trips: int = 0) -> Vectorise:
         """Asks for full-width vectors: left alone, clang stops at 256 bits.
 
         A loop whose `trips` are a whole number of vectors is written out.
         """
         if (width := self.vector_bytes // 4) <= 8 and not self.dialect.simd:
-            return None
+            return Vectorise(0)
         if trips and not trips % width:
             return Vectorise(width, trips // width)
         return Vectorise(width, int(masked), masked)
@@ -49,6 +63,7 @@ class Forall(Private):
     body: ir.Body
     outermost: bool = False
     short: bool = False  # so its end is better masked than left to a scalar loop
+    settled: bool = False  # it is a pass's result, or its version for rare cases
 
 
 @attrs.define(kw_only=True)
@@ -63,6 +78,7 @@ class Binding:
     uniforms: dict[str, Any]
     scratch_bytes: int
     items: int = 1
+    grain: int = 1  # each item takes a multiple of so many iterations
     trips: int = 1  # of the stage's loop
     operations: int = 1
 

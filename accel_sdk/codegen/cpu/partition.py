@@ -7,9 +7,9 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.codegen import arithmetic
-from accel_sdk.codegen.arithmetic import add, div, equal, less, minimum, mod, mul, sub
+from accel_sdk.codegen.arithmetic import Term, add, div, equal, less, minimum, mod, mul, sub
 from accel_sdk.codegen.builder import Builder
-from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Forall
+from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Forall, grain_of
 from accel_sdk.codegen.nodes import Shared
 from accel_sdk.ir.analysis.locality import collapsible
 from accel_sdk.passes.loops import hoist_bounds, nest
@@ -17,9 +17,11 @@ from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.remarks import remark
 
 
-def chunk(out: Builder, total: ir.Expr, items: ir.Uniform) -> tuple[ir.Var, ir.Var]:
+def chunk(
+    out: Builder, total: ir.Expr, items: ir.Uniform, grain: Term = 1
+) -> tuple[ir.Var, ir.Var]:
     """Where this item's part of `total` iterations begins and ends."""
-    each = out.let("each", arithmetic.ceil_div(total, items))
+    each = out.let("each", mul(arithmetic.ceil_div(total, mul(items, grain)), grain))
     begin = out.let("begin", mul(ITEM, each))
     return begin, out.let("end", minimum(add(begin, each), total))
 
@@ -69,7 +71,7 @@ def partition(shared: Shared, context: CpuContext) -> ir.Body:
     bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
     out.emit(*bounds)
     extents = out.extents(axes)
-    begin, end = chunk(out, out.let("count", mul(*extents)), context.items)
+    begin, end = chunk(out, out.let("count", mul(*extents)), context.items, grain_of(context.items))
     if (arrays := collapsible(loop.axes, loop.body)) is not None:
         with out.when(arithmetic.are_dense(arrays, extents)):
             out.assign(extents[-1], end)

@@ -2,6 +2,8 @@
 
 import collections
 
+import attrs
+
 from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import TRUE, add, address, at_most, less, load, stride
 from accel_sdk.codegen.builder import Builder
@@ -25,7 +27,7 @@ def vectorise_reductions(body: ir.Body, context: CpuContext) -> ir.Body:
     def rule(loop: ir.Reduce | Accumulate) -> ir.Body | None:
         reason = obstacle(loop.body)
         ordered = loop.op not in ir.PRIMITIVES or loop.dtype.kind == "f"
-        text = f"not vectorised: {reason}" if reason else verdict(loop.body)
+        text = f"not vectorised: {reason}" if reason else verdict(loop.body, context)
         remark(loop.axes[-1], text, "vectors", final=True)
         if reason or not ordered:  # a compiler may reorder integers itself
             return None
@@ -51,17 +53,18 @@ def _rows(loop: Accumulate) -> list[Element]:
 
 
 def _by_length(loop: Accumulate, ahead: list[Element], context: CpuContext) -> ir.Body:
-    """Several vectors at a time, then one with a mask. A very short loop goes term by term."""
+    """Several vectors at a time, and then one. What is too short for one goes term by term."""
     out, (axis,) = Builder(context.names), loop.axes
     count, done = context.vector_bytes // max(loop.dtype.itemsize, 4), out.let("done", axis.start)
-    with out.when(at_most(add(done, 2 * count if loop.position else count // 2), axis.stop)):
-        if not loop.position:
-            with out.when(at_most(add(done, _VECTORS * count), axis.stop)), out.copied():
-                _in_lanes(out, loop, done, _VECTORS * count, ahead, context)
-        with out.when(less(done, axis.stop)), out.copied():
-            _in_lanes(out, loop, done, count, None, context)
+    if not loop.position:
+        with out.when(at_most(add(done, _VECTORS * count), axis.stop)), out.copied():
+            _in_lanes(out, loop, done, [_VECTORS * count, count], ahead, context)
+    fewest = 2 * count if loop.position else count // 2
+    with out.when(at_most(add(done, fewest), axis.stop)), out.copied():
+        _in_lanes(out, loop, done, [count], None, context)
     with out.otherwise():
-        out.emit(*serial(loop, context.names, blocks=False))
+        rest = attrs.evolve(loop, axes=(attrs.evolve(axis, start=done),))
+        out.emit(*serial(rest, context.names, blocks=False))
     return out.body
 
 
@@ -69,36 +72,43 @@ def _in_lanes(
     out: Builder,
     loop: Accumulate,
     done: ir.Var,
-    count: int,
+    counts: list[int],
     ahead: list[Element] | None,
     context: CpuContext,
 ) -> None:
-    """Takes the terms from `done` on that fill all lanes, or with no `ahead` all that are left."""
-    (axis,), masked = loop.axes, ahead is None
-    values = out.buffer("lanes", loop.dtype, count)
-    with out.loop("lane", 0, count) as lane:
+    """Takes the terms from `done` on that fill each of `counts` lanes, or with no `ahead` all."""
+    (axis,), masked, width = loop.axes, ahead is None, counts[0]
+    values = out.buffer("lanes", loop.dtype, width)
+    with out.loop("lane", 0, width) as lane:
         out.store(load(values, lane), ir.Const(ir.identity(loop.op, loop.dtype)))
-    places = out.buffer("places", ir.INDEX, count, zeroed=True) if loop.position else values
-    with out.repeat(less(done, axis.stop) if masked else at_most(add(done, count), axis.stop)):
-        for array, (*head, row, _) in ahead or ():
-            size = array.dtype.itemsize
-            with (
-                out.when(at_most(stride(array, len(head)), _LONGEST_AHEAD // size)),
-                out.loop("at", done, add(done, count), LINE // size) as at,
-            ):
-                out.emit(Do(Builtin("prefetch", (address(array, *head, add(row, 1), at),))))
-        with out.loop("lane", 0, count, hint=context.vectorise(trips=count)) as lane:
-            out.emit(ir.Let(axis.index, add(done, lane)))
-            with out.when(less(axis.index, axis.stop) if masked else TRUE):
-                out.emit(*iteration(loop, out.names, (load(values, lane), load(places, lane))))
-        out.assign(done, add(done, count))
+    places = out.buffer("places", ir.INDEX, width, zeroed=True) if loop.position else values
+    for count in counts:
+        more = less(done, axis.stop) if masked else at_most(add(done, count), axis.stop)
+        with out.copied(), out.repeat(more):
+            _prefetch(out, ahead or [], done, count)
+            with out.loop("lane", 0, count, hint=context.vectorise(trips=count)) as lane:
+                out.emit(ir.Let(axis.index, add(done, lane)))
+                with out.when(less(axis.index, axis.stop) if masked else TRUE):
+                    out.emit(*iteration(loop, out.names, (load(values, lane), load(places, lane))))
+            out.assign(done, add(done, count))
     if loop.position:
-        return _keep_best(out, loop, loop.position, values, places, count)
-    while count := count // 2:
-        with out.loop("lane", 0, count) as lane:
-            pair = load(values, lane), load(values, add(lane, count))
+        return _keep_best(out, loop, loop.position, values, places, width)
+    while width := width // 2:
+        with out.loop("lane", 0, width) as lane:
+            pair = load(values, lane), load(values, add(lane, width))
             out.store(pair[0], apply(loop.op, *pair))
     out.assign(loop.value, apply(loop.op, loop.value, load(values, 0)))
+
+
+def _prefetch(out: Builder, rows: list[Element], done: ir.Var, count: int) -> None:
+    """The same `count` elements of the row after each of `rows`."""
+    for array, (*head, row, _) in rows:
+        size = array.dtype.itemsize
+        with (
+            out.when(at_most(stride(array, len(head)), _LONGEST_AHEAD // size)),
+            out.loop("at", done, add(done, count), LINE // size) as at,
+        ):
+            out.emit(Do(Builtin("prefetch", (address(array, *head, add(row, 1), at),))))
 
 
 def _keep_best(

@@ -78,12 +78,14 @@ class Vectors:
         return lines + [f"{target(n)} = v{rounds}_{n};" for n in range(lanes)]
 
 
-def transpose(dtype: ir.DType, nbytes: int, private: bool, library: Library) -> str:
-    """Transposes `rows` by `columns` elements into private memory."""
+def transpose(
+    dtype: ir.DType, nbytes: int, private: bool, to_private: bool, library: Library
+) -> str:
+    """Transposes `rows` by `columns` elements."""
     v, long = Vectors(library, dtype, nbytes), library.type(ir.INDEX)
     square = v.transposed(
         lambda n: v.at(f"from + (i + {n}) * down + j", private),
-        lambda n: v.at(f"to + (j + {n}) * pitch + i", True),
+        lambda n: v.at(f"to + (j + {n}) * pitch + i", to_private),
     )
     body = [
         f"for (int i = 0; i < rows; i += {v.lanes})",
@@ -98,8 +100,10 @@ def transpose(dtype: ir.DType, nbytes: int, private: bool, library: Library) -> 
         "}",
     ]
     source = f"{v.pointer(private, const=True)}from, {long} down"
-    parameters = f"{source}, {v.pointer(True)}to, {long} pitch, int rows, int columns"
-    return v.function("transpose_private" if private else "transpose", parameters, body)
+    parameters = f"{source}, {v.pointer(to_private)}to, {long} pitch, int rows, int columns"
+    return v.function(
+        f"transpose{'_from_private' * private}{'_to_private' * to_private}", parameters, body
+    )
 
 
 def copy(dtype: ir.DType, nbytes: int, library: Library) -> str:

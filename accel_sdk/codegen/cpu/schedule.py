@@ -23,14 +23,19 @@ from accel_sdk.codegen.c.library import Library
 from accel_sdk.codegen.c.names import Identifiers
 from accel_sdk.codegen.cpu import (
     atomics,
+    division,
     fma,
     invariants,
-    lanes,
+    nests,
+    outer_loops,
+    panels,
     partition,
     product,
     reductions,
     short_rows,
     simd,
+    speculation,
+    splitting,
     streaming,
     strips,
     transpose,
@@ -42,34 +47,57 @@ from accel_sdk.codegen.module import Module, Signature
 from accel_sdk.codegen.nodes import SCRATCH, EntryPoint, Shared
 from accel_sdk.ir.analysis.cost import loop_bounds, operations
 from accel_sdk.ir.tree import rewrite_statements, statements
-from accel_sdk.passes import pipeline
+from accel_sdk.passes import normalise, pipeline, strength
 from accel_sdk.passes.names import Names
 from accel_sdk.passes.reductions import opened, serialise_reductions
 
 PROGRAM_PASSES = (ir.reuse, ir.lower_samples)
+LOOP_PASSES = (
+    normalise.structure_continues,
+    normalise.parallelise,
+    normalise.lower_owned_atomics,
+    normalise.interchange_products,
+    normalise.promote_accumulators,
+    normalise.merge_products,
+)
 PASSES = (
     # The stage's own loop is `Shared`.
     product.block_products,
     atomics.privatise_atomics,
     transpose.interchange,
     transpose.tile_transposes,
+    panels.block_leading_axis,
     partition.partition,
     partition.split_axes,
     # Every parallel loop is a `Forall`.
+    nests.buffer_terms,
     short_rows.transpose_short_rows,
+    splitting.split_flat_indices,
     streaming.stream_stores,
     strips.batch_random_bits,
     strips.defer_atomics,
     vectorise.unroll_short_loops,
-    lanes.vectorise_outer_loops,
+    panels.vectorise_over_panels,
+    splitting.split_nests,
+    outer_loops.vectorise_outer_loops,
+    outer_loops.vectorise_inner_nests,
+    nests.distribute,
+    nests.jam_recurrences,
+    splitting.hoist_guards,
+    splitting.split_at_pivot,
+    splitting.split_loops,
+    speculation.check_guards_ahead,
     reductions.vectorise_reductions,
     serialise_reductions,
     vectorise.vectorise_loops,
     # Every loop is one that C has.
-    invariants.hoist_conditional_loads,
-    invariants.hoist_invariant_functions,
-    vectorise.expand_elementary_functions,
+    strength.reduce_strength,
+    speculation.speculate_loads,
+    invariants.hoist_invariants,
+    speculation.expand_functions,
+    division.divide_by_multiplying,
     fma.contract_multiply_adds,
+    invariants.vary_conditions,
     lowering.lower_exclusive_atomics,
     lowering.clear_scratch_locals,
     simd.drop_unsafe_simd,
@@ -123,8 +151,10 @@ class CpuSchedule:
 
     def _scheduled(self, program: ir.Program, name: str) -> tuple[EntryPoint, CpuKernel]:
         """All stages in one entry point, each under its number."""
+        out, plans = Builder(Names()), {}
         program = pipeline.run_on_program(PROGRAM_PASSES, program)
-        staged, out, plans = stages.split(program), Builder(Names()), {}
+        program = pipeline.run_on_loops(LOOP_PASSES, program, out.names)
+        staged = stages.split(program)
         for n, stage in enumerate(staged.stages):
             context = CpuContext(
                 kernel=program.name,
@@ -136,6 +166,8 @@ class CpuSchedule:
                 tile=self.tile,
                 items=stage.groups,
                 fastmath=program.fastmath,
+                indices=tuple(axis.index for axis in getattr(stage.work, "axes", ())),
+                written=frozenset(ir.written(stage.work)),
             )
             body = pipeline.run(PASSES, stage_body(stage, out.names), context)
             work = stage.work

@@ -101,7 +101,7 @@ def _blocks(loop: Forall, rows: list[_Rows], length: ir.Uniform, context: CpuCon
         return ir.For(node.axis, node.body) if isinstance(node, Forall) else node
 
     body = ir.rewrite(loop.body, on_copies)
-    lanes = Lanes(axis.index, body, first, ir.index(SHORT), SHORT, context.names, full=True)
+    lanes = Lanes(axis.index, body, first, ir.index(SHORT), SHORT, context, full=True)
     dense = (arithmetic.equal(stride(each.array, len(each.head)), length) for each in rows)
     # Whole vectors reach into the rows that follow a block, so there must be enough of those.
     overhang = arithmetic.mask(sub(0, length), context.vector_bytes // 4 - 1)
@@ -132,7 +132,7 @@ def _copy_in(
             out.emit(Do(Builtin("prefetch", (ahead,))))
     operands = address(rows.array, *rows.head, first, 0), length, address(rows.copy, 0, 0), SHORT
     sizes = SHORT, mul(arithmetic.ceil_div(length, lanes), lanes)
-    out.call(routines.transpose, (dtype, context.vector_bytes, False), *operands, *sizes)
+    out.call(routines.transpose, (dtype, context.vector_bytes, False, True), *operands, *sizes)
 
 
 def _copy_out(
@@ -145,7 +145,7 @@ def _copy_out(
     with out.loop("done", 0, length, lanes) as done:
         part = out.let("part", sub(arithmetic.mask(sub(length, 1), -lanes), done))
         operands = address(rows.copy, part, 0), SHORT, address(dense, part), length
-        out.call(routines.transpose, (*vectors, True), *operands, lanes, SHORT)
+        out.call(routines.transpose, (*vectors, True, True), *operands, lanes, SHORT)
     move = address(dense, 0), address(rows.array, *rows.head, first, 0), mul(SHORT, length)
     if rows.read or not context.dialect.stream:
         return out.call(routines.copy, vectors, *move)

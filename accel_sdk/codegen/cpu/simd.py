@@ -6,6 +6,7 @@ import attrs
 
 from accel_sdk.codegen.cpu.nodes import CpuContext
 from accel_sdk.codegen.nodes import Counted, Vectorise
+from accel_sdk.ir.analysis.affine import step
 from accel_sdk.ir.analysis.effects import accesses
 from accel_sdk.ir.analysis.references import Reference, by_array, references
 from accel_sdk.passes.pipeline import rewrites
@@ -22,6 +23,8 @@ def drop_unsafe_simd(loop: Counted, context: CpuContext) -> Counted | None:
     if not (context.dialect.simd and isinstance(loop.hint, Vectorise)):
         return None
     for uses in by_array(references(loop.body)).values():
+        if _run_along(uses, loop):
+            continue
         pairs = itertools.combinations(uses, 2)
         if len(uses) > _MOST_USES or any(itertools.starmap(_may_meet, pairs)):
             return attrs.evolve(loop, hint=None)
@@ -32,7 +35,7 @@ def drop_unsafe_simd(loop: Counted, context: CpuContext) -> Counted | None:
 def forbid_unsafe_vectors(loop: Counted, context: CpuContext) -> Counted | None:
     """Made to vectorise a loop that reads and writes rows of a buffer, PoCL 3.1's clang may take
     two rows to differ that turn out to be the same."""
-    if context.dialect.simd or not isinstance(loop.hint, Vectorise):
+    if context.dialect.simd or not (isinstance(loop.hint, Vectorise) and loop.hint.width):
         return None
     for uses in by_array(references(loop.body)).values():
         if uses[0].access.array.space == "private" and not all(use.writes for use in uses):
@@ -52,6 +55,15 @@ def widen_simd(loop: Counted, context: CpuContext) -> Counted | None:
     if narrowest >= 4 or hint.width == 1:
         return None
     return attrs.evolve(loop, hint=Vectorise(context.vector_bytes // narrowest))
+
+
+def _run_along(uses: list[Reference], loop: Counted) -> bool:
+    """Whether all move an element at a time, side by side. Such accesses are never grouped."""
+    axis = uses[0].access.array.unit_axis
+    if axis is None or len({use.subscripts.get(axis) for use in uses}) > 1:
+        return False
+    steps = ([step(at, loop.axis.index, loop.body) for at in use.access.index] for use in uses)
+    return all(each == [int(n == axis) for n in range(len(each))] for each in steps)
 
 
 def _may_meet(first: Reference, second: Reference) -> bool:

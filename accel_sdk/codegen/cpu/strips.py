@@ -30,7 +30,7 @@ def is_flat(loop: Forall) -> bool:
 
 
 @contextlib.contextmanager
-def _strips(out: Builder, axis: ir.Range) -> Iterator[ir.Range]:
+def strips(out: Builder, axis: ir.Range) -> Iterator[ir.Range]:
     with out.loop("strip", axis.start, axis.stop, LENGTH) as first:
         yield ir.Range(axis.index, first, out.let("stop", minimum(add(first, LENGTH), axis.stop)))
 
@@ -95,7 +95,7 @@ def batch_random_bits(loop: Forall, context: CpuContext) -> ir.Body | None:
     if not is_flat(loop) or not (draws := _draws(loop)):
         return None
     out = Builder(context.names)
-    with _strips(out, loop.axis) as strip:
+    with strips(out, loop.axis) as strip:
         sequences = dict.fromkeys(sequence for sequence, _ in draws.values())
         drawn = {sequence: _drawn(out, sequence, strip) for sequence in sequences}
         loads = {}
@@ -116,7 +116,7 @@ def defer_atomics(loop: Forall, context: CpuContext) -> ir.Body | None:
     if any(a.array in plain or a.array.space == "private" for a in atomics):
         return None
     out = Builder(context.names)
-    with _strips(out, loop.axis) as strip:
+    with strips(out, loop.axis) as strip:
         _defer(out, strip, loop.body)
     remark(loop.axis, "its atomics are applied in batches")
     return out.body

@@ -82,7 +82,9 @@ def _tiled(loop: ir.Parallel, outer: ir.Range, inner: ir.Range, context: CpuCont
         corner = address(array, *(starts.get(each, each) for each in index))
         operands = corner, stride(array, index.index(inner.index)), address(copy, 0, 0), pitch
         sizes = (sub(span.stop, span.start) for span in reversed(spans))
-        out.call(routines.transpose, (array.dtype, context.vector_bytes, False), *operands, *sizes)
+        out.call(
+            routines.transpose, (array.dtype, context.vector_bytes, False, True), *operands, *sizes
+        )
         within = tuple(apply("subtract", span.index, span.start) for span in spans)
         body = ir.replace(body, ir.Load(array, index), ir.Load(copy, within))
     out.emit(ir.For(spans[0], (Forall(spans[1], body),)))

@@ -12,7 +12,7 @@ from accel_sdk.ir.analysis import cost, dependence
 from accel_sdk.ir.analysis.effects import escapes, has_loop, is_vectorisable
 from accel_sdk.ir.analysis.locality import across_memory
 from accel_sdk.ir.tree import statements
-from accel_sdk.passes import elementary, guards, unroll
+from accel_sdk.passes import guards, unroll
 from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.reductions import Accumulate
 from accel_sdk.passes.remarks import remark
@@ -23,18 +23,16 @@ _MAX_SCATTERS = 4  # with more, the compiler had better judge whether vectors pa
 def obstacle(body: ir.Body) -> str:
     """Why a loop around `body` cannot be vectorised. It is empty if it can."""
     if is_vectorisable(body):
-        return ""
+        return "it has a guard" if any(map(guards.is_guard, statements(body))) else ""
     if has_loop(body):
         return "it has a loop inside it"
     return "a guard or an exit may leave it early" if escapes(body) else "it has an atomic"
 
 
-def verdict(body: ir.Body) -> str:
+def verdict(body: ir.Body, context: CpuContext) -> str:
     """What to say of a loop that a compiler is asked to vectorise, knowing what it refuses."""
-    if any(guards.reported(statement) is not None for statement in statements(body)):
-        return "not vectorised: it has a guard"
     for call in ir.find(body, ir.Apply):
-        if ir.PRIMITIVES[call.op].ulp and not elementary.has_formula(call):
+        if ir.PRIMITIVES[call.op].ulp and not context.has_formula(call):
             return f"vectorised only if the driver has a vector version of {call.dtype} `{call.op}`"
     return "vectorised"
 
@@ -61,7 +59,7 @@ def vectorise_loops(loop: Forall | ir.For, context: CpuContext) -> Counted | Non
         text = "vectorised, if the compiler finds that its many scattered stores pay"
         remark(axis, text, "vectors")
     else:
-        remark(axis, verdict(loop.body), "vectors")
+        remark(axis, verdict(loop.body, context), "vectors")
         short, trips = isinstance(loop, Forall) and loop.short, cost.constant_trips(axis) or 0
         hint = context.vectorise(short, trips if short and trips <= NARROW else 0)
     return Counted(axis, loop.body, hint=hint) if hint or isinstance(loop, Forall) else None
@@ -69,8 +67,3 @@ def vectorise_loops(loop: Forall | ir.For, context: CpuContext) -> Counted | Non
 
 def _scatters(loop: Forall) -> int:
     return sum(isinstance(each, ir.Store) for each in across_memory(loop.body, loop.axis.index))
-
-
-def expand_elementary_functions(body: ir.Body, context: CpuContext) -> ir.Body:
-    """A driver's own functions are calls, which do not vectorise. A dialect's overrides stay."""
-    return elementary.expand(body, keep=context.dialect.overrides)

@@ -27,11 +27,19 @@ from accel_sdk.codegen.nodes import SCRATCH, Builtin, EntryPoint, Shared
 from accel_sdk.errors import UsageError
 from accel_sdk.ir.analysis.cost import nbytes
 from accel_sdk.ir.tree import statements
-from accel_sdk.passes import pipeline
+from accel_sdk.passes import normalise, pipeline, strength
 from accel_sdk.passes.names import Names
 from accel_sdk.passes.reductions import opened, serialise_reductions
 
 PROGRAM_PASSES = (ir.lower_samples,)
+LOOP_PASSES = (
+    normalise.structure_continues,
+    normalise.parallelise,
+    normalise.lower_owned_atomics,
+    normalise.interchange_products,
+    normalise.promote_accumulators,
+    normalise.merge_nests,
+)
 PASSES = (
     # The stage's own loops are `Shared`.
     product.tile_products,
@@ -50,6 +58,7 @@ PASSES = (
     all_reduce.lower_all_reduces,
     lowering.clear_scratch_locals,
     lowering.hoist_shared_buffers,
+    strength.reduce_strength,
 )
 _SCATTER_BYTES = 16 << 10  # of local memory; more would leave a core room for too few groups
 
@@ -96,9 +105,11 @@ class GpuSchedule:
         library, identifiers, texts, kernels = Library(self.dialect), Identifiers(), list[str](), []
         for program in programs:
             program = pipeline.run_on_program(PROGRAM_PASSES, program)
+            program = pipeline.run_on_loops(LOOP_PASSES, program, names := Names())
             schedule, staged = self._fitted(program), stages.split(program)
+            points = _EntryPoints(schedule, program, staged, names, library, identifiers, texts)
             planner = Planner(
-                entry=_EntryPoints(schedule, program, staged, library, identifiers, texts).add,
+                entry=points.add,
                 groups=self.groups,
                 dialect=self.dialect,
                 cores=self.cores,
@@ -131,6 +142,7 @@ class _EntryPoints:
     schedule: GpuSchedule
     program: ir.Program
     staged: stages.Staged
+    names: Names
     library: Library
     identifiers: Identifiers
     texts: list[str]
@@ -141,7 +153,7 @@ class _EntryPoints:
         room = min(_SCATTER_BYTES, schedule.local_bytes // 2) if size == schedule.group_size else 0
         context = GpuContext(
             kernel=program.name,
-            names=Names(),
+            names=self.names,
             given=(*program.arrays, *staged.scratch, SCRATCH, ITEM, GROUP),
             dialect=schedule.dialect,
             groups=batch[0].groups,

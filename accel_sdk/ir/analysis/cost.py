@@ -1,5 +1,6 @@
 """How long loops are, how large arrays are, and roughly how much work a piece of IR is."""
 
+import collections
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from accel_sdk.ir.primitives import PRIMITIVES
 from accel_sdk.ir.tree import axes, bodies, find, operands, traits
 
 _GUESSED_TRIPS = 32  # of a loop whose length depends on data
+_DIVISIONS = "divide", "sqrt", "fmod", "remainder", "floor_divide"
 _CALL_COST = 8  # of a library function, where a load or an addition is 1
 
 
@@ -21,9 +23,18 @@ def known(expr: ir.Expr, uniforms: Mapping[str, Any]) -> int | None:
     return int(expr.value) if type(expr) is ir.Const else None
 
 
+def _bound(expr: ir.Expr, uniforms: Mapping[str, Any]) -> int | None:
+    """Also of a range that a pass has moved to start from 0."""
+    match expr:
+        case ir.Apply("subtract", (ir.Apply("maximum", (stop, start)), same)) if start == same:
+            first, end = known(start, uniforms), known(stop, uniforms)
+            return None if first is None or end is None else max(end - first, 0)
+    return known(expr, uniforms)
+
+
 def trips(axis: ir.Range, uniforms: Mapping[str, Any]) -> int | None:
     """How often a loop runs, if the host knows."""
-    start, stop = known(axis.start, uniforms), known(axis.stop, uniforms)
+    start, stop = _bound(axis.start, uniforms), _bound(axis.stop, uniforms)
     return None if start is None or stop is None else max(stop - start, 0)
 
 
@@ -57,6 +68,17 @@ def is_costly(node: ir.Node) -> bool:
     return isinstance(node, ir.Apply) and bool(PRIMITIVES[node.op].ulp or node.op == "random_bits")
 
 
+def arithmetic(body: ir.Body) -> int:
+    """Roughly the time that its operations take, subscripts aside. An addition takes 1."""
+    subscripts = tuple(each.index for each in find(body, ir.Load, ir.Store, ir.Atomic))
+    calls = collections.Counter(find(body, ir.Apply))
+    calls.subtract(find(subscripts, ir.Apply))
+    weights = (
+        4 * _CALL_COST if is_costly(c) else 4 if c.op in _DIVISIONS else 1 for c in calls.elements()
+    )
+    return sum(weights)
+
+
 def _is_fmod(node: ir.Expr) -> bool:
     divides = isinstance(node, ir.Apply) and node.op in ("fmod", "remainder", "floor_divide")
     return divides and node.dtype.kind == "f"
@@ -64,8 +86,8 @@ def _is_fmod(node: ir.Expr) -> bool:
 
 def loop_bounds(body: ir.Body) -> list[str]:
     """The uniforms that `operations` and `trips` may read."""
-    ends = (end for axis in find(body, ir.Range) for end in (axis.start, axis.stop))
-    return list(dict.fromkeys(end.name for end in ends if isinstance(end, ir.Uniform)))
+    ends = tuple((axis.start, axis.stop) for axis in find(body, ir.Range))
+    return list(dict.fromkeys(end.name for end in find(ends, ir.Uniform)))
 
 
 def operations(

@@ -96,14 +96,9 @@ def is_parallel(loop: ir.For) -> bool:
     """Whether no iteration depends on another, through memory, a variable or an exit."""
     if effects.escapes(loop.body) or effects.assigned(loop) - effects.declared(loop):
         return False
-    if _yields(loop.body) or not all(isinstance(node, ir.Node) for node in tree.walk(loop)):
+    if effects.yields(loop.body) or not all(isinstance(node, ir.Node) for node in tree.walk(loop)):
         return False  # what a schedule's private node does is not known here
     return not any_carried(references.references_in(loop), 1)
-
-
-def _yields(body: ir.Body) -> bool:
-    nested = (inner for s in body if not tree.traits(s).takes_yields for inner in tree.bodies(s))
-    return any(isinstance(statement, ir.Yield) for statement in body) or any(map(_yields, nested))
 
 
 def in_place_safe(program: ir.Program, name: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from accel_sdk.ir import nodes as ir
-from accel_sdk.ir.tree import STATEMENTS, Tree, find, operands, statements, traits, walk
+from accel_sdk.ir.tree import STATEMENTS, Tree, bodies, find, operands, statements, traits, walk
 
 Element: TypeAlias = tuple[ir.Array, tuple[ir.Expr, ...]]
 
@@ -61,6 +61,12 @@ def escapes(body: ir.Body) -> list[str]:
     inside = {block.label for block in statements(body) if isinstance(block, ir.Block)}
     exits = (exit.label for exit in statements(body) if isinstance(exit, ir.Exit))
     return [label for label in dict.fromkeys(exits) if label not in inside]
+
+
+def yields(body: ir.Body) -> bool:
+    """Whether it gives a term to a reduction around it."""
+    nested = (inner for each in body if not traits(each).takes_yields for inner in bodies(each))
+    return any(isinstance(statement, ir.Yield) for statement in body) or any(map(yields, nested))
 
 
 def is_vectorisable(body: ir.Body) -> bool:

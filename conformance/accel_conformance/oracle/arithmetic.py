@@ -56,7 +56,7 @@ class IntervalArithmetic(Arithmetic):
         self, program: ir.Program, info: DeviceInfo, real: bool, fused: bool, uncertain: bool
     ) -> None:
         self.info, self.real, self.uncertain = error_bounds.RelaxedInfo.of(info), real, uncertain
-        self.contracts = program.fastmath or info.contracts
+        self.fastmath, self.contracts = program.fastmath, program.fastmath or info.contracts
         self.unrounded = _contractible(program.body, self.contracts, fused or program.fastmath)
         self.scattered: dict[int, tuple[Intervals, Intervals, Sum]] = {}
 
@@ -84,6 +84,8 @@ class IntervalArithmetic(Arithmetic):
     def _apply(self, node: ir.Apply, *given: Intervals) -> Intervals:
         operands = [self._flush(x) for x in given]
         ulps = error_bounds.limit(node.op, iv.dtype_of(operands[0]), self.info)
+        if node.op == "divide" and self.fastmath:  # it may be a product with a reciprocal
+            ulps = max(ulps, 2)
         result = error_bounds.apply(node.op, operands, ulps)
         if node.dtype.kind == "f" and node.op in _ROUNDING:
             if self.real or (node.op == "multiply" and node in self.unrounded):

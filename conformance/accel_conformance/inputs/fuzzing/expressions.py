@@ -180,6 +180,38 @@ def library(scope: Scope, dtype: str) -> str:
     return fill(scope.pick(templates), scope.deeper(), dtype)
 
 
+@value.add(10, "inexact", "plain")
+def other_library(scope: Scope, dtype: str) -> str:
+    """Their operands stay where they are defined and finite."""
+    scope.require(is_float(dtype))
+    unit, positive = "tanh(V)", "(1 + abs(S))"
+    templates = [f"np.{name}(V)" for name in ("cos", "arctan", "arcsinh", "cbrt")]
+    templates += (f"np.{name}({unit})" for name in ("exp2", "expm1", "sinh", "cosh", "tan"))
+    templates += (f"np.{name}({unit} * 0.5)" for name in ("arcsin", "arccos", "arctanh", "log1p"))
+    templates += (f"np.{name}({positive})" for name in ("log", "log2", "log10", "arccosh"))
+    templates += "erf(V)", "np.hypot(S, V)", f"np.arctan2(V, {positive})"
+    templates += (f"({positive} ** {exponent})" for exponent in (unit, 3, -2, 1.5, -0.5))
+    return fill(scope.pick(templates), scope.deeper(), dtype)
+
+
+@value.add(2, "plain")
+def quotient(scope: Scope, dtype: str) -> str:
+    """By a divisor that loops do not change. Floats may be too far apart for a formula."""
+    sign, size = scope.pick(("", "", "-")) * (dtype[0] != "u"), scope.pick(("n", "m", "7", "8"))
+    divisor = f"T({sign}(({size} & 63) + {scope.pick((0, 1) if dtype[0] in 'iu' else (1,))}))"
+    dividend = scope.pick(("V", "V", "(S * T(16777216))" if dtype[-2:] in ("32", "64") else "V"))
+    operator = "%" if is_float(dtype) and dividend != "V" else scope.pick(("%", "//"))
+    return fill(f"({dividend} {operator} {divisor})", scope.deeper(), dtype)
+
+
+@value.add(1, "plain")
+def rounded_function(scope: Scope, dtype: str) -> str:
+    """No error within its limit changes the integer. Some angles are too far for a formula."""
+    scope.require(is_float(dtype) and not scope.state.weight("inexact"))
+    calls = "sin(S)", "cos(S * 1048576)", "log(abs(S) + 1)", "power(S % 9, 3)", "power(2, S % 5)"
+    return fill(f"np.floor(np.{scope.pick(calls)} * 2 + T(0.3125))", scope.deeper(), dtype)
+
+
 @value.add(1, "branch")
 def conditional(scope: Scope, dtype: str) -> str:
     return fill("(V if C else V)", scope.deeper(), dtype)
@@ -242,6 +274,14 @@ def index_comparison(scope: Scope) -> str:
     return scope.pick((f"{a} % 3 == 0", f"{a} & 1", f"{a} <= {b} // 2", f"{a} > 1", f"{a} < n - 1"))
 
 
+@condition.add(4, "plain")
+def boundary(scope: Scope) -> str:
+    a, b = scope.latest(scope.indices), scope.pick(scope.indices).name
+    k, n = a.name, a.dimension
+    tests = f"{k} == 0 or {k} == {n} - 1", f"0 < {k} < {n} - 2", f"0 <= {k} + {b} - 2 < {n}"
+    return f"({scope.pick((*tests, f'{k} != {b}', f'{k} > {b}', f'2 * {k} >= {n}', f'{k} < 3'))})"
+
+
 @condition.add(0.5)
 def size_comparison(scope: Scope) -> str:
     return scope.pick(("m > n", "n & 1", "m % 3 != 0"))
@@ -269,6 +309,15 @@ def end(scope: Scope, dimension: str) -> str:
 def neighbour(scope: Scope, dimension: str) -> str:
     k, last = counter(scope, dimension), f"{dimension} - 1"
     return scope.pick((f"{last} - {k}", f"max({k} - 1, 0)", f"min({k} + 1, {last})", f"{k} // 2"))
+
+
+@index.add(6, "plain")
+def edge(scope: Scope, dimension: str) -> str:
+    """A neighbour, as people keep it in range."""
+    k, n, other = counter(scope, dimension), dimension, scope.pick(scope.indices).name
+    near = f"{k} + {scope.pick(('1', '-1', '2', f'{other} - 1', f'-{other}', 'd'))}"
+    ways = f"({near}) % {n}", f"min(max({near}, 0), {n} - 1)", f"({k} - 1 if {k} > 0 else {n} - 1)"
+    return scope.pick((*ways, f"({near} if 0 <= {near} < {n} else 0)"))
 
 
 @index.add(1.5, "computed index")

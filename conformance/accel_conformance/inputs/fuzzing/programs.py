@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from accel_conformance.inputs.fuzzing import statements
+from accel_conformance.inputs.fuzzing import nests, statements
 from accel_conformance.inputs.fuzzing.cases import Argument, Case, extent
 from accel_conformance.inputs.fuzzing.scope import KernelState, Rejected, Scope
 
@@ -27,6 +27,7 @@ _ROWS = _REGULAR | _without("exit", "part", "literal extent", "other extent", "c
 _ROWS |= _without("computed index", "helper", "narrow") | {"end": 0.1, "broadcast": 0.3}
 _ROWS |= {"new array": 0.6, "workspace": 0}
 _COLUMNS = _REGULAR | {"nesting": 0, "columns": 5, "broadcast": 2, "computed index": 0.3}
+_PLAIN = _without("atomic", "random", "local", "nesting") | {"plain": 1, "layout": 0.3}
 THEMES: Mapping[str, Mapping[str, float]] = {
     "elementwise": _FLAT | {"layout": 2, "random": 4},
     "transposes": _FLAT
@@ -54,6 +55,8 @@ THEMES: Mapping[str, Mapping[str, float]] = {
     "products": {"product": 100, "top level": 99, "loop": 0.3, "narrow": 0, "floats": 99},
     "steps": {"top level": 99, "time_loop": 15, "parallel": 2, "reduction": 1.5},
     "anything": {},
+    "stencils": _PLAIN | {"edge": 4, "boundary": 2, "serial": 2, "columns": 0.3},
+    "nests": _PLAIN | {"nests": 2, "edge": 0.2, "guard": 0.3},
 }
 _OPTIONAL = "branch exit guard atomic local helper nesting reduction tuple ragged random".split()
 _WIDE = "float32", "float32", "float64", "int32", "int32", "int64", "uint32", "uint64"
@@ -103,7 +106,7 @@ class Program:
 def draw(rng: random.Random, theme: str, real: str | None = None, inexact: bool = False) -> Program:
     """`real` is the only float type to use, if given. `inexact` adds library functions."""
     while True:
-        weights = {"inexact": float(inexact), **THEMES[theme]}
+        weights = {"inexact": float(inexact), "plain": 0, **THEMES[theme]}
         for tag in _OPTIONAL:
             if weights.get(tag, 1) <= 1 and rng.random() < 0.3:
                 weights[tag] = 0
@@ -123,7 +126,9 @@ def draw(rng: random.Random, theme: str, real: str | None = None, inexact: bool 
 
 def _program(scope: Scope) -> Program:
     state = scope.state
-    if scope.chance(0.15, "top level", "several loops"):
+    if state.weight("plain", "nests") > 1:
+        body = nests.nest(scope)
+    elif scope.chance(0.15, "top level", "several loops"):
         scope.exits = (lambda scope: "return",)
         body = statements.block(scope)
     else:
@@ -134,11 +139,14 @@ def _program(scope: Scope) -> Program:
     used = set(re.findall(r"\w+", "\n".join(body)))
     arguments = tuple(each for each in state.arguments.values() if each.name in used)
     scope.require(any(each.dimensions is not None for each in arguments))
-    scope.require("parallel" in used)
+    scope.require("parallel" in used or state.weight("plain"))
     scope.require(used & {"tanh", "exp", "sin"} or not state.weight("inexact"))
     scope.require(state.work.total() >= _FEWEST)
     scope.require(any(" for k" in line.strip() for line in body) or state.weight("total") <= 1)
     scope.require("range" in used or state.weight("loop") < 1)
     head = f"def drawn({', '.join(each.name for each in arguments)}, m, n, d):"
-    source = "\n\n".join([*state.helpers, "\n".join(["@kernel", *statements.under(head, body)])])
+    # Its sums are exact in any order, and it divides no floats.
+    is_fast = state.weight("plain") and not state.weight("inexact") and scope.chance(0.4)
+    decorator = "@kernel(fastmath=True)" if is_fast else "@kernel"
+    source = "\n\n".join([*state.helpers, "\n".join([decorator, *statements.under(head, body)])])
     return Program(f"{source}\n", arguments, state.limits, state.work)

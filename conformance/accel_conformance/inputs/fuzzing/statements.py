@@ -37,10 +37,10 @@ def shown(scope: Scope, place: Place) -> str:
         each = " ".join(f"for {k.name} in range({k.dimension})" for k in ks)
         text = f"np.{dtype}(sum({text}[{', '.join(k.name for k in ks)}] {each}))"
     once = len(scope.nest) == sum(len(region.owners) for region in scope.regions)
-    return f"{_own_element(scope, dtype)} {'=' if once and scope.chance(0.7) else '+='} {text}"
+    return f"{own_element(scope, dtype)} {'=' if once and scope.chance(0.7) else '+='} {text}"
 
 
-def _own_element(scope: Scope, dtype: str, *fields: str) -> str:
+def own_element(scope: Scope, dtype: str, *fields: str) -> str:
     """Of a new array, with one for each iteration. Each of `fields` adds an axis, and a `{}`."""
     owners = [owner for region in scope.regions for owner in region.owners]
     out = scope.argument("work", dtype, (*(owner.dimension for owner in owners), *fields))
@@ -97,7 +97,7 @@ def interleaved(scope: Scope) -> Lines:
     scope.require(scope.sealed is None)
     dtype = scope.dtype()
     first, second = small(scope, dtype), small(scope, dtype)
-    field, either = _own_element(scope, dtype, "2").format, scope.pick(("m & 1", "n & 1"))
+    field, either = own_element(scope, dtype, "2").format, scope.pick(("m & 1", "n & 1"))
     return [f"{field(0)} = {first}", f"{field(either)} += {second}", f"{field(1)} *= 2"]
 
 
@@ -281,7 +281,7 @@ def _axes(scope: Scope) -> list[Index]:
     return [Index(scope.state.name("i"), dimension) for dimension in dimensions]
 
 
-def _parallel(
+def parallel_head(
     scope: Scope, axes: Sequence[Index], extents: Sequence[str] = ()
 ) -> tuple[str, Scope]:
     """A parallel loop's head, and the scope of its body."""
@@ -308,7 +308,7 @@ def parallel(scope: Scope) -> Lines:
 def parallel_loop(scope: Scope) -> Lines:
     """With the variables that it accumulates into before it."""
     axes, part = _axes(scope), scope.chance(0.1, "ragged")
-    head, inner = _parallel(scope, axes, [index(scope, i.dimension) for i in axes if part])
+    head, inner = parallel_head(scope, axes, [index(scope, i.dimension) for i in axes if part])
     before: Lines = []
     after = scope.child()
     while len(before) < 2 and scope.chance(0.2, "accumulation"):
@@ -348,7 +348,7 @@ def product(scope: Scope) -> Lines:
         return [Index(scope.state.name(stem), dimension) for dimension in dimensions]
 
     rows, columns, depth = group("i", "m"), group("i", "n"), group("k", "d")
-    head, inner = _parallel(scope, rows + columns)
+    head, inner = parallel_head(scope, rows + columns)
     terms = inner.looping(*depth, depth=1)
 
     def factor(*axes: Index) -> str:
@@ -373,7 +373,7 @@ def normalise(scope: Scope) -> Lines:
     """A reduction, and a loop that uses its terms again."""
     scope.require(len(scope.regions) == 1)
     k, dtype = Index(scope.state.name("k"), "n"), scope.dtype()
-    head, inner = _parallel(scope, [k], ["n"])
+    head, inner = parallel_head(scope, [k], ["n"])
     term = value(inner.child(depth=1), dtype)
     if not is_float(dtype):
         term = f"({term} ** ({small(inner.child(depth=0), dtype)} & 3))"
@@ -382,7 +382,7 @@ def normalise(scope: Scope) -> Lines:
     total = scope.declare(dtype).name
     return [
         f"{total} = np.{dtype}(sum({term} for {k.name} in range(n)))",
-        *under(head, [f"{_own_element(inner, dtype)} = {term} - {total}"]),
+        *under(head, [f"{own_element(inner, dtype)} = {term} - {total}"]),
     ]
 
 

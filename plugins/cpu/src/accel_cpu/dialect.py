@@ -70,6 +70,8 @@ _CLANG = Dialect(
     helpers={
         "bits_f32": _reinterpreted("float", "u32"),
         "f32_from_bits": _reinterpreted("u32", "float"),
+        "bits_f64": _reinterpreted("double", "u64"),
+        "f64_from_bits": _reinterpreted("u64", "double"),
         "f32_from_f16": _FROM_HALF,
         "f16_from_f32": _TO_HALF,
         "f16_from_f64": _DOUBLE_TO_HALF,
@@ -77,6 +79,7 @@ _CLANG = Dialect(
     prefetch="__builtin_prefetch($a, 0, 2)",
     stream="__builtin_nontemporal_store($b, $a)",
     shuffle="__builtin_shufflevector($a, $b, $picks)",
+    multiply_high="(u64)((unsigned __int128)$a * $b >> 64)",
     overrides={"cbrt_f64": _CUBE_ROOT},
 )
 # In pieces that every x86-64 has, as gcc has no builtin for a vector of any width.
@@ -116,6 +119,9 @@ def options(compiler: Compiler) -> list[str]:
         chosen.append("-fwrapv")  # or it takes `x[i + 1]`, whose sum may wrap, for a gather
         # These two copy a selection's uses into its arms, which then need masks, or a branch.
         chosen += ["-fno-thread-jumps", "-fno-tree-pre"]
+        # The schedule has arranged the loops, and what these make of them often stays scalar.
+        chosen += ["-fno-loop-unroll-and-jam", "-fno-loop-interchange", "-fno-split-loops"]
+        chosen += ["-fno-unswitch-loops", "-fno-tree-sink"]
         chosen.append("-fno-tree-slp-vectorize")  # it drops the rounding of `(f64)(f32)x`
         chosen.append("-fno-tree-loop-distribute-patterns")  # `memcpy` is slow for a short strip
     if "__x86_64__" in compiler.macros:

@@ -23,6 +23,8 @@ OPENCL = Dialect(
     helpers={
         "bits_f32": "return as_uint(a);",
         "f32_from_bits": "return as_float(a);",
+        "bits_f64": "return as_ulong(a);",
+        "f64_from_bits": "return as_double(a);",
         "f32_from_f16": "return vload_half(0, (const half *)&a);",
         "f16_from_f32": _TO_HALF,
         "f16_from_f64": _TO_HALF,

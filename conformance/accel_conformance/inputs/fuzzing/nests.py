@@ -1,0 +1,133 @@
+"""Whole nests in the plain style, which chance would seldom write."""
+
+from accel_conformance.inputs.fuzzing.expressions import condition, index, small, span, value
+from accel_conformance.inputs.fuzzing.scope import Choice, Index, Region, Scope
+from accel_conformance.inputs.fuzzing.statements import (
+    Lines,
+    block,
+    own_element,
+    parallel_head,
+    shown,
+    under,
+)
+
+nest: Choice[Lines] = Choice()
+
+
+def _indices(scope: Scope, *dimensions: str) -> list[Index]:
+    return [Index(scope.state.name("k"), each) for each in dimensions]
+
+
+def _independent(scope: Scope, k: Index, whole: bool = False) -> tuple[str, Scope]:
+    """The head of a `range` loop whose iterations might as well be parallel."""
+    extent = k.dimension if whole or scope.chance(0.5) else span(scope, k.dimension)
+    regions = *scope.regions, Region([k])
+    return f"for {k.name} in range({extent}):", scope.looping(k, regions=regions, exits=())
+
+
+def _outermost(scope: Scope, i: Index) -> tuple[str, Scope]:
+    return _independent(scope, i) if scope.chance(0.15) else parallel_head(scope, [i])
+
+
+def _element(scope: Scope, dtype: str, *axes: Index) -> str:
+    order = scope.state.rng.sample(axes, len(axes)) if scope.chance(0.4) else axes
+    place = scope.argument("input", dtype, tuple(each.dimension for each in order))
+    scope.state.work[scope.nest] += 2
+    return f"{place.name}[{', '.join(each.name for each in order)}]"
+
+
+def _update(scope: Scope, total: str, a: str, b: str) -> Lines:
+    forms = "{0} += {1} * {2}", "{0} += ({1} - {2}) ** 2", "{0} = min({0}, {1} + {2})"
+    lines = [scope.pick((*forms, "{0} = max({0} - 1, {1}) + {2}")).format(total, a, b)]
+    return under(f"if {condition(scope.child(depth=0))}:", lines) if scope.chance(0.2) else lines
+
+
+@nest.add(5)
+def pairs(scope: Scope) -> Lines:
+    """Each row against each column: a product, a distance or a search for the nearest."""
+    (i, j, k), dtype = _indices(scope, "m", scope.pick("nnm"), "d"), scope.dtype()
+    if is_grid := scope.chance(0.25):
+        head, middle = parallel_head(scope, [i, j])
+    else:
+        head, outer = _outermost(scope, i)
+        best = outer.declare(dtype)
+        second, middle = _independent(outer, j)
+        if j.dimension == "m" and scope.chance(0.7):
+            ends = scope.pick((f"{i.name} + 1, m", i.name, f"{i.name}, m"))
+            second = f"for {j.name} in range({ends}):"
+    entry = middle.child(depth=0)
+    inner, start = middle.looping(k), small(middle, dtype)
+    total = own_element(middle, dtype) if scope.chance(0.3) else middle.declare(dtype).name
+    terms = _update(inner, total, _element(inner, dtype, i, k), _element(inner, dtype, j, k))
+    body = [f"{total} = {start}"][scope.chance(0.3) and "[" in total :]
+    body += under(f"for {k.name} in range({span(middle, 'd')}):", terms)
+    body += [f"{own_element(middle, dtype)} = {total} + {value(middle.child(depth=1), dtype)}"]
+    if scope.chance(0.2):
+        body = under(f"if {condition(entry)}:", body)
+    if is_grid:
+        return under(head, body)
+    if scope.chance(0.4) and body[0].startswith(total):
+        body += under(f"if {total} < {best.name}:", [f"{best.name} = {total} + 1"])
+    return under(head, [f"{best.name} = np.{dtype}(9)", *under(second, body), shown(outer, best)])
+
+
+@nest.add(1)
+def by_rows(scope: Scope) -> Lines:
+    """A product whose innermost loop goes along the result."""
+    (i, k, j), dtype = _indices(scope, "m", "d", "n"), scope.dtype()
+    head, outer = _outermost(scope, i)
+    second, inner = _independent(outer.looping(k), j)
+    update = _update(inner, own_element(inner, dtype), "a", _element(inner, dtype, k, j))
+    body = [f"a = {_element(inner, dtype, i, k)}", *under(second, update)]
+    return under(head, under(f"for {k.name} in range({span(outer, 'd')}):", body))
+
+
+@nest.add(3)
+def table(scope: Scope) -> Lines:
+    """Dynamic programming: each iteration goes over a row of its own, again and again."""
+    (i, t, k), dtype = _indices(scope, "m", scope.pick("d3"), "n"), scope.dtype()
+    head, outer = _outermost(scope, i)
+    row, inner = own_element(outer, dtype, "n").format, outer.looping(t, k)
+    pivot = index(outer.looping(t), "n")
+    other = row(scope.pick((f"max({k.name} - 1, 0)", f"({k.name} + 1) % n", pivot, pivot)))
+    term = _element(inner, dtype, *scope.pick(((i, k), (t, k), (i, t))))
+    body = [f"{row(k.name)} = min({row(k.name)} + 1, {other} + {term})"]
+    if scope.chance(0.4):
+        body += block(inner.child(depth=1), 1)
+    loop = under(f"for {k.name} in range({span(outer.looping(t), 'n')}):", body)
+    return under(head, under(f"for {t.name} in range({t.dimension}):", loop))
+
+
+@nest.add(2)
+def window(scope: Scope) -> Lines:
+    """Each iteration reads its neighbours, which a guard may have to check."""
+    (i,), dtype = _indices(scope, "m"), scope.dtype()
+    part = scope.pick(("m", "m - d", "m - 3"))
+    head, inner = parallel_head(scope, [i], [part])
+    x, total = scope.argument("input", dtype, ("m",)).name, inner.declare(dtype)
+    ends = {"m": f"{i.name} - 2, {i.name} + d", "m - d": f"{i.name}, {i.name} + d"}
+    scope.state.work["m", "d"] += 6
+    terms = _update(inner, total.name, f"{x}[k]", f"{x}[{i.name}]")
+    if part == "m":
+        terms = under("if 0 <= k < m:", terms)
+    loop = under(f"for k in range({ends.get(part, f'{i.name} + 1, {i.name} + 4')}):", terms)
+    return under(head, [f"{total.name} = np.{dtype}(0)", *loop, shown(inner, total)])
+
+
+@nest.add(1.5)
+def flattened(scope: Scope) -> Lines:
+    """One index for two axes."""
+    i, j = _indices(scope, "m", "n")
+    inner = parallel_head(scope, [i, j])[1]
+    return under(
+        "for p in parallel(m * n):", [f"{i.name}, {j.name} = p // n, p % n", *block(inner)]
+    )
+
+
+@nest.add(3)
+def ranges(scope: Scope) -> Lines:
+    """Loops that do not say that their iterations are independent."""
+    i, j = _indices(scope, "m", "n")
+    head, outer = _outermost(scope, i)
+    second, inner = _independent(outer, j)
+    return under(head, under(second, block(inner)))
