@@ -3,6 +3,8 @@
 import importlib
 import sys
 
+from accel_sdk.runtime.launch import call, foreign
+
 _MOVED = {
     "runtime.array": "runtime.memory.array",
     "runtime.cache": "runtime.backends.cache",
@@ -21,3 +23,4 @@ _MOVED = {
 
 for old, new in _MOVED.items():
     sys.modules[f"accel_sdk.{old}"] = importlib.import_module(f"accel_sdk.{new}")
+vars(call)["HostCall"] = foreign.ForeignCall

@@ -207,7 +207,9 @@ class Expressions(abc.ABC):
             return Computed(self.b.lower(Computed(load, type_), type_.dtype), type_)
         parts = (index.start, index.stop, index.step) if isinstance(index, slice) else index
         if not is_literal(parts):
-            raise Refusal("only an array argument or a `local` array can take a computed index")
+            raise Refusal(
+                "only an array argument or a `local` array can take a computed index: pass it in"
+            )
         return self.watch(functools.partial(operator.getitem, owner, index))
 
     def binary(self, op: ast.operator, left: Any, operand: ast.expr) -> Any:

@@ -99,7 +99,14 @@ def _arithmetic(function: Callable[..., Any], form: str, swapped: bool = False) 
         if not all(isinstance(concrete(other), _NUMBERS) for other in others):
             return NotImplemented
         operands = (*others, self) if swapped else (self, *others)
-        return self.trace.compute(form, function(*map(concrete, operands)), *operands)
+        try:
+            value = function(*map(concrete, operands))
+        except (ArithmeticError, ValueError):  # the code may catch it, and so take another path
+            for each in operands:
+                if type(each) is Symbol:
+                    each.pinned()
+            raise
+        return self.trace.compute(form, value, *operands)
 
     return method
 

@@ -27,6 +27,14 @@ if TYPE_CHECKING:
 _CODES = dict(zip(ir.DTYPES, "?bhiqBHIQefd", strict=True))
 
 
+def prepares(driver: Any) -> bool:
+    """Not if it only inherits `prepare`, which would go around a `bind` of its own."""
+    for names in (getattr(driver, "__dict__", {}), *map(vars, type(driver).__mro__)):
+        if "prepare" in names or "bind" in names:
+            return "prepare" in names
+    return False
+
+
 class KernelLike(Protocol):
     """What a step needs of the `Kernel` that bound it."""
 
@@ -117,7 +125,7 @@ class Call(Step):
         """Its launch, and what gives that other values for the free uniforms, if it can be had."""
         driver, variant = self.device.driver, self.variant
         implementations = self.kernel and self.kernel.implementations.get(self.device.backend)
-        if implementations or variant.translation.suspects.found or not hasattr(driver, "prepare"):
+        if implementations or variant.translation.suspects.found or not prepares(driver):
             return None
         latest, updates = [*self.free_values], []
 

@@ -151,8 +151,6 @@ class ForeignCall(Step):
         return lambda: functools.partial(_run, self.device, self.copies, finish(), self.results)
 
 
-vars(call)["HostCall"] = ForeignCall  # as the pickles of earlier releases have it, with `hosts`
-
 _Copies = Sequence[tuple[NDArray[Any], Array]]
 
 

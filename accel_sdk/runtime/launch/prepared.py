@@ -18,7 +18,7 @@ from accel_sdk.passes import guards
 from accel_sdk.protocols import Launch, Slot, Update, View
 from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.backends.out_of_memory import retry_allocation
-from accel_sdk.runtime.launch.call import Call, KernelLike
+from accel_sdk.runtime.launch.call import Call, KernelLike, prepares
 from accel_sdk.runtime.launch.variant import Variant
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout, as_dtype, may_overlap
@@ -38,14 +38,15 @@ class Template(NamedTuple):
 
 
 def template_of(call: Call) -> Template:
-    device, driver, free = call.device, call.device.driver, len(call.variant.free)
+    device, free = call.device, len(call.variant.free)
+    driver: Any = device.driver
     (executable,) = device.compile([call.program])
     uniforms, slots = call.slots(), enumerate(call.layouts.values())
     views = [View(Slot(n), *at[1:4], Slot(free + n, "q")) for n, at in slots]  # type: ignore[arg-type]
     if call.messages:
         views.append(View(Slot(len(views)), guards.FAULT.dtype, (), (), 0))
         uniforms[guards.FIRST_CODE.name] = device.faults.register(call.messages)
-    prepare = getattr(driver, "prepare", None) or functools.partial(_rebinding, driver)
+    prepare = driver.prepare if prepares(driver) else functools.partial(_rebinding, driver)
     before = getattr(driver, "allocated", 0)
     launch, update = prepare(executable, views, uniforms)
     scratch_bytes = getattr(driver, "allocated", 0) - before

@@ -71,3 +71,14 @@ def test_conditions_on_inputs_that_do_not_change_are_left_out():
     function = trace.function(changing=[1])
     assert (function(9, -9, 0), function(1, 9, 0)) == ([], None)
     assert trace.function(changing=[2]) is None
+
+
+def test_an_error_that_the_code_catches_is_a_condition():
+    def inverse(a):
+        try:
+            return 1 / a
+        except ZeroDivisionError:
+            return 0.0
+
+    again = traced(inverse, 0)
+    assert again(0) == [0.0] and again(2) is None

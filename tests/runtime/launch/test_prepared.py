@@ -316,3 +316,12 @@ def test_conformance_catches_an_update_that_leaves_a_number_as_it_was(cpu, monke
     monkeypatch.setattr(cpu.driver, "prepare", prepare)
     with pytest.raises(ConformanceError, match="calls with other arrays and scalars gave"):
         launches._repeated_calls(Context(cpu))
+
+
+def test_a_driver_that_has_its_own_bind_is_not_bypassed(cpu, monkeypatch):
+    bound, inherited = [], cpu.driver.bind
+    monkeypatch.setattr(cpu.driver, "bind", lambda *args: bound.append(args) or inherited(*args))
+    x, y = cpu.array(np.ones(77, np.float32)), cpu.empty(77, np.float32)
+    for gain in range(5):
+        scale(x, float(gain), y)
+    assert len(bound) == 5 and (y.numpy() == 4).all()
