@@ -40,6 +40,7 @@ SETTINGS = {
     "lanes": (64, 512, 4096),
     "tile": (16, 64),
     "cache_bytes": (0, 1 << 25),
+    "own_cache_bytes": (1 << 9, 1 << 12, 1 << 15),
     "items": (32, 32, 32, 64),
     "waves": (1, 8),
     "long_row": (2, 8, 32),

@@ -18,7 +18,7 @@ from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import address
 from accel_sdk.codegen.nodes import SCRATCH, View
 from accel_sdk.ir.analysis.bounds import FALSE, TRUE
-from accel_sdk.ir.analysis.cost import extents
+from accel_sdk.ir.analysis.cost import extents, is_on_host
 from accel_sdk.ir.primitives import apply
 from accel_sdk.passes.reductions import assign
 from accel_sdk.protocols import Driver, Launch, Looping
@@ -235,7 +235,7 @@ class _Splitter:
             advance = (ir.Let(axis.index, following), step)
             running = _both(condition, apply("less", following, stop))
         leaves = any(exit.label in self.flags for exit in ir.find(loop, ir.Exit))
-        if isinstance(loop, ir.For) and not leaves and _on_host(loop.axis):
+        if isinstance(loop, ir.For) and not leaves and is_on_host(loop.axis):
             control, test = loop.axis, []
         else:
             control = self.reserve("again", ir.BOOL)
@@ -278,10 +278,6 @@ class _Splitter:
                     test = ir.Load(taken, ())
                 self.block(then, _both(condition, test))
                 self.block(otherwise, _both(condition, apply("invert", test)))
-
-
-def _on_host(axis: ir.Range) -> bool:
-    return all(isinstance(end, ir.Const | ir.Uniform) for end in (axis.start, axis.stop))
 
 
 def split(program: ir.Program) -> Staged:

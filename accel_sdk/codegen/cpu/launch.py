@@ -44,6 +44,7 @@ class CpuKernel:
     plans: Mapping[Stage, StagePlan]
     binding: Callable[..., Binding]  # with what is known of the device
     bounds: Sequence[str]  # the uniforms that are ends of loops
+    requests: Sequence[Callable[[Binding], None]]  # that come before any stage's
     _fitted: dict[Hashable, _Fit] = attrs.field(init=False, factory=dict)
 
     def _fit_stage(self, stage: Stage, binding: Binding) -> None:
@@ -73,6 +74,8 @@ class CpuKernel:
             binding = self.binding(
                 views=by_array, uniforms=bounds, scratch_bytes=self.staged.scratch_bytes
             )
+            for request in self.requests:
+                request(binding)
             for stage in self.plans:
                 self._fit_stage(stage, binding)
             if len(self._fitted) >= _REMEMBERED_FITS:

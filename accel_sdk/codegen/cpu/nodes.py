@@ -37,10 +37,10 @@ class CpuContext(Context):
     written: frozenset[ir.Array] = frozenset()  # by the stage
 
     def has_formula(self, call: ir.Apply) -> bool:
-        return (
-            call.op,
-            call.dtype,
-        ) in FORMULAS and f"bits_{tag(call.dtype)}" in self.dialect.helpers
+        """A dialect's own spelling wins."""
+        kind, dialect = tag(call.dtype), self.dialect
+        can_use = f"bits_{kind}" in dialect.helpers and f"{call.op}_{kind}" not in dialect.overrides
+        return can_use and (call.op, call.dtype) in FORMULAS
 
     def vectorise(self, masked: bool = False, trips: int = 0) -> Vectorise:
         """Asks for full-width vectors: left alone, clang stops at 256 bits.
@@ -74,6 +74,7 @@ class Binding:
     threads: int  # to be heeded only where that changes no result
     chunk: int
     cache_bytes: int
+    own_cache_bytes: int
     views: Mapping[ir.Array, View]
     uniforms: dict[str, Any]
     scratch_bytes: int

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -38,6 +38,7 @@ from accel_sdk.codegen.cpu import (
     splitting,
     streaming,
     strips,
+    time_tiles,
     transpose,
     vectorise,
 )
@@ -59,6 +60,7 @@ LOOP_PASSES = (
     normalise.interchange_products,
     normalise.promote_accumulators,
     normalise.merge_products,
+    time_tiles.tile_time_loops,
 )
 PASSES = (
     # The stage's own loop is `Shared`.
@@ -95,6 +97,7 @@ PASSES = (
     speculation.speculate_loads,
     invariants.hoist_invariants,
     speculation.expand_functions,
+    vectorise.expand_cube_roots,
     division.divide_by_multiplying,
     fma.contract_multiply_adds,
     invariants.vary_conditions,
@@ -124,6 +127,8 @@ class CpuSchedule:
     """The side of a transpose's tiles."""
     cache_bytes: int = 1 << 25
     """Results that are larger than this are stored past the caches."""
+    own_cache_bytes: int = 1 << 19
+    """What each core can keep in a cache of its own, which sizes the tiles of a time loop."""
 
     @property
     def knobs(self) -> Mapping[str, Sequence[int]]:
@@ -153,8 +158,9 @@ class CpuSchedule:
         """All stages in one entry point, each under its number."""
         out, plans = Builder(Names()), {}
         program = pipeline.run_on_program(PROGRAM_PASSES, program)
-        program = pipeline.run_on_loops(LOOP_PASSES, program, out.names)
-        staged = stages.split(program)
+        scheduled = pipeline.run_on_loops(LOOP_PASSES, program, out.names)
+        requests, body = _requests(scheduled.body)
+        staged = stages.split(attrs.evolve(program, body=body))
         for n, stage in enumerate(staged.stages):
             context = CpuContext(
                 kernel=program.name,
@@ -170,7 +176,7 @@ class CpuSchedule:
                 written=frozenset(ir.written(stage.work)),
             )
             body = pipeline.run(PASSES, stage_body(stage, out.names), context)
-            work = stage.work
+            (own, body), work = _requests(body), stage.work
             copies = None if isinstance(work, tuple) else atomics.copies_for(work, stage.groups)
             earlier = reversed(staged.stages[:n])
             free = itertools.takewhile(functools.partial(stages.independent, stage), earlier)
@@ -179,9 +185,9 @@ class CpuSchedule:
                 merges=bool(copies),
                 joins=2 * (n - len(list(free))),
                 operations=operations(work if isinstance(work, tuple) else (work,)),
-                requests=[s.fit for s in statements(body) if isinstance(s, Request)],
+                requests=own,
             )
-            parts = [rewrite_statements(body, Request, lambda _: ())]
+            parts = [body]
             parts += [atomics.merge(copies, context)] if copies else []
             alone = len(staged.stages) == len(parts) == 1
             for number, part in enumerate(parts, 2 * n):
@@ -201,14 +207,22 @@ class CpuSchedule:
             staged=staged,
             plans=plans,
             bounds=loop_bounds(program.body),
+            requests=requests,
             binding=functools.partial(
                 Binding,
                 cores=self.cores,
                 threads=self.threads or self.cores,
                 chunk=self.chunk,
                 cache_bytes=self.cache_bytes,
+                own_cache_bytes=self.own_cache_bytes,
             ),
         )
+
+
+def _requests(body: ir.Body) -> tuple[list[Callable[[Binding], None]], ir.Body]:
+    """What it asks of the host, and the rest of it."""
+    fits = [each.fit for each in statements(body) if isinstance(each, Request)]
+    return fits, rewrite_statements(body, Request, lambda _: ())
 
 
 def stage_body(stage: stages.Stage, names: Names) -> ir.Body:

@@ -12,7 +12,7 @@ from accel_sdk.ir.analysis import cost, dependence
 from accel_sdk.ir.analysis.effects import escapes, has_loop, is_vectorisable
 from accel_sdk.ir.analysis.locality import across_memory
 from accel_sdk.ir.tree import statements
-from accel_sdk.passes import guards, unroll
+from accel_sdk.passes import elementary, guards, unroll
 from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.reductions import Accumulate
 from accel_sdk.passes.remarks import remark
@@ -67,3 +67,14 @@ def vectorise_loops(loop: Forall | ir.For, context: CpuContext) -> Counted | Non
 
 def _scatters(loop: Forall) -> int:
     return sum(isinstance(each, ir.Store) for each in across_memory(loop.body, loop.axis.index))
+
+
+def expand_cube_roots(body: ir.Body, context: CpuContext) -> ir.Body:
+    """Outside vector loops too, as glibc's is slower, and less accurate than the limit."""
+
+    def rule(node: Any) -> Any:
+        is_root = isinstance(node, ir.Apply) and node.op == "cbrt" and context.has_formula(node)
+        return elementary.formula(node) if is_root else node
+
+    expanded: ir.Body = ir.rewrite(body, rule)
+    return expanded

@@ -38,6 +38,11 @@ def trips(axis: ir.Range, uniforms: Mapping[str, Any]) -> int | None:
     return None if start is None or stop is None else max(stop - start, 0)
 
 
+def is_on_host(axis: ir.Range) -> bool:
+    """Whether the host knows how often a loop runs."""
+    return trips(axis, collections.defaultdict(int)) is not None
+
+
 def constant_trips(axis: ir.Range) -> int | None:
     """How often a loop runs, if that is the same for all arguments."""
     literal = isinstance(axis.start, ir.Const) and isinstance(axis.stop, ir.Const)

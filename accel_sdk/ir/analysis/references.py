@@ -122,9 +122,11 @@ def by_array(found: Iterable[Reference]) -> dict[str, list[Reference]]:
     return groups
 
 
-def references_in(loop: ir.Stmt, assumptions: Assumptions | None = None) -> list[Reference]:
+def references_in(
+    loop: ir.Stmt, assumptions: Assumptions | None = None, *, read_only: bool = False
+) -> list[Reference]:
     """Those of a loop's iterations, which leave out what its own bounds read."""
-    return [each for each in references((loop,), assumptions) if each.levels]
+    return [each for each in references((loop,), assumptions, read_only=read_only) if each.levels]
 
 
 @functools.lru_cache(1024)

@@ -63,9 +63,9 @@ def _unwrapped(index: Any) -> Any:
     return index
 
 
-NAMES = {
+NAMES: dict[str, Any] = {
     "np": np,
-    "kernel": lambda function: function,
+    "kernel": lambda function=None, **options: function or NAMES["kernel"],
     "function": lambda function: function,
     "parallel": _parallel,
     "local": np.zeros,

@@ -5,9 +5,10 @@ import pytest
 
 from accel_sdk import ir
 from accel_sdk.codegen.cpu.lanes import Lanes
-from accel_sdk.codegen.cpu.nodes import Forall
+from accel_sdk.codegen.cpu.nodes import CpuContext, Forall
 from accel_sdk.lang import kernel, local, parallel
 from accel_sdk.passes.names import Names, stem
+from codegen.dumps import CPU
 from language.agreement import agree
 
 
@@ -48,7 +49,9 @@ def test_only_lanes_that_are_present_use_their_index(k):
     x = np.zeros(9, np.float32)
     (loop,) = k.bind(x, x.copy()).step.program.body
     first, count = ir.Var("first", ir.INDEX), ir.Var("count", ir.INDEX)
-    lanes = Lanes(loop.axes[0].index, loop.body, first, count, 64, Names())
+    sizes = {"vector_bytes": 64, "lanes": 64, "tile": 64, "items": ir.Uniform("items", ir.INDEX)}
+    context = CpuContext(kernel=k.name, names=Names(), given=(), dialect=CPU.dialect, **sizes)
+    lanes = Lanes(loop.axes[0].index, loop.body, first, count, 64, context)
     stretches = ir.find(lanes.body, Forall)
     indexed = [s for s in stretches if "i" in {stem(v.name) for v in ir.find(s.body, ir.Var)}]
     assert {s.axis.stop for s in indexed} == {count}

@@ -9,7 +9,7 @@ import pytest
 import accel_sdk as accel
 from accel_opencl.dialect import OPENCL
 from accel_sdk.codegen import CpuSchedule, GpuSchedule
-from accel_sdk.codegen.cpu.lanes import vectorise_outer_loops
+from accel_sdk.codegen.cpu.outer_loops import vectorise_outer_loops
 from accel_sdk.codegen.cpu.transpose import tile_transposes
 from accel_sdk.lang import argmin, exp, kernel, parallel
 from codegen.dumps import CPU, after, blank

@@ -6,11 +6,12 @@ import pytest
 from accel_sdk.codegen import lowering
 from accel_sdk.codegen.cpu import (
     atomics,
-    lanes,
+    outer_loops,
     partition,
     product,
     reductions,
     short_rows,
+    speculation,
     streaming,
     strips,
     transpose,
@@ -73,7 +74,7 @@ CHANGES = {
         (kernels.row_sums, M, Y),
         """
         for k in 0..x_n1:
-            forall short lane in 0..32:
+            forall short settled lane in 0..32:
                 ...
                 sum = sum + x_transposed[k, i - first]
         """,
@@ -116,7 +117,7 @@ CHANGES = {
             y[i] = sum
         """,
     ),
-    lanes.vectorise_outer_loops: (
+    outer_loops.vectorise_outer_loops: (
         (kernels.column_peaks, M, Y),
         """
         forall lane in 0..j_count:
@@ -148,7 +149,7 @@ CHANGES = {
         (kernels.grow, V),
         "for i in begin..end, Vectorise(width=16, interleave=0, masked=False):",
     ),
-    vectorise.expand_elementary_functions: ((kernels.grow, V), "x[i] = exp_f32(x[i])"),
+    speculation.expand_functions: ((kernels.grow, V), "x[i] = inline_exp_f32(x[i])"),
     lowering.lower_exclusive_atomics: (
         (kernels.count, INTS, COUNTS),
         "my_counts[kept[lane]] = my_counts[kept[lane]] + 1",
@@ -181,9 +182,8 @@ def test_what_a_pass_writes(a_pass):
         (streaming.stream_stores, (kernels.double, V, V)),
         (strips.batch_random_bits, (kernels.draw_squares, WORDS, 1)),
         (strips.defer_atomics, (kernels.count_and_read, INTS, COUNTS)),
-        (lanes.vectorise_outer_loops, (kernels.row_sums, M, Y)),
+        (outer_loops.vectorise_outer_loops, (kernels.row_sums, M, Y)),
         (vectorise.vectorise_loops, (kernels.running_sum, V)),
-        (vectorise.expand_elementary_functions, (kernels.grow, blank(9, dtype="f8"))),
     ],
     ids=lambda each: getattr(each, "__name__", ""),
 )

@@ -20,6 +20,7 @@ _THEMES = {  # the quick level takes the first three of each
     "nesting": ("teams", "totals", "choices", "rows"),
     "everything": ("anything", "steps", "products"),
 }
+_FULL_THEMES = _THEMES | {"plain loops": ("nests", "stencils", "nests")}
 _RUNS = (3_000, ""), (50_000, "m"), (50_000, "n")  # operations, and which size is long
 _INEXACT_BUDGET = 3_000
 _KINDS: tuple[values.Kind, ...] = ("normal", "small", "special")
@@ -77,6 +78,7 @@ def _programs(themes: tuple[str, ...], real: str, context: Context) -> None:
 
 def checks(level: Level) -> Iterator[Check]:
     reals = ["float32"] + ["float64"] * (level == "full")
-    for (name, themes), real in itertools.product(_THEMES.items(), reals):
+    groups = _FULL_THEMES if level == "full" else _THEMES
+    for (name, themes), real in itertools.product(groups.items(), reals):
         run, kernels = partial(_programs, themes, real), partial(_kernels, themes, real)
         yield Check(f"{name}/{real}", run, kernels=kernels)

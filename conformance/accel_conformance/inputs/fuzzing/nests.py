@@ -131,3 +131,21 @@ def ranges(scope: Scope) -> Lines:
     head, outer = _outermost(scope, i)
     second, inner = _independent(outer, j)
     return under(head, under(second, block(inner)))
+
+
+@nest.add(2)
+def sweeps(scope: Scope) -> Lines:
+    """A time loop around stencils, each of which reads what the other has written."""
+    (step,), dtype, columns = _indices(scope, "d"), scope.dtype(), scope.pick(((), ("n",), ("3",)))
+    a, b = (scope.argument("work", dtype, ("m", *columns)).name for _ in "ab")
+    lines: Lines = []
+    for source, target in [(a, b), (b, a), (a, b)][: scope.pick((2, 2, 3))]:
+        axes, side = _indices(scope, "m", *columns), scope.pick((1, 1, 2))
+        head, inner = parallel_head(scope.looping(step), axes, [f"m - {2 * side}", *columns])
+        at = ", ".join([f"{axes[0].name} + {{}}", *(each.name for each in axes[1:])]).format
+        near = f"min({source}[{at(0)}], {source}[{at(2 * side)}] - {source}[{at(side)}] % 3)"
+        scope.state.work[inner.nest] += 8
+        lines += under(
+            head, [f"{target}[{at(side)}] = {near} + {small(inner.child(depth=0), dtype)}"]
+        )
+    return under(f"for {step.name} in range({scope.pick(('d', '1, d'))}):", lines)

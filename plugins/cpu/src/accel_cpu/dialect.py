@@ -39,8 +39,6 @@ _DOUBLE_TO_HALF = """\
 f32 near = a;
 u32 toward_zero = bits_f32(near) - (fabs(near) > fabs(a));
 return f16_from_f32(f32_from_bits(toward_zero | (near != a)));"""
-# glibc's is less accurate than the limit, so it gets a step of Newton's method.
-_CUBE_ROOT = "f64 y = cbrt(a), step = (a / y / y - y) / 3;\nreturn step == step ? y + step : y;"
 # With each word held in 64 bits, as gcc would shuffle vectors of two widths in every round.
 _PHILOX = """\
 u64 low = 0xFFFFFFFF, c0 = b >> 2 & low, c1 = b >> 34, c2 = 0, c3 = 0, k0 = a, k1 = a >> 32;
@@ -80,7 +78,6 @@ _CLANG = Dialect(
     stream="__builtin_nontemporal_store($b, $a)",
     shuffle="__builtin_shufflevector($a, $b, $picks)",
     multiply_high="(u64)((unsigned __int128)$a * $b >> 64)",
-    overrides={"cbrt_f64": _CUBE_ROOT},
 )
 # In pieces that every x86-64 has, as gcc has no builtin for a vector of any width.
 _PIECE = "typedef long long accel_piece __attribute__((vector_size(16), aligned(1)));\n"
@@ -94,7 +91,7 @@ def dialect(compiler: Compiler) -> Dialect:
     if compiler.is_clang:
         return _CLANG
     macros = compiler.macros
-    overrides = {**_CLANG.overrides, "random_bits_u64": _PHILOX}
+    overrides = {"random_bits_u64": _PHILOX}
     if recent := int(macros["__GNUC__"]) >= 12:
         overrides |= dict.fromkeys(["subtract_f32", "subtract_f64"], _SUBTRACT)
     return attrs.evolve(
