@@ -8,7 +8,7 @@ from accel_sdk import ir
 from accel_sdk.ir.analysis import cost, dependence, effects
 from accel_sdk.ir.analysis.references import by_array, references_in
 from accel_sdk.ir.primitives import apply
-from accel_sdk.ir.tree import rewrite_statements, traits
+from accel_sdk.ir.tree import rewrite_outermost, rewrite_statements, traits
 from accel_sdk.passes import accumulators, guards
 from accel_sdk.passes.loops import span
 from accel_sdk.passes.pipeline import Context, rewrites
@@ -36,13 +36,19 @@ def structure_continues(block: ir.Block, context: Context) -> ir.Body | None:
     return None if block.label in effects.escapes(body) else body
 
 
-@rewrites(ir.Parallel)
-def lower_owned_atomics(loop: ir.Parallel, context: Context) -> ir.Parallel | None:
-    """An atomic on an element that only one iteration reaches is a plain update."""
-    if not (scattered := effects.scattered(loop)) or ir.find(loop.body, ir.Parallel, ir.Reduce):
-        return None
-    if any(var not in effects.declared(loop) for var in effects.variables(loop)):
-        return None  # it may be inside another parallel loop
+def lower_owned_atomics(body: ir.Body, context: Context) -> ir.Body:
+    """An atomic on an element that only one iteration reaches is a plain update.
+
+    A loop inside another parallel one owns nothing, as several of it run at once.
+    """
+    return rewrite_outermost(body, ir.Parallel | ir.Reduce, _with_plain_updates)
+
+
+def _with_plain_updates(loop: ir.Parallel | ir.Reduce) -> ir.Stmt:
+    if isinstance(loop, ir.Reduce) or ir.find(loop.body, ir.Parallel, ir.Reduce):
+        return loop
+    if not (scattered := effects.scattered(loop)):
+        return loop
     uses, depth = by_array(references_in(loop)), len(loop.axes)
     owned = [array for array in scattered if not dependence.any_carried(uses[array.name], depth)]
 
@@ -51,7 +57,7 @@ def lower_owned_atomics(loop: ir.Parallel, context: Context) -> ir.Parallel | No
         value = apply(atomic.op, ir.Load(array, index), atomic.value)
         return ir.Store(array, index, value) if array in owned else None
 
-    return ir.Parallel(loop.axes, rewrite_statements(loop.body, ir.Atomic, rule)) if owned else None
+    return ir.Parallel(loop.axes, rewrite_statements(loop.body, ir.Atomic, rule)) if owned else loop
 
 
 def _only_loop(loop: ir.For | ir.Parallel) -> ir.For | None:
