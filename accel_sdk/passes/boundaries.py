@@ -19,6 +19,7 @@ from accel_sdk.ir.tree import axes, size, substitute, traits
 from accel_sdk.passes import guards
 
 _SMALL, _MOST_WEIGHT = 2**44, 2**16  # of a symbol, and of a form's coefficients: nothing overflows
+_UNSIGNED = np.dtype(np.uint64)
 _LARGEST = 64  # nodes of a symbol
 # For `a op b`: the sign of `a - b` and the gap that make a form which is not negative.
 _ORDERS = {"less": (-1, 1), "less_equal": (-1, 0), "greater": (1, 1), "greater_equal": (1, 0)}
@@ -40,13 +41,7 @@ def interior(axis: ir.Range, body: ir.Body) -> Interior | None:
     simpler = finder.block(body)
     if not finder.starts and not finder.stops and not finder.tests:
         return None
-    small = (
-        apply(
-            "less", _unsigned(apply("add", each, ir.index(_SMALL))), _unsigned(ir.index(2 * _SMALL))
-        )
-        for each in finder.symbols
-        if not isinstance(each, ir.Const)
-    )
+    small = (test for test in map(_is_small, finder.symbols) if test != TRUE)
     return Interior(
         _joined("maximum", [axis.start, *finder.starts]),
         _joined("minimum", [axis.stop, *finder.stops]),
@@ -56,8 +51,11 @@ def interior(axis: ir.Range, body: ir.Body) -> Interior | None:
     )
 
 
-def _unsigned(value: ir.Expr) -> ir.Expr:
-    return ir.Cast(value, np.dtype(np.uint64))
+def _is_small(symbol: ir.Expr) -> ir.Expr:
+    if isinstance(symbol, ir.Const):
+        return TRUE if abs(int(symbol.value)) < _SMALL else FALSE
+    sides = apply("add", symbol, ir.index(_SMALL)), ir.index(2 * _SMALL)
+    return apply("less", *(ir.Cast(side, _UNSIGNED) for side in sides))
 
 
 def _joined(op: str, terms: list[ir.Expr]) -> ir.Expr:
@@ -206,10 +204,8 @@ class _Finder:
         return len(ir.accesses(value)), bool(self.moving & effects.variables(value)), -size(value)
 
     def branch(self, branch: ir.If) -> ir.Body:
-        match branch:
-            case ir.If(ir.Apply("greater_equal", (ir.Cast(at), ir.Cast(n)))) if guards.is_guard(
-                branch
-            ):
+        match branch.condition if guards.is_guard(branch) else None:
+            case ir.Apply("greater_equal", (ir.Cast(at, dtype), ir.Cast(n))) if dtype == _UNSIGNED:
                 return () if self.is_within(at, n, guard=True) else (branch,)
         then, otherwise = (len(ir.accesses(arm)) for arm in (branch.then, branch.otherwise))
         test = self.decided(branch.condition, then > otherwise or then == otherwise > 0)
