@@ -15,6 +15,7 @@ from accel_sdk.ir.analysis import dependence
 from accel_sdk.ir.analysis.effects import (
     assigned,
     certain,
+    declarations,
     declared,
     has_loop,
     is_invariant,
@@ -56,11 +57,11 @@ def split_loops(loop: Any, context: CpuContext) -> ir.Body | None:
 
 def _split(loop: Any, context: CpuContext) -> ir.Body | None:
     bounds, (axis,) = hoist_bounds(axes(loop), loop.body, context.names)
-    changing, written = declared(loop) | assigned(loop), ir.written(loop)
+    changing, own = declared(loop) | assigned(loop), {*ir.written(loop), *declarations(loop)}
     held = {  # read once, so that what is tested is what is used
         ir.Load(array, index): context.names.var(f"{array.name} item", array.dtype)
         for array, index in certain(loop.body, ir.Load)
-        if array.dtype.kind in "iu" and array not in written and is_invariant(index, changing)
+        if array.dtype.kind in "iu" and array not in own and is_invariant(index, changing)
     }
     body = substitute(loop.body, held, ir.Load)
     if not (inside := boundaries.interior(axis, body)):
@@ -143,6 +144,8 @@ def split_at_pivot(loop: ir.For, context: CpuContext) -> ir.Body | None:
     stores = ir.find(loop.body, ir.Store)
     if has_loop(loop.body) or len(stores) != 1 or stores[0].index.count(index) != 1:
         return None
+    if ir.find(loop.body, ir.Atomic):  # which might change the pivot too
+        return None
     (store,), last = stores, list(statements(loop.body))[-1]
     pivots = [
         ir.Load(array, at)
@@ -158,10 +161,8 @@ def split_at_pivot(loop: ir.For, context: CpuContext) -> ir.Body | None:
     bounds, (axis,) = hoist_bounds((loop.axis,), loop.body, context.names)
     remark(axis, f"split at the element of `{store.array.name}` that every iteration reads")
     out.emit(*bounds)
-    at, first = (
-        out.let("pivot", pivot.index[store.index.index(index)]),
-        out.let("first", axis.start),
-    )
+    at = out.let("pivot", pivot.index[store.index.index(index)])
+    first = out.let("first", axis.start)
     with out.repeat(less(first, axis.stop)):
         after = ir.Select(equal(first, at), add(first, 1), axis.stop)
         stop = out.let("stop", ir.Select(less(first, at), minimum(at, axis.stop), after))
