@@ -48,12 +48,8 @@ class _Hoisting:
     """Rewrites a loop's body, and emits to `out` what that then needs before the loop."""
 
     def __init__(self, loop: Counted, context: CpuContext) -> None:
-        self.context, self.out, self.written = (
-            context,
-            Builder(context.names),
-            ir.written(loop.body),
-        )
-        self.assigned = effects.assigned(loop.body)
+        self.axis, self.context, self.out = loop.axis, context, Builder(context.names)
+        self.written, self.assigned = ir.written(loop.body), effects.assigned(loop.body)
         self.changing = {loop.axis.index, *effects.declared(loop.body), *self.assigned}
         self.certain = effects.certain(loop.body, ir.Load)
         self.held: dict[ir.Expr, ir.Var] = {}
@@ -128,6 +124,13 @@ class _Hoisting:
                     result.append(statement)
         return tuple(result)
 
+    def before(self, loop: Any) -> ir.Body:
+        """What was taken out, and then `loop`. If that is empty, an element need not exist."""
+        whole = (*self.out.body, loop)
+        if cost.constant_trips(self.axis) or not ir.find(self.out.body, ir.Load):
+            return whole
+        return (ir.If(less(self.axis.start, self.axis.stop), whole),)
+
 
 @rewrites(Counted)
 def hoist_invariants(loop: Counted, context: CpuContext) -> ir.Body | None:
@@ -135,15 +138,12 @@ def hoist_invariants(loop: Counted, context: CpuContext) -> ir.Body | None:
     if not _is_plain(loop):
         return None
     hoisting = _Hoisting(loop, context)
-    body, before = hoisting.block(loop.body), hoisting.out.body
-    if body == loop.body:
+    if (body := hoisting.block(loop.body)) == loop.body:
         return None
-    whole = (*before, *_unswitched(attrs.evolve(loop, body=body), hoisting))
-    runs = cost.constant_trips(loop.axis) or not ir.find(before, ir.Load)
-    return whole if runs else (ir.If(less(loop.axis.start, loop.axis.stop), whole),)
+    return hoisting.before(_unswitched(attrs.evolve(loop, body=body), hoisting))
 
 
-def _unswitched(loop: Counted, hoisting: _Hoisting) -> ir.Body:
+def _unswitched(loop: Counted, hoisting: _Hoisting) -> Counted | ir.If:
     """A loop for each arm of the first invariant branch that uses memory."""
     for n, each in enumerate(loop.body):
         if isinstance(each, ir.If) and hoisting.is_invariant(each.condition) and ir.accesses(each):
@@ -153,8 +153,8 @@ def _unswitched(loop: Counted, hoisting: _Hoisting) -> ir.Body:
                 )
                 for arm in (each.then, each.otherwise)
             )
-            return (ir.If(each.condition, (then,), (otherwise,) if otherwise.body else ()),)
-    return (loop,)
+            return ir.If(each.condition, (then,), (otherwise,) if otherwise.body else ())
+    return loop
 
 
 @rewrites(Counted)
@@ -171,11 +171,8 @@ def vary_conditions(loop: Counted, context: CpuContext) -> ir.Body | None:
     body = hoisting.block(_inlined(body, hoisting, context))
 
     def varying(value: Any) -> Any:
-        if (
-            value.dtype != ir.BOOL
-            or isinstance(value, ir.Const)
-            or not hoisting.is_invariant(value)
-        ):
+        is_condition = value.dtype == ir.BOOL and not isinstance(value, ir.Const)
+        if not is_condition or not hoisting.is_invariant(value):
             return value
         end = hoisting.hold(ir.Select(value, axis.stop, axis.start), "until")
         return less(axis.index, end)
@@ -192,7 +189,7 @@ def vary_conditions(loop: Counted, context: CpuContext) -> ir.Body | None:
 
     if (body := ir.rewrite(body, rule)) == loop.body:
         return None
-    return *hoisting.out.body, attrs.evolve(loop, body=body)
+    return hoisting.before(attrs.evolve(loop, body=body))
 
 
 def _logic(test: ir.Expr, then: ir.Expr, otherwise: ir.Expr) -> ir.Expr:

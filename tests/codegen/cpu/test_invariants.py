@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from accel_sdk.codegen.cpu.invariants import hoist_conditional_loads, hoist_invariant_functions
+from accel_sdk.codegen.cpu.invariants import hoist_invariants, vary_conditions
 from accel_sdk.lang import cos, exp, kernel, parallel
 from codegen.dumps import CPU, after, blank, has, in_dialect
 
@@ -20,6 +20,13 @@ def outer(a, b, y):
 def overwritten(a, b, y):
     for i in parallel(len(a)):
         for j in range(len(b)):
+            y[i, j] = exp(-y[i, 0]) + b[j]
+
+
+@kernel
+def after_the_first(a, b, y):
+    for i in parallel(len(a)):
+        for j in range(1, len(b)):
             y[i, j] = exp(-y[i, 0]) + b[j]
 
 
@@ -49,40 +56,67 @@ def far(a, b, y):
                 y[i, j] = a[i * 2**40] * b[j]
 
 
-def hoisted(body, a_pass=hoist_invariant_functions):
-    return after(
-        a_pass, in_dialect(CPU, simd="#pragma omp simd"), body, blank(99), blank(99), blank(99, 99)
-    )
+@kernel
+def chosen(a, b, y):
+    for i in parallel(len(a)):
+        for j in range(len(b)):
+            y[i, j] = b[j] if a[i] > 0.5 and b[j] > 0.5 else 2
+
+
+@kernel
+def switched(a, b, y):
+    for i, k in parallel(y.shape[0], y.shape[1]):
+        for j in range(len(b)):
+            if i < 5:
+                y[i, k, j] = a[i, k] * b[j]
+
+
+def hoisted(body, a_pass=hoist_invariants, simd="#pragma omp simd"):
+    return after(a_pass, in_dialect(CPU, simd=simd), body, blank(99), blank(99), blank(99, 99))
 
 
 def test_a_function_of_the_outer_index_is_computed_once_if_the_loop_runs():
     expected = """
         if 0 < b_n0:
-            half: f32 = a[i] / 2.0
-            cos: f32 = cos(half)
+            a_item: f32 = a[i]
             ...
-                y[i, j] = cos * cos(b[j])
+            same: f32 = cos(half)
+            ...
+                y[i, j] = same * cos(b[j])
     """
     assert has(hoisted(outer), expected)
 
 
 def test_a_load_leaves_its_branch_with_a_bounds_check():
-    text = hoisted(conditional, hoist_conditional_loads)
     expected = """
         a_item: f32 = 0.0
         if (0 <= (i + 1)) && ((i + 1) < a_n0):
             a_item = a[i + 1]
     """
-    assert has(text, expected), text
-    assert hoisted(reassigned, hoist_conditional_loads) is None
+    assert has(hoisted(conditional), expected)
 
 
-@pytest.mark.parametrize("body", [overwritten, reassigned, conditional])
-def test_what_may_change_or_not_run_stays(body):
-    assert hoisted(body) is None
+def test_what_may_change_stays():
+    assert hoisted(after_the_first) is None
+    assert has(hoisted(reassigned), "y[i, j] = exp(t_3)")
 
 
-@pytest.mark.parametrize("body", [outer, overwritten, reassigned, conditional, far])
+def test_an_invariant_condition_becomes_a_test_of_the_index_only_for_omp_simd():
+    assert "lane < until" in hoisted(chosen, vary_conditions)
+    assert hoisted(chosen, vary_conditions, simd="") is None
+    assert hoisted(after_the_first, vary_conditions) is None
+
+
+def test_a_load_that_unswitching_made_certain_waits_for_its_loop_to_run():
+    schedule, args = in_dialect(CPU, simd="#pragma omp simd"), (blank(9, 9), blank(99))
+    expected = """
+        if 0 < b_n0:
+            a_item: f32 = a[i, k]
+    """
+    assert has(after(vary_conditions, schedule, switched, *args, blank(9, 9, 99)), expected)
+
+
+@pytest.mark.parametrize("body", [outer, overwritten, reassigned, conditional, far, chosen])
 @pytest.mark.parametrize("columns", [1, 7, 300])
 def test_the_values_are_pythons(device, body, columns):
     rng = np.random.default_rng(0)
