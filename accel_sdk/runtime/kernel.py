@@ -296,7 +296,8 @@ def kernel(
 ) -> Any:
     """Makes a kernel of a function.
 
-    `fastmath` lets a backend contract multiply-adds, so that backends may differ in the last bits.
+    `fastmath` lets a backend contract multiply-adds, reorder sums and multiply by reciprocals, so
+    that backends may differ in the last bits.
     An `opaque` kernel's body is ordinary NumPy, and `writes` names the arrays that it changes.
     """
     make = functools.partial(Kernel, fastmath=fastmath, opaque=opaque, writes=writes)
