@@ -9,7 +9,7 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.ir.text import tag
 from accel_sdk.passes.formulas import circular, exponential, remainders
-from accel_sdk.passes.functions import Call, Function, Traced, trace
+from accel_sdk.passes.functions import Call, Function, Traced, call, trace, where
 
 
 class Formula(NamedTuple):
@@ -74,12 +74,29 @@ def _test(op: str, dtype: ir.DType) -> Function | None:
     return trace(name, dtype, ir.PRIMITIVES[op].arity, fails) if fails else None
 
 
-def formula(call: ir.Apply) -> Call:
+@functools.cache
+def _checked(op: str, dtype: ir.DType) -> Function:
+    value, fails = FORMULAS[op, dtype]
+    if not fails:
+        return function(op, dtype)
+
+    def either(*args: Traced) -> Traced:
+        return where(fails(*args), call(op, *args), value(*args))
+
+    return trace(f"checked_{op}_{tag(dtype)}", dtype, ir.PRIMITIVES[op].arity, either)
+
+
+def checked(node: ir.Apply) -> Call:
+    """Its formula, or the library's function where that would be wrong."""
+    return Call(_checked(node.op, node.dtype), node.args)
+
+
+def formula(node: ir.Apply) -> Call:
     """It may be wrong where `failure` holds."""
-    return Call(function(call.op, call.dtype), call.args)
+    return Call(function(node.op, node.dtype), node.args)
 
 
-def failure(call: ir.Apply) -> Call | None:
+def failure(node: ir.Apply) -> Call | None:
     """Whether its formula is wrong for its operands, if that can be."""
-    test = _test(call.op, call.dtype)
-    return Call(test, call.args) if test else None
+    test = _test(node.op, node.dtype)
+    return Call(test, node.args) if test else None

@@ -100,8 +100,8 @@ def constant(value: np.generic) -> Traced:
     return Traced(lambda: ir.Const(value), value.dtype)
 
 
-def call(op: str, x: Traced) -> Traced:
-    return Traced(functools.partial(apply, op), x.dtype, x)
+def call(op: str, *args: Traced) -> Traced:
+    return Traced(functools.partial(apply, op), args[0].dtype, *args)
 
 
 def where(condition: Traced, then: Any, otherwise: Any) -> Traced:

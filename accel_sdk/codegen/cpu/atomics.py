@@ -70,9 +70,6 @@ def privatise_atomics(shared: Shared, context: CpuContext) -> ir.Body | None:
     totals: list[ir.Array | ir.Var] = [copies.array for copies in found]
     totals += [loop.value] if isinstance(loop, Accumulate) else []
     exact = not context.fastmath and all(total.dtype.kind != "f" for total in totals)
-    exact &= not any(
-        map(context.has_formula, ir.find(loop, ir.Apply))
-    )  # a short chunk may not use it
     own = {copies.array: _own_copy(out, copies, exact) for copies in found}
     for array in own:
         text = f"each core updates a copy of `{array.name}`, if that is dense and small"

@@ -271,7 +271,13 @@ class Lanes:
                     raise Unsuited(f"each has its own place in `{name}`")
                 raise Unsuited(f"they do not use neighbouring elements of `{name}`")
             self.sweeps |= moves and not self.is_uniform(access.index, None)
+        if any(map(self.divides, ir.find(body, ir.Apply))):
+            raise Unsuited("an inner loop divides integers, each by a divisor of its own")
         self.recomputed, self.varying = known
+
+    def divides(self, call: ir.Apply) -> bool:
+        is_division = call.op in ("floor_divide", "remainder") and call.dtype.kind != "f"
+        return is_division and not self.is_uniform(call.args[1], None)
 
     def learn(self, let: ir.Let, mask: _Mask | None) -> None:
         if let.var in self.changing:

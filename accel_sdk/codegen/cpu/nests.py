@@ -13,8 +13,10 @@ from accel_sdk.codegen.lowering import neutral
 from accel_sdk.codegen.nodes import Buffer
 from accel_sdk.ir.analysis import cost, dependence, effects
 from accel_sdk.ir.primitives import apply
-from accel_sdk.ir.tree import operands, size
-from accel_sdk.passes import jam
+from accel_sdk.ir.tree import operands, rewrite_statements, size
+from accel_sdk.passes import guards, jam
+from accel_sdk.passes.guards import FAULT
+from accel_sdk.passes.loops import hoist_bounds
 from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.reductions import Accumulate, with_yields
 from accel_sdk.passes.remarks import remark
@@ -90,3 +92,40 @@ def distribute(loop: Forall, context: CpuContext) -> ir.Body | None:
             out.emit(Forall(strip, (*head, *(ir.Store(a, at, var) for var, a in kept.items()))))
         out.emit(Forall(strip, (*(ir.Let(var, ir.Load(a, at)) for var, a in kept.items()), *tail)))
     return out.body
+
+
+@rewrites(ir.For)
+def buffer_ordered_terms(loop: ir.For, context: CpuContext) -> ir.Body | None:
+    """Costly terms of sums are computed a strip at a time in vectors, and then added in order."""
+    totals = sorted(effects.assigned(loop) - effects.declared(loop), key=lambda var: var.name)
+    if not totals or any(var.dtype.kind != "f" for var in totals) or ir.written(loop) - {FAULT}:
+        return None
+    plain = guards.unguarded(loop).body
+    if not effects.is_vectorisable(plain) or not any(map(cost.is_costly, ir.find(plain, ir.Apply))):
+        return None
+    terms = {var: context.names.var("term", var.dtype) for var in totals}
+
+    def rule(update: ir.Assign) -> ir.Assign | None:
+        match update.value:
+            case ir.Apply("add", (total, term)) if total == update.var and total in terms:
+                return ir.Assign(terms.pop(update.var), term)  # only once, to keep the order
+            case ir.Apply("subtract", (total, term)) if total == update.var and total in terms:
+                return ir.Assign(terms.pop(update.var), apply("negative", term))
+        return None
+
+    own = dict(terms)
+    body = rewrite_statements(loop.body, ir.Assign, rule)
+    if effects.variables(body).intersection(totals) or effects.yields(body):
+        return None
+    bounds, (axis,) = hoist_bounds((loop.axis,), loop.body, context.names)
+    out, at = Builder(context.names), context.names.var("at")
+    remark(axis, "its terms are computed in vectors, and added in order", "vectors", final=True)
+    with strips.strips(out, axis) as strip:
+        kept = {var: out.buffer("terms", var.dtype, strips.LENGTH) for var in totals}
+        place = (apply("subtract", axis.index, strip.start),)
+        empty = (ir.Let(term, neutral("add", term.dtype)) for term in own.values())
+        stores = (ir.Store(kept[var], place, term) for var, term in own.items())
+        out.emit(ir.For(strip, (*empty, *body, *stores)))
+        with out.loop(at, 0, sub(strip.stop, strip.start)):
+            out.emit(*(ir.Assign(var, apply("add", var, load(kept[var], at))) for var in totals))
+    return *bounds, *out.body

@@ -160,7 +160,7 @@ def with_formulas(body: ir.Body, is_wanted: Callable[[ir.Apply], bool]) -> ir.Bo
 
 @rewrites(Counted)
 def expand_functions(loop: Counted, context: CpuContext) -> ir.Body | Counted | None:
-    """A library's functions are calls. They stay in scalar loops, where they are faster."""
+    """A library's functions are calls, which do not vectorise."""
     if not loop.is_vectorised or not effects.is_vectorisable(loop.body):
         return None
     calls = list(filter(context.has_formula, ir.find(loop.body, ir.Apply)))

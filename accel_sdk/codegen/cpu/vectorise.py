@@ -69,12 +69,12 @@ def _scatters(loop: Forall) -> int:
     return sum(isinstance(each, ir.Store) for each in across_memory(loop.body, loop.axis.index))
 
 
-def expand_cube_roots(body: ir.Body, context: CpuContext) -> ir.Body:
-    """Outside vector loops too, as glibc's is slower, and less accurate than the limit."""
+def expand_other_functions(body: ir.Body, context: CpuContext) -> ir.Body:
+    """Outside vector loops too, so that a function gives the same bits wherever it stands."""
 
     def rule(node: Any) -> Any:
-        is_root = isinstance(node, ir.Apply) and node.op == "cbrt" and context.has_formula(node)
-        return elementary.formula(node) if is_root else node
+        is_wanted = isinstance(node, ir.Apply) and context.has_formula(node)
+        return elementary.checked(node) if is_wanted else node
 
     expanded: ir.Body = ir.rewrite(body, rule)
     return expanded

@@ -103,7 +103,7 @@ def _initialise_state(
         if port.role == "parameter":
             raise ShapeError(
                 f"{array.label} is {old.dtype} {old.shape}, and would lose its values to become "
-                f"{dtype} {shape}: check the dtype and shape of its inputs, or make a new unit for that"
+                f"{dtype} {shape}: check what its inputs are, or make a new unit for that"
             )
         leading = port.shape.split()[:1] if isinstance(port.shape, str) else []
         same_rows = (old.dtype, old.shape[1:]) == (dtype, shape[1:])

@@ -114,6 +114,16 @@ def loss(a, x, y):
 
 
 @kernel
+def weights(a, at, y):
+    for i in parallel(len(y)):
+        total = 0.1
+        for k in range(at.shape[1]):
+            if at[i, k] != 3:
+                total -= a[i, at[i, k]] * np.floor(exp(a[i, k] % 1) * 4)
+        y[i] = total
+
+
+@kernel
 def diffuse(steps, a, b):
     for t in range(1, steps):
         for i, j in parallel(len(a) - 2, a.shape[1]):
@@ -145,6 +155,7 @@ A, B, C, V, Y = blank(9, 9), blank(9, 9), blank(9, 9), blank(9), blank(9)
         (outer_loops.vectorise_inner_nests, (blur, A, 1, C), "buffer total_lanes"),
         (nests.jam_recurrences, (dots, A, V, Y), "total = total + (a[i, k] * x[k])"),
         (nests.buffer_terms, (loss, A, V, Y), "yield terms[at]"),
+        (nests.buffer_ordered_terms, (weights, A, blank(9, 9, dtype="i4"), Y), "+ terms[at]"),
         (nests.distribute, (loss, A, V, Y), "buffer kept: f32[512]"),
         (time_tiles.tile_time_loops, (diffuse, 2, A, B), "for phase in 0..phases:"),
     ],
@@ -215,6 +226,7 @@ def test_other_nests_keep_every_bit(device, rows):
         (blur, a[:4].copy(), 2, a[:4].copy()),
         (blur, a[:2].copy(), 40, a[:2].copy()),
         (loss, a, x, y),
+        (weights, noise(rows, 600), noise(rows, 600, dtype=np.int32), y),
     )
 
 

@@ -81,4 +81,5 @@ def test_an_error_that_the_code_catches_is_a_condition():
             return 0.0
 
     again = traced(inverse, 0)
-    assert again(0) == [0.0] and again(2) is None
+    assert again(0) == [0.0]
+    assert again(2) is None

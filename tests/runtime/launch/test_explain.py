@@ -92,12 +92,12 @@ def test_the_schedule_s_own_loops_and_copies_do_not_speak_for_the_author_s(openc
     assert found["for lane in range(1, len(y)):"][-1].startswith("not vectorised")
 
 
-def test_a_library_function_that_may_stay_scalar_is_named(opencl):
-    ((*_, single),), ((*_, double),) = (
-        notes(kernels.grow, opencl, np.ones(4, dtype)).values() for dtype in ("f4", "f8")
-    )
-    assert single == "vectorised"
-    assert double == "vectorised only if the driver has a vector version of float64 `exp`"
+def test_a_library_function_that_may_stay_scalar_is_named(opencl, monkeypatch):
+    ((*_, inline),) = notes(kernels.grow, opencl, np.ones(4)).values()
+    assert inline == "vectorised"
+    monkeypatch.delitem(opencl.driver.schedule.dialect.helpers, "bits_f64")
+    ((*_, call),) = notes(kernels.grow, opencl, np.ones(4)).values()
+    assert call == "vectorised only if the driver has a vector version of float64 `exp`"
 
 
 @kernel

@@ -324,4 +324,5 @@ def test_a_driver_that_has_its_own_bind_is_not_bypassed(cpu, monkeypatch):
     x, y = cpu.array(np.ones(77, np.float32)), cpu.empty(77, np.float32)
     for gain in range(5):
         scale(x, float(gain), y)
-    assert len(bound) == 5 and (y.numpy() == 4).all()
+    assert len(bound) == 5
+    assert (y.numpy() == 4).all()

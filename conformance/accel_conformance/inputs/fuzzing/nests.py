@@ -1,6 +1,15 @@
 """Whole nests in the plain style, which chance would seldom write."""
 
-from accel_conformance.inputs.fuzzing.expressions import condition, index, small, span, value
+from accel_conformance.inputs.fuzzing.cases import computed_as, is_float
+from accel_conformance.inputs.fuzzing.expressions import (
+    condition,
+    index,
+    looked_up,
+    rounded_function,
+    small,
+    span,
+    value,
+)
 from accel_conformance.inputs.fuzzing.scope import Choice, Index, Region, Scope
 from accel_conformance.inputs.fuzzing.statements import (
     Lines,
@@ -112,6 +121,21 @@ def window(scope: Scope) -> Lines:
         terms = under("if 0 <= k < m:", terms)
     loop = under(f"for k in range({ends.get(part, f'{i.name} + 1, {i.name} + 4')}):", terms)
     return under(head, [f"{total.name} = np.{dtype}(0)", *loop, shown(inner, total)])
+
+
+@nest.add(1.5)
+def costly_terms(scope: Scope) -> Lines:
+    """A sum in order, of terms that look things up and take a function."""
+    dtype = scope.pick([each for each in map(computed_as, scope.state.dtypes) if is_float(each)])
+    i, k = _indices(scope, "m", "n")
+    head, outer = _outermost(scope, i)
+    inner, total = outer.looping(k), outer.declare(dtype)
+    table = scope.argument("input", dtype, ("d",)).name
+    term = f"{table}[{looked_up(inner, 'd')}] * {rounded_function(inner, dtype)}"
+    lines = [f"{total.name} {scope.pick('+-')}= {term}"]
+    lines = under(f"if {condition(inner)}:", lines) if scope.chance(0.4) else lines
+    loop = under(f"for {k.name} in range({span(outer.child(places=[]), 'n')}):", lines)
+    return under(head, [f"{total.name} = np.{dtype}(1)", *loop, shown(outer, total)])
 
 
 @nest.add(1.5)
