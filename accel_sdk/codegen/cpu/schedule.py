@@ -220,7 +220,7 @@ class CpuSchedule:
         )
 
 
-def _requests(body: ir.Body) -> tuple[list[Callable[[Binding], None]], ir.Body]:
+def _requests(body: ir.Body) -> tuple[Sequence[Callable[[Binding], None]], ir.Body]:
     """What it asks of the host, and the rest of it."""
     fits = [each.fit for each in statements(body) if isinstance(each, Request)]
     return fits, rewrite_statements(body, Request, lambda _: ())

@@ -134,7 +134,7 @@ def costly_terms(scope: Scope) -> Lines:
     term = f"{table}[{looked_up(inner, 'd')}] * {rounded_function(inner, dtype)}"
     lines = [f"{total.name} {scope.pick('+-')}= {term}"]
     lines = under(f"if {condition(inner)}:", lines) if scope.chance(0.4) else lines
-    loop = under(f"for {k.name} in range({span(outer.child(places=[]), 'n')}):", lines)
+    loop = under(f"for {k.name} in range({span(outer, 'n')}):", lines)
     return under(head, [f"{total.name} = np.{dtype}(1)", *loop, shown(outer, total)])
 
 
