@@ -20,10 +20,17 @@ from accel_sdk.passes.remarks import remark
 def chunk(
     out: Builder, total: ir.Expr, items: ir.Uniform, grain: Term = 1
 ) -> tuple[ir.Var, ir.Var]:
-    """Where this item's part of `total` iterations begins and ends."""
-    each = out.let("each", mul(arithmetic.ceil_div(total, mul(items, grain)), grain))
-    begin = out.let("begin", mul(ITEM, each))
-    return begin, out.let("end", minimum(add(begin, each), total))
+    """Where this item's part of `total` iterations begins and ends.
+
+    The parts are in proportion, so that a core gets the same rows in stages of any number of items.
+    """
+    units = out.let("units", arithmetic.ceil_div(total, grain))
+    each, rest = out.let("each", div(units, items)), out.let("rest", mod(units, items))
+    begin, end = (
+        minimum(mul(add(mul(item, each), div(mul(item, rest), items)), grain), total)
+        for item in (ITEM, add(ITEM, 1))
+    )
+    return out.let("begin", begin), out.let("end", end)
 
 
 @contextlib.contextmanager

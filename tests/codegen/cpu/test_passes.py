@@ -63,8 +63,7 @@ CHANGES = {
     partition.partition: (
         (kernels.double, V, Y),
         """
-        begin: i64 = item * each
-        end: i64 = minimum(begin + each, count)
+        each: i64 = units / groups_0
         forall outermost i in begin..end:
             y[i] = 2.0 * x[i]
         """,

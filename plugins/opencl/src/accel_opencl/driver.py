@@ -114,6 +114,7 @@ class OpenCLDriver:
         uniforms: Mapping[str, Any],
     ) -> tuple[Launch, Update]:
         (built, scheduled), buffer_slots, number_slots = executable, [], []
+        latest: dict[int, bytes] = {}
 
         def launcher(entry: str, arguments: Sequence[Any], groups: int, size: int) -> Launch:
             launch = self.launcher(built, entry, arguments, (groups,), (size,))
@@ -129,8 +130,10 @@ class OpenCLDriver:
             try:
                 for set_argument, at, n in buffer_slots:
                     set_argument(at, buffers[n])
-                for set_argument, at, n, pack in number_slots:
-                    set_argument(at, pack(numbers[n]))
+                for slot, (set_argument, at, n, pack) in enumerate(number_slots):
+                    if (packed := pack(numbers[n])) != latest.get(slot):  # pyopencl takes 15 µs
+                        set_argument(at, packed)
+                        latest[slot] = packed
             except cl.Error as error:
                 raise translated(error) from error
 
