@@ -64,6 +64,7 @@ CHANGES = {
         (kernels.double, V, Y),
         """
         each: i64 = units / groups_0
+        ...
         forall outermost i in begin..end:
             y[i] = 2.0 * x[i]
         """,
