@@ -13,7 +13,7 @@ from accel_sdk.passes.functions import Traced, where
 _TERMS = 40  # of a Taylor series, which is then as good as whole
 
 
-def info(x: Traced) -> "np.finfo[np.floating]":  # NumPy 2.0 cannot evaluate that
+def info(x: Traced) -> "np.finfo[np.floating]":  # older NumPy cannot evaluate that
     return np.finfo(x.dtype)
 
 
