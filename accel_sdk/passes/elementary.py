@@ -100,3 +100,15 @@ def failure(node: ir.Apply) -> Call | None:
     """Whether its formula is wrong for its operands, if that can be."""
     test = _test(node.op, node.dtype)
     return Call(test, node.args) if test else None
+
+
+def expand(
+    body: ir.Body, is_wanted: Callable[[ir.Apply], bool], into: Callable[[ir.Apply], Call] = formula
+) -> ir.Body:
+    """With what `into` gives in the place of each primitive that `is_wanted`."""
+
+    def rule(node: ir.Node) -> ir.Node | Call:
+        return into(node) if isinstance(node, ir.Apply) and is_wanted(node) else node
+
+    expanded: ir.Body = ir.rewrite(body, rule)
+    return expanded

@@ -24,10 +24,9 @@ def structure_continues(block: ir.Block, context: Context) -> ir.Body | None:
 
     def structured(body: ir.Body) -> ir.Body:
         for n, each in enumerate(body):
-            if isinstance(each, ir.If) and each.then[-1:] == (leave,):
-                if guards.reported(each.then[0]) is None:
-                    rest = structured((*each.otherwise, *body[n + 1 :]))
-                    return *body[:n], ir.If(each.condition, each.then[:-1], rest)
+            if isinstance(each, ir.If) and each.then[-1:] == (leave,) and not guards.is_guard(each):
+                rest = structured((*each.otherwise, *body[n + 1 :]))
+                return *body[:n], ir.If(each.condition, each.then[:-1], rest)
         return body
 
     if len(ir.find(block, ir.Exit)) > _FEW or ir.find(block, ir.Local):
@@ -85,10 +84,6 @@ def _from_zero(loop: ir.For) -> ir.Parallel:
     )
 
 
-def _is_on_host(axis: ir.Range) -> bool:
-    return all(isinstance(end, ir.Const | ir.Uniform) for end in (axis.start, axis.stop))
-
-
 def parallelise(body: ir.Body, context: Context) -> ir.Body:
     """A `range` loop that is inside no other is parallel, if its iterations are independent."""
 
@@ -98,7 +93,7 @@ def parallelise(body: ir.Body, context: Context) -> ir.Body:
                 n: parallelise(getattr(statement, n), context) for n in traits(statement).bodies
             }
             return attrs.evolve(statement, **parts)  # type: ignore[arg-type]
-        if not isinstance(statement, ir.For) or not _is_on_host(statement.axis):
+        if not isinstance(statement, ir.For) or not cost.is_on_host(statement.axis):
             return statement
         is_short = (cost.constant_trips(statement.axis) or _FEW) < _FEW
         if is_short or ir.find(statement, ir.Parallel, ir.Atomic):
@@ -122,7 +117,7 @@ def interchange_products(outer: ir.Parallel, context: Context) -> ir.Parallel | 
     def rule(loop: ir.For) -> ir.For | None:
         if not (inner := _only_loop(loop)) or effects.has_loop(inner.body):
             return None
-        if not _is_on_host(loop.axis) or not _is_on_host(inner.axis):
+        if not cost.is_on_host(loop.axis) or not cost.is_on_host(inner.axis):
             return None
         k, j = (effects.dependents(inner.body, [each.axis.index]) for each in (loop, inner))
         reads = [effects.variables(load.index) for load in ir.find(inner.body, ir.Load)]
@@ -147,7 +142,11 @@ def promote_accumulators(body: ir.Body, context: Context) -> ir.Body:
 
 def merged(loop: ir.Parallel) -> ir.Parallel:
     """With the independent `range` loops that are all of its body as more axes."""
-    while (inner := _only_loop(loop)) and _is_on_host(inner.axis) and dependence.is_parallel(inner):
+    while (
+        (inner := _only_loop(loop))
+        and cost.is_on_host(inner.axis)
+        and dependence.is_parallel(inner)
+    ):
         if ir.find(inner, ir.Parallel, ir.Atomic):
             break
         more = _from_zero(inner)
@@ -166,3 +165,13 @@ def merge_products(loop: ir.Parallel, context: Context) -> ir.Parallel | None:
     """Likewise, only where the nest is then a matrix product."""
     whole = merged(loop) if ir.find(loop, ir.Reduce) else loop
     return whole if whole is not loop and ir.contraction(whole) else None
+
+
+PASSES = (
+    structure_continues,
+    parallelise,
+    lower_owned_atomics,
+    interchange_products,
+    promote_accumulators,
+)
+"""What every schedule runs first."""

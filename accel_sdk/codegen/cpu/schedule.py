@@ -53,15 +53,7 @@ from accel_sdk.passes.names import Names
 from accel_sdk.passes.reductions import opened, serialise_reductions
 
 PROGRAM_PASSES = (ir.reuse, ir.lower_samples)
-LOOP_PASSES = (
-    normalise.structure_continues,
-    normalise.parallelise,
-    normalise.lower_owned_atomics,
-    normalise.interchange_products,
-    normalise.promote_accumulators,
-    normalise.merge_products,
-    time_tiles.tile_time_loops,
-)
+LOOP_PASSES = (*normalise.PASSES, normalise.merge_products, time_tiles.tile_time_loops)
 PASSES = (
     # The stage's own loop is `Shared`.
     product.block_products,

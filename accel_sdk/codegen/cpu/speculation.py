@@ -4,7 +4,6 @@ They are failed guards, and operands for which a function has no formula. The lo
 vector loop of its own, with only the statements that its tests need.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -150,14 +149,6 @@ def speculate_loads(loop: Counted, context: CpuContext) -> ir.Body | None:
     return (ir.If(both(*map(within, ends)), (fast,), (attrs.evolve(loop, hint=None),)),)
 
 
-def with_formulas(body: ir.Body, is_wanted: Callable[[ir.Apply], bool]) -> ir.Body:
-    def rule(node: Any) -> Any:
-        return elementary.formula(node) if type(node) is ir.Apply and is_wanted(node) else node
-
-    expanded: ir.Body = ir.rewrite(body, rule)
-    return expanded
-
-
 @rewrites(Counted)
 def expand_functions(loop: Counted, context: CpuContext) -> ir.Body | Counted | None:
     """A library's functions are calls, which do not vectorise."""
@@ -166,7 +157,7 @@ def expand_functions(loop: Counted, context: CpuContext) -> ir.Body | Counted | 
     calls = list(filter(context.has_formula, ir.find(loop.body, ir.Apply)))
     if not any(map(elementary.failure, calls)):
         return (
-            attrs.evolve(loop, body=with_formulas(loop.body, context.has_formula))
+            attrs.evolve(loop, body=elementary.expand(loop.body, context.has_formula))
             if calls
             else None
         )
@@ -185,9 +176,9 @@ def expand_functions(loop: Counted, context: CpuContext) -> ir.Body | Counted | 
         return None
     out.emit(ir.Let(flag, ir.Const(_FLAG.type(0))))
     with out.copied():
-        out.emit(attrs.evolve(loop, body=with_formulas(ahead, context.has_formula)))
+        out.emit(attrs.evolve(loop, body=elementary.expand(ahead, context.has_formula)))
     with out.when(equal(flag, 0)), out.copied():
-        out.emit(attrs.evolve(loop, body=with_formulas(loop.body, context.has_formula)))
+        out.emit(attrs.evolve(loop, body=elementary.expand(loop.body, context.has_formula)))
     with out.otherwise():
         out.emit(attrs.evolve(loop, hint=None))
     return out.body

@@ -71,10 +71,4 @@ def _scatters(loop: Forall) -> int:
 
 def expand_other_functions(body: ir.Body, context: CpuContext) -> ir.Body:
     """Outside vector loops too, so that a function gives the same bits wherever it stands."""
-
-    def rule(node: Any) -> Any:
-        is_wanted = isinstance(node, ir.Apply) and context.has_formula(node)
-        return elementary.checked(node) if is_wanted else node
-
-    expanded: ir.Body = ir.rewrite(body, rule)
-    return expanded
+    return elementary.expand(body, context.has_formula, elementary.checked)

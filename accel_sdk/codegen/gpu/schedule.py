@@ -32,14 +32,7 @@ from accel_sdk.passes.names import Names
 from accel_sdk.passes.reductions import opened, serialise_reductions
 
 PROGRAM_PASSES = (ir.lower_samples,)
-LOOP_PASSES = (
-    normalise.structure_continues,
-    normalise.parallelise,
-    normalise.lower_owned_atomics,
-    normalise.interchange_products,
-    normalise.promote_accumulators,
-    normalise.merge_nests,
-)
+LOOP_PASSES = (*normalise.PASSES, normalise.merge_nests)
 PASSES = (
     # The stage's own loops are `Shared`.
     product.tile_products,
