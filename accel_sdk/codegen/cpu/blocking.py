@@ -126,8 +126,12 @@ def _tile(v: Vectors, count: int, down: int, deep: int, width: int) -> list[str]
     cells = {f"c{r}{n}": v.at(f"c + {r} * pitch + {n * v.lanes}") for r in rows for n in across}
     step = [f"{v.type} b{n} = {v.at(f'b + {n * v.lanes}')};" for n in across]
     step += [" ".join(f"c{r}{n} += a[{r * down}] * b{n};" for n in across) for r in rows]
+    dialect = v.library.dialect
+    fetches = [v.library.fill(dialect.prefetch, v.dtype, a=f"&{cell}") for cell in cells.values()]
     return [
         *(f"{v.type} {', '.join(f'c{r}{n} = zero' for n in across)};" for r in rows),
+        *(f"{fetch};" for fetch in fetches if fetch),  # the sums arrive while the loop runs
+        v.library.fill(dialect.unroll, v.dtype, count="4" if count > 2 else "2"),
         f"for (int k = 0; k < depth; k++, a += {deep}, b += {width}) {{",
         *indented(step),
         "}",
