@@ -25,6 +25,7 @@ from accel_sdk.codegen.cpu import (
     atomics,
     division,
     fma,
+    interleaving,
     invariants,
     nests,
     outer_loops,
@@ -99,6 +100,7 @@ PASSES = (
     simd.drop_unsafe_simd,
     simd.forbid_unsafe_vectors,
     simd.widen_simd,
+    interleaving.version_interleaved,
 )
 _FIRST, _LAST = (ir.Var(f"{name}'0", np.dtype(np.int32)) for name in ("first stage", "last stage"))
 
