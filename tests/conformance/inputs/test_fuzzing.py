@@ -69,6 +69,7 @@ GPU = GpuSchedule(
         ("sweeps", CPU, ["after transpose_short_rows"]),
         ("columns", CPU, ["after vectorise_outer_loops", "state_lanes", "for block'"]),
         ("locals", CPU, [r"own\d+_lanes"]),
+        ("nests", CPU, [r"dense_x\d", r"dense_y\d"]),
         ("teams", GPU, ["_across256", "_across32", "GLOBAL_MEM_FENCE"]),
         ("products", CPU, ["packed_left"]),
         ("products", GPU, ["_tile64"]),

@@ -3,6 +3,7 @@
 from accel_conformance.inputs.fuzzing.cases import computed_as, is_float
 from accel_conformance.inputs.fuzzing.expressions import (
     condition,
+    converted,
     index,
     looked_up,
     rounded_function,
@@ -146,6 +147,31 @@ def flattened(scope: Scope) -> Lines:
     return under(
         "for p in parallel(m * n):", [f"{i.name}, {j.name} = p // n, p % n", *block(inner)]
     )
+
+
+@nest.add(3)
+def records(scope: Scope) -> Lines:
+    """Rows of two to four fields, such as pixels, which are read and written by constant index."""
+    axes = _indices(scope, *scope.pick(("m", "m", "mn")))
+    head, inner = parallel_head(scope, axes) if axes[1:] else _outermost(scope, *axes)
+    dtype = computed_as(stored := scope.pick(scope.state.dtypes))
+    read, written = (range(scope.pick((2, 3, 4))) for _ in "rw")
+    x = scope.argument("input", stored, (*(each.dimension for each in axes), str(len(read))))
+    at, field = ", ".join(each.name for each in axes), own_element(inner, stored, str(len(written)))
+    inputs = [converted(f"{x.name}[{at}, {c}]", stored, dtype) for c in read]
+    own = [converted(field.format(c), stored, dtype) for c in written]
+    targets = [*scope.state.rng.sample(written, len(written)), scope.pick(written)]
+    body: Lines = []
+    # Each field is used, and one may be stored twice.
+    for n, c in enumerate(targets[: len(written) + scope.chance(0.3)]):
+        first = " + ".join(inputs[n :: len(written)]) or small(inner.child(depth=0), dtype)
+        form = scope.pick(("{} - {}", "max({}, {})"))
+        text = form.format(first, scope.pick(own if scope.chance(0.6) else inputs))
+        lines = [f"{field.format(c)} = {converted(text, dtype, stored)}"]
+        test = f"if {scope.pick(inputs)} < {scope.pick(own)}:"
+        body += under(test, lines) if scope.chance(0.2, "branch") else lines
+    scope.state.work[inner.nest] += 20
+    return under(head, body)
 
 
 @nest.add(3)
