@@ -97,6 +97,34 @@ def total(x, y, start, stop):
     y[0] = s
 
 
+@kernel
+def summed_products(a, b, c):
+    for i in parallel(len(a)):
+        for j in range(c.shape[1]):
+            c[i, j] = sum(a[i, k] * b[k, j] for k in range(len(b)))
+
+
+@kernel
+def lower_products(a, b, c):
+    for i in parallel(len(a)):
+        for j in range(min(i, c.shape[1])):
+            c[i, j] = sum(a[i, k] * b[k, j] for k in range(len(b)))
+
+
+@kernel
+def chained_products(a, b, c):
+    for i in parallel(len(a)):
+        for j in range(c.shape[1]):
+            c[i, j] = c[i, 0] + sum(a[i, k] * b[k, j] for k in range(len(b)))
+
+
+@kernel
+def distances(a, b, c):
+    for i in parallel(len(a)):
+        for j in range(c.shape[1]):
+            c[i, j] = sum(abs(a[i, k] - b[k, j]) for k in range(len(b)))
+
+
 def test_what_follows_a_continue_is_the_other_arm():
     expected = """
         if x[i] < 0.0:
@@ -152,6 +180,21 @@ def test_a_gpu_gets_an_axis_for_each_independent_loop():
     text = after(normalise.merge_nests, GPU, row_product, M, M, blank(99, 99))
     assert has(text, "parallel i in 0..a_n0, j in 0..c_n1:")
     assert after(normalise.merge_nests, GPU, row_sums, M, V) is None
+
+
+def test_a_cpu_gets_another_axis_only_for_a_matrix_product():
+    a_pass, args = normalise.merge_products, (M, blank(99, 99), blank(99, 99))
+    assert has(after(a_pass, CPU, summed_products, *args), "parallel i in 0..a_n0, j in 0..c_n1:")
+    for body in lower_products, chained_products, distances, row_product:
+        assert after(a_pass, CPU, body, *args) is None, body.name
+
+
+@pytest.mark.parametrize("layout", ["dense", "transposed"])
+def test_products_are_right_merged_or_not(device, layout):
+    rng = np.random.default_rng(0)  # small integers, as a `sum` has no order
+    a, b, c = (rng.integers(1, 9, shape).astype("f4") for shape in [(40, 9), (9, 37), (40, 37)])
+    bodies = summed_products, lower_products, chained_products, distances
+    agree(device, *((body, a, b, c) for body in bodies), layout=layout)
 
 
 def test_only_a_running_total_of_integers_is_a_reduction():

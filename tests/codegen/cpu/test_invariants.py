@@ -6,6 +6,7 @@ import pytest
 from accel_sdk.codegen.cpu.invariants import hoist_invariants, vary_conditions
 from accel_sdk.lang import cos, exp, kernel, parallel
 from codegen.dumps import CPU, after, blank, has, in_dialect
+from language.agreement import assert_same, on_device
 
 
 @kernel
@@ -71,6 +72,24 @@ def switched(a, b, y):
                 y[i, k, j] = a[i, k] * b[j]
 
 
+def divided(x, d, y):
+    for i in parallel(len(x)):
+        y[i] = x[i] / d
+
+
+def by_constants(x, y):
+    for i in parallel(len(x)):
+        y[i, 0], y[i, 1] = x[i] / 4, x[i] / 1e-40
+
+
+def dividing(x, d, y):
+    for i in parallel(len(x)):
+        y[i] = d / x[i]
+
+
+fast = kernel(fastmath=True)
+
+
 def hoisted(body, a_pass=hoist_invariants, simd="#pragma omp simd"):
     return after(a_pass, in_dialect(CPU, simd=simd), body, blank(99), blank(99), blank(99, 99))
 
@@ -125,3 +144,34 @@ def test_the_values_are_pythons(device, body, columns):
     body.__wrapped__(a, b, expected)
     body(a, b, result := device.array(y))
     np.testing.assert_allclose(result.numpy(), expected, rtol=1e-6)
+
+
+def test_only_fastmath_inverts_a_divisor_and_only_one_that_does_not_change():
+    args = blank(99), np.float32(3), blank(99)
+    text = after(hoist_invariants, CPU, fast(divided), *args)
+    assert has(text, "inverse: f32 = 1.0 / (d * scale)")
+    assert "= (x[i] * inverse) * scale" in text
+    assert after(hoist_invariants, CPU, kernel(divided), *args) is None
+    assert after(hoist_invariants, CPU, fast(dividing), *args) is None
+
+
+def test_a_constant_is_inverted_at_once_unless_that_would_overflow():
+    text = after(hoist_invariants, CPU, fast(by_constants), blank(99), blank(99, 2))
+    assert "x[i] * 0.25" in text
+    assert "(x[i] * inverse) * scale" in text
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_reciprocal_is_close_for_divisors_of_any_size(cpu, dtype):
+    kind, body = np.finfo(dtype), fast(divided)
+    sizes = [0, 3 * kind.smallest_subnormal, kind.tiny / 3, kind.tiny, 0.1, 1, 7]
+    sizes += [kind.max / 9, kind.max / 7, kind.max, np.inf, np.nan]
+    x = np.array([*sizes, *(-size for size in sizes)] * 3, dtype)
+    for d in x[: 2 * len(sizes)]:
+        _, y = on_device(cpu, body, x, d, x)
+        with np.errstate(all="ignore"):
+            expected = x / d
+        finite = np.isfinite(expected)
+        assert_same(y[~finite], expected[~finite])
+        # It rounds twice, and the true quotient once, each by half a unit in the last place.
+        np.testing.assert_allclose(y, expected, rtol=1.5 * kind.eps, atol=kind.smallest_subnormal)

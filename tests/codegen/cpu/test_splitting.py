@@ -82,6 +82,61 @@ def stepped(y, n):
         y[p] = p // n
 
 
+@kernel
+def filtered(x, w, y):
+    for i in parallel(len(x)):
+        total = x[i]
+        for k in range(len(w)):
+            total = total * w[k] + x[max(i - 1, 0)] - x[(i + 2) % len(x)]
+        y[i] = total
+
+
+@kernel
+def filtered_rows(x, w, y):
+    for r in parallel(len(x)):
+        for i in range(x.shape[1]):
+            total = x[r, i]
+            for k in range(len(w)):
+                total = total * w[k] + x[r, max(i - 1, 0)]
+            y[r, i] = total
+
+
+@kernel
+def fed_back(x, w, y):
+    for r in parallel(len(x)):
+        for i in range(x.shape[1]):
+            total = x[r, i]
+            for k in range(len(w)):
+                total = total * w[k] + y[r, max(i - 1, 0)]
+            y[r, i] = total
+
+
+def test_a_nest_is_split_with_its_inner_loops():
+    expected = """
+        if side == 0:
+            forall outermost i in start..stop:
+                ...
+                for k in 0..w_n0:
+                    total_2 = ((total_2 * w[k]) + x[i - 1]) - x[i + 2]
+    """
+    assert has(text := after(splitting.split_nests, CPU, filtered, V, blank(9), W), expected), text
+    assert after(splitting.split_nests, CPU, rotated, V, W) is None
+
+
+def test_a_range_is_split_as_a_nest_only_if_its_iterations_are_independent():
+    args = blank(9, 99), blank(9), blank(9, 99)
+    text = after(splitting.split_nests, CPU, filtered_rows, *args)
+    assert has(text, "total_2 = (total_2 * w[k]) + x[r, i - 1]"), text
+    assert after(splitting.split_nests, CPU, fed_back, *args) is None
+
+
+@pytest.mark.parametrize("length", [2, 3, 4, 150])
+def test_a_split_nest_keeps_every_bit(device, length):
+    rng = np.random.default_rng(0)
+    (x, y), w = rng.random((2, 3, length)), rng.random(5)
+    agree(device, (filtered, x[0], w, y[0]), (filtered_rows, x, w, y), (fed_back, x, w, y))
+
+
 def test_the_interior_runs_between_the_two_ends():
     expected = """
         for side in 0..2:
