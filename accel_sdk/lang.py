@@ -22,6 +22,8 @@ argmin = _Intrinsic("argmin")
 atomic_add = _Intrinsic("atomic_add")
 atomic_min = _Intrinsic("atomic_min")
 atomic_max = _Intrinsic("atomic_max")
+atomic_exchange = _Intrinsic("atomic_exchange")
+atomic_cas = _Intrinsic("atomic_cas")
 random_bits = _Intrinsic("random_bits")
 sample = _Intrinsic("sample")
 
@@ -78,6 +80,8 @@ __all__ = [
     "atan2",
     "atanh",
     "atomic_add",
+    "atomic_cas",
+    "atomic_exchange",
     "atomic_max",
     "atomic_min",
     "cbrt",

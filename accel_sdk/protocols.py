@@ -74,6 +74,8 @@ class DeviceInfo:
     """Whether an `Atomic` may add to an array of 8 or 16 bits. If not, such a loop is serial."""
     unaligned: bool = False
     """Whether it can share host memory whose address is no multiple of an element's size."""
+    fetching_atomics: bool = False
+    """Whether it runs `ir.Fetch`, an atomic that gives the old value. If not, it is given none."""
 
     def __getstate__(self) -> dict[str, Any]:
         return attrs.asdict(self)

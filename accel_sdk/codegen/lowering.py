@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from accel_sdk import ir
+from accel_sdk.codegen.fetches import plain_update
 from accel_sdk.codegen.nodes import Buffer
 from accel_sdk.ir.analysis.contraction import obstacle
 from accel_sdk.ir.primitives import apply
@@ -47,10 +48,12 @@ def clear_scratch_locals(local: ir.Local, context: Context) -> ir.Body | None:
 
 
 @rewrites(ir.Atomic)
-def lower_exclusive_atomics(atomic: ir.Atomic, context: Context) -> ir.Store:
+def lower_exclusive_atomics(atomic: ir.Atomic, context: Context) -> ir.Body:
     """An atomic that is left updates memory that no other item can reach meanwhile."""
     old = ir.Load(atomic.array, atomic.index)
-    return ir.Store(atomic.array, atomic.index, apply(atomic.op, old, atomic.value))
+    if isinstance(atomic, ir.Fetch):
+        return ir.Let(atomic.var, old), plain_update(atomic, atomic.var)
+    return (plain_update(atomic, old),)
 
 
 def product_in(loop: ir.Stmt) -> ir.Contraction | None:

@@ -164,6 +164,8 @@ class _Splitter:
         match statement:
             case ir.Let(var) | ir.Reduce(var) | ir.For(ir.Range(var)) if var not in self.slots:
                 self.slots[var] = self.reserve(var.name, var.dtype)
+            case ir.Fetch(var=var):
+                self.slots[var] = self.reserve(var.name, var.dtype)
             case ir.Local(array):
                 self.slots[array] = self.reserve(array.name, array.dtype, *array.shape)
 
@@ -174,6 +176,10 @@ class _Splitter:
             match node:
                 case ir.Exit(label) if label in self.flags:
                     return ir.Store(self.flags[label], (), FALSE), ir.Exit(end)
+                case ir.Fetch(array=array, var=ir.Load(slot)):
+                    old = ir.Var(f"{slot.name} old", slot.dtype)
+                    fetch = attrs.evolve(node, array=self.slots.get(array, array), var=old)
+                    return fetch, ir.Store(slot, (), old)
                 case ir.Load(array) | ir.Store(array) | ir.Atomic(_, array) | ir.Local(array):
                     return attrs.evolve(node, array=self.slots.get(array, array))
                 case ir.Var() if variables and node in self.slots:
@@ -256,7 +262,7 @@ class _Splitter:
             for statement in statements:
                 if wide:
                     self.split(statement, condition)
-                elif isinstance(statement, ir.Let | ir.Local):
+                elif isinstance(statement, ir.Let | ir.Fetch | ir.Local):
                     self.move(statement)
             if not wide:
                 self.serial(statements, condition)

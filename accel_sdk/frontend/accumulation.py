@@ -110,7 +110,7 @@ def _shared(
     depth = len(known.loop.axes)
     indices = {use: known.resolved(use.access.index) for use in uses}
     plain = [use for use in uses if use.access.site not in updates]
-    writers = [use for use in uses if use.access.site in updates or type(use.access) is ir.Atomic]
+    writers = [u for u in uses if u.access.site in updates or isinstance(u.access, ir.Atomic)]
     distinct = {(indices[use], use.levels): use for use in uses}.values()
     for own in (use for use in uses if use.writes and use.access.site in updates):
         (store, term, _), index = updates[own.access.site], indices[own]
@@ -237,6 +237,9 @@ class _Lowering:
         missed = _sites(loop.body)
         for var in accumulators:
             alone: Any = ir.Parallel(loop.axes, slicing.backward_slice(loop.body, [var]))
+            if ir.find(alone, ir.Fetch):  # it cannot run twice, so the reduction does all the work
+                is_simple = len(accumulators) == 1 and not ir.find(loop.body, ir.Parallel)
+                return self.reduction(var, loop) if is_simple else None
             orders = slicing.orders(loop, ir.find(alone.body, ir.Load), self.assumptions)
             if len(orders) > 1:
                 writing = slicing.backward_slice(loop.body, [var], stores=True)
@@ -269,7 +272,7 @@ class _Lowering:
         return found and (attrs.evolve(found[0], running=True), found[1])
 
     def reduction(self, var: ir.Var, loop: ir.Parallel) -> ir.Body | None:
-        """From a loop that does nothing but update `var`."""
+        """From a loop that updates no outer variable but `var`."""
         loop = self.names.copy(loop)
         assigns = [assign for assign in ir.find(loop, ir.Assign) if assign.var == var]
         if ir.find(loop, ir.Var).count(var) != 2 * len(assigns):

@@ -17,6 +17,7 @@ from accel_sdk.frontend.source import Source
 FORMS = (
     *("parallel", "range", "len", "local", "flat_index", "sample"),
     *("argmax", "argmin", "atomic_add", "atomic_min", "atomic_max"),
+    *("atomic_exchange", "atomic_cas"),
 )
 
 

@@ -117,14 +117,23 @@ def _flat_index(b: Builder, index: Any, shape: Any) -> Any:
     return flat
 
 
-def _atomic(op: str) -> Callable[..., None]:
-    def form(b: Builder, array: Any, index: Any, value: Any, *, site: ir.Site) -> None:
+def _atomic(op: str) -> Callable[..., Computed]:
+    def fetch(b: Builder, array: Any, index: Any, operands: Any, site: ir.Site) -> Computed:
         at = subscript(b, array, index)
         if array.dtype.itemsize < 4:
             raise DTypeError(f"atomics take arrays of 32 or 64 bits, not {array.dtype}")
-        b.emit(ir.Atomic(op, array, at, b.lower(value, array.dtype), site))
+        *expected, value = (b.lower(operand, array.dtype) for operand in operands)
+        old = b.var(f"{array.name}_old", array.dtype)
+        b.emit(ir.Fetch(op, array, at, value, old, tuple(expected), site))
+        return Computed(old, numbers.Type(array.dtype))
 
-    return form
+    def form(b: Builder, array: Any, index: Any, value: Any, *, site: ir.Site) -> Computed:
+        return fetch(b, array, index, (value,), site)
+
+    def cas(b: Builder, array: Any, index: Any, expected: Any, value: Any, *, site: ir.Site) -> Any:
+        return fetch(b, array, index, (expected, value), site)
+
+    return cas if op == "cas" else form
 
 
 def _sample(b: Builder, image: Any, *args: Any, site: ir.Site, **options: Any) -> Any:
@@ -160,4 +169,6 @@ FORMS: dict[str, Callable[..., Any]] = {
     "atomic_add": _atomic("add"),
     "atomic_min": _atomic("minimum"),
     "atomic_max": _atomic("maximum"),
+    "atomic_exchange": _atomic("exchange"),
+    "atomic_cas": _atomic("cas"),
 }

@@ -109,9 +109,17 @@ def _search(find: Callable[[Any], Any], terms: Iterable[Any]) -> Value:
     return _index(int(find(raws)) if raws else 0)
 
 
-def _atomic(op: str, array: Any, index: Any, value: Any) -> None:
+def _atomic(op: str, array: Any, index: Any, value: Any) -> Any:
     old, term = array[index], ARITHMETIC.cast(value, Type(array.dtype))
-    array[index] = raw(ARITHMETIC.apply(op, old, term))
+    array[index] = raw(term if op == "exchange" else ARITHMETIC.apply(op, old, term))
+    return old
+
+
+def _atomic_cas(array: Any, index: Any, expected: Any, value: Any) -> Any:
+    old, term = array[index], ARITHMETIC.cast(value, Type(array.dtype))
+    if raw(old).tobytes() == raw(ARITHMETIC.cast(expected, Type(array.dtype))).tobytes():
+        array[index] = raw(term)
+    return old
 
 
 def _sample(image: Elements, *args: Any, **options: Any) -> Any:
@@ -136,6 +144,8 @@ _FORMS: dict[str, Callable[..., Any]] = {
     "atomic_add": functools.partial(_atomic, "add"),
     "atomic_min": functools.partial(_atomic, "minimum"),
     "atomic_max": functools.partial(_atomic, "maximum"),
+    "atomic_exchange": functools.partial(_atomic, "exchange"),
+    "atomic_cas": _atomic_cas,
 }
 
 

@@ -8,7 +8,7 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.errors import RangeError
-from accel_sdk.frontend import accumulation, collisions, formulas, limits, numbers
+from accel_sdk.frontend import accumulation, collisions, fetches, formulas, limits, numbers
 from accel_sdk.frontend.builder import Builder, Host, Learned, Retry
 from accel_sdk.frontend.expressions import Context, Requirement
 from accel_sdk.frontend.identity import fingerprint, same
@@ -148,7 +148,7 @@ def _attempt(
     if b.relies_on_bounds and b.outgrown:
         b.learned.bounds |= b.outgrown
         raise Retry
-    written, assumptions = tuple(b.block), formulas.assumptions(b.meanings)
+    written, assumptions = fetches.settle(tuple(b.block), b.names), formulas.assumptions(b.meanings)
     with remarks.collecting() as said:
         body, counted = accumulation.lower(written, b.names, assumptions, narrow_atomics, fastmath)
     body = hoist_overwritten_bounds(body, b.names)

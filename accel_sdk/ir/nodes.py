@@ -191,6 +191,20 @@ class Atomic:
 
 
 @attrs.frozen
+class Fetch(Atomic):
+    """An atomic that declares `var` as the element's old value. It runs once, where it stands.
+
+    `op` may also be "exchange", which stores `value`, or "cas", which stores it if the element has
+    the same bits as the one value in `expected`. It orders no other access to memory. Only a
+    device that declares `fetching_atomics` is given one.
+    """
+
+    var: Var
+    expected: tuple[Expr, ...] = ()
+    site: Site | None = attrs.field(default=None, eq=False)
+
+
+@attrs.frozen
 class If:
     """Runs one of two blocks."""
 
@@ -264,7 +278,7 @@ class Yield:
 
 Expr: TypeAlias = Const | Uniform | Var | Load | Apply | Cast | Select | Sample
 Access: TypeAlias = Load | Store | Atomic
-Stmt: TypeAlias = (Let | Assign | Local | Store | Atomic | Yield) | (
+Stmt: TypeAlias = (Let | Assign | Local | Store | Atomic | Fetch | Yield) | (
     If | For | Loop | Block | Exit | Parallel | Reduce
 )
 Body: TypeAlias = tuple[Stmt, ...]

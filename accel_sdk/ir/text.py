@@ -94,6 +94,9 @@ def _head(statement: Any) -> str:
             return f"local {typed(array)}"
         case ir.Store(value=value):
             return f"{spell(statement)} = {spell(value)}"
+        case ir.Fetch(op, value=value, var=var, expected=expected):
+            call = f"atomic_{op}({spell((statement, *expected, value))})"
+            return f"{spell(var)}: {tag(var.dtype)} = {call}"
         case ir.Atomic(op, value=value):
             return f"atomic_{op}({spell((statement, value))})"
         case ir.Reduce(var, op, _, axes):

@@ -30,6 +30,7 @@ STATEMENTS: dict[type, Traits] = {
     ir.Local: Traits(declares="array"),
     ir.Store: Traits(("value", "index")),
     ir.Atomic: Traits(("value", "index")),
+    ir.Fetch: Traits(("value", "expected", "index"), declares="var"),
     ir.Yield: Traits(("value",)),
     ir.If: Traits(("condition",), ("then", "otherwise")),
     ir.For: Traits(("axis",), ("body",), is_loop=True),

@@ -10,6 +10,8 @@ from accel_sdk.ir import tree
 from accel_sdk.ir.primitives import PRIMITIVES
 from accel_sdk.ir.text import show, spell
 
+_FETCHES = "add", "maximum", "minimum", "exchange", "cas"
+
 
 class InvalidIRError(Exception):
     """A fault of the compiler, and never of a kernel's author."""
@@ -87,6 +89,12 @@ class _Verifier:
         match statement:
             case ir.Let(var, value) | ir.Assign(var, value):
                 _require(var.dtype == value.dtype, f"the value is {value.dtype}")
+            case ir.Fetch(op, array, _, value, var, expected):
+                self.element(statement, scope)
+                _require(op in _FETCHES, f"{op} is not an atomic")
+                _require(len(expected) == (op == "cas"), "cas, and only cas, expects one value")
+                dtypes = {part.dtype for part in (value, var, *expected)}
+                _require(dtypes == {array.dtype}, "the dtypes differ")
             case ir.Store() | ir.Atomic():
                 self.element(statement, scope)
                 _require(statement.array.dtype == statement.value.dtype, "the dtypes differ")

@@ -46,7 +46,7 @@ def lower_owned_atomics(body: ir.Body, context: Context) -> ir.Body:
 def _with_plain_updates(loop: ir.Parallel | ir.Reduce) -> ir.Stmt:
     if isinstance(loop, ir.Reduce) or ir.find(loop.body, ir.Parallel, ir.Reduce):
         return loop
-    if not (scattered := effects.scattered(loop)):
+    if not (scattered := effects.scattered(loop).keys() - effects.fetched(loop)):
         return loop
     uses, depth = by_array(references_in(loop)), len(loop.axes)
     owned = [array for array in scattered if not dependence.any_carried(uses[array.name], depth)]

@@ -22,11 +22,16 @@ def backward_slice(
 
     Writes to the other arguments that it reads are left out, unless `stores` is set.
     Those to private arrays are kept, unless `private` is cleared.
+    A `Fetch` whose result is needed is always kept, so such a slice must not run beside `body`.
     """
     needed: set[Any] = set(wanted)
 
     def keep(node: Any) -> Any:
         match node:
+            case ir.Fetch(var=var) if var in needed:
+                return node
+            case ir.Reduce(body=inner) if ir.written(inner):  # only needed writes are left in it
+                return node
             case ir.Let(subject) | ir.Assign(subject) | ir.Reduce(subject) | ir.Local(subject):
                 return node if subject in needed else ()
             case ir.Store(array=array) | ir.Atomic(array=array):
@@ -47,7 +52,7 @@ def backward_slice(
             needed.update(uses if var in needed else ())
         count, kept = len(needed), rewrite_statements(body, object, keep)
         needed.update(variables(kept))
-        loaded = (load.array for load in ir.find(kept, ir.Load))
+        loaded = (read.array for read in ir.find(kept, ir.Load, ir.Fetch))
         needed.update(array for array in loaded if stores or (private and array.space == "private"))
         if len(needed) == count:
             return kept

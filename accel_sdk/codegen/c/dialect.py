@@ -54,6 +54,11 @@ class Dialect:
     textures: Mapping[int, tuple[str, str]] = attrs.Factory(dict)
     """For each number of dimensions, a texture's parameters and a read of its four channels, in
     terms of `$name`, `$x`, `$y` and `$z`."""
+    atomics: Mapping[str, str] = attrs.Factory(dict)
+    """Calls that update `*$a` with `$b`, under names such as "add_i32", "maximum_u64" and
+    "exchange_u32". On a device with `fetching_atomics` they give what it was. "add_f32" may flush
+    subnormals. Those that are absent are made of "swap_u32" and "swap_u64", which store `$c` if
+    `*$a` is `$b`, and give what it was. Without them, one item does all."""
 
     stream: str = ""
     """For the cpu schedule, a call that stores the vector `$b` at `$a` past the caches."""
@@ -91,10 +96,6 @@ class Dialect:
     aligned: str = "__attribute__((aligned($bytes)))"
     multiply_add: str = "$contract\nreturn a * b + c;"
     """The body of a function that may round `a * b + c` once."""
-    atomics: Mapping[str, str] = attrs.Factory(dict)
-    """Calls that update `*$a` with `$b`, under names such as "add_i32" and "maximum_u64".
-    "add_f32" may flush subnormals. Those that are absent are made of "swap_u32" and "swap_u64",
-    which store `$c` if `*$a` is `$b`, and give what it was. Without them, one item does all."""
     warp: Warp | None = None
     """With none, items cooperate only through group-local memory."""
     packs: bool = True

@@ -12,7 +12,7 @@ from accel_sdk.codegen.cpu.nodes import ITEM, Binding, CpuContext, Request
 from accel_sdk.codegen.cpu.partition import chunk
 from accel_sdk.codegen.lowering import neutral
 from accel_sdk.codegen.nodes import Shared, View
-from accel_sdk.ir.analysis.effects import scattered
+from accel_sdk.ir.analysis.effects import fetched, scattered
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes.pipeline import rewrites
@@ -35,8 +35,10 @@ class Copies:
 
 def copies_for(loop: ir.Stmt, items: ir.Uniform) -> list[Copies] | None:
     """None if the loop also uses such an array in another way, so that one item must do all."""
-    found = []
+    found, in_place = [], fetched(loop)
     for array, op in scattered(loop).items():
+        if array in in_place:
+            continue
         if op is None or array.space != "argument":
             return None
         parts = (f"{array.name} {part}'{items.name}" for part in ("copies at", "size"))

@@ -101,6 +101,8 @@ class Lanes:
         full: bool = False,
         padded: Collection[ir.Array] = (),
     ) -> None:
+        if ir.find(body, ir.Fetch):
+            raise Unsuited("the old value of an atomic is used")
         names, self.indices = context.names, context.indices
         body = rewrite_statements(body, ir.Reduce, lambda each: serial(each, names, not full))
         if not full and not padded:

@@ -35,6 +35,7 @@ class CpuContext(Context):
     fastmath: bool = False
     indices: tuple[ir.Var, ...] = ()  # of the stage's loop
     written: frozenset[ir.Array] = frozenset()  # by the stage
+    contended: tuple[ir.Array, ...] = ()  # which its items may update in place at once
 
     def has_formula(self, call: ir.Apply) -> bool:
         """A dialect's own spelling wins."""

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 import attrs
+import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.codegen import arithmetic
@@ -12,14 +13,13 @@ from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Forall, grain_of
 from accel_sdk.codegen.nodes import Shared
 from accel_sdk.ir.analysis.locality import collapsible
+from accel_sdk.ir.primitives import apply
 from accel_sdk.passes.loops import hoist_bounds, nest
 from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.remarks import remark
 
 
-def chunk(
-    out: Builder, total: ir.Expr, items: ir.Uniform, grain: Term = 1
-) -> tuple[ir.Var, ir.Var]:
+def chunk(out: Builder, total: ir.Expr, items: ir.Expr, grain: Term = 1) -> tuple[ir.Var, ir.Var]:
     """Where this item's part of `total` iterations begins and ends.
 
     The parts are in proportion, so that a core gets the same rows in stages of any number of items.
@@ -71,6 +71,18 @@ def rows(
                     out.assign(places[n - 1], add(places[n - 1], 1))
 
 
+def workers(context: CpuContext) -> ir.Expr:
+    """How many items take a part of the loop. A processor's atomics need aligned addresses."""
+    aligned = []
+    for array in context.contended:
+        start = ir.Cast(arithmetic.address(array, *(0 for _ in array.shape)), np.dtype(np.uint64))
+        past = apply("bitwise_and", start, ir.Const(np.uint64(array.dtype.itemsize - 1)))
+        aligned.append(equal(past, ir.Const(np.uint64(0))))
+    if not aligned:
+        return context.items
+    return ir.Select(arithmetic.both(*aligned), context.items, ir.index(1))
+
+
 @rewrites(Shared)
 def partition(shared: Shared, context: CpuContext) -> ir.Body:
     """Each item takes one contiguous chunk. Where all arrays are dense, that is one long row."""
@@ -78,7 +90,8 @@ def partition(shared: Shared, context: CpuContext) -> ir.Body:
     bounds, axes = hoist_bounds(loop.axes, loop.body, context.names)
     out.emit(*bounds)
     extents = out.extents(axes)
-    begin, end = chunk(out, out.let("count", mul(*extents)), context.items, grain_of(context.items))
+    count = out.let("count", mul(*extents))
+    begin, end = chunk(out, count, workers(context), grain_of(context.items))
     if (arrays := collapsible(loop.axes, loop.body)) is not None:
         with out.when(arithmetic.are_dense(arrays, extents)):
             out.assign(extents[-1], end)

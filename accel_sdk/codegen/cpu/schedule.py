@@ -23,6 +23,7 @@ from accel_sdk.codegen.c.library import Library
 from accel_sdk.codegen.c.names import Identifiers
 from accel_sdk.codegen.cpu import (
     atomics,
+    contention,
     division,
     fma,
     interleaving,
@@ -59,6 +60,7 @@ PASSES = (
     # The stage's own loop is `Shared`.
     product.block_products,
     atomics.privatise_atomics,
+    contention.limit_contention,
     transpose.interchange,
     transpose.tile_transposes,
     panels.block_leading_axis,
@@ -95,6 +97,7 @@ PASSES = (
     division.divide_by_multiplying,
     fma.contract_multiply_adds,
     invariants.vary_conditions,
+    contention.lower_contended_atomics,
     lowering.lower_exclusive_atomics,
     lowering.clear_scratch_locals,
     simd.drop_unsafe_simd,
@@ -169,6 +172,7 @@ class CpuSchedule:
                 fastmath=program.fastmath,
                 indices=tuple(axis.index for axis in getattr(stage.work, "axes", ())),
                 written=frozenset(ir.written(stage.work)),
+                contended=contention.contended(stage.work, self.dialect),
             )
             body = pipeline.run(PASSES, stage_body(stage, out.names), context)
             (own, body), work = _requests(body), stage.work

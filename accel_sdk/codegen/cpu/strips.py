@@ -112,7 +112,7 @@ def defer_atomics(loop: Forall, context: CpuContext) -> ir.Body | None:
     """Where a loop makes no other use of an array, its updates are applied after each strip."""
     if not is_flat(loop) or not (atomics := ir.find(loop.body, ir.Atomic)):
         return None
-    plain = {access.array for access in ir.find(loop.body, ir.Load, ir.Store)}
+    plain = {access.array for access in ir.find(loop.body, ir.Load, ir.Store, ir.Fetch)}
     if any(a.array in plain or a.array.space == "private" for a in atomics):
         return None
     out = Builder(context.names)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from accel_sdk import ir
+from accel_sdk.codegen import fetches
 from accel_sdk.codegen.arithmetic import ZERO, add, address, at_most, load, mul
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.c.dialect import Dialect
@@ -18,9 +19,6 @@ from accel_sdk.ir.text import tag
 from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes.pipeline import rewrites
 
-# Added to anything, this much gives the same sum whether or not subnormals are flushed.
-_LARGE_ENOUGH = "1e-30f"
-
 _RETRY = """\
 union { $T value; $U bits; } seen, wanted;
 seen.bits = 0;  // a guess: a plain read would race with the others' updates
@@ -32,13 +30,9 @@ for (;;) {
 }"""
 
 
-def _swap(dtype: ir.DType) -> str:
-    return f"swap_u{8 * dtype.itemsize}"
-
-
 def is_supported(tree: Any, dialect: Dialect) -> bool:
     """Whether the dialect has every atomic that `tree` needs."""
-    return all(_swap(array.dtype) in dialect.atomics for array in scattered(tree))
+    return all(fetches.can_share(array, dialect) for array in scattered(tree))
 
 
 def privatise_atomics(body: ir.Body, context: GpuContext) -> ir.Body:
@@ -91,8 +85,10 @@ def _is_changed(op: str, value: ir.Var) -> ir.Expr:
 def lower_shared_atomics(atomic: ir.Atomic, context: GpuContext) -> ir.Body | None:
     """With one that the dialect lacks, the stage has only one item, and so needs none."""
     array, out = atomic.array, Builder(context.names)
-    if array.space == "private" or _swap(array.dtype) not in context.dialect.atomics:
+    if not fetches.can_share(array, context.dialect):
         return None
+    if isinstance(atomic, ir.Fetch):
+        return (ir.Let(atomic.var, fetches.atomically(atomic)),)
     out.call(update, (atomic.op, array.dtype, False), address(array, *atomic.index), atomic.value)
     return out.body
 
@@ -105,10 +101,10 @@ def update(op: str, dtype: ir.DType, local: bool, library: Library) -> str:
     body = f"{library.fill(native, dtype, a='target', b='value')};" if native else ""
     if native and dtype == np.float32:
         size = library.apply("absolute", dtype, "value")
-        body = f"if ({size} >= {_LARGE_ENOUGH}) {{\n    {body}\n    return;\n}}\n"
+        body = f"if ({size} >= {fetches.LARGE_ENOUGH}) {{\n    {body}\n    return;\n}}\n"
     if not native or dtype == np.float32:
         bits = library.fill(f"({space}$U *)target", dtype)
-        template = dialect.atomics[_swap(dtype)]
+        template = dialect.atomics[fetches.swap(dtype)]
         swap = library.fill(template, dtype, a=bits, b="expected", c="wanted.bits")
         combined = library.apply(op, dtype, "seen.value", "value")
         body += library.fill(_RETRY, dtype, swap=swap, combined=combined)

@@ -37,6 +37,8 @@ def shared_loops(body: ir.Body) -> list[ir.Parallel | ir.Reduce]:
 
 def obstacle(body: ir.Body) -> str:
     """Why a team's members could not share the loops in `body`. It is empty if they could."""
+    if ir.find(body, ir.Fetch):  # every member would repeat it
+        return "the old value of an atomic is used"
     for loop in shared_loops(body):
         private = {array for array in ir.written(loop) if array.space == "private"}
         if (ir.assigned(loop) | private) - set(declarations(loop.body)):

@@ -106,12 +106,20 @@ def certain(body: ir.Body, *kinds: type[ir.Load | ir.Store]) -> list[Element]:
     return list(dict.fromkeys(found))
 
 
+def fetched(tree: Tree) -> set[ir.Array]:
+    """The shared arrays whose old values `tree` takes from atomics."""
+    return {fetch.array for fetch in find(tree, ir.Fetch) if fetch.array.space != "private"}
+
+
 def scattered(tree: Tree) -> dict[ir.Array, str | None]:
-    """The shared arrays that `tree` updates atomically, with the operation if that is all."""
+    """The shared arrays that `tree` updates atomically, with the operation if that is all.
+
+    A `Fetch` also reads its element, so it is never all.
+    """
     uses: dict[ir.Array, set[str]] = {
         atomic.array: set() for atomic in find(tree, ir.Atomic) if atomic.array.space != "private"
     }
     for access in accesses(tree) if uses else ():
         if access.array in uses:
-            uses[access.array].add(access.op if isinstance(access, ir.Atomic) else "plain")
-    return {array: None if others else op for array, (op, *others) in uses.items()}
+            uses[access.array].add(access.op if type(access) is ir.Atomic else "")
+    return {array: None if others else op or None for array, (op, *others) in uses.items()}

@@ -113,13 +113,21 @@ class BaseDevice:
         programs = list(programs)
         with self._lock:
             if new := [p for p in dict.fromkeys(programs) if p not in self.executables]:
-                for program in new if not self.info.float64 else ():
+                for program in new:
                     self._require_of(program)
                 self.executables.update(zip(new, self.driver.compile(new), strict=True))
             return [self.executables[program] for program in programs]
 
     def _require_of(self, program: ir.Program) -> None:
-        if any(getattr(node, "dtype", ir.BOOL) == np.float64 for node in ir.walk(program.body)):
+        for fetch in () if self.info.fetching_atomics else ir.find(program.body, ir.Fetch):
+            where = f"{fetch.site.file}:{fetch.site.line}: " if fetch.site else ""
+            raise UnsupportedError(
+                f"{where}{program.name} needs an atomic that gives the old value, which "
+                f"{self.spec} ({self.info.name}) lacks: its backend does not declare "
+                "`fetching_atomics`"
+            )
+        nodes = () if self.info.float64 else ir.walk(program.body)
+        if any(getattr(node, "dtype", ir.BOOL) == np.float64 for node in nodes):
             raise UnsupportedError(
                 f"{program.name} computes in float64, which {self.spec} ({self.info.name}) lacks: "
                 "cast integers with np.float32(...) before they meet a Python float or `/`"

@@ -29,6 +29,7 @@ class CpuBackend:
             priority=20,  # above OpenCL on the same processor
             survives_fork=True,
             unaligned=True,
+            fetching_atomics=True,
         )
         return [info]
 

@@ -78,6 +78,8 @@ _CLANG = Dialect(
     stream="__builtin_nontemporal_store($b, $a)",
     shuffle="__builtin_shufflevector($a, $b, $picks)",
     multiply_high="(u64)((unsigned __int128)$a * $b >> 64)",
+    atomics={f"add_{kind}": "__sync_fetch_and_add($a, $b)" for kind in ("i32", "u32", "i64", "u64")}
+    | dict.fromkeys(("swap_u32", "swap_u64"), "__sync_val_compare_and_swap($a, $b, $c)"),
 )
 # In pieces that every x86-64 has, as gcc has no builtin for a vector of any width.
 _PIECE = "typedef long long accel_piece __attribute__((vector_size(16), aligned(1)));\n"

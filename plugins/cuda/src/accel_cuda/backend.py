@@ -34,6 +34,7 @@ class CudaBackend:
                 memory=device.total_memory(),
                 max_allocation=device.total_memory(),
                 priority=20,  # the same GPU may also be an OpenCL device
+                fetching_atomics=True,
             )
             for device in map(cuda.Device, range(cuda.Device.count()))
         ]

@@ -49,6 +49,7 @@ CUDA = Dialect(
     }
     | dict.fromkeys(("add_f32", "add_f64"), "atomicAdd($a, $b)")
     | {"add_i64": "atomicAdd(($u64 *)$a, ($u64)$b)"}
+    | dict.fromkeys(("exchange_u32", "exchange_u64"), "atomicExch($a, $b)")
     | dict.fromkeys(("swap_u32", "swap_u64"), "atomicCAS($a, $b, $c)"),
     warp=Warp(
         shift="($T)__shfl_down_sync(0xffffffffu, $a, $b)",

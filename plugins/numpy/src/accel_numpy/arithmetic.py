@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from accel_numpy import fetches
 from accel_sdk import ir
 
 _PerAxis: TypeAlias = tuple[Any, ...]
@@ -90,3 +91,11 @@ class Arithmetic:
 
     def atomic(self, node: ir.Atomic, memory: NDArray[Any], at: NDArray[Any], terms: Any) -> None:
         _UFUNCS[node.op].at(memory, at, terms)
+
+    def fetch(self, node: ir.Fetch, memory: NDArray[Any], at: NDArray[Any], *operands: Any) -> Any:
+        """The old value for each of `at`. `operands` are what it expects, if any, and its value."""
+        if node.op == "cas":
+            return fetches.compare_and_swap(memory, at, *operands)
+        if node.op == "exchange":
+            return fetches.exchange(memory, at, *operands)
+        return fetches.combine(_UFUNCS[node.op], memory, at, *operands)

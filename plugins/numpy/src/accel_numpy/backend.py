@@ -119,6 +119,7 @@ class NumpyBackend:
             max_allocation=memory,
             survives_fork=True,
             narrow_atomics=True,
+            fetching_atomics=True,
         )
         return [info]
 

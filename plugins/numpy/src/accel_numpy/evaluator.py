@@ -15,7 +15,7 @@ import numpy as np
 
 from accel_numpy.arithmetic import Arithmetic
 from accel_numpy.lanes import Affine, Lanes, Mask, Tile, affine, tiles
-from accel_numpy.memory import Memory, Update, scatter, write
+from accel_numpy.memory import Memory, Update, fetch, scatter, write
 from accel_numpy.recording import Eager, Recording
 from accel_sdk import ir
 
@@ -186,6 +186,8 @@ class _Run:
                     self.assign(statement)
                 case ir.Yield():
                     self.collectors[-1](self.number(statement.value))
+                case ir.Fetch():
+                    self.fetch(statement)
                 case ir.Atomic():
                     self.scatter(statement, functools.partial(self.math.atomic, statement))
                 case ir.Local(array):
@@ -383,3 +385,11 @@ class _Run:
         at = memory.positions(self.index(node.index), self.lanes, self.tape)
         elements, values = self.tape.source(memory.elements), self.number(node.value)
         self.do(scatter, update, elements, at, values, self.lanes, self.mask)
+
+    def fetch(self, node: ir.Fetch) -> None:
+        memory, update = self.memory[node.array.name], functools.partial(self.math.fetch, node)
+        at = memory.positions(self.index(node.index), self.lanes, self.tape)
+        operands = at, *map(self.number, (*node.expected, node.value))
+        elements = self.tape.source(memory.elements)
+        old = self.do(fetch, update, elements, self.lanes, self.mask, *operands)
+        self.values[node.var.name] = old

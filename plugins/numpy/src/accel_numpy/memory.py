@@ -136,6 +136,17 @@ def scatter(
         update(elements, _active(at, lanes, mask), _active(values, lanes, mask))
 
 
+def fetch(
+    update: Callable[..., Any], elements: NDArray[Any], lanes: Lanes, mask: Mask, *operands: Any
+) -> NDArray[Any]:
+    """Like `scatter`, with what `update` gives each lane. The first operand has the positions."""
+    old = np.zeros(lanes, elements.dtype)
+    if mask is None or mask.any():
+        seen = update(elements, *(_active(each, lanes, mask) for each in operands))
+        old[np.broadcast_to(np.True_ if mask is None else mask, lanes)] = seen
+    return old
+
+
 def write(window: NDArray[Any], value: Any, mask: Mask) -> None:
     if mask is None or mask.all():
         window[...] = value

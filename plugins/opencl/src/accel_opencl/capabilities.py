@@ -81,4 +81,5 @@ def describe(device: cl.Device) -> DeviceInfo:
         float64="cl_khr_fp64" in device.extensions,
         flushes_subnormals=not device.single_fp_config & cl.device_fp_config.DENORM,
         exact_division=divides_exactly(device),
+        fetching_atomics=True,
     )

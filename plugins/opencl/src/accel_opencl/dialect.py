@@ -42,20 +42,27 @@ OPENCL = Dialect(
     barrier="barrier(CLK_LOCAL_MEM_FENCE)",
     memory_barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)",
     atomics={f"{op}_{kind}32": f"atomic_{c}($a, $b)" for op, c in _ATOMICS.items() for kind in "iu"}
-    | {"swap_u32": "atomic_cmpxchg($a, $b, $c)"},
+    | {"exchange_u32": "atomic_xchg($a, $b)", "swap_u32": "atomic_cmpxchg($a, $b, $c)"},
 )
 
 LONG_ATOMICS = "cl_khr_int64_base_atomics"
-OPENCL_WITH_LONG_ATOMICS = attrs.evolve(
-    OPENCL,
-    preamble=f"{OPENCL.preamble}#pragma OPENCL EXTENSION {LONG_ATOMICS} : enable\n",
-    atomics={
-        **OPENCL.atomics,
-        "add_i64": "atom_add($a, $b)",
-        "add_u64": "atom_add($a, $b)",
-        "swap_u64": "atom_cmpxchg($a, $b, $c)",
-    },
-)
+
+
+def with_long_atomics(dialect: Dialect) -> Dialect:
+    return attrs.evolve(
+        dialect,
+        preamble=f"{dialect.preamble}#pragma OPENCL EXTENSION {LONG_ATOMICS} : enable\n",
+        atomics={
+            **dialect.atomics,
+            "add_i64": "atom_add($a, $b)",
+            "add_u64": "atom_add($a, $b)",
+            "exchange_u64": "atom_xchg($a, $b)",
+            "swap_u64": "atom_cmpxchg($a, $b, $c)",
+        },
+    )
+
+
+OPENCL_WITH_LONG_ATOMICS = with_long_atomics(OPENCL)
 
 # A compiler for SPIR-V has these builtins, but the driver behind it may abort on what they become.
 # So no trial build can tell, and they are used only where the target is the processor itself.

@@ -7,7 +7,7 @@ import pyopencl as cl
 
 import accel_sdk as accel
 from accel_opencl.capabilities import is_cpu, loop_limit
-from accel_opencl.dialect import LONG_ATOMICS, OPENCL, OPENCL_ON_A_CPU, OPENCL_WITH_LONG_ATOMICS
+from accel_opencl.dialect import LONG_ATOMICS, OPENCL, OPENCL_ON_A_CPU, with_long_atomics
 from accel_sdk.codegen import CpuSchedule, Dialect, GpuSchedule, Schedule
 
 # Mesa 22.3 takes `(long)n > 0` for true whatever the int `n`, so these hide that the sign matters.
@@ -49,10 +49,14 @@ def choose(device: cl.Device, options: Mapping[str, str]) -> Schedule:
     )
 
 
+def _extended(dialect: Dialect, device: cl.Device) -> Dialect:
+    return with_long_atomics(dialect) if LONG_ATOMICS in device.extensions else dialect
+
+
 def _cpu_dialect(device: cl.Device) -> Dialect:
     if not is_cpu(device):
         return OPENCL
-    dialect = OPENCL_ON_A_CPU
+    dialect = _extended(OPENCL_ON_A_CPU, device)
     if not device.platform.name.startswith("Intel"):
         return dialect
     # Intel's work-item vectoriser can crash or hang in a build, and groups of 1 have no use for it.
@@ -60,7 +64,7 @@ def _cpu_dialect(device: cl.Device) -> Dialect:
 
 
 def _gpu_dialect(device: cl.Device) -> Dialect:
-    dialect = OPENCL_WITH_LONG_ATOMICS if LONG_ATOMICS in device.extensions else OPENCL
+    dialect = _extended(OPENCL, device)
     if device.platform.name == "rusticl":
         # Mesa 22.3 crashes while it builds a load of a pack of bytes.
         return attrs.evolve(dialect, packs=False, overrides=_UNSIGNED_COMPARISONS)
