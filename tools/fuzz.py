@@ -68,7 +68,8 @@ def serve(spec, pipe):
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     device, current = accel.device(spec), {}
     schedule = getattr(device.driver, "schedule", None)
-    pipe.send((type(schedule).__name__, [name for name in SETTINGS if hasattr(schedule, name)]))
+    knobs = [name for name in SETTINGS if hasattr(schedule, name)]
+    pipe.send((type(schedule).__name__, knobs, device.info.fetching_atomics))
     warnings.simplefilter("error")  # such as one of a race, where there is none
     while True:
         settings, work = pipe.recv()
@@ -97,7 +98,7 @@ class Worker:
         self.process.start()
         theirs.close()
         try:
-            self.schedule, self.knobs = self.pipe.recv()
+            self.schedule, self.knobs, self.fetches = self.pipe.recv()
         except EOFError:
             sys.exit(f"cannot open {self.spec}")
 
@@ -155,7 +156,7 @@ def fuzz(spec, options):
     for batch in itertools.count(1):
         rng = random.Random(f"{options.seed} {batch}")
         settings = {name: rng.choice(SETTINGS[name]) for name in worker.knobs if batch % 4}
-        programs = [draw(rng, next(drawn)) for _ in range(BATCH)]
+        programs = [draw(rng, next(drawn), fetches=worker.fetches) for _ in range(BATCH)]
         runs = [
             [p.case(rng, budget, 2 * (rng.random() > 0.01), long) for budget, long in RUNS]
             for p in programs

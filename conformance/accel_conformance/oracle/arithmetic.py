@@ -45,6 +45,15 @@ def _contractible(body: ir.Body, anywhere: bool, fused: bool) -> set[ir.Apply]:
     return set(+products)
 
 
+def _unordered(body: ir.Body) -> set[int]:
+    """The ids of the `Fetch` nodes whose arrays several iterations of a loop may reach."""
+    found: set[int] = set()
+    for loop in ir.find(body, ir.Parallel, ir.Reduce):
+        own = {local.array for local in ir.find(loop, ir.Local)}
+        found.update(id(fetch) for fetch in ir.find(loop, ir.Fetch) if fetch.array not in own)
+    return found
+
+
 class IntervalArithmetic(Arithmetic):
     """All that a conforming device may compute.
 
@@ -59,6 +68,7 @@ class IntervalArithmetic(Arithmetic):
         self.fastmath, self.contracts = program.fastmath, program.fastmath or info.contracts
         self.unrounded = _contractible(program.body, self.contracts, fused or program.fastmath)
         self.scattered: dict[int, tuple[Intervals, Intervals, Sum]] = {}
+        self.unordered = _unordered(program.body)
 
     def _flush(self, intervals: Intervals) -> Intervals:
         dtype = iv.dtype_of(intervals)
@@ -163,6 +173,21 @@ class IntervalArithmetic(Arithmetic):
             getattr(np, node.op).at(end, at, values)
         memory[at] = self._flush(iv.undecided_at(iv.around(low, high), unknown))[at]
 
+    def fetch(self, node: ir.Fetch, memory: NDArray[Any], at: NDArray[Any], *operands: Any) -> Any:
+        """Whatever hangs on the order of the iterations is undecided."""
+        unordered = np.bool_(id(node) in self.unordered)
+        old, value = iv.undecided_at(memory[at], unordered), operands[-1]
+        if node.op in ir.PRIMITIVES:
+            self.atomic(node, memory, at, value)
+        elif node.op == "exchange":
+            memory[at] = iv.undecided_at(value, unordered)
+        else:
+            seen, expected = old["low"], operands[0]["low"]
+            # A NaN stands for any other here, but not to a comparison of bits.
+            known = iv.is_exact(old) & iv.is_exact(operands[0]) & (seen == seen)
+            memory[at] = iv.undecided_at(np.where(iv.same(seen, expected), value, old), ~known)
+        return old
+
     def _add_floats(self, memory: Intervals, at: Any, terms: Intervals) -> None:
         """The terms of all calls may interleave, unless a store has come between."""
         total = Sum.of_each(self._flush(memory))
@@ -203,7 +228,7 @@ def evaluate(
 
     def attempt(uncertain: bool) -> dict[str, Intervals]:
         evaluator, arithmetic, running = _evaluator(program, info, real, fused, uncertain)
-        given = {**arrays, uncertain_branches.ABANDONED.name: iv.exactly(np.False_)}
+        given = {array.name: iv.exactly(np.False_) for array in running.arrays} | dict(arrays)
         after = {array.name: np.array(given[array.name], order="C") for array in running.arrays}
         try:
             evaluator.bind(list(map(memory_of, after.values())), uniforms)()
@@ -216,6 +241,9 @@ def evaluate(
             return attempt(uncertain=False)
         except _UncertainControl:
             after = attempt(uncertain=True)
+    for array, flag in uncertain_branches.spoilable(program).items():
+        if after.pop(flag.name)["high"]:
+            after[array.name][...] = iv.entire(array.dtype)
     if after.pop(uncertain_branches.ABANDONED.name)["high"]:
         for array in ir.written(program.body) & set(program.arrays):
             after[array.name][...] = iv.entire(array.dtype)

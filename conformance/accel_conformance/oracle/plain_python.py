@@ -32,8 +32,15 @@ def _parallel(*extents: Any) -> Iterable[Any]:
     return itertools.product(*map(range, extents)) if extents[1:] else range(extents[0])
 
 
-def _atomic(op: Callable[[Any, Any], Any], array: Any, index: Any, value: Any) -> None:
-    array[index] = op(array[index], value)
+def _atomic(op: Callable[[Any, Any], Any], array: Any, index: Any, value: Any) -> Any:
+    old = array[index]
+    array[index] = op(old, value)
+    return old
+
+
+def _atomic_cas(array: Any, index: Any, expected: Any, value: Any) -> Any:
+    bits = array.dtype.type(expected).tobytes()
+    return _atomic(lambda old, new: new if old.tobytes() == bits else old, array, index, value)
 
 
 def _random_bits(seed: int, counter: int) -> np.uint32:
@@ -75,6 +82,8 @@ NAMES: dict[str, Any] = {
     "atomic_add": functools.partial(_atomic, operator.add),
     "atomic_max": functools.partial(_atomic, max),
     "atomic_min": functools.partial(_atomic, min),
+    "atomic_exchange": functools.partial(_atomic, lambda old, new: new),
+    "atomic_cas": _atomic_cas,
     "random_bits": _random_bits,
 }
 

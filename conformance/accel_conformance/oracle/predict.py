@@ -137,11 +137,14 @@ def check_step(
         before = {n: inputs[n].copy() if n in inputs else a.numpy() for n, a in arrays.items()}
         after = prediction.predict(one, {name: iv.exactly(host) for name, host in before.items()})
         prediction.launch(one.name, one)
+        undecided = score.undecided
         for name, array in arrays.items():
             if name in names:
                 score.compare(one.name, name, read(name, array), after[name])
             else:
                 expect_same(f"{one.name} changed an input", name, read(name, array), before[name])
+        if hasattr(one, "program") and ir.find(one.program.body, ir.Fetch):
+            score.undecided = undecided  # other inputs would not decide an order
         if python and hasattr(one, "program") and one.kernel and not prediction.faults["high"]:
             if all(0 < host.size <= _PYTHON_SIZE for host in before.values()):
                 _in_python(one, before)

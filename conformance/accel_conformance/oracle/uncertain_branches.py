@@ -2,6 +2,7 @@
 
 A lane that is unsure of a condition takes both branches, and whatever it changes there becomes
 undecided. Where it is unsure which element to write or when to stop, the launch is abandoned.
+The old value of an atomic is uncertain in the same way, as it depends on the order of the lanes.
 """
 
 import functools
@@ -54,8 +55,21 @@ def _mark_loads(node: Any) -> Any:
     return node
 
 
+def spoilable(program: ir.Program) -> dict[ir.Array, ir.Array]:
+    """A flag for each array that is given up alone, if it is written at an unsure index.
+
+    That is the usual use of a slot from a counter. The array must be one that nothing reads.
+    """
+    if not ir.find(program.body, ir.Fetch):
+        return {}
+    read = {access.array for access in ir.find(program.body, ir.Load, ir.Fetch)}
+    unread = ir.written(program.body) - read
+    return {a: ir.Array(f"{a.name} spoiled", ir.BOOL, ()) for a in program.arrays if a in unread}
+
+
 class _Rewriter:
-    def __init__(self) -> None:
+    def __init__(self, flags: dict[ir.Array, ir.Array]) -> None:
+        self.flags = flags
         self.names = (ir.Var(f"doubt {n}", ir.BOOL) for n in itertools.count())
 
     def block(self, body: ir.Body, uncertain: ir.Expr, left: dict[str, ir.Var]) -> ir.Body:
@@ -66,9 +80,15 @@ class _Rewriter:
         match node:
             case ir.Assign(value=value) | ir.Yield(value):
                 return (attrs.evolve(node, value=_undecided_at(value, uncertain)),)
-            case ir.Store(index=index, value=value) | ir.Atomic(index=index, value=value):
+            case ir.Fetch(index=index, value=value, var=var):
+                old = attrs.evolve(var, name=f"{var.name} if sure")
+                fetch = attrs.evolve(node, value=_undecided_at(value, uncertain), var=old)
+                unknown = ir.Let(var, _undecided_at(ir.Const(var.dtype.type(0)), _TRUE))
+                return unknown, ir.If(_unsure(index), (_ABANDON,), (fetch, ir.Assign(var, old)))
+            case ir.Store(array, index, value) | ir.Atomic(_, array, index, value):
                 write = attrs.evolve(node, value=_undecided_at(value, uncertain))
-                return (ir.If(_unsure(index), (_ABANDON,), (write,)),)
+                give_up = ir.Store(self.flags.get(array, ABANDONED), (), _TRUE)
+                return (ir.If(_unsure(index), (give_up,), (write,)),)
             case ir.If(condition, then, otherwise):
                 truth, unsure = next(self.names), next(self.names)
                 inner = _either(uncertain, unsure)
@@ -112,6 +132,7 @@ class _Rewriter:
 
 
 def rewritten(program: ir.Program) -> ir.Program:
-    """`program`, with `ABANDONED` as one more array."""
-    body = _Rewriter().block(ir.rewrite(program.body, _mark_loads), _FALSE, {})
-    return attrs.evolve(program, arrays=(*program.arrays, ABANDONED), body=body)
+    """`program`, with `ABANDONED` and the flags of `spoilable` as more arrays."""
+    flags = spoilable(program)
+    body = _Rewriter(flags).block(ir.rewrite(program.body, _mark_loads), _FALSE, {})
+    return attrs.evolve(program, arrays=(*program.arrays, ABANDONED, *flags.values()), body=body)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from accel_conformance.checks.batching import Check, check_dtypes, dtypes_of
-from accel_conformance.checks.layers import statements
+from accel_conformance.checks.layers import fetches, statements
 from accel_conformance.checks.recipes import check_recipe
 from accel_conformance.inputs import values
 from accel_conformance.inputs.context import Context, Level
@@ -106,4 +106,5 @@ def checks(level: Level) -> Iterator[Check]:
     runs |= {"constants": _constants, "guards": _guards}
     runs |= {f"dtypes/{name}": functools.partial(_typed, name) for name in statements.TYPED}
     runs |= {f"long/{name}": functools.partial(_long, name) for name in statements.LONG}
-    return (Check(name, run, "constructs", _kernels) for name, run in runs.items())
+    yield from (Check(name, run, "constructs", _kernels) for name, run in runs.items())
+    yield from fetches.checks()

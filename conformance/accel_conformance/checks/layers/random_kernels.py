@@ -56,7 +56,11 @@ def _check(test: Callable[[Case], None], case: Case) -> None:
 
 def _cases(themes: tuple[str, ...], real: str, context: Context) -> tuple[list[Case], list[Case]]:
     rng = random.Random(int(context.rng().integers(2**63)))
-    programs = [draw(rng, theme, real) for theme in context.by_level(themes[:3], themes * 3)]
+    fetches = context.device.info.fetching_atomics
+    programs = [
+        draw(rng, theme, real, fetches=fetches)
+        for theme in context.by_level(themes[:3], themes * 3)
+    ]
     exact = [p.case(rng, budget, long=long) for p in programs for budget, long in _RUNS]
     inexact = [
         draw(rng, theme, real, inexact=True).case(rng, _INEXACT_BUDGET)

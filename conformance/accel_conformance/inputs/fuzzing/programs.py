@@ -103,10 +103,20 @@ class Program:
         return Case(self.source, self.arguments, sizes, rng.randrange(1000), stray)
 
 
-def draw(rng: random.Random, theme: str, real: str | None = None, inexact: bool = False) -> Program:
-    """`real` is the only float type to use, if given. `inexact` adds library functions."""
+def draw(
+    rng: random.Random,
+    theme: str,
+    real: str | None = None,
+    inexact: bool = False,
+    fetches: bool = True,
+) -> Program:
+    """`real` is the only float type to use, if given. `inexact` adds library functions.
+
+    `fetches` allows atomics that give the old value, which a device may lack.
+    """
     while True:
         weights = {"inexact": float(inexact), "plain": 0, **THEMES[theme]}
+        weights["fetch"] = float(fetches and not inexact)  # bounds cannot follow an order
         for tag in _OPTIONAL:
             if weights.get(tag, 1) <= 1 and rng.random() < 0.3:
                 weights[tag] = 0

@@ -19,7 +19,7 @@ from accel_conformance.inputs import values
 from accel_conformance.inputs.fuzzing.cases import Argument, computed_as
 
 T = TypeVar("T")
-Use: TypeAlias = Literal["read", "write", "add", "max", "min", "xor"]
+Use: TypeAlias = Literal["read", "write", "add", "max", "min", "xor", "fetch"]
 Pins: TypeAlias = dict[int, str]  # the index that an iteration must use on each of some axes
 
 _MAX_RANK = 4
@@ -239,6 +239,13 @@ class Scope:
         for region, role in zip(self.regions[place.home :], roles, strict=True):
             region.roles[place.name] = role
         return pins
+
+    def reserve(self, dtype: str, dimensions: tuple[str, ...]) -> Place:
+        """A new array that no other statement of these parallel loops may touch."""
+        place = self.argument("work", dtype, dimensions)
+        for region in self.regions:
+            region.roles[place.name] = "fetch"
+        return place
 
     def _role(self, region: Region, place: Place, use: Use, taken: Pins) -> Use | Pins:
         odds = {"write": 1, "read": 0.7}.get(use, 0.15)

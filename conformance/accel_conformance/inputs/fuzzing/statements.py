@@ -165,6 +165,27 @@ def atomic(scope: Scope) -> Lines:
     return [f"atomic_{use}({place.name}, ({at}), {_combined(scope, use, dtype)})"]
 
 
+@statement.add(0.6, "atomic")
+def fetch(scope: Scope) -> Lines:
+    """All updates of an element are alike, so its old values are the same in any order.
+
+    Which iteration gets which is not, so they are only combined.
+    """
+    scope.require(scope.sealed is None)
+    whole = "int32", "int64", "uint32", "uint64"
+    totals = [(p, use) for p, use in scope.accumulators if p.dtype in whole and use == "add"]
+    total = scope.pick(totals)[0] if totals and len(scope.regions) == 1 else None
+    dtype, dimensions = total.dtype if total else scope.pick(whole), scope.new_dimensions(False)
+    counter, at = scope.reserve(dtype, dimensions), scope.state.name("j")
+    lines = [f"{at} = ({expressions.subscript(scope, counter, {})})"]
+    op = scope.pick(("add", "add", "min", "max", "exchange", "cas"))
+    operands = ", ".join(f"np.{dtype}({scope.pick(range(4))})" for _ in range(1 + (op == "cas")))
+    old = f"atomic_{op}({counter.name}, {at}, {operands})"
+    if total:
+        return [*lines, f"{total.name} += {old}"]
+    return [*lines, f"atomic_add({scope.reserve(dtype, dimensions).name}, {at}, {old})"]
+
+
 @statement.add(1, "atomic", "accumulation")
 def accumulate_element(scope: Scope) -> Lines:
     """Into an element that iterations may share."""

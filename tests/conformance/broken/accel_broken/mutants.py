@@ -147,6 +147,9 @@ def _statements():
     yield from _each([f"local.{dtype}" for dtype in ir.DTYPES], [s.not_zeroed])
     yield from _each(["local.int32"], [s.not_zeroed], (2**4, 2**10))
     yield from _each(["for.serial"], [s.locals_zeroed_once])
+    ops, wide = "add minimum maximum exchange cas".split(), (d for d in _COMPUTED if d.itemsize > 2)
+    fetches = [f"fetch.{op}.{dtype}" for op, dtype in itertools.product(ops, wide)]
+    yield from _each(fetches, [s.gives_new_value, s.not_atomic, s.only_reads])
 
 
 def _calls():

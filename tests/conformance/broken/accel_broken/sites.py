@@ -40,6 +40,8 @@ def sites(node, around):
             return [f"{type(node).__name__.lower()}.{array.dtype}"]
         case ir.Let(var) | ir.Assign(var):
             return [f"{type(node).__name__.lower()}.{var.dtype}"]
+        case ir.Fetch(op, array):
+            return [f"fetch.{op}.{array.dtype}"]
         case ir.Atomic(op, array):
             return [f"atomic.{op}.{array.dtype}"]
         case ir.Reduce(op=op, dtype=dtype):

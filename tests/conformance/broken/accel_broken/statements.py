@@ -113,6 +113,20 @@ def skipped(node, site, past):
     return ()
 
 
+def gives_new_value(node, site, past):
+    return node, ir.Assign(node.var, ir.Load(node.array, node.index))
+
+
+def not_atomic(node, site, past):
+    """Every lane reads before any writes."""
+    unused = ir.Var(f"{node.var.name} unused", node.var.dtype)
+    return ir.Let(node.var, ir.Load(node.array, node.index)), attrs.evolve(node, var=unused)
+
+
+def only_reads(node, site, past):
+    return ir.Let(node.var, ir.Load(node.array, node.index))
+
+
 def not_zeroed(node, site, past):
     """In the last element."""
     array, shape = node.array, [ir.known(extent, {}) for extent in node.array.shape]
