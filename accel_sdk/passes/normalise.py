@@ -53,8 +53,9 @@ def _with_plain_updates(loop: ir.Parallel | ir.Reduce) -> ir.Stmt:
 
     def rule(atomic: ir.Atomic) -> ir.Store | None:
         array, index = atomic.array, atomic.index
-        value = apply(atomic.op, ir.Load(array, index), atomic.value)
-        return ir.Store(array, index, value) if array in owned else None
+        if array not in owned:
+            return None
+        return ir.Store(array, index, apply(atomic.op, ir.Load(array, index), atomic.value))
 
     return ir.Parallel(loop.axes, rewrite_statements(loop.body, ir.Atomic, rule)) if owned else loop
 

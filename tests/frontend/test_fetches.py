@@ -41,6 +41,7 @@ IN_ORDER = [
     "y[0] = atomic_cas(a, 0, a[0], atomic_add(a, 0, 1))\ny[1] = atomic_cas(a, 1, 2, 9)",
     "while atomic_add(a, 0, 1) < 4:\n    for i in parallel(len(y)):\n        y[i] += a[0]",
     "n = atomic_exchange(a, 2, 0)\nfor i in parallel(n):\n    y[i] = n",
+    "for i in parallel(len(a)):\n    atomic_add(y, i, atomic_cas(a, i, 2, 7))",
 ]
 
 

@@ -69,3 +69,17 @@ def test_a_valid_program_passes_and_reads_like_python():
 def test_an_unknown_statement_raises(use):
     with pytest.raises(TypeError, match="Const is not a node that can stand here"):
         use(program(ONE))
+
+
+@pytest.mark.parametrize(
+    ("op", "var", "expected", "promise"),
+    [
+        ("multiply", V, (), "not an atomic"),
+        ("cas", V, (), "expects one value"),
+        ("add", ir.Var("old", ir.BOOL), (), "dtypes differ"),
+    ],
+)
+def test_a_fetch_has_the_operands_of_its_operation(op, var, expected, promise):
+    fetch = ir.Fetch(op, X, (ZERO,), ir.Const(X.dtype.type(1)), var, expected)
+    with pytest.raises(InvalidIRError, match=promise):
+        verify(ir.Program("broken", (X,), (), (fetch,)))

@@ -5,7 +5,7 @@ import pytest
 
 import accel_sdk as accel
 from accel_sdk import units
-from accel_sdk.lang import kernel, parallel
+from accel_sdk.lang import atomic_exchange, kernel, parallel
 from toys import Roll, Scale, chain, normal
 
 TANH = partial(units.Activation, function="tanh")
@@ -50,6 +50,27 @@ class Square(accel.Unit):
 
     def steps(self):
         yield product.bind(self.x, self.x, self.y)
+
+
+@kernel
+def delay(x, held, y):
+    for i in parallel(len(y)):
+        y[i] = atomic_exchange(held, i, x[i])
+
+
+@accel.define
+class Delay(accel.Unit):
+    x: accel.Array = accel.input("N")
+    y: accel.Array = accel.output("N")
+    held: accel.Array = accel.state("N")
+
+    def steps(self):
+        yield delay.bind(self.x, self.held, self.y)
+
+
+def test_an_atomics_old_value_survives_fusion(device):
+    flow = both(device, lambda: chain(normal(37), [Scale, Delay, Scale]))
+    assert flow.launches == 2  # the first goes where it is read, and the last stays apart
 
 
 def test_ten_elementwise_units_are_one_launch_with_no_buffer_between(device):
