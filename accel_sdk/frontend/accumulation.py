@@ -18,6 +18,7 @@ from accel_sdk.ir.analysis.definitions import Definitions
 from accel_sdk.ir.analysis.dependence import any_carried, dependence, is_carried
 from accel_sdk.ir.analysis.effects import declared, escapes, variables, yields
 from accel_sdk.ir.analysis.references import Assumptions, Reference, by_array, references_in
+from accel_sdk.ir.checks import Fail
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes import accumulators, slicing
@@ -250,7 +251,7 @@ class _Lowering:
             (after if orders == {"after"} else before).extend(reduction)
             missed -= _sites(reduction)
         arrays = {array for array in ir.written(loop) if array.space == "argument"}
-        rest = slicing.backward_slice(loop.body, arrays)
+        rest = slicing.backward_slice(loop.body, {*arrays, *ir.find(loop, Fail)})
         if missed - _sites(rest):  # nothing needs them, but an index out of range is still an error
             rest = rewrite_statements(loop.body, ir.Assign, lambda s: () if s.var in outer else s)
             if outer & variables(rest):

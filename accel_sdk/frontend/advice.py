@@ -1,26 +1,26 @@
 """What to write in place of Python that the language lacks."""
 
 import ast
-import inspect
-from typing import Any
 
 from accel_sdk.frontend.limits import Refusal
 
 _INSTEAD: dict[type, str] = {
-    ast.List: "lists are not supported: use a tuple, or `local(shape, dtype)`",
-    ast.ListComp: "lists are not supported: drop the brackets to reduce over a generator",
-    ast.GeneratorExp: "a generator is the only argument of sum, max, min, argmax or argmin",
-    ast.Lambda: "lambdas are not supported: write a helper marked `@function`",
+    ast.Dict: "dictionaries are not supported: use a tuple, a named tuple or an array",
+    ast.DictComp: "dictionaries are not supported: use a tuple, a named tuple or an array",
+    ast.Set: "sets are not supported: use a tuple",
+    ast.JoinedStr: "in a kernel only `print` takes an f-string",
+    ast.Lambda: "lambdas are not supported: define a function outside the kernel",
     ast.NamedExpr: "`:=` is not supported: assign in a statement of its own",
-    ast.FunctionDef: "define helpers outside the kernel, marked `@function`",
+    ast.FunctionDef: "define helpers outside the kernel",
     ast.Import: "import outside the kernel",
     ast.ImportFrom: "import outside the kernel",
-    ast.Raise: "kernels cannot raise: `assert` a fact about shapes, or set a flag in an array",
-    ast.Global: "kernels cannot assign globals: write to an array",
-    ast.Nonlocal: "kernels cannot assign outer variables: write to an array",
+    ast.Raise: "kernels cannot raise: use `assert`",
+    ast.Global: "kernels cannot assign globals: write to an array, or return a value",
+    ast.Nonlocal: "kernels cannot assign outer variables: write to an array, or return a value",
     ast.Match: "`match` is not supported: use `if` and `elif`",
 }
-_OPAQUE = "or run ordinary NumPy with `@kernel(opaque=True, writes=...)`"
+_OPAQUE = "or call a `@kernel(opaque=True, writes=...)`, whose body is ordinary NumPy"
+FIXED_LIST = "a kernel cannot change a list: make an array with `np.zeros` or `np.array`"
 
 
 def unsupported(node: ast.AST) -> Refusal:
@@ -28,12 +28,12 @@ def unsupported(node: ast.AST) -> Refusal:
     return Refusal(_INSTEAD.get(type(node), general))
 
 
-def unknown_call(name: str, callee: Any) -> str:
-    if callee is print or name.endswith(("breakpoint", "set_trace")):
+def unknown_call(name: str, module: str) -> str:
+    if name.endswith(("breakpoint", "set_trace")):
         return f"`{name}` does not run on a device: debug with `kernel.python(...)`, then remove it"
-    if inspect.isfunction(callee):
-        return f"`{name}` is plain Python: mark it `@function`, {_OPAQUE}"
-    return f"`{name}` is not in the kernel language: see `accel_sdk.lang`, {_OPAQUE}"
+    if "random" in f"{module}.{name}":
+        return f"`{name}` has a hidden state: use `random_uniform` or `random_normal` from `lang`"
+    return f"`{name}` is not in the kernel language: write it with loops, {_OPAQUE}"
 
 
 def private(name: str) -> str:
@@ -49,3 +49,7 @@ def partial(name: str) -> str:
         f"`{name}` gathers terms from parallel iterations, which have no order: read it after the "
         "loop, or use `range`"
     )
+
+
+def unassigned(name: str) -> str:
+    return f"`{name}` is assigned inside a loop that may not run: give it a value before it"

@@ -3,18 +3,21 @@
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import attrs
 
 from accel_sdk import ir
-from accel_sdk.errors import DTypeError, RangeError
+from accel_sdk.errors import BoundsError, DTypeError, Error, RangeError
 from accel_sdk.frontend import formulas, limits, numbers
+from accel_sdk.frontend.composites import ArrayValue, Complex, Listed, Struct, like
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import DOUBLE, FLOAT, INT, TRUTH, UNSIGNED, WIDE_INT, Type, hull
 from accel_sdk.ir.analysis import bounds
+from accel_sdk.ir.checks import Fail
+from accel_sdk.ir.primitives import apply
 from accel_sdk.passes.names import Names
 
 _REPEATABLE = 12  # nodes
@@ -57,6 +60,7 @@ class Span:
     step: Any = 1
     parallel: bool = False
     packed: bool = False  # yields a tuple of indices
+    item: Callable[[Any], Any] | None = None  # what it yields in place of each index
 
 
 Number: TypeAlias = Host | Computed
@@ -68,12 +72,17 @@ def number(value: Any) -> Number:
         return value
     if numbers.is_number(value):
         return Host(formulas.Literal(value), numbers.type_of(value))
-    if isinstance(value, ir.Array):
-        raise Refusal(f"`{value.name}` is a whole array: index it inside `for i in parallel(...)`")
+    if isinstance(value, ArrayValue):
+        if not value.ndim:
+            return number(value.read(()))
+        raise Refusal(
+            f"expected a number, but `{value.name}` is a whole array: index it, reduce it as with "
+            "`.sum()` or `.any()`, or use a function of `np`"
+        )
     if isinstance(value, tuple):
         raise Refusal(
-            "expected a number, not a tuple: `parallel` takes an extent for each axis and no "
-            "start, so over several axes it gives a tuple"
+            "expected a number, not a tuple: `parallel` takes an extent for each axis, so for a "
+            "loop with a start write `parallel(range(start, stop))`"
         )
     raise Refusal(f"expected a number, not {describe(value)}")
 
@@ -81,9 +90,11 @@ def number(value: Any) -> Number:
 def describe(value: Any) -> str:
     if isinstance(value, Host | Computed):
         return str(value.type)
-    if isinstance(value, Span):
-        return "a range"
-    return "an array" if isinstance(value, ir.Array) else f"a {type(value).__name__}"
+    if isinstance(value, ArrayValue):
+        return "an array"
+    kinds = {Span: "range", Complex: "complex number", Listed: "list"}
+    kind = value.kind if isinstance(value, Struct) else type(value)
+    return f"a {kinds.get(kind, kind.__name__)}"
 
 
 def is_number(value: Any) -> bool:
@@ -104,6 +115,8 @@ def is_literal(value: Any) -> bool:
     """Whether a value is known while translating."""
     if isinstance(value, tuple):
         return all(map(is_literal, value))
+    if isinstance(value, Complex):
+        return is_literal((value.real, value.imag))
     return not isinstance(value, Host | Computed)
 
 
@@ -115,6 +128,8 @@ class Learned:
     bounds: dict[Hashable, numbers.Bounds] = attrs.Factory(dict)  # of the Python ints among them
     # By loop and name, what an assignment inside a parallel loop makes of an outer local.
     roles: dict[Hashable, Role] = attrs.Factory(dict)
+    # Other facts, each under a key for a place and a word, such as that an array is "stored".
+    facts: dict[Hashable, Any] = attrs.Factory(dict)
 
 
 class Retry(Exception):
@@ -142,21 +157,115 @@ class Builder:
     Its methods take and give literals, `Host` and `Computed` numbers alike.
     """
 
-    def __init__(self, precision: numbers.Precision, learned: Learned) -> None:
+    def __init__(
+        self, precision: numbers.Precision, learned: Learned, example: Mapping[str, Any]
+    ) -> None:
         self.precision, self.real = precision, precision.real
-        self.learned = learned
+        self.learned, self._example = learned, example
+        self.is_stale = False  # more has been learned, but the attempt goes on to learn the rest
+        self.decided: dict[Formula, bool] = {}  # the conditions on which the translation holds
+        self.function = ""  # the author's, that is being translated
+        self.calls: Hashable = ()  # stands for the chain of calls that led to it
+        self.place: Hashable = ()  # and this for the place in it, in every attempt
+        self.definitions: dict[ir.Expr, ir.Expr] = {}  # of the integers that are held
+        self.ages: dict[ir.Var, int] = {}
+        self.constant_loops: dict[ir.Var, Hashable] = {}  # that could be unrolled, by their index
         self.outgrown: dict[Hashable, numbers.Bounds] = {}  # merges that have left their bounds
         self.relies_on_bounds = False
         self.meanings: dict[ir.Uniform, Formula] = {}  # of the uniforms that are Python numbers
         self.line = ""  # the file and line being translated
         self.lines: dict[str, str] = {}  # where each uniform is first used
         self.block: list[ir.Stmt] = []
+        self.top = self.block
         self.uniforms: dict[tuple[Formula, ir.DType], ir.Uniform] = {}
         self.hints: dict[Formula, str] = {}
         self.mutable: set[ir.Expr] = set()
         self.sampling: dict[str, dict[str, Any]] = {}  # each argument's defaults for `sample`
         self.names = _PlainNames()
-        self.name, self.var = self.names.fresh, self.names.var
+        self.name = self.names.fresh
+        self._counts: dict[Hashable, Iterator[int]] = defaultdict(itertools.count)
+        self._remembered: list[dict[Hashable, Any]] = [{}]  # for each open block
+        self._sites = itertools.count(1)
+
+    def var(self, hint: str, dtype: ir.DType) -> ir.Var:
+        self.ages[var := self.names.var(hint, dtype)] = len(self.ages)
+        return var
+
+    def site(self) -> ir.Site:
+        file, _, line = self.line.rpartition(":")
+        return ir.Site(next(self._sites), file, int(line))
+
+    def new_key(self, kind: Hashable = None) -> Hashable:
+        """Stands for the next thing of a `kind` that is made here, in every attempt."""
+        return self.place, kind, next(self._counts[self.place, kind])
+
+    def knows(self, fact: Hashable) -> Any:
+        return self.learned.facts.get(fact)
+
+    def learn(self, fact: Hashable, value: Any = True) -> None:
+        self.is_stale |= self.knows(fact) != value
+        self.learned.facts[fact] = value
+
+    def unroll(self, value: Any) -> None:
+        """Has the translation start again, if writing out some loops would make this constant."""
+        parts = value if isinstance(value, tuple) else (value,)
+        keys = set()
+        for part in (part for part in parts if isinstance(part, Computed)):
+            pending, seen = [part.expr], set[ir.Node]()
+            while pending:
+                new = set(ir.find(pending.pop(), ir.Var, ir.Uniform, ir.Load)) - seen
+                pending += [self.definitions[leaf] for leaf in new if leaf in self.definitions]
+                seen |= new
+            if (leaves := seen - self.definitions.keys()) <= self.constant_loops.keys():
+                keys |= {self.constant_loops[leaf] for leaf in leaves}  # type: ignore[index]
+        for key in keys:
+            self.learn((key, "unrolled"))
+        if keys:
+            raise Retry
+
+    def use_doubles(self) -> None:
+        """Python's floats are float32 only for the sake of float32 arguments, or of old devices."""
+        if self.precision.is_arbitrary:
+            self.learn("doubles")
+            raise Retry
+
+    def example(self, value: Any) -> Any:
+        """What it is for the arguments at hand, or None if only the device knows."""
+        if isinstance(value, Host):
+            return formulas.evaluate(value.formula, self._example)
+        return None if isinstance(value, Computed) else value
+
+    def decide(self, truth: Any) -> bool:
+        """Specialises the translation on what a truth is for the arguments at hand."""
+        outcome = bool(self.example(truth))
+        if isinstance(truth, Host):
+            self.decided[truth.formula] = outcome
+        return outcome
+
+    def fail(self, condition: ir.Expr, error: type[Error], text: str) -> None:
+        self.emit(ir.If(condition, (Fail(error, f"{self.line}: in {self.function}: {text}"),)))
+
+    def check(self, truth: Any, error: type[Error], text: str) -> None:
+        """Raises now if the host knows that it is false, and otherwise has the device look."""
+        if isinstance(truth, Computed):
+            self.fail(apply("invert", truth.expr), error, text)
+        elif not self.decide(truth):
+            raise error(text)
+
+    def check_index(self, index: Any, extent: Any, text: str) -> None:
+        sides = (ir.Cast(self.lower(side, ir.INDEX), numbers.UINT64) for side in (index, extent))
+        self.fail(apply("greater_equal", *sides), BoundsError, text)
+
+    def remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        """What `compute` gave for the same key, if that is still in scope."""
+        for known in self._remembered:
+            if key in known:
+                return known[key]
+        return self._remembered[-1].setdefault(key, compute())
+
+    def forget(self) -> None:
+        """For when the statements of this block move into one of their own."""
+        self._remembered[-1].clear()
 
     def emit(self, *statements: ir.Stmt) -> None:
         self.block.extend(statements)
@@ -164,10 +273,31 @@ class Builder:
     @contextlib.contextmanager
     def into(self, block: list[ir.Stmt] | None = None) -> Iterator[list[ir.Stmt]]:
         outer, self.block = self.block, [] if block is None else block
+        self._remembered.append({})
         try:
             yield self.block
         finally:
             self.block = outer
+            self._remembered.pop()
+
+    @contextlib.contextmanager
+    def when(self, condition: Any) -> Iterator[None]:
+        with self.into() as block:
+            yield
+        self.emit(ir.If(self.lower(condition, ir.BOOL), tuple(block)))
+
+    def variable(self, value: Any, hint: str) -> Computed:
+        """A new one that can be assigned, and starts as `value`."""
+        first = self.computed(value)
+        self.mutable.add(var := self.var(hint, first.type.dtype))
+        self.emit(ir.Let(var, first.expr))
+        return Computed(var, first.type)
+
+    def number_of(self, index: ir.Expr) -> Any:
+        """The opposite of `lower`, for an index."""
+        if isinstance(index, ir.Uniform) and index in self.meanings:
+            return Host(self.meanings[index], INT)
+        return int(index.value) if isinstance(index, ir.Const) else Computed(index, WIDE_INT)
 
     def lower(self, value: Any, dtype: ir.DType) -> ir.Expr:
         """`value` as an expression of `dtype`. A host value is rounded once, here."""
@@ -212,7 +342,9 @@ class Builder:
         match value:
             case tuple():
                 limits.check_tuple(value)
-                return tuple(self.hold(item, hint) for item in value)
+                return like(value, (self.hold(item, hint) for item in value))
+            case Complex(real, imag):
+                return Complex(self.hold(real, hint), self.hold(imag, f"{hint}_imag"))
             case Span(stops, start, step):
                 stops, start, step = self.hold((stops, start, step), hint)
                 return attrs.evolve(value, stops=stops, start=start, step=step)
@@ -226,6 +358,8 @@ class Builder:
                 if expr in self.mutable or not isinstance(expr, ir.Var | ir.Const | ir.Uniform):
                     var = self.var(hint, expr.dtype)
                     self.emit(ir.Let(var, expr))
+                    if expr.dtype == ir.INDEX:
+                        self.definitions[var] = expr
                     return attrs.evolve(value, expr=var)
         return value
 
@@ -321,6 +455,8 @@ class Builder:
     def truth(self, value: Any) -> Any:
         if isinstance(value, str | tuple | None):
             return bool(value)
+        if isinstance(value, Complex):
+            return self.apply("bitwise_or", self.truth(value.real), self.truth(value.imag))
         return value if number(value).type.dtype == ir.BOOL else self.cast(value, TRUTH)
 
     def index(self, value: Any, role: str) -> Any:
@@ -342,7 +478,8 @@ class Builder:
             return then if condition else otherwise
         if isinstance(then, tuple) and isinstance(otherwise, tuple) and len(then) == len(otherwise):
             condition = self.shared(condition)
-            return tuple(self.select(condition, *p) for p in zip(then, otherwise, strict=True))
+            pairs = zip(then, otherwise, strict=True)
+            return like(then, (self.select(condition, *pair) for pair in pairs))
         args = [number(value) for value in (condition, then, otherwise)]
         type_ = self.join(*self.operand_types((then, otherwise), chosen=not _formulas(args)))
         if _formulas(args):

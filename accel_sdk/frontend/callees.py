@@ -2,7 +2,9 @@
 
 import builtins
 import functools
+import inspect
 import math
+import sysconfig
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -36,6 +38,27 @@ class Helper:
         functools.update_wrapper(self, function)  # type: ignore[arg-type]
 
 
+class KernelFunction:
+    """What a kernel that calls another needs of it."""
+
+    function: Callable[..., Any]
+    opaque: bool
+
+
+@functools.lru_cache(1024)
+def helper(function: Callable[..., Any]) -> Helper:
+    """The same one each time, as what a translation learns is filed under its syntax tree."""
+    return Helper(function)
+
+
+def _is_authors(function: Callable[..., Any]) -> bool:
+    """Not one of Python's or NumPy's, whose insides would only give a puzzling refusal."""
+    file, paths = function.__code__.co_filename, sysconfig.get_paths()
+    is_standard = file.startswith(paths["stdlib"]) and "-packages" not in file
+    is_standard |= function.__name__ == "<lambda>"  # which has no source of its own
+    return not is_standard and str(function.__module__).partition(".")[0] not in ("numpy", "scipy")
+
+
 Meaning: TypeAlias = Builtin | Helper | Type
 
 
@@ -61,6 +84,10 @@ def meaning(callee: Any) -> Meaning | None:
     """What a call of `callee` does: a builtin, a helper or a cast."""
     if isinstance(callee, Builtin | Helper):
         return callee
+    if isinstance(callee, KernelFunction):
+        return None if callee.opaque else helper(callee.function)
+    if inspect.isfunction(callee) and _is_authors(callee):
+        return helper(callee)
     try:
         return _spellings().get(callee)
     except TypeError:  # unhashable

@@ -17,6 +17,7 @@ from accel_sdk.ir.analysis.definitions import Definitions
 from accel_sdk.ir.analysis.dependence import any_carried
 from accel_sdk.ir.analysis.effects import escapes, own_accesses, variables
 from accel_sdk.ir.analysis.references import Assumptions, by_array, references_in
+from accel_sdk.ir.checks import Fail
 from accel_sdk.ir.tree import unknown
 from accel_sdk.passes.slicing import backward_slice
 
@@ -147,7 +148,7 @@ class _Interpreter:
                 first = axes[0].index
                 inner = self.iterate(axes, lanes | {(first, "run"): np.arange(len(lanes[_LANE]))})
                 self.block(body, inner | {(first, "iteration"): np.arange(len(inner[_LANE]))})
-            case _ if not isinstance(node, ir.Stmt):
+            case _ if not isinstance(node, ir.Stmt | Fail):
                 raise unknown(node)
         return _chosen(lanes, slice(0)) if escapes((node,)) else lanes
 

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from accel_sdk import ir
+from accel_sdk.frontend.arrays.elementwise import is_scalar, primitive
+from accel_sdk.frontend.arrays.workspace import Workspace
 from accel_sdk.frontend.builder import Builder, Computed, Span, describe, is_literal, is_number
+from accel_sdk.frontend.composites import ArrayValue
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import TRUTH
 
@@ -25,7 +28,11 @@ def negate(b: Builder, truth: Any) -> Any:
     return b.apply("equal", b.cast(truth, TRUTH), False)
 
 
-def compare(b: Builder, op: ast.cmpop, left: Any, right: Any) -> Any:
+def compare(w: Workspace, op: ast.cmpop, left: Any, right: Any) -> Any:
+    b, sides = w.b, (left, right)
+    are_numeric = all(map(is_scalar, sides)) or any(isinstance(x, ArrayValue) for x in sides)
+    if are_numeric and type(op) in _PRIMITIVES:
+        return primitive(w, _PRIMITIVES[type(op)], left, right)
     match op:
         case ast.Is():
             return _identical(b, left, right)
@@ -37,7 +44,7 @@ def compare(b: Builder, op: ast.cmpop, left: Any, right: Any) -> Any:
             return negate(b, _contained(b, left, right))
         case ast.Eq():
             return _equal(b, left, right)
-        case ast.NotEq() if not (is_number(left) and is_number(right)):
+        case ast.NotEq():
             return negate(b, _equal(b, left, right))
     return b.apply(_PRIMITIVES[type(op)], left, right)
 
@@ -72,7 +79,7 @@ def _joined(b: Builder, op: str, truths: list[Any]) -> Any:
 
 def _equal(b: Builder, left: Any, right: Any) -> Any:
     sides = left, right
-    if all(map(is_number, sides)) or any(isinstance(side, ir.Array) for side in sides):
+    if all(map(is_number, sides)) or any(isinstance(side, ArrayValue) for side in sides):
         return b.apply("equal", left, right)
     if isinstance(left, tuple) and isinstance(right, tuple):
         if len(left) != len(right):

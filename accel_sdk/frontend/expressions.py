@@ -1,29 +1,34 @@
 """Python expressions to numbers, arrays, tuples and constants."""
 
-import abc
 import ast
-import contextlib
 import enum
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import attrs
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.errors import Error, KernelError
-from accel_sdk.frontend import advice, builder, comparisons, forms, numbers
-from accel_sdk.frontend.builder import Builder, Computed, Host, describe, is_literal, is_number
-from accel_sdk.frontend.callees import Builtin, Helper, meaning
-from accel_sdk.frontend.formulas import Formula
-from accel_sdk.frontend.functions import REDUCTIONS
-from accel_sdk.frontend.limits import MAX_TERMS, Refusal
-from accel_sdk.frontend.merge import Merge
+from accel_sdk.errors import BoundsError
+from accel_sdk.frontend import (
+    advice,
+    calls,
+    comparisons,
+    complex_numbers,
+    generators,
+    numbers,
+)
+from accel_sdk.frontend.arrays import creation, elementwise, indexing, reductions, table
+from accel_sdk.frontend.builder import Computed, Host, describe, is_literal, is_number
+from accel_sdk.frontend.calls import Method
+from accel_sdk.frontend.composites import ArrayValue, Listed, Struct, field_names, like
+from accel_sdk.frontend.frame import Frame, Unusable
+from accel_sdk.frontend.functions import flatten
+from accel_sdk.frontend.limits import MAX_TERMS, MAX_VALUE, Refusal
 from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH
-from accel_sdk.frontend.source import MISSING, Source, has_negated_exponent
+from accel_sdk.frontend.source import MISSING, has_negated_exponent
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide",
@@ -31,98 +36,24 @@ OPERATORS: dict[type, str] = {
     ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or", ast.BitXor: "bitwise_xor",
     ast.LShift: "left_shift", ast.RShift: "right_shift", ast.USub: "negative", ast.Invert: "invert",
 }  # fmt: skip
-_CONSTANT_CALLS = (np.dtype, np.finfo, np.iinfo)
 _Arm: TypeAlias = Callable[[], Any]  # translates it
 
 
-@attrs.frozen
-class Unusable:
-    """Stands for a local that has no one value here."""
-
-    reason: str
-
-
-@attrs.frozen
-class Requirement:
-    """An `assert`, for the host to check."""
-
-    holds: Formula
-    error: type[Error]
-    message: str
-
-
-@attrs.define
-class Context:
-    """What a kernel and the helpers inlined into it share."""
-
-    builder: Builder
-    top: list[ir.Stmt]
-    watched: list[tuple[functools.partial[Any], Any]] = attrs.Factory(list)
-    requirements: list[Requirement] = attrs.Factory(list)
-    reached: Any = True  # whether no early `return` has been taken, as far as the host knows
-    sites: int = 0
-    terms: int = 0
-    located: BaseException | None = None
-
-
-class Expressions(abc.ABC):
-    """Translates the expressions of one function. `path` is the chain of calls that led to it."""
-
-    def __init__(self, context: Context, source: Source, path: tuple[ast.AST, ...]) -> None:
-        self.context, self.b = context, context.builder
-        self.source, self.path = source, path
-        self.names: dict[str, Any] = {}
-        self.root: tuple[ast.AST | None, str] = None, ""  # a statement's value, and its name
-
-    @abc.abstractmethod
-    def inline(self, node: ast.Call, helper: Source, arguments: dict[str, Any]) -> Any: ...
-
-    @abc.abstractmethod
-    def bind_target(self, target: ast.expr, value: Any) -> None:
-        """Binds a generator's variables."""
-
-    @contextlib.contextmanager
-    def at(self, node: ast.AST) -> Iterator[None]:
-        """Points errors at `node`, unless they already point somewhere."""
-        outer, self.b.line = self.b.line, f"{self.source.file}:{getattr(node, 'lineno', 1)}"
-        try:
-            yield
-        except (Refusal, Error) as error:
-            if error is self.context.located:
-                raise
-            kind = KernelError if isinstance(error, Refusal) else type(error)
-            self.context.located = kind(self.source.locate(node, str(error)))
-            raise self.context.located from None
-        self.b.line = outer
-
-    def site(self, node: ast.expr) -> ir.Site:
-        self.context.sites += 1
-        return ir.Site(self.context.sites, self.source.file, node.lineno)
-
-    def key(self, node: ast.AST, name: str) -> Hashable:
-        """Stands for a name at one place, in every attempt at the translation."""
-        return self.path, node, name
-
-    def merge(self, node: ast.AST, name: str) -> Merge:
-        return Merge(self.b, self.key(node, name), name)
-
-    def watch(self, read: functools.partial[Any]) -> Any:
-        """Reads something from outside the kernel. If it changes, the kernel is translated anew."""
-        try:
-            value = read()
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise Refusal(f"this cannot be read: {error}") from None
-        self.context.watched.append((read, value))
-        if not numbers.is_number(value) or isinstance(value, enum.Enum):
-            return value
-        return numbers.cast(value, numbers.type_of(value))
-
+class Expressions(Frame):
     def value(self, node: ast.expr) -> Any:
         with self.at(node):
-            self.context.terms += 1
-            if self.context.terms > MAX_TERMS:
-                raise Refusal(f"with its helpers inlined, a kernel has at most {MAX_TERMS} terms")
-            return self._value(node)
+            return self.imported(self._counted(node))
+
+    def _owner(self, node: ast.expr) -> Any:
+        """A global array or list stays as it is, as one item of it may be all that is read."""
+        with self.at(node):
+            return self._counted(node)
+
+    def _counted(self, node: ast.expr) -> Any:
+        self.context.terms += 1
+        if self.context.terms > MAX_TERMS:
+            raise Refusal(f"with its helpers inlined, a kernel has at most {MAX_TERMS} terms")
+        return self._value(node)
 
     def _value(self, node: ast.expr) -> Any:
         match node:
@@ -131,20 +62,26 @@ class Expressions(abc.ABC):
             case ast.Name(name):
                 return self._name(name)
             case ast.Tuple(items):
-                return self._values(items)
+                return calls.values(self, items)
+            case ast.List(items):
+                return Listed(calls.values(self, items))
+            case ast.ListComp() | ast.GeneratorExp():
+                return Listed(generators.written_out(self, node))
             case ast.Slice(lower, upper, step):
                 return slice(*(part and self.value(part) for part in (lower, upper, step)))
             case ast.Attribute(owner, name):
-                return self._attribute(self.value(owner), name)
+                return self._attribute(self._owner(owner), name)
             case ast.Subscript(owner, index):
-                return self.element(self.site(node), self.value(owner), self.value(index))
+                return self.element(self._owner(owner), self.value(index), self.b.site())
             case ast.UnaryOp(ast.Not(), operand):
                 return comparisons.negate(self.b, self.test(operand))
             case ast.UnaryOp(ast.UAdd(), operand):
-                value = self.value(operand)
-                return self.b.cast(value, INT) if self.b.type(value) == TRUTH else value
+                if isinstance(value := self.value(operand), ArrayValue):
+                    return self.w.copy(value)
+                is_truth = self.b.type(complex_numbers.parts(value)[0]) == TRUTH
+                return self.b.cast(value, INT) if is_truth else value
             case ast.UnaryOp(op, operand):
-                return self.b.apply(OPERATORS[type(op)], self.value(operand))
+                return elementwise.primitive(self.w, OPERATORS[type(op)], self.value(operand))
             case ast.BinOp(left, op, right):
                 return self.binary(op, self.value(left), right)
             case ast.Compare(left):
@@ -155,7 +92,7 @@ class Expressions(abc.ABC):
                 yes, no = (functools.partial(self.value, arm) for arm in (then, otherwise))
                 return self._choose(node, self.test(test), yes, no)
             case ast.Call():
-                return self._call(node)
+                return calls.call(self, node)
         raise advice.unsupported(node)
 
     def test(self, node: ast.expr) -> Any:
@@ -163,17 +100,6 @@ class Expressions(abc.ABC):
             if isinstance(node, ast.BoolOp):
                 return self._logic(node, 0, self.test)
             return self.b.truth(self.value(node))
-
-    def _values(self, nodes: list[ast.expr]) -> tuple[Any, ...]:
-        values: list[Any] = []
-        for node in nodes:
-            if not isinstance(node, ast.Starred):
-                values.append(self.value(node))
-            elif isinstance(items := self.value(node.value), tuple):
-                values.extend(items)
-            else:
-                raise Refusal(f"`*` takes a tuple, not {describe(items)}")
-        return tuple(values)
 
     def _name(self, name: str) -> Any:
         if isinstance(value := self.names.get(name, MISSING), Unusable):
@@ -187,51 +113,103 @@ class Expressions(abc.ABC):
         return value
 
     def _attribute(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, ir.Array):
-            shape = forms.shape_of(owner)
-            size = forms.FORMS["math.prod"](self.b, shape)
-            known = {"shape": shape, "size": size, "ndim": len(shape), "dtype": owner.dtype}
-            if name not in known:
-                raise Refusal(f"in a kernel an array has only {', '.join(known)}, and its elements")
-            return known[name]
-        if isinstance(owner, Host | Computed):
-            if name != "dtype" or (owner.type.weak and isinstance(owner, Host)):
-                raise Refusal(f"{owner.type} has no attribute `{name}` in a kernel")
-            return owner.type.dtype
+        if isinstance(owner, np.ndarray) and name not in ("shape", "size", "ndim", "dtype"):
+            owner = self.imported(owner)
+        if isinstance(owner, complex | np.complexfloating):
+            owner = self.imported(owner)
+        is_numeric = isinstance(owner, ArrayValue) or elementwise.is_scalar(owner)
+        if is_numeric and name in table.METHODS:
+            return Method(table.METHODS[name], owner)
+        if is_numeric and not numbers.is_number(owner):
+            return table.attribute(self.w, owner, name)
+        if isinstance(owner, np.ufunc) and name in table.UFUNC_METHODS:
+            return Method(table.UFUNC_METHODS[name], owner)
+        if isinstance(owner, Listed | list):
+            raise Refusal(advice.FIXED_LIST)
+        if isinstance(owner, Struct):
+            if name in (names := field_names(owner.kind) or ()):
+                return owner[names.index(name)]
+            if name == "_replace":
+                return Method(calls.replace, owner)
+            member = self.watch(functools.partial(getattr, owner.kind, name))
+            if isinstance(member, property):
+                return calls.apply(self, member.fget, (owner,), {})
+            is_method = inspect.isfunction(inspect.getattr_static(owner.kind, name))
+            return Method(member, owner) if is_method else member
+        if inspect.isfunction(inspect.getattr_static(type(owner), name, None)):
+            return Method(self.watch(functools.partial(getattr, type(owner), name)), owner)
         return self.watch(functools.partial(getattr, owner, name))
 
-    def element(self, site: ir.Site, owner: Any, index: Any) -> Any:
-        if isinstance(owner, ir.Array | Host | Computed):
-            load = ir.Load(owner, forms.subscript(self.b, owner, index), site)  # type: ignore[arg-type]
-            type_ = numbers.Type(numbers.widened(load.dtype))
-            return Computed(self.b.lower(Computed(load, type_), type_.dtype), type_)
+    def element(self, owner: Any, index: Any, site: ir.Site | None = None) -> Any:
+        if owner is np.mgrid or owner is np.ogrid:
+            return creation.grid(self.w, index, sparse=owner is np.ogrid)
         parts = (index.start, index.stop, index.step) if isinstance(index, slice) else index
+        is_plain = all(type(part) is int for part in flatten(index)) and type(index) is not Listed
+        if isinstance(owner, np.ndarray) and is_plain and len(flatten(index)) == owner.ndim:
+            return self.watch(functools.partial(operator.getitem, owner, index))
+        if isinstance(owner, np.ndarray) or not is_literal(parts) or isinstance(index, slice):
+            owner = self.imported(owner)
+        if isinstance(owner, ArrayValue):
+            return indexing.subscript(self.w, owner, index, site)
+        if isinstance(owner, Host | Computed):
+            raise Refusal(f"expected an array, not {describe(owner)}")
         if not is_literal(parts):
+            return self._item(owner, index)
+        if not isinstance(owner, tuple):
+            return self.watch(functools.partial(operator.getitem, owner, index))
+        try:
+            found = owner[index]
+        except (LookupError, TypeError, ValueError) as error:
+            raise Refusal(f"this cannot be read: {error}") from None
+        if numbers.is_number(found) and not isinstance(found, enum.Enum):
+            return numbers.cast(found, numbers.type_of(found))
+        return Listed(found) if isinstance(index, slice) and type(owner) is Listed else found
+
+    def _item(self, owner: Any, index: Any) -> Any:
+        """Of a tuple, at an index that is no constant."""
+        b = self.b
+        if not isinstance(owner, tuple) or isinstance(index, slice):
             raise Refusal(
-                "only an array argument or a `local` array can take a computed index: pass it in"
+                "only an array or a tuple can take a computed index, and a tuple no slice"
             )
-        return self.watch(functools.partial(operator.getitem, owner, index))
+        b.unroll(index := b.hold(b.index(index, "an index"), "at"))
+        if isinstance(index, Host):
+            for n in range(-len(owner), len(owner)):
+                if b.example(index) == n and b.decide(b.apply("equal", index, n)):
+                    return owner[n]
+            raise BoundsError(f"index {b.example(index)} is out of range for {len(owner)} items")
+        if not owner or not all(map(elementwise.is_scalar, flatten(owner))):
+            raise Refusal("a tuple takes a computed index only if it holds numbers: use an array")
+        b.check_index(index, len(owner), "an index was out of range for a tuple")
+        found = owner[0]
+        for n, other in enumerate(owner[1:], 1):
+            found = b.hold(
+                complex_numbers.select(b, b.apply("equal", index, n), other, found), "item"
+            )
+        return found
 
     def binary(self, op: ast.operator, left: Any, operand: ast.expr) -> Any:
-        right = self.value(operand)
+        sides = left, right = left, self.value(operand)
         if isinstance(op, ast.MatMult):
-            raise Refusal("`@` is not supported: write a `sum`, or call `accel.matmul` on the host")
+            return reductions.matmul(self.w, left, right)
         if isinstance(op, ast.Add) and isinstance(left, tuple) and isinstance(right, tuple):
-            return left + right
-        sides = left, right
+            return (Listed if type(left) is Listed else tuple)(left + right)
+        if isinstance(op, ast.Mult) and {type(left), type(right)} in ({tuple, int}, {Listed, int}):
+            items, times = (left, right) if type(right) is int else (right, left)
+            return like(items, items * min(times, MAX_VALUE + 1))
         if has_negated_exponent(op, operand) and any(isinstance(side, Computed) for side in sides):
-            if all(numbers.is_python_int(self.b.type(side)) for side in sides):
+            if all(is_number(side) and numbers.is_python_int(self.b.type(side)) for side in sides):
                 right = self.b.cast(right, FLOAT)
-        return self.b.apply(OPERATORS[type(op)], left, right)
+        return elementwise.primitive(self.w, OPERATORS[type(op)], left, right)
 
     def _chain(self, node: ast.Compare, left: Any, n: int) -> Any:
         right = self.value(node.comparators[n])
         right = right if n + 1 == len(node.ops) else self.b.shared(right)
-        holds = comparisons.compare(self.b, node.ops[n], left, right)
+        holds = comparisons.compare(self.w, node.ops[n], left, right)
         if n + 1 == len(node.ops):
             return holds
         rest = functools.partial(self._chain, node, right, n + 1)
-        return self._choose(node.comparators[n], holds, rest, lambda: False, "both")
+        return self._choose(node.comparators[n], self.b.truth(holds), rest, lambda: False, "both")
 
     def _logic(self, node: ast.BoolOp, n: int, read: Callable[[ast.expr], Any]) -> Any:
         first = read(node.values[n])
@@ -249,93 +227,22 @@ class Expressions(abc.ABC):
         self, node: ast.AST, condition: Any, then: _Arm, otherwise: _Arm, hint: str = "chosen"
     ) -> Any:
         """Evaluates only the arm that `condition` picks, unless the other is harmless."""
-        if is_literal(condition):
+        if is_literal(condition := self.settled(node, condition)):
             return then() if condition else otherwise()
-        blocks, arms = [], []
-        for arm in (then, otherwise):
-            with self.b.into() as block:
-                arms.append(arm())
-            blocks.append(block)
-        if all(map(is_number, arms)) and not any(blocks) and _loads(*arms) <= _loads(condition):
-            return self.b.select(condition, *arms)
-        result = self.merge(node, hint)
-        for block, value in zip(blocks, arms, strict=True):
-            with self.b.into(block):
-                result.assign(value)
-        branch = ir.If(self.b.lower(condition, ir.BOOL), *map(tuple, blocks))
-        self.b.emit(*result.declarations(), branch)
-        return result.value
-
-    def _call(self, node: ast.Call) -> Any:
-        callee = self.value(node.func)
-        called, hint = meaning(callee), self.root[1] if self.root[0] is node else ""
-        if called is None and not any(callee is constant for constant in _CONSTANT_CALLS):
-            raise Refusal(advice.unknown_call(ast.unparse(node.func), callee))
-        match called, node.args, node.keywords:
-            case Builtin(name), [ast.GeneratorExp() as generator], [] if name in REDUCTIONS:
-                return self._reduce(REDUCTIONS[name], generator, 0, hint or name.rpartition(".")[2])
-        args = self._values(node.args)
-        if any(keyword.arg is None for keyword in node.keywords):
-            raise Refusal("`**` is not supported: name each argument")
-        kwargs = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
-        match called:
-            case Helper(source=source):
-                return self.inline(node, source, forms.bind(source.signature, args, kwargs))
-            case Builtin(name) if name in forms.FORMS:
-                signature = inspect.signature(form := forms.FORMS[name])
-                extras = {"hint": hint or name, "site": self.site(node)}
-                kwargs |= {key: extras[key] for key in extras if key in signature.parameters}
-                forms.bind(signature, (self.b, *args), kwargs)
-                return form(self.b, *args, **kwargs)
-        arity = ir.PRIMITIVES[called.name].arity if isinstance(called, Builtin) else 1
-        if kwargs or len(args) != arity:
-            raise Refusal(f"in a kernel `{ast.unparse(node.func)}` takes {arity} plain argument(s)")
-        match called:
-            case Builtin(name):
-                return self.b.apply(name, *args)
-            case numbers.Type():
-                return self.b.cast(args[0], called)
-        if not isinstance(args[0], np.dtype | type | str):
-            raise Refusal(f"expected a dtype, not {describe(args[0])}")
-        try:
-            return callee(*args)
-        except (TypeError, ValueError) as error:
-            raise Refusal(str(error)) from None
-
-    def open_loop(self, target: ast.expr, over: ast.expr) -> tuple[bool, tuple[ir.Range, ...], Any]:
-        """Whether a loop is parallel, its axes, and the value of its target."""
-        span = self.value(over)
-        if not isinstance(span, builder.Span):
-            with self.at(over):
-                raise Refusal(f"loop over `range(...)` or `parallel(...)`, not {describe(span)}")
-        hints = [name.id for name in ast.walk(target) if isinstance(name, ast.Name)]
-        if len(hints) != len(span.stops):
-            hints = [f"{(hints or ['i'])[0]}{axis}" for axis in range(len(span.stops))]
-        return span.parallel, *forms.open_loop(self.b, span, hints)
-
-    def _reduce(self, op: str, node: ast.GeneratorExp, n: int, hint: str) -> Computed:
-        clause, outer = node.generators[n], dict(self.names)
-        _, axes, target = self.open_loop(clause.target, clause.iter)
-        searches = op in ("argmax", "argmin")
-        if searches and (len(node.generators) > 1 or clause.ifs or len(axes) != 1):
-            raise Refusal(f"`{op}` takes one loop over one axis, with no `if`")
-        with self.b.into() as body:
-            self.bind_target(clause.target, target)
-            tests = [self.test(test) for test in clause.ifs[:1]]
-            if len(clause.ifs) > 1:
-                raise Refusal("join the conditions with `and`")
-            with self.b.into() as kept:
-                last = n + 1 == len(node.generators)
-                item = self.value(node.elt) if last else self._reduce(op, node, n + 1, "part")
-                type_ = numbers.promote([self.b.type(item)], self.b.real)
-                type_ = numbers.sum_type(type_) if op == "add" else type_
-                self.b.emit(ir.Yield(self.b.lower(item, type_.dtype)))
-            self.b.emit(*([ir.If(self.b.lower(tests[0], ir.BOOL), tuple(kept))] if tests else kept))
-        self.names = outer
-        result = numbers.WIDE_INT if searches else type_
-        var = self.b.var(hint, result.dtype)
-        self.b.emit(ir.Reduce(var, op, type_.dtype, axes, tuple(body)))
-        return Computed(var, result)
+        b, began, blocks, arms = self.b, self.w.nest.now(), [], []
+        with self.branching(node, condition):
+            for arm in (then, otherwise):
+                with b.into() as block:
+                    arms.append(arm())
+                blocks.append(block)
+            if all(map(is_number, arms)) and not any(blocks) and _loads(*arms) <= _loads(condition):
+                return b.select(condition, *arms)
+            result = self.merge(node, hint, began)
+            for block, value in zip(blocks, arms, strict=True):
+                with b.into(block):
+                    result.assign(value, lambda array: array.root.born < began)
+        b.emit(*result.declarations(), ir.If(b.lower(condition, ir.BOOL), *map(tuple, blocks)))
+        return result.current()
 
 
 def _loads(*values: Any) -> set[ir.Load]:

@@ -4,10 +4,11 @@ import struct
 from collections.abc import Hashable
 from typing import Any
 
-import attrs
 import numpy as np
 
-_PLAIN = (int, float, str, tuple, np.generic)
+from accel_sdk.frontend.composites import field_names
+
+_PLAIN = (int, float, complex, str, bytes, tuple, np.generic)
 
 
 def fingerprint(value: Any) -> Hashable:
@@ -19,14 +20,8 @@ def fingerprint(value: Any) -> Hashable:
         return kind, struct.pack("d", value)
     if isinstance(value, tuple):
         return kind, *map(fingerprint, value)
-    fields = (getattr(value, name, None) for name in _field_names(kind))
+    fields = (getattr(value, name, None) for name in field_names(kind) or ())
     return kind, value, *(fingerprint(field) for field in fields if isinstance(field, _PLAIN))
-
-
-def _field_names(kind: type) -> list[str]:
-    if attrs.has(kind):
-        return list(attrs.fields_dict(kind))
-    return list(getattr(kind, "__dataclass_fields__", ()))
 
 
 def same(a: Any, b: Any) -> bool:

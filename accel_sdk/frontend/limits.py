@@ -11,6 +11,8 @@ MAX_TERMS = 20_000  # names, constants and operations, with helpers inlined
 MAX_DEPTH = 128  # of statements and expressions, one inside another
 MAX_AXES = 24  # of parallel loops and reductions, one inside another
 MAX_CALL_DEPTH = 16
+MAX_RANK = 16
+MAX_UNROLLED = 256  # iterations of a loop that has to be written out
 MAX_VALUE = 4096  # elements of a local array, items of a tuple, or terms of a host expression
 MAX_LOCAL_BYTES = 1 << 20  # of all local arrays, which live on a thread's stack
 

@@ -20,6 +20,7 @@ from accel_sdk.errors import DTypeError, RangeError
 
 HALF, SINGLE, DOUBLE = map(np.dtype, (np.float16, np.float32, np.float64))
 UINT64 = np.dtype(np.uint64)
+ARRAY_DTYPES = (*ir.DTYPES, np.dtype(np.complex64), np.dtype(np.complex128))
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _KEEP_BOOLS = (*COMPARISONS, "bitwise_and", "bitwise_or", "bitwise_xor", "maximum", "minimum")
 _PYTHON: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float}
@@ -73,9 +74,14 @@ class Precision:
     @classmethod
     def of(cls, dtypes: Sequence[ir.DType]) -> "Precision":
         """For a kernel whose arrays have these dtypes."""
-        if DOUBLE in dtypes:
+        if DOUBLE in dtypes or np.complex128 in dtypes:
             return cls()
-        return cls(SINGLE, SINGLE if any(dtype.kind == "f" for dtype in dtypes) else DOUBLE)
+        return cls(SINGLE, SINGLE if any(dtype.kind in "fc" for dtype in dtypes) else DOUBLE)
+
+    @property
+    def is_arbitrary(self) -> bool:
+        """Whether no array of floats has had a say."""
+        return self.real != self.math
 
 
 def type_of(value: Any) -> Type:

@@ -15,66 +15,50 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from accel_sdk import ir
-from accel_sdk.errors import ArgumentError, BoundsError, KernelError, ShapeError
+from accel_sdk.errors import ArgumentError, KernelError
 from accel_sdk.frontend import numbers, sampling, values
-from accel_sdk.frontend.callees import Builtin, Helper, meaning
+from accel_sdk.frontend.callees import FORMS, Builtin, Helper, KernelFunction, meaning
+from accel_sdk.frontend.composites import mapped
 from accel_sdk.frontend.functions import FUNCTIONS, REDUCTIONS, flatten
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import FLOAT, INT, WIDE_INT, Precision, Type
 from accel_sdk.frontend.source import RESULT, Source, has_negated_exponent
-from accel_sdk.frontend.values import ARITHMETIC, Literal, Value, convert, raw, varies, vary
-
-
-class Elements:
-    """An array as a kernel sees it."""
-
-    def __init__(self, name: str, array: NDArray[Any]) -> None:
-        self.name, self.array = name, array
-        self.sampling: Mapping[str, Any] = {}
-        self.dtype, self.ndim = array.dtype, array.ndim
-        self.shape = tuple(Value(extent, False) for extent in array.shape)
-        self.size = Value(array.size, False)
-
-    def __repr__(self) -> str:
-        return repr(self.array)
-
-    def __len__(self) -> int:
-        return len(self.array)
-
-    def locate(self, index: Any) -> tuple[int, ...]:
-        parts, shape = flatten(index), self.array.shape
-        if len(parts) != len(shape):
-            raise ShapeError(f"`{self.name}` has {len(shape)} axes, not {len(parts)}")
-        at = tuple(
-            range(part).stop + (extent if not isinstance(part, Value) and part < 0 else 0)
-            for part, extent in zip(parts, shape, strict=True)
-        )
-        if not all(0 <= position < extent for position, extent in zip(at, shape, strict=True)):
-            raise BoundsError(f"index {parts} is out of range for `{self.name}` of shape {shape}")
-        return at
-
-    def __getitem__(self, index: Any) -> Value:
-        return Value(self.array[self.locate(index)].astype(numbers.widened(self.dtype)))
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self.array[self.locate(index)] = convert(value, self.dtype)
+from accel_sdk.frontend.values import (
+    ARITHMETIC,
+    Elements,
+    Literal,
+    Value,
+    convert,
+    raw,
+    varies,
+    vary,
+)
 
 
 def _index(position: int) -> Value:
     return Value(position, type=WIDE_INT)
 
 
-def _range(*bounds: Any) -> Iterator[Value]:
-    return iter(()) if len(bounds) == 3 and not bounds[2] else map(_index, range(*bounds))
+class _Range(Sequence[Value]):
+    def __init__(self, *bounds: Any) -> None:
+        self._positions = range(0) if len(bounds) == 3 and not bounds[2] else range(*bounds)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __getitem__(self, at: Any) -> Any:
+        return _index(self._positions[at])
+
+    def __iter__(self) -> Iterator[Value]:
+        return map(_index, self._positions)
 
 
 def _parallel(*extents: Any) -> Iterator[Any]:
-    if len(extents) == 1 and not isinstance(extents[0], tuple):
-        return _range(*extents)
-    return itertools.product(*map(_range, flatten(extents)))
+    axes = [each if isinstance(each, _Range) else _Range(each) for each in flatten(extents)]
+    is_one = len(extents) == 1 and not isinstance(extents[0], tuple)
+    return iter(axes[0]) if is_one else itertools.product(*axes)
 
 
 def _flat_index(index: Any, shape: Any) -> Any:
@@ -86,8 +70,11 @@ def _flat_index(index: Any, shape: Any) -> Any:
 
 def _function_of_numbers(name: str, *args: Any) -> Any:
     op = REDUCTIONS.get(name)
-    if op and len(args) == 1 and isinstance(args[0], Iterator):
-        return _reduce(op, vary(tuple(args[0])))
+    if op and len(args) == 1 and isinstance(args[0], Iterator | _Range):
+        terms = vary(tuple(args[0]))
+        return _reduce(op, terms) if _are_plain(terms) else sum(terms)
+    if len(args) == 1 and isinstance(args[0], Iterator):
+        args = (tuple(args[0]),)
     try:
         return FUNCTIONS[name](ARITHMETIC, *args)
     except Refusal as refusal:
@@ -133,7 +120,7 @@ def _sample(image: Elements, *args: Any, **options: Any) -> Any:
 
 _FORMS: dict[str, Callable[..., Any]] = {
     "parallel": _parallel,
-    "range": _range,
+    "range": _Range,
     "len": lambda value: value.shape[0] if isinstance(value, Elements) else len(value),
     "local": lambda shape, dtype: Elements("local", np.zeros(raw(shape), dtype)),
     "flat_index": _flat_index,
@@ -149,15 +136,46 @@ _FORMS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _are_plain(values: tuple[Any, ...]) -> bool:
+    """Whether the language's functions of numbers take them."""
+    kinds = Elements | np.ndarray | list | complex | np.complexfloating
+    return not any(isinstance(value, kinds) for value in flatten(values))
+
+
 def _callee(callee: Any) -> Any:
-    match called := meaning(callee):
+    """The language's own function for single numbers, and NumPy's for all else."""
+    called, numpy = meaning(callee), functools.partial(values.in_numpy, callee)
+    match called:
+        case Builtin(name) if name in FORMS and not name.startswith("arg"):
+            return _FORMS[name]
         case Builtin(name):
-            return _FORMS.get(name) or functools.partial(ARITHMETIC.apply, name)
+            own = _FORMS.get(name) or functools.partial(ARITHMETIC.apply, name)
+            if isinstance(callee, Builtin):
+                general = getattr(np, name.removeprefix("np."), None) or ir.PRIMITIVES[name].numpy
+                numpy = functools.partial(values.in_numpy, general)
         case Helper(source=source):
-            return _function(source)
+            try:
+                own = _function(source)
+            except KernelError:  # no kernel could call it, but it may help to debug one
+                return callee
+            if callee is not np.clip:
+                return own
         case Type():
-            return lambda value: ARITHMETIC.cast(value, called)
-    return callee
+            own = functools.partial(lambda to, value: ARITHMETIC.cast(value, to), called)
+        case _ if isinstance(callee, KernelFunction):
+            return functools.partial(values.in_numpy, callee.function)
+        case _:
+            owner = getattr(callee, "__self__", callee)
+            is_numpys = str(getattr(owner, "__module__", "")).startswith("numpy")
+            is_numpys |= isinstance(owner, np.ufunc) or callee in (isinstance, complex)
+            return numpy if is_numpys else callee
+
+    def either(*args: Any, **kwargs: Any) -> Any:
+        has_digits = callee is np.round and len(args) > 1
+        is_own = _are_plain(args) and not kwargs and not has_digits
+        return own(*args) if is_own else numpy(*args, **kwargs)
+
+    return either
 
 
 def _operand(value: Any) -> Any:
@@ -202,7 +220,7 @@ def _not(value: Any) -> Any:
 
 _HOOKS: dict[str, Callable[..., Any]] = {
     f"_accel_{hook.__name__}": hook
-    for hook in (_callee, vary, _choose, _operand, _not, _compare, _negated_exponent)
+    for hook in (_callee, vary, raw, _choose, _operand, _not, _compare, _negated_exponent)
 }
 
 
@@ -234,6 +252,9 @@ class _Instrument(ast.NodeTransformer):
         match node:
             case ast.Call(callee):
                 node.func = _hook(_callee, callee)
+            case ast.Slice():
+                bounds = (each and _hook(raw, each) for each in (node.lower, node.upper, node.step))
+                return ast.Slice(*bounds)
             case ast.UnaryOp(ast.Not(), operand):
                 return _hook(_not, operand)
             case ast.Compare(left, [op], [right]) if type(op).__name__ in _COMPARISONS:
@@ -286,22 +307,37 @@ def _wrap(name: str, value: Any) -> Any:
     return value
 
 
+def _returned(value: Any) -> Any:
+    plain = values.unwrapped(value)
+    if isinstance(plain, complex | int | float) and not isinstance(plain, np.generic):
+        parts = ARITHMETIC.type(plain.real if isinstance(plain, complex) else value).dtype
+        return (np.result_type(parts, 1j) if isinstance(plain, complex) else parts).type(plain)
+    return plain
+
+
 def run(
     source: Source,
     arguments: Mapping[str, Any],
     constants: set[str],
     sampling: Mapping[str, Iterable[tuple[str, Any]]] | None = None,
-) -> None:
+) -> Any:
     """Runs a kernel on ndarrays, of which some may have defaults for the keywords of `sample`."""
-    dtypes = [value.dtype for value in arguments.values() if isinstance(value, np.ndarray)]
-    bound = source.signature.bind_partial()
+    dtypes, bound = list[ir.DType](), source.signature.bind_partial()
+
+    def wrap(name: str, value: Any) -> Any:
+        dtypes.extend([value.dtype] if isinstance(value, np.ndarray) else [])
+        return _wrap(name, value)
+
     for name, value in arguments.items():
-        bound.arguments[name] = value if name in constants else _wrap(name, value)
+        own = value if name in constants else mapped(value, functools.partial(wrap, name))
+        bound.arguments[name] = own
     for name, defaults in (sampling or {}).items():
-        bound.arguments[name].sampling = dict(defaults)
-    token = values.PRECISION.set(Precision.of(dtypes))
+        bound.arguments[name].sampling.update(defaults)
+    precision = Precision.of(dtypes)
+    returns = any(isinstance(node, ast.Return) and node.value for node in ast.walk(source.tree))
+    token = values.PRECISION.set(Precision() if returns and precision.is_arbitrary else precision)
     try:
-        _function(source)(*bound.args, **bound.kwargs)
+        return mapped(_function(source)(*bound.args, **bound.kwargs), _returned)
     finally:
         values.PRECISION.reset(token)
 
@@ -313,4 +349,4 @@ def call(callee: Builtin | Helper, args: tuple[Any, ...], kwargs: Mapping[str, A
     )
     if result is NotImplemented:
         raise ArgumentError(f"{callee!r} takes single numbers")
-    return map(raw, result) if isinstance(result, Iterator) else raw(result)
+    return map(raw, result) if isinstance(result, Iterator) else values.unwrapped(result)

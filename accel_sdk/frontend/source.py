@@ -15,6 +15,7 @@ from typing import Any
 
 from accel_sdk.errors import ArgumentError, KernelError
 from accel_sdk.frontend import typed_source
+from accel_sdk.frontend.liveness import Liveness
 
 MISSING: Any = object()
 RESULT = "return"  # stands for a helper's result among its locals: no variable can be so named
@@ -95,12 +96,13 @@ class Source:
         return {name for name, places in blocks.items() if len(places) > 1}
 
     @functools.cached_property
-    def _last_lines(self) -> dict[str, int]:
-        names = (node for node in ast.walk(self.tree) if isinstance(node, ast.Name))
-        return dict(sorted((name.id, name.lineno) for name in names))
+    def liveness(self) -> Liveness:
+        return Liveness(self.tree)
 
-    def appears_after(self, name: str, node: ast.stmt) -> bool:
-        return self._last_lines[name] > (node.end_lineno or node.lineno)
+    @functools.cached_property
+    def is_library(self) -> bool:
+        """Whether it is one of ours, so that its errors are the caller's."""
+        return str(self.function.__module__).startswith("accel_sdk.frontend.arrays.")
 
     def locate(self, node: Any, message: str) -> str:
         """`message`, under the file and line, and over the text with carets below `node`."""
@@ -138,6 +140,8 @@ def assigned_names(nodes: Iterable[ast.AST]) -> set[str]:
         node = pending.pop()
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             names.add(node.id)
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            names.update(each.id for each in [node.value] if isinstance(each, ast.Name))
         elif not isinstance(node, ast.comprehension):
             pending.extend(ast.iter_child_nodes(node))
     return names

@@ -2,53 +2,49 @@
 
 import ast
 from collections.abc import Callable, Hashable
-from typing import Any, NoReturn, TypeAlias
-
-import attrs
+from typing import Any, TypeAlias
 
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, Error, ShapeError, UsageError
-from accel_sdk.frontend import advice, callees, comparisons, forms, formulas, numbers
-from accel_sdk.frontend.builder import Computed, Host, Retry, Role, describe, number
-from accel_sdk.frontend.expressions import Context, Expressions, Requirement, Unusable
+from accel_sdk.frontend import (
+    advice,
+    callees,
+    calls,
+    comparisons,
+    forms,
+    formulas,
+    iteration,
+    numbers,
+)
+from accel_sdk.frontend.arrays import assignment, indexing, reductions, shapes
+from accel_sdk.frontend.builder import Computed, Host, number
+from accel_sdk.frontend.composites import ArrayValue, Complex, Listed, like
+from accel_sdk.frontend.expressions import OPERATORS
+from accel_sdk.frontend.frame import Context, Requirement, Unusable
 from accel_sdk.frontend.limits import MAX_CALL_DEPTH, Refusal
+from accel_sdk.frontend.loops import Loops, labelled
 from accel_sdk.frontend.merge import Merge
 from accel_sdk.frontend.source import RESULT, Source, assigned_names
-from accel_sdk.ir.analysis.effects import escapes
 
 _Locals: TypeAlias = dict[str, Any]  # their values, by name
 _EXTREMES = ("max", "min", "maximum", "minimum")
 
 
-@attrs.frozen
-class _Enclosing:
-    """A loop being translated. A parallel one has no `leave`: nothing may break out of it."""
-
-    leave: str | None
-    skip: str
-
-
-class Statements(Expressions):
+class Statements(Loops):
     """Translates one function's body.
 
     Each assignment makes a new variable, so a name may change its type as it does in Python. Only
     where paths meet, after a branch or around a loop, does a `Merge` fix one type.
     """
 
-    def __init__(
-        self, context: Context, source: Source, names: _Locals, path: tuple[ast.AST, ...] = ()
-    ) -> None:
+    def __init__(self, context: Context, source: Source, names: _Locals, path: Hashable) -> None:
         super().__init__(context, source, path)
-        self.loops: list[_Enclosing] = []
-        self.carried: dict[str, Merge] = {}  # the names that an enclosing loop updates
-        self.captured: dict[str, Hashable] = {}  # for names from outside a parallel loop, its key
-        self.accumulators: set[str] = set()  # the carried names that parallel iterations add to
         self.top = self.b.block
         self.result: Any = None
         self.returns: Merge | None = None
         self.exit = ""
         for name, value in names.items():
-            self._assign_name(name, self.b.hold(value, name))
+            self.assign_name(name, self.b.hold(value, name))
 
     def block(self, statements: list[ast.stmt]) -> bool:
         """Translates `statements`, and says whether control can reach their end."""
@@ -65,21 +61,17 @@ class Statements(Expressions):
         return self._plain_statement(node)
 
     def _accumulate(self, node: ast.stmt, name: str) -> bool:
-        """Translates `s += v` and the like, if `s` is from outside a parallel loop."""
-        if name in self.captured:
-            self._learn(self.captured[name], "accumulator")
+        """Translates `s += v` and the like, if `s` is a number from outside a parallel loop."""
+        if name in self.captured and not isinstance(self.names[name], ArrayValue):
+            self.learn_role(self.captured[name], "accumulator")
         if name not in self.accumulators:
             return False
-        hidden, self.names[name] = self.names[name], self.carried[name].value
+        hidden, self.names[name] = self.names[name], self.carried[name].current()
         self.accumulators.remove(name)
         self._plain_statement(node)
         self.accumulators.add(name)
         self.names[name] = hidden
         return True
-
-    def _learn(self, key: Hashable, role: Role) -> NoReturn:
-        self.b.learned.roles[key] = role
-        raise Retry
 
     def _plain_statement(self, node: ast.stmt) -> bool:
         match node:
@@ -92,32 +84,26 @@ class Statements(Expressions):
                 self._assignment(targets, value)
             case ast.AnnAssign(target, _, ast.expr() as value):
                 self._assignment([target], value)
-            case ast.AugAssign(ast.Subscript(owner, index) as target, op, value):
-                # One site for both accesses is what marks an update, for `accumulation`.
-                array, at, site = self.value(owner), self.value(index), self.site(target)
-                old = self.element(site, array, at)
-                self._store(array, at, self.binary(op, old, value), site)
-            case ast.AugAssign(target, op, value):
-                self._assign(target, self.binary(op, self.value(target), value))
+            case ast.AugAssign():
+                self._update(node)
             case ast.If():
                 return self._if(node)
             case ast.For(orelse=[_, *_]) | ast.While(orelse=[_, *_]):
                 raise Refusal("a loop's `else` is not supported: set a flag before `break`")
             case ast.For():
-                self._for(node)
+                return self.for_loop(node)
             case ast.While():
-                return self._while(node)
-            case ast.Continue():
-                self.b.emit(ir.Exit(self.loops[-1].skip))
-                return False
-            case ast.Break():
-                if (leave := self.loops[-1].leave) is None:
+                return self.while_loop(node)
+            case ast.Continue() | ast.Break():
+                loop, leaves = self.loops[-1], isinstance(node, ast.Break)
+                if (label := loop.leave if leaves else loop.skip) is None:
                     raise Refusal("parallel iterations have no order to `break`: use `continue`")
-                self.b.emit(ir.Exit(leave))
+                self.edge(loop, leaves)
+                self.b.emit(ir.Exit(label))
                 return False
             case ast.Return(value):
                 self.root = (value, "")
-                self._return(node, value and self.value(value))
+                self._return(value and self.value(value))
                 return False
             case ast.Assert():
                 self._assert(node)
@@ -127,50 +113,97 @@ class Statements(Expressions):
 
     def _assignment(self, targets: list[ast.expr], node: ast.expr) -> None:
         self.root = (node, targets[0].id if isinstance(targets[0], ast.Name) else "")
-        value = self.value(node)
+        hint = self.w.hint
+        if not self.source.is_library:
+            self.w.hint = self.root[1] or "temporary"
+        value, self.w.hint = self.value(node), hint
         if len(targets) > 1:
             value = self.b.hold(value, self.root[1] or "value")
         for target in targets:
-            self._assign(target, value)
+            self.assign(target, value)
 
-    def _assign(self, target: ast.expr, value: Any) -> None:
+    def _update(self, node: ast.AugAssign) -> None:
+        w, op = self.w, OPERATORS.get(type(node.op))
+        if isinstance(node.target, ast.Subscript):
+            array, index = self._target(node.target)
+            if indexing.is_element(array, parts := indexing.parts_of(w, index)):
+                # One site for both accesses is what marks an update, for `accumulation`.
+                at, site = indexing.element(w, array, parts), self.b.site()
+                new = self.binary(node.op, array.read(at, site), node.value)
+                return array.write(at, assignment.item_for(w, array, new), site)
+        elif isinstance(old := self.value(node.target), ArrayValue):
+            array, index = old, ...
+        else:
+            return self.assign(node.target, self.binary(node.op, old, node.value))
+        value = self.value(node.value)
+        if op is None:
+            value = reductions.matmul(w, indexing.subscript(w, array, index), value)
+        assignment.store(w, array, index, value, op)
+
+    def _target(self, node: ast.Subscript) -> tuple[ArrayValue, Any]:
+        if isinstance(owner := self.value(node.value), Listed):
+            raise Refusal(advice.FIXED_LIST)
+        return forms.array(owner), self.value(node.slice)
+
+    def assign(self, target: ast.expr, value: Any) -> None:
         with self.at(target):
             match target:
                 case ast.Name(name):
-                    self._assign_name(name, value)
-                case ast.Subscript(owner, index):
-                    self._store(self.value(owner), self.value(index), value, self.site(target))
-                case ast.Tuple(targets):
+                    self.assign_name(name, value)
+                case ast.Subscript():
+                    assignment.store(self.w, *self._target(target), value)
+                case ast.Tuple(targets) | ast.List(targets):
                     # All values are read before any is assigned, as `a, b = b, a` needs.
                     pairs = [
                         (part, self.b.hold(item, getattr(part, "id", "item")))
-                        for part, item in _unpack(targets, value)
+                        for part, item in self._unpack(targets, value)
                     ]
                     for part, item in pairs:
-                        self._assign(part, item)
+                        self.assign(part, item)
+                case ast.Attribute(ast.Name() as owner, "shape"):
+                    self._reshape(forms.array(self.value(owner)), value)
+                case ast.Attribute(_, "real" | "imag" | "flat"):
+                    assignment.store(self.w, forms.array(self.value(target)), ..., value)
                 case _:
-                    raise Refusal("a kernel can assign only names and array elements")
+                    raise Refusal("a kernel can assign only names and parts of arrays")
+
+    def _reshape(self, array: ArrayValue, shape: Any) -> None:
+        if array.born < self.began or self.loops:
+            raise Refusal("here other names may have this array too: write `a = a.reshape(...)`")
+        reshaped = shapes.reshape(self.w, array, shape)
+        for name in [name for name, value in self.names.items() if value is array]:
+            self.assign_name(name, reshaped)
+
+    def _unpack(self, targets: list[ast.expr], value: Any) -> list[tuple[ast.expr, Any]]:
+        for n, target in enumerate(targets):
+            if isinstance(target, ast.Starred):
+                value = iteration.items(self.w, value, "with `*`, what is unpacked has")
+                if (stop := len(value) - len(targets) + n + 1) >= n:
+                    targets = [*targets[:n], target.value, *targets[n + 1 :]]
+                    value = (*value[:n], value[n:stop], *value[stop:])
+        return list(zip(targets, iteration.unpacked(self.w, value, len(targets)), strict=True))
 
     def _rounded(self, name: str, value: Any) -> Any:
         """A Python float that could depend on data is rounded now, on every path alike."""
-        if name not in self.source.varying:
+        if name not in self.source.varying or self.source.is_library:
             return value
         if isinstance(value, tuple):
-            return tuple(self._rounded(name, item) for item in value)
+            return like(value, (self._rounded(name, item) for item in value))
+        if isinstance(value, Complex):
+            return Complex(*self._rounded(name, (value.real, value.imag)))
         if isinstance(value, Host) or numbers.is_number(value):
             if number(value).type == numbers.FLOAT:
                 return self.b.computed(value)
         return value
 
-    def _assign_name(self, name: str, value: Any) -> None:
+    def assign_name(self, name: str, value: Any) -> None:
         if name in self.captured:
-            self._learn(self.captured[name], "private")
+            self.learn_role(self.captured[name], "private")
         if name in self.accumulators or (name in self.carried and isinstance(value, Unusable)):
-            self._learn(self.carried[name].key, "private")
+            self.learn_role(self.carried[name].key, "private")
         value = self._rounded(name, value)
         if name in self.carried:
-            value = self.b.hold(value, name) if isinstance(value, tuple) else value
-            self.carried[name].assign(value)
+            self.carried[name].assign(value, lambda array: True)
         else:
             self.names[name] = self.b.hold(value, name)
 
@@ -178,227 +211,126 @@ class Statements(Expressions):
         match target:
             case ast.Name(name):
                 self.names[name] = self.b.hold(value, name)
-            case ast.Tuple(targets):
-                for part, item in _unpack(targets, value):
+            case ast.Tuple(targets) | ast.List(targets):
+                for part, item in self._unpack(targets, value):
                     self.bind_target(part, item)
             case _:
                 raise Refusal("a loop's target must be a name, or a tuple of names")
 
-    def _store(self, array: Any, index: Any, value: Any, site: ir.Site) -> None:
-        at = forms.subscript(self.b, array, index)
-        self.b.emit(ir.Store(array, at, self.b.lower(value, array.dtype), site))
-
     def _if(self, node: ast.If) -> bool:
-        condition = self.test(node.test)
+        condition = self.settled(node, self.test(node.test))
         if not isinstance(condition, Host | Computed):
             return self.block(node.body if condition else node.orelse)
-        before, blocks, live = self.names, [], []
-        for branch in (node.body, node.orelse):
+        before, began, blocks, live = self.names, self.w.nest.now(), [], []
+        with self.branching(node, condition):
+            for branch in (node.body, node.orelse):
+                self.names = dict(before)
+                with self.b.into() as block:
+                    if self.block(branch):
+                        live.append((block, self.names))
+                blocks.append(block)
             self.names = dict(before)
-            with self.b.into() as block:
-                if self.block(branch):
-                    live.append((block, self.names))
-            blocks.append(block)
-        self.names = dict(before)
-        for name in sorted(assigned_names([node]) - set(self.carried)):
-            self.names[name] = self._merge_branches(node, name, before, live)
+            merges = self._merge_branches(node, began, live)
         self.b.emit(ir.If(self.b.lower(condition, ir.BOOL), *map(tuple, blocks)))
-        if isinstance(condition, Host) and len(live) == 1 and self.b.block is self.context.top:
+        self.names |= {name: merge.current() for name, merge in merges.items()}
+        if isinstance(condition, Host) and len(live) == 1 and self.b.block is self.b.top:
             taken = condition if live[0][0] is blocks[0] else comparisons.negate(self.b, condition)
             self.context.reached = self.b.select(self.context.reached, taken, False)
         return bool(live)
 
     def _merge_branches(
-        self, node: ast.If, name: str, before: _Locals, live: list[tuple[list[ir.Stmt], _Locals]]
-    ) -> Any:
-        """The value of `name` after a branch."""
-        reason = f"`{name}` is assigned on only some paths: give it a value before the `if`"
-        partial = Unusable(reason)
-        values = [names.get(name, partial) for _, names in live]
-        if all(value is before.get(name) for value in values):
-            return before.get(name, partial)
-        if not self.source.appears_after(name, node):
-            return partial
-        for value in values:
-            if isinstance(value, Unusable):
-                return value
-        merge, ends = self.merge(node, name), []
-        try:
-            for value in values:
-                with self.b.into() as end:
-                    merge.assign(value)
-                ends.append(end)
-        except (Refusal, DTypeError) as conflict:  # harmless unless it is read
-            return Unusable(str(conflict))
-        for (block, _), end in zip(live, ends, strict=True):
-            block.extend(end)
-        self.b.emit(*merge.declarations())
-        return merge.value
+        self, node: ast.If, began: int, live: list[tuple[list[ir.Stmt], _Locals]]
+    ) -> dict[str, Merge]:
+        """For the names that are read after a branch. Those with no one value become unusable."""
+        merges, read = {}, self.source.liveness.after[node]
+        for name in sorted(assigned_names([node]) - set(self.carried)):
+            reason = f"`{name}` is assigned on only some paths: give it a value before the `if`"
+            values = [names.get(name, Unusable(reason)) for _, names in live]
+            if all(value is self.names.get(name) for value in values) and name in self.names:
+                continue
+            unusable = [value for value in values if isinstance(value, Unusable)]
+            self.names[name] = unusable[0] if unusable else Unusable(reason)
+            if unusable or name not in read or not live:
+                continue
+            merge, ends = self.merge(node, name, began), []
+            try:
+                for _, names in live:
+                    with self.b.into() as end:
+                        merge.assign(names[name], self.sharing(name, names, read))
+                    ends.append(end)
+            except (Refusal, DTypeError) as conflict:  # harmless unless it is read
+                self.names[name] = Unusable(str(conflict))
+                continue
+            for (block, _), end in zip(live, ends, strict=True):
+                block.extend(end)
+            self.b.emit(*merge.declarations())
+            merges[name] = merge
+        return merges
 
-    def _usable(self) -> set[str]:
-        return {name for name, value in self.names.items() if not isinstance(value, Unusable)}
-
-    def _carry(self, node: ast.For | ast.While) -> dict[str, Merge]:
-        """Gives a variable to each name that a loop updates, and returns the outer loops' own."""
-        outer = dict(self.carried)
-        for name in sorted(assigned_names([node]) & self._usable() - {*outer, *self.captured}):
-            if self._role(node, name) == "private":
-                self.names[name] = Unusable(advice.private(name))
-            else:
-                self.names[name] = self._give_variable(node, name)
-        return outer
-
-    def _give_variable(self, node: ast.AST, name: str) -> Any:
-        self.carried[name] = self.merge(node, name)
-        self.carried[name].assign(self.names[name], ir.Let)
-        return self.carried[name].value
-
-    def _role(self, loop: ast.AST, name: str) -> Role | None:
-        return self.b.learned.roles.get(self.key(loop, name))
-
-    def _loop_body(self, node: ast.For | ast.While, leave: str | None) -> None:
-        self.loops.append(loop := _Enclosing(leave, self.b.name("next")))
-        with self.b.into() as body:
-            self.block(node.body)
-        self.loops.pop()
-        self.b.emit(*_labelled(loop.skip, body))
-
-    def _forget(self, node: ast.stmt, keep: set[str]) -> None:
-        for name in assigned_names([node]) - keep:
-            self.names[name] = Unusable(
-                f"`{name}` is assigned inside a loop that may not run: give it a value before it"
-            )
-
-    def _for(self, node: ast.For) -> None:
-        parallel, axes, target = self.open_loop(node.target, node.iter)
-        if parallel:
-            return self._parallel(node, axes, target)
-        outer, leave = self._carry(node), self.b.name("done")
-        with self.b.into() as body:
-            self._assign(node.target, target)
-            self._loop_body(node, leave)
-        self.b.emit(*_labelled(leave, [ir.For(axes[0], tuple(body))]))
-        self._forget(node, {*self.carried, *self.captured})
-        self.carried = outer
-
-    def _while(self, node: ast.While) -> bool:
-        outer, leave = self._carry(node), self.b.name("done")
-        with self.b.into() as body:
-            condition = self.test(node.test)
-            if condition is not True:
-                self.b.emit(ir.If(self.b.lower(condition, ir.BOOL), (), (ir.Exit(leave),)))
-            self._loop_body(node, leave)
-        self.b.emit(*_labelled(leave, [ir.Loop(tuple(body), line=self.b.line)]))
-        self._forget(node, {*self.carried, *self.captured})
-        self.carried = outer
-        return leave in escapes(tuple(body))
-
-    def _parallel(self, node: ast.For, axes: tuple[ir.Range, ...], target: Any) -> None:
-        """An outer local that its body assigns is an accumulator, or else is private to each
-        iteration. Which it is, is learned at the assignment."""
-        roles = {name: self._role(node, name) for name in sorted(self._usable())}
-        roles |= dict.fromkeys(assigned_names([node.target]), "private")
-        accumulators = [name for name, role in roles.items() if role == "accumulator"]
-        for name, role in roles.items():
-            if role == "private":
-                self._assign_name(name, Unusable(advice.private(name)))
-            elif role and name in self.captured:
-                self._learn(self.captured[name], role)
-        outer = self.captured, self.accumulators, dict(self.carried)
-        self.captured = {name: self.key(node, name) for name in roles if not roles[name]}
-        self.accumulators = {*self.accumulators, *accumulators}
-        for name in set(accumulators) - set(self.carried):
-            self.names[name] = self._give_variable(node, name)
-        names = self.names
-        self.names = names | {name: Unusable(advice.partial(name)) for name in accumulators}
-        with self.b.into() as body:
-            self.bind_target(node.target, target)
-            self._loop_body(node, None)
-        for array in _outer_writes(tuple(body)):
-            if array.space == "private":
-                raise Refusal(f"the local array `{array.name}` belongs outside this parallel loop")
-        self.b.emit(ir.Parallel(axes, tuple(body)))
-        self.names = names
-        self._forget(node, {*roles, *self.accumulators})
-        self.captured, self.accumulators, self.carried = outer
-
-    def _return(self, node: ast.AST, value: Any) -> None:
+    def _return(self, value: Any) -> None:
         if any(loop.leave is None for loop in self.loops):
             raise Refusal("`return` cannot leave a parallel loop: use `continue`")
-        if not self.path and value is not None:
-            raise Refusal("a kernel returns nothing: write the result to an array")
         value = self._rounded(RESULT, value)
         if self.b.block is self.top and self.returns is None:
             self.result = value
             return
         if self.returns is None:
-            self.returns = self.merge(self.source.tree, "result")
+            self.returns = Merge(self.w, (self.path, RESULT), "result", self.began)
             self.exit = self.b.name("returned")
-        self.returns.assign(value)
-        self.result = self.returns.value
+        self.returns.assign(value, self.sharing(RESULT, {RESULT: value}, frozenset()))
         if self.b.block is not self.top:
             self.b.emit(ir.Exit(self.exit))
 
     def run(self) -> Any:
         """Translates the whole function into `top`, and returns its result."""
-        start = len(self.top)
+        start, outer, self.w.run = len(self.top), self.w.run, self._run
         if self.block(self.source.tree.body):
             with self.at(self.source.tree.body[-1]):
-                self._return(self.source.tree, None)
+                self._return(None)
         if self.returns is not None:
-            body = _labelled(self.exit, self.top[start:])
+            body = labelled(self.exit, self.top[start:])
             self.top[start:] = self.returns.declarations() + body
+            self.b.forget()
+            self.result = self.returns.current()
+        self.w.run = outer if self.path else self._run
         return self.result
 
-    def inline(self, node: ast.Call, helper: Source, arguments: _Locals) -> Any:
-        if len(self.path) >= MAX_CALL_DEPTH:
+    def _run(self, callee: Any, *args: Any) -> Any:
+        return calls.apply(self, callee, args, {})
+
+    def inline(self, helper: Source, arguments: _Locals) -> Any:
+        context, start, is_authors = self.context, len(self.b.block), not helper.is_library
+        if context.depth >= MAX_CALL_DEPTH and is_authors:
             raise Refusal(
                 f"helpers are inlined, and nest at most {MAX_CALL_DEPTH} deep: use a loop"
             )
-        start, reached = len(self.b.block), self.context.reached
-        result = Statements(self.context, helper, arguments, (*self.path, node)).run()
-        self.context.reached = reached
-        body = tuple(self.b.block[start:])
-        if self.root[0] is not node and (_outer_writes(body) or ir.find(body, ir.Parallel)):
-            raise Refusal(
-                "this helper writes to an array or loops in parallel: call it in a statement "
-                "of its own"
-            )
+        reached, context.depth = context.reached, context.depth + is_authors
+        result = Statements(context, helper, arguments, self.b.new_key(helper)).run()
+        context.reached, context.depth = reached, context.depth - is_authors
+        if any(level.kind == "reduction" for level in self.w.nest.levels):
+            if ir.find(tuple(self.b.block[start:]), ir.Parallel):
+                raise Refusal("this helper loops in parallel: call it in a statement of its own")
         return result
 
     def _assert(self, node: ast.Assert) -> None:
-        holds = number(self.b.select(self.context.reached, self.test(node.test), True))
-        if not isinstance(holds, Host) or self.b.block is not self.context.top:
-            raise Refusal("`assert` checks shapes, dtypes and scalars, outside any loop or branch")
-        message = node.msg and self.value(node.msg)
+        b, holds = self.b, self.test(node.test)
+        message = node.msg and not isinstance(node.msg, ast.JoinedStr) and self.value(node.msg)
         mentioned = {part.attr for part in ast.walk(node.test) if isinstance(part, ast.Attribute)}
         error: type[Error] = ShapeError if mentioned & {"shape", "ndim", "size"} else UsageError
         error = DTypeError if "dtype" in mentioned else error
         text = message if isinstance(message, str) else "this does not hold"
-        if holds.formula == formulas.Literal(False):  # what follows may not even translate
+        if self.source.is_library:
+            return b.check(holds, error, text)
+        if isinstance(holds, Computed) or b.block is not b.top:
+            if isinstance(holds, Computed) or not b.decide(holds):
+                failed = b.lower(comparisons.negate(b, holds), ir.BOOL)
+                b.fail(failed, error, f"{text}: {ast.unparse(node.test)}")
+            return
+        formula = number(b.select(self.context.reached, holds, True)).formula  # type: ignore[union-attr]
+        if formula == formulas.Literal(False):  # what follows may not even translate
             raise error(text)
         located = self.source.locate(node.test, text)
-        self.context.requirements.append(Requirement(holds.formula, error, located))
-
-
-def _unpack(targets: list[ast.expr], value: Any) -> list[tuple[ast.expr, Any]]:
-    if not isinstance(value, tuple):
-        raise Refusal(f"cannot unpack {describe(value)}")
-    for n, target in enumerate(targets):
-        if isinstance(target, ast.Starred) and (stop := len(value) - len(targets) + n + 1) >= n:
-            targets = [*targets[:n], target.value, *targets[n + 1 :]]
-            value = (*value[:n], value[n:stop], *value[stop:])
-    if len(value) != len(targets):
-        raise ShapeError(f"expected {len(targets)} values, but there are {len(value)}")
-    return list(zip(targets, value, strict=True))
-
-
-def _labelled(label: str, body: list[ir.Stmt]) -> list[ir.Stmt]:
-    return [ir.Block(label, tuple(body))] if label in escapes(tuple(body)) else body
-
-
-def _outer_writes(body: ir.Body) -> set[ir.Array]:
-    return ir.written(body) - {local.array for local in ir.find(body, ir.Local)}
+        self.context.requirements.append(Requirement(formula, error, located))
 
 
 def _accumulated_name(node: ast.stmt, evaluate: Callable[[ast.expr], Any]) -> str | None:

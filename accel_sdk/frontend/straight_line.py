@@ -13,6 +13,7 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import Error
 from accel_sdk.frontend import formulas, numbers
+from accel_sdk.frontend.frame import contents
 from accel_sdk.frontend.source import MISSING, Source
 from accel_sdk.frontend.translate import Translation
 from accel_sdk.ir.analysis.tracing import define
@@ -44,10 +45,17 @@ class Lines:
 
     def uniforms(self, translation: Translation) -> list[str]:
         """Checks the assertions, and spells each uniform as a number that its dtype can take."""
+        self.conditions(translation)
         for requirement in translation.requirements:
             self.body.append(f"if not {self._value(requirement.holds)[0]}: raise ArithmeticError")
         pairs = zip(translation.program.uniforms, translation.formulas, strict=True)
         return [self._converted(formula, uniform.dtype) for uniform, formula in pairs]
+
+    def conditions(self, translation: Translation) -> None:
+        for formula, outcome in translation.conditions:
+            self.body.append(
+                f"if {'not ' * outcome}{self._value(formula)[0]}: raise ArithmeticError"
+            )
 
     def _held(self, text: str) -> str:
         self.body.append(f"{(name := f'v{len(self.body)}')} = {text}")
@@ -78,6 +86,8 @@ class Lines:
     def _computed(self, op: str, parts: list[tuple[str, type]]) -> tuple[str, type]:
         names, kinds = [name for name, _ in parts], {kind for _, kind in parts}
         compares = op in numbers.COMPARISONS
+        if kinds == {int} and op in ("add", "subtract"):
+            return f" {_SIGNS[op]} ".join(names), int
         if kinds == {int} and op in numbers.EXACT:
             return f"{self.constant(numbers.EXACT[op])}({', '.join(names)})", int
         if kinds == {int} and compares:
@@ -133,6 +143,8 @@ class Lines:
             return f"{name!r} not in {names} and __builtins__.get({name!r}) is {value}"
         if read.func is getattr:
             return f"getattr({self.constant(read.args[0])}, {name!r}, {missing}) is {value}"
+        if read.func is contents:
+            return f"{self.constant(read)}() == {value}"
         return f"{self.constant(_tried)}({self.constant(read)}) is {value}"
 
 

@@ -5,19 +5,37 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.errors import RangeError
-from accel_sdk.frontend import accumulation, collisions, fetches, formulas, limits, numbers
+from accel_sdk.errors import Error, RangeError
+from accel_sdk.frontend import (
+    accumulation,
+    collisions,
+    fetches,
+    formulas,
+    granularity,
+    host_calls,
+    limits,
+    numbers,
+)
+from accel_sdk.frontend.arrays.values import Stored
+from accel_sdk.frontend.arrays.workspace import Workspace, in_memory
 from accel_sdk.frontend.builder import Builder, Host, Learned, Retry
-from accel_sdk.frontend.expressions import Context, Requirement
+from accel_sdk.frontend.composites import Complex, Struct
+from accel_sdk.frontend.frame import Context, Requirement
 from accel_sdk.frontend.identity import fingerprint, same
+from accel_sdk.frontend.interface import HostCall, Interface
+from accel_sdk.frontend.printing import Printer
+from accel_sdk.frontend.results import Results
+from accel_sdk.frontend.sizes import Sizes
 from accel_sdk.frontend.source import Source
 from accel_sdk.frontend.statements import Statements
 from accel_sdk.frontend.vocabulary import Const
 from accel_sdk.ir.analysis.bounds import Overflows
 from accel_sdk.passes import pipeline, remarks
 from accel_sdk.passes.loops import hoist_overwritten_bounds
+from accel_sdk.passes.slicing import drop_unused
 
 _MAX_ATTEMPTS = 1000
 
@@ -44,7 +62,23 @@ class Fixed:
     value: Any = attrs.field(eq=fingerprint)
 
 
-Kind: TypeAlias = ArrayKind | Alias | Fixed | numbers.Type
+@attrs.frozen
+class Fields:
+    """A struct, a tuple or a complex number. Its parts are arguments of their own."""
+
+    kind: type
+    names: tuple[str, ...]
+
+
+Kind: TypeAlias = ArrayKind | Alias | Fixed | Fields | numbers.Type
+
+
+@attrs.frozen(cache_hash=True)
+class Target:
+    """What a translation needs to know of a device."""
+
+    narrow_atomics: bool = False  # it takes an `Atomic` on an array of any dtype
+    is_host: bool = False  # its memory is the host's own
 
 
 @attrs.frozen(eq=False)
@@ -57,6 +91,16 @@ class Translation:
     lines: Mapping[str, str] = attrs.Factory(dict)  # where each uniform is first used
     suspects: collisions.Suspects = attrs.Factory(collisions.Suspects)
     said: remarks.Remarks = attrs.Factory(dict)  # on its loops, for `explain`
+    conditions: tuple[tuple[formulas.Formula, bool], ...] = ()  # that it is specialised on
+    interface: Interface = attrs.Factory(Interface)
+    rest: tuple[tuple[HostCall, "Translation"], ...] = ()  # of a kernel that calls on the host
+
+    def fits(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether its conditions hold."""
+        try:
+            return all(bool(formulas.evaluate(f, arguments)) == held for f, held in self.conditions)
+        except RangeError:
+            return False
 
     def current(self) -> bool:
         """Whether the globals and closure values that were compiled in still hold."""
@@ -103,64 +147,130 @@ def constant_parameters(source: Source) -> set[str]:
 
 
 def translate(
-    source: Source, kinds: Mapping[str, Kind], fastmath: bool = False, narrow_atomics: bool = False
+    source: Source,
+    kinds: Mapping[str, Kind],
+    example: Mapping[str, Any],
+    target: Target,
+    fastmath: bool = False,
 ) -> Translation:
-    """`narrow_atomics` says that the device takes an `Atomic` on an array of any dtype."""
+    """It holds for all arguments of these kinds that meet its conditions, as `example` does."""
     dtypes = [kind.dtype for kind in kinds.values() if isinstance(kind, ArrayKind)]
     precision, learned = numbers.Precision.of(dtypes), Learned()
     for _ in range(_MAX_ATTEMPTS):
+        b = Builder(
+            numbers.Precision() if "doubles" in learned.facts else precision, learned, example
+        )
         try:
-            return _attempt(source, kinds, Builder(precision, learned), fastmath, narrow_atomics)
+            return _attempt(source, kinds, b, target, fastmath)
         except Retry:
             continue
         except RecursionError:
             reason = f"this kernel is nested more than {limits.MAX_DEPTH} deep: split it up"
             raise source.error(source.tree, reason) from None
-        except limits.Refusal as refusal:
-            raise source.error(source.tree, str(refusal)) from None
+        except (limits.Refusal, Error) as error:
+            if b.is_stale:
+                continue
+            if isinstance(error, Error):
+                raise
+            raise source.error(source.tree, str(error)) from None
     raise source.error(source.tree, "the types of its variables never settle: add casts")
 
 
-def _attempt(
-    source: Source, kinds: Mapping[str, Kind], b: Builder, fastmath: bool, narrow_atomics: bool
-) -> Translation:
-    names: dict[str, Any] = {}
-    array_names = [name for name, kind in kinds.items() if isinstance(kind, ArrayKind)]
-    for name in array_names:
+def _arguments(w: Workspace, kinds: Mapping[str, Kind]) -> dict[str, Any]:
+    b, values = w.b, dict[str, Any]()
+    for name in (name for name, kind in kinds.items() if isinstance(kind, ArrayKind)):
         b.name(name)  # before anything that is derived could take the name
     for name, kind in kinds.items():
         match kind:
             case ArrayKind(dtype, rank, unit_axis, sampling):
                 b.sampling[name] = dict(sampling)
-                extents = [Host(formulas.Extent(name, axis), numbers.INT) for axis in range(rank)]
-                held = (b.hold(extent, f"{name}_n{axis}") for axis, extent in enumerate(extents))
-                shape = tuple(b.lower(extent, ir.INDEX) for extent in held)
-                names[name] = ir.Array(name, dtype, shape, unit_axis)
+                shape = [Host(formulas.Extent(name, axis), numbers.INT) for axis in range(rank)]
+                held = (b.hold(extent, f"{name}_n{axis}") for axis, extent in enumerate(shape))
+                array = in_memory(name, dtype, [b.lower(n, ir.INDEX) for n in held], unit_axis)
+                values[name] = Stored(w.nest, array, shape, dtype)
             case Alias(of):
-                names[name] = names[of]
+                values[name] = values[of]
             case Fixed(value):
-                names[name] = value
+                values[name] = value
             case numbers.Type():
-                names[name] = Host(formulas.Argument(name), kind)
-    context = Context(b, b.block)
-    Statements(context, source, names).run()
-    limits.check_body(tuple(b.block))
+                values[name] = Host(formulas.Argument(name), kind)
+    for name, kind in reversed([*kinds.items()]):
+        if isinstance(kind, Fields):
+            items = [values[each] for each in kind.names]
+            if kind.kind is tuple:
+                values[name] = tuple(items)
+            elif issubclass(kind.kind, complex | np.complexfloating):
+                values[name] = Complex(*items)
+            else:
+                values[name] = Struct.of(kind.kind, items)
+    return values
+
+
+def _attempt(
+    source: Source, kinds: Mapping[str, Kind], b: Builder, target: Target, fastmath: bool
+) -> Translation:
+    w = Workspace(b, Sizes(b))
+    context, values = Context(w, Printer(w), target.is_host), _arguments(w, kinds)
+    frame, results = Statements(context, source, {}, ()), Results(w)
+    with frame.at(source.tree):
+        for name in source.signature.parameters:
+            frame.assign_name(name, b.hold(frame.imported(values[name]), name))
+    returned = frame.run()
+    with frame.at(source.tree.body[-1]):
+        result = results.export(returned)
+        body = (*context.printer.opening(), *b.block)
+        parts, calls = host_calls.split(w, body)
+    limits.check_body(body)
+    if len(ir.find(body, HostCall)) > len(calls):
+        b.learn("nested host calls")
     if b.relies_on_bounds and b.outgrown:
         b.learned.bounds |= b.outgrown
         raise Retry
-    written, assumptions = fetches.settle(tuple(b.block), b.names), formulas.assumptions(b.meanings)
-    with remarks.collecting() as said:
-        body, counted = accumulation.lower(written, b.names, assumptions, narrow_atomics, fastmath)
-    body = hoist_overwritten_bounds(body, b.names)
-    arrays = tuple(names[name] for name in array_names)
-    program = ir.Program(source.name, arrays, tuple(b.uniforms.values()), body, fastmath)
-    return Translation(
-        pipeline.checked(program, "translate"),
-        tuple(formula for formula, _ in b.uniforms),
-        tuple(context.requirements),
-        tuple(context.watched),
-        frozenset(array.name for array in ir.written(program.body) if array.space == "argument"),
-        b.lines,
-        collisions.suspects(written, counted, assumptions),
-        said,
+    if b.is_stale:
+        raise Retry
+    arrays = [values[name].array for name, kind in kinds.items() if isinstance(kind, ArrayKind)]
+    with frame.at(source.tree):
+        lowered = [_lowered(w, fetches.settle(part, b.names), target, fastmath) for part in parts]
+    used = {access.array.name for part, _, _ in lowered for access in ir.accesses(part)}
+    used |= results.names.union(*(call.arrays.values() for call in calls))
+    allocations = tuple(each for each in w.allocations.values() if each.name in used)
+    translations = []
+    for part, suspects, said in lowered:
+        own = {access.array for access in ir.accesses(part)}
+        hidden = [x for x in w.allocations if x in own or (x.name in used and not calls)]
+        uniforms = tuple(b.uniforms.values())
+        program = ir.Program(source.name, (*arrays, *hidden), uniforms, part, fastmath)
+        translations.append(
+            Translation(
+                pipeline.checked(program, "translate"),
+                tuple(formula for formula, _ in b.uniforms),
+                tuple(context.requirements),
+                tuple(context.watched),
+                frozenset(array.name for array in ir.written(part) if array.space == "argument"),
+                b.lines,
+                suspects,
+                said,
+                tuple(b.decided.items()),
+            )
+        )
+    outputs = frozenset(results.names.intersection(each.name for each in allocations))
+    interface = Interface(
+        allocations, result, outputs, frozenset(results.numbers), context.printer.log()
     )
+    rest = tuple(zip(calls, translations[1:], strict=True))
+    return attrs.evolve(translations[0], interface=interface, rest=rest)
+
+
+def _lowered(
+    w: Workspace, written: ir.Body, target: Target, fastmath: bool
+) -> tuple[ir.Body, collisions.Suspects, remarks.Remarks]:
+    b, assumptions = w.b, formulas.assumptions(w.b.meanings)
+    if w.operations:
+        written = drop_unused(written)
+    with remarks.collecting() as said:
+        body, counted = accumulation.lower(
+            written, b.names, assumptions, target.narrow_atomics, fastmath
+        )
+        body = granularity.coarsen(w, body)
+    suspects = collisions.suspects(written, counted, assumptions)
+    return hoist_overwritten_bounds(body, b.names), suspects, said

@@ -1,16 +1,23 @@
-"""The numbers of a kernel that runs in plain Python, whose operators follow the language."""
+"""The numbers and arrays of a kernel that runs in plain Python, whose operators follow the language."""
 
 import contextvars
+import functools
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from accel_sdk import ir
-from accel_sdk.errors import ArgumentError
+from accel_sdk.errors import ArgumentError, BoundsError, ShapeError
 from accel_sdk.frontend import numbers
+from accel_sdk.frontend.functions import flatten
 from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH, WIDE_INT, Precision, Type
 
 PRECISION = contextvars.ContextVar("precision", default=Precision())  # noqa: B039
+_COMPLEX = complex | np.complexfloating
+_OPERATORS: dict[str, Callable[..., Any]] = {"absolute": abs}  # Python's, by primitive
 
 
 class Value:
@@ -31,6 +38,12 @@ class Value:
     @property
     def dtype(self) -> Any:
         return ARITHMETIC.type(self).dtype if self.varying else self.raw.dtype
+
+    def __getattr__(self, name: str) -> Any:
+        """What NumPy's scalars have, such as `real` and `astype`."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self if name == "real" else attribute(self.raw, name)
 
     def __bool__(self) -> bool:
         return bool(self.raw)
@@ -53,6 +66,108 @@ class Value:
 
 class Literal(Value):
     """A constant on the right of an operator, which then has the language's meaning: `1 // 0`."""
+
+
+class Elements:
+    """An array as a kernel sees it. All that takes more than one element is left to NumPy."""
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, name: str, array: NDArray[Any]) -> None:
+        vars(self).update(name=name, array=array, sampling={})
+
+    @property
+    def shape(self) -> tuple[Value, ...]:
+        return tuple(Value(extent, False) for extent in self.array.shape)
+
+    @property
+    def size(self) -> Value:
+        return Value(self.array.size, False)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return attribute(self.array, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.array, name, unwrapped(value))
+
+    def __repr__(self) -> str:
+        return repr(self.array)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.array, spec)
+
+    def __str__(self) -> str:
+        return str(self.array)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __bool__(self) -> bool:
+        return bool(self.array)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return in_numpy(getattr(ufunc, method), *args, **kwargs)
+
+    def locate(self, index: Any) -> tuple[Any, ...]:
+        parts, shape = flatten(index), self.array.shape
+        if not all(numbers.is_number(raw(part)) for part in parts):
+            return tuple(map(unwrapped, parts))
+        if len(parts) > len(shape):
+            raise ShapeError(f"`{self.name}` has {len(shape)} axes, not {len(parts)}")
+        at = tuple(
+            range(part).stop + (extent if not isinstance(part, Value) and part < 0 else 0)
+            for part, extent in zip(parts, shape, strict=False)
+        )
+        if not all(0 <= position < extent for position, extent in zip(at, shape, strict=False)):
+            raise BoundsError(f"index {parts} is out of range for `{self.name}` of shape {shape}")
+        return at
+
+    def __getitem__(self, index: Any) -> Any:
+        return wrapped(self.array[self.locate(index)], self.name)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        dtype, plain = self.array.dtype, unwrapped(value)
+        if dtype.kind != "c" and numbers.is_number(plain):
+            plain = convert(value, dtype)
+        elif dtype.kind != "c" and getattr(plain, "dtype", ir.BOOL).kind == "f":
+            plain = ir.convert(plain, dtype)
+        self.array[self.locate(index)] = plain
+
+
+def unwrapped(value: Any) -> Any:
+    """As NumPy takes it."""
+    if isinstance(value, Value | Elements):
+        return value.raw if isinstance(value, Value) else value.array
+    if isinstance(value, slice):
+        return slice(*unwrapped((value.start, value.stop, value.step)))
+    return type(value)(map(unwrapped, value)) if type(value) in (tuple, list) else value
+
+
+def wrapped(value: Any, name: str = "array") -> Any:
+    """What NumPy has given, as the device would hold it."""
+    if isinstance(value, np.ndarray):
+        return Elements(name, value)
+    if isinstance(value, np.generic) and numbers.is_number(value):
+        return Value(value.astype(numbers.widened(value.dtype)))
+    return type(value)(map(wrapped, value)) if type(value) in (tuple, list) else value
+
+
+def in_numpy(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with np.errstate(all="ignore"):
+        result = function(*unwrapped(args), **{k: unwrapped(v) for k, v in kwargs.items()})
+    if isinstance(result, np.ndarray) and PRECISION.get().is_arbitrary:
+        PRECISION.set(Precision())
+    return wrapped(result[()] if function is np.where and not np.ndim(result) else result)
+
+
+def attribute(owner: Any, name: str) -> Any:
+    found = getattr(owner, name)
+    return functools.partial(in_numpy, found) if callable(found) else wrapped(found)
 
 
 def raw(value: Any) -> Any:
@@ -104,6 +219,8 @@ class _Arithmetic:
     def apply(self, op: str, *values: Any) -> Any:
         values = tuple(value.raw if type(value) is Literal else value for value in values)
         if not all(map(numbers.is_number, raw(values))):
+            if any(isinstance(value, Elements | np.ndarray | _COMPLEX) for value in values):
+                return in_numpy(_OPERATORS.get(op) or ir.PRIMITIVES[op].numpy, *values)
             return NotImplemented
         if op == "power":
             values = values[0], numbers.exponent(self.type(values[0]), values[1])
@@ -159,8 +276,14 @@ def _overload() -> None:
     comparisons = numbers.COMPARISON_METHODS
     for method, op in {"neg": "negative", "invert": "invert", **binary, **comparisons}.items():
         setattr(Value, f"__{method}__", lambda *args, op=op: ARITHMETIC.apply(op, *args))
+        _OPERATORS[op] = getattr(operator, f"__{method}__")
     for method, op in binary.items():
         setattr(Value, f"__r{method}__", lambda a, b, op=op: ARITHMETIC.apply(op, b, a))
+    updates = [f"i{method}" for method in (*binary, "matmul")]
+    for method in ("neg", "pos", "abs", "invert", "matmul", *binary, *comparisons, *updates):
+        function = getattr(operator, f"__{method}__")
+        setattr(Elements, f"__{method}__", lambda *args, f=function: in_numpy(f, *args))
+        setattr(Elements, f"__r{method}__", lambda a, b, f=function: in_numpy(f, b, a))
 
 
 _overload()

@@ -10,6 +10,7 @@ from accel_sdk import ir
 from accel_sdk.errors import BoundsError, Error, RangeError
 from accel_sdk.ir.analysis.bounds import FALSE, Unproved, evaluates
 from accel_sdk.ir.analysis.effects import escapes
+from accel_sdk.ir.checks import Fail
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements, statements, traits
 from accel_sdk.passes.pipeline import checked
@@ -57,7 +58,7 @@ def guard(program: ir.Program, unproved: Unproved) -> tuple[ir.Program, tuple[Me
     innermost parallel loop, or the kernel if there is none.
     """
     checks, overflows = unproved
-    if not checks and not overflows:
+    if not checks and not overflows and not ir.find(program.body, Fail):
         return program, ()
     messages: list[Message] = []
 
@@ -101,7 +102,9 @@ def guard(program: ir.Program, unproved: Unproved) -> tuple[ir.Program, tuple[Me
                 if (when := evaluates(ir.operands(statement), uniform, {})) != FALSE:
                     result.append(failure(own(when), label, RangeError, text))
             row = traits(statement)
-            if isinstance(statement, ir.Parallel):
+            if isinstance(statement, ir.If) and isinstance(fail := (*statement.then, 0)[0], Fail):
+                result.append(failure(own(statement.condition), label, fail.error, fail.message))
+            elif isinstance(statement, ir.Parallel):
                 inner = f"abandon {next(labels)}"
                 result.append(ir.Parallel(own(statement.axes), iteration(statement.body, inner)))
             elif row.bodies:

@@ -1,5 +1,6 @@
 """Cuts a loop's body down to the statements that some result needs, so that it can run alone."""
 
+import collections
 import itertools
 from collections.abc import Collection
 from typing import Any
@@ -11,14 +12,18 @@ from accel_sdk.ir.analysis.definitions import Definitions
 from accel_sdk.ir.analysis.dependence import any_carried, dependence
 from accel_sdk.ir.analysis.effects import escapes, variables
 from accel_sdk.ir.analysis.references import Assumptions, by_array, references_in
+from accel_sdk.ir.checks import Fail
 from accel_sdk.ir.tree import rewrite_statements, unknown
 from accel_sdk.passes.names import Names
 
 
 def backward_slice(
-    body: ir.Body, wanted: Collection[ir.Var | ir.Array], stores: bool = False, private: bool = True
+    body: ir.Body,
+    wanted: Collection[ir.Var | ir.Array | Fail],
+    stores: bool = False,
+    private: bool = True,
 ) -> ir.Body:
-    """What it takes to assign these variables and write these arrays.
+    """What it takes to assign these variables, write these arrays and reach these failures.
 
     Writes to the other arguments that it reads are left out, unless `stores` is set.
     Those to private arrays are kept, unless `private` is cleared.
@@ -36,6 +41,8 @@ def backward_slice(
                 return node if subject in needed else ()
             case ir.Store(array=array) | ir.Atomic(array=array):
                 return node if array in needed else ()
+            case Fail():
+                return node if node in needed else ()
             case ir.Block() if _has_effect(node):
                 needed.add(node.label)
             case ir.Exit(label):
@@ -59,8 +66,18 @@ def backward_slice(
 
 
 def _has_effect(block: ir.Block) -> bool:
-    effects = ir.find(block, ir.Let, ir.Assign, ir.Store, ir.Atomic, ir.Yield)
+    effects = ir.find(block, ir.Let, ir.Assign, ir.Store, ir.Atomic, ir.Yield, Fail)
     return bool(effects or escapes((block,)))
+
+
+def drop_unused(body: ir.Body) -> ir.Body:
+    """Without the variables that nothing reads. Those with a load stay, as it may fail a guard."""
+    mentions, unused = collections.Counter(ir.find(body, ir.Var)), set()
+    for let in reversed(ir.find(body, ir.Let)):
+        if mentions[let.var] == 1 and not ir.find(let.value, ir.Load):
+            unused.add(let.var)
+            mentions.subtract(ir.find(let.value, ir.Var))
+    return rewrite_statements(body, ir.Let, lambda let: () if let.var in unused else None)
 
 
 def orders(loop: ir.Parallel, loads: Collection[ir.Load], assumptions: Assumptions) -> set[str]:

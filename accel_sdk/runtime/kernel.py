@@ -11,17 +11,19 @@ import numpy as np
 
 from accel_sdk.errors import ArgumentError, UnsupportedError, UsageError
 from accel_sdk.frontend import translate
+from accel_sdk.frontend.callees import KernelFunction
 from accel_sdk.frontend.source import Source
-from accel_sdk.frontend.translate import Alias, Kind
+from accel_sdk.frontend.translate import Alias, Kind, Target
 from accel_sdk.ir.analysis.tracing import Symbol, concrete
 from accel_sdk.runtime import discovery
 from accel_sdk.runtime.backends.out_of_memory import retry_allocation
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.launch import call, foreign, prepared
-from accel_sdk.runtime.launch.arguments import in_order, kinds_of, take_textures
+from accel_sdk.runtime.launch.arguments import flatten, in_order, kinds_of, take_textures
 from accel_sdk.runtime.launch.call import Call, OpaqueCall, TracedCall
 from accel_sdk.runtime.launch.explain import explain
 from accel_sdk.runtime.launch.foreign import ForeignCall
+from accel_sdk.runtime.launch.series import Series
 from accel_sdk.runtime.launch.step import Step, common_device
 from accel_sdk.runtime.launch.textured_call import TexturedCall, textured
 from accel_sdk.runtime.launch.variant import Variant
@@ -31,9 +33,10 @@ from accel_sdk.runtime.memory.texture import Texture, sampling_defaults
 F = TypeVar("F", bound=Callable[..., Any])
 
 _RECENT = 8  # prepared paths that a call tries
+_SPECIALISED = 64  # variants that are kept for one set of kinds
 
 
-class Kernel:
+class Kernel(KernelFunction):
     """What `@kernel` makes. Calling it runs it on the device of its arrays."""
 
     def __init__(
@@ -53,10 +56,10 @@ class Kernel:
         positional = all(p.kind < p.VAR_POSITIONAL for p in self._parameters.values())
         self._arity = len(self._parameters) if positional else -1
         self._in_order = in_order(self._source.signature)
-        self._callers: tuple[Callable[..., bool | None], ...] = ()
+        self._callers: tuple[Callable[..., tuple[Any] | None], ...] = ()
         self._binders: tuple[Callable[..., Call | None], ...] = ()
         self._constants = translate.constant_parameters(self._source)
-        self._variants: dict[tuple[Kind | bool, ...], Variant] = {}
+        self._variants: dict[tuple[Kind | Target, ...], tuple[Variant, ...]] = {}
         if opaque != bool(self.writes):
             raise UsageError(f"{self.name}: `opaque=True` and `writes=(...)` go together")
         if unknown := self.writes - set(self._parameters):
@@ -68,19 +71,21 @@ class Kernel:
     def __reduce__(self) -> str:
         return self.function.__qualname__
 
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != self._arity:
             args = self._ordered(args, kwargs)
         for caller in self._callers:
-            if caller(*args):
-                return
-        if any(map(foreign.is_tensor, args)):
-            args = self._without_host_tensors(args)
-            if any(caller(*args) for caller in self._callers):
-                return
+            if done := caller(*args):
+                return done[0]
+        if (tensor := self._tensor(dict(zip(self._parameters, args, strict=True)))) is not None:
+            hosts = self._without_host_tensors(dict(zip(self._parameters, args, strict=True)))
+            for caller in self._callers:
+                if done := caller(*hosts.values()):
+                    return done[0] if Array in map(type, args) else foreign.like(tensor, done[0])
         step = self._bind(args)
-        self._remember_caller(step, args)
+        self._remember_caller(step, args if tensor is None else tuple(hosts.values()))
         step()
+        return step.result
 
     def bind(self, *args: Any, **kwargs: Any) -> Step:
         """Checks the arguments, and returns the step that runs the kernel on them."""
@@ -88,7 +93,7 @@ class Kernel:
             args = self._ordered(args, kwargs)
         return self._bind(args)
 
-    def python(self, *args: Any, **kwargs: Any) -> None:
+    def python(self, *args: Any, **kwargs: Any) -> Any:
         """Runs the function itself on ndarrays, one element at a time, so print and pdb work."""
         from accel_sdk.frontend import python
 
@@ -98,28 +103,27 @@ class Kernel:
             if isinstance(value, Array):
                 raise ArgumentError(f"{self.name}.python takes ndarrays: pass {name}.numpy()")
         if self.opaque:
-            self.apply(self.function, arguments)
-        else:
-            python.run(self._source, arguments, self._constants, sampling)
+            return self.apply(self.function, arguments)
+        return python.run(self._source, arguments, self._constants, sampling)
 
     def source(self, *args: Any, **kwargs: Any) -> str:
         """The code that the arrays' device generates from the body for these arguments."""
         step = self.bind(*args, **kwargs)
-        step = step.step if isinstance(step, ForeignCall) else step
-        if not isinstance(step, Call | TexturedCall):
+        if not (calls := [each for each in _parts(step) if isinstance(each, Call | TexturedCall)]):
             return inspect.getsource(self.function)
         if not hasattr(step.device.driver, "source"):
             raise UnsupportedError(f"{step.device.spec} does not show the code that it runs")
-        return str(step.device.driver.source(step.program))
+        return "\n".join(str(step.device.driver.source(each.program)) for each in calls)
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
         """What the arrays' device makes of each loop for these arguments, and why. Nothing runs."""
-        step = self.bind(*args, **kwargs)
-        step = step.step if isinstance(step, ForeignCall) else step
-        if not isinstance(step, Call | TexturedCall):
-            text = f"{self.name} is opaque: its body runs in NumPy on the host"
-        else:
-            text = explain(step if isinstance(step, Call) else step.call, step.program)
+        step, texts = self.bind(*args, **kwargs), []
+        for part in _parts(step):
+            if not isinstance(part, Call | TexturedCall):
+                texts.append(f"{part.name} is opaque: its body runs in NumPy on the host")
+            elif part.program.body or not texts:
+                texts.append(explain(part if isinstance(part, Call) else part.call, part.program))
+        text = "\n\n".join(texts)
         if (backend := step.device.backend) in self.implementations:
             text += (
                 f"\n\nIts implementation for {backend} runs instead, if it takes these arguments."
@@ -160,13 +164,23 @@ class Kernel:
             reason = error  # which is better worded
         raise ArgumentError(f"{self.name}({', '.join(self._parameters)}): {reason}")
 
-    def _without_host_tensors(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        return tuple(
-            foreign.unwrapped(self.name, name, value)
+    def _tensor(self, arguments: Mapping[str, Any]) -> Any:
+        tensors = (a for n, a in arguments.items() if n not in self._constants)
+        return next(filter(foreign.is_tensor, tensors), None)
+
+    def _without_host_tensors(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: foreign.unwrapped(self.name, name, value)
             if foreign.is_tensor(value) and name not in self._constants
             else value
-            for name, value in zip(self._parameters, args, strict=True)
-        )
+            for name, value in arguments.items()
+        }
+
+    def _flattened(self, args: tuple[Any, ...]) -> dict[str, Any]:
+        arguments = dict(zip(self._parameters, args, strict=True))
+        if not self.opaque:
+            flatten(self.name, arguments, self._constants)
+        return arguments
 
     def _bind(self, args: tuple[Any, ...]) -> Step:
         for binder in self._binders:
@@ -174,7 +188,10 @@ class Kernel:
                 return found
         if Symbol in map(type, args):
             return self._traced(args)  # type: ignore[return-value]
-        arguments = dict(zip(self._parameters, self._without_host_tensors(args), strict=True))
+        arguments = self._flattened(args)
+        for name, value in arguments.items():
+            arguments[name] = value.pinned() if type(value) is Symbol else value
+        tensor, arguments = self._tensor(arguments), self._without_host_tensors(arguments)
         textures = take_textures(arguments)
         device = self._device(arguments)
         for name, value in arguments.items():
@@ -189,7 +206,9 @@ class Kernel:
             borrowed = foreign.borrow(self.name, device, arguments, copy=True)
             step = self._call(device, arguments | kept, textures)
         if borrowed:
-            return ForeignCall(step, borrowed)
+            step = ForeignCall(step, borrowed)
+            step.tensor = tensor
+            return step
         if (writer := self._writer(step, args)) and writer.own:
             binder = writer.once(writer.binder, device.info.narrow_atomics)
             self._binders = _first(binder, self._binders)
@@ -205,34 +224,34 @@ class Kernel:
 
     def _device(self, arguments: Mapping[str, Any]) -> Device:
         placed = ((name, a.device) for name, a in arguments.items() if isinstance(a, Array))
-        tensors = (
-            a for n, a in arguments.items() if foreign.is_tensor(a) and n not in self._constants
-        )
-        return common_device(self.name, placed) or discovery.device_for(next(tensors, None))
+        return common_device(self.name, placed) or discovery.device_for(self._tensor(arguments))
 
     def _writer(self, step: Step, args: tuple[Any, ...]) -> prepared.Writer | None:
         """For a plain call, whose arguments are of the types that its step has."""
         if type(step) is not Call:
             return None
-        arguments = dict(step.arguments)
-        for value, given in zip(arguments.values(), args, strict=True):
-            if type(given) is not type(value) and type(given) is not np.ndarray:
+        given = self._flattened(args)
+        arguments = {name: step.arguments[name] for name in given}
+        for name, value in given.items():
+            if type(value) is not type(arguments[name]) and type(value) is not np.ndarray:
                 return None
         kinds = kinds_of(self.name, arguments, self._constants, {})
-        return prepared.Writer(self, step.variant, kinds, [*map(type, args)])
+        return prepared.Writer(self, step.variant, kinds, [*map(type, given.values())])
 
     def _remember_caller(self, step: Step, args: tuple[Any, ...]) -> None:
         if plain := _plain(step):
             if writer := self._writer(plain, args):
-                template = functools.partial(self._template, plain.variant)
+                template = functools.partial(self._template, plain.variant, not writer.own)
                 caller = writer.once(writer.caller, discovery.default, template)
                 self._callers = _first(caller, self._callers)
 
-    def _template(self, variant: Variant, device: Device, *args: Any) -> prepared.Template | None:
+    def _template(
+        self, variant: Variant, to_host: bool, device: Device, *args: Any
+    ) -> prepared.Template | None:
         step = _plain(self._bind(args))
         if step is None or step.variant is not variant or step.device is not device:
             return None
-        return retry_allocation(device.driver, lambda: prepared.template_of(step))
+        return retry_allocation(device.driver, lambda: prepared.template_of(step, to_host))
 
     def _call(
         self, device: Device, arguments: dict[str, Any], textures: Mapping[str, Texture]
@@ -247,20 +266,43 @@ class Kernel:
             call.check_writes(self.name, opaque.layouts, written)
             return opaque
         kinds = kinds_of(self.name, arguments, self._constants, textures)
-        narrow_atomics = device.info.narrow_atomics
-        variant = self._variants.get(key := (narrow_atomics, *kinds.values()))
-        if variant is None or not variant.translation.current():
-            if variant:
-                self._callers = self._binders = ()
-            translation = translate.translate(self._source, kinds, self.fastmath, narrow_atomics)
-            variant = self._variants[key] = Variant(translation)
-        writes = variant.translation.written
+        variant = self._variant(device, kinds, arguments)
+        first = Call(self.name, device, variant, arguments, self)
+        step = Series(first) if variant.rest else first
+        for part in _parts(step):
+            if isinstance(part, Call):
+                self._check_overlaps(part, kinds)
+            elif isinstance(part, OpaqueCall):
+                written = [name for name, at in first.layouts.items() if at in part.writes]
+                call.check_writes(self.name, first.layouts, written)
+        return textured(first, textures) if textures and step is first else step
+
+    def _variant(
+        self, device: Device, kinds: Mapping[str, Kind], arguments: Mapping[str, Any]
+    ) -> Variant:
+        target = Target(device.info.narrow_atomics, device.info.kind == "cpu")
+        variants = self._variants.get(key := (target, *kinds.values()), ())
+        found = next((each for each in variants if each.translation.fits(arguments)), None)
+        if found and found.translation.current():
+            return found
+        if found:
+            variants = self._callers = self._binders = ()
+        made = Variant(translate.translate(self._source, kinds, arguments, target, self.fastmath))
+        self._variants[key] = made, *variants[: _SPECIALISED - 1]
+        return made
+
+    def _check_overlaps(self, step: Call, kinds: Mapping[str, Kind]) -> None:
+        variant, writes = step.variant, step.variant.translation.written
         for name, kind in kinds.items():
             if isinstance(kind, Alias) and kind.of in writes and not variant.in_place_safe(kind.of):
                 raise call.overlap_error(self.name, name, kind.of)
-        step = Call(self.name, device, variant, arguments, self)
-        call.check_writes(self.name, step.layouts, writes)
-        return textured(step, textures) if textures else step
+        given = {name: layout for name, layout in step.layouts.items() if name in kinds}
+        call.check_writes(self.name, given, writes)
+
+
+def _parts(step: Step) -> list[Step]:
+    step = step.step if isinstance(step, ForeignCall) else step
+    return step.steps if isinstance(step, Series) else [step]
 
 
 def _first(item: F, others: tuple[F, ...]) -> tuple[F, ...]:
@@ -277,7 +319,8 @@ def _plain(step: Step) -> Call | None:
     if type(step) is not Call or step.proof.trace is None:
         return None
     implemented = step.kernel and step.device.backend in step.kernel.implementations
-    return None if implemented or step.variant.translation.suspects.found else step
+    translation = step.variant.translation
+    return None if implemented or translation.suspects.found or translation.interface.log else step
 
 
 @overload

@@ -9,7 +9,7 @@ import accel_sdk as accel
 from accel_sdk import ir
 from accel_sdk.frontend import numbers
 from accel_sdk.frontend.source import Source
-from accel_sdk.frontend.translate import ArrayKind, translate
+from accel_sdk.frontend.translate import ArrayKind, Target, translate
 from accel_sdk.ir.text import show
 from accel_sdk.ir.verify import verify
 from language.authors import define
@@ -20,6 +20,10 @@ _KINDS = {
     "at": ArrayKind(ir.INDEX, 1, 0),
     **dict.fromkeys("nm", numbers.INT),
 }
+_EXAMPLE = {
+    name: np.zeros((9,) * kind.rank) if isinstance(kind, ArrayKind) else 9
+    for name, kind in _KINDS.items()
+}
 
 
 def kernel_of(text):
@@ -29,7 +33,7 @@ def kernel_of(text):
 
 
 def translated(text):
-    return translate(Source(kernel_of(text)), _KINDS)
+    return translate(Source(kernel_of(text)), _KINDS, _EXAMPLE, Target())
 
 
 def body_of(text):

@@ -14,6 +14,7 @@ from accel_sdk.ir.analysis.cost import known, trips
 from accel_sdk.ir.analysis.dependence import Space
 from accel_sdk.ir.analysis.effects import assigned, own_accesses, variables
 from accel_sdk.ir.analysis.references import Assumptions, references
+from accel_sdk.ir.checks import Fail
 from accel_sdk.ir.tree import children, find, operands, unknown
 
 Check: TypeAlias = tuple[ir.Site, str, int]  # an access, its array and one axis
@@ -183,8 +184,8 @@ class _Prover:
                 case ir.If():
                     if (after := self.branch(statement, facts, certain)) is None:
                         return None
-                    facts = after
-                case ir.Exit():
+                    facts, certain = after, certain and not find(statement, Fail)
+                case ir.Exit() | Fail():
                     return None
                 case ir.Block(_, inner):
                     self.block(inner, facts, False)

@@ -86,7 +86,7 @@ class BaseDevice:
         self.faults.check()
 
     def require(self, dtype: ir.DType) -> None:
-        if dtype == np.float64 and not self.info.float64:
+        if not self.info.float64 and dtype in (np.float64, np.complex128):
             raise UnsupportedError(f"{self.spec} ({self.info.name}) has no float64: use float32")
 
     def allocate(self, nbytes: int) -> Any:

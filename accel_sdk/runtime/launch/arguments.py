@@ -4,13 +4,43 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 from accel_sdk.errors import ArgumentError
 from accel_sdk.frontend import numbers
-from accel_sdk.frontend.translate import Alias, ArrayKind, Fixed, Kind
+from accel_sdk.frontend.composites import field_names
+from accel_sdk.frontend.limits import MAX_VALUE
+from accel_sdk.frontend.translate import Alias, ArrayKind, Fields, Fixed, Kind
 from accel_sdk.ir.analysis.tracing import define
+from accel_sdk.runtime.launch.foreign import is_tensor
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.texture import Texture, sampling_defaults
+
+
+def accessors(value: Any) -> list[str] | None:
+    """How Python spells each part of a struct, a tuple or a complex number."""
+    if isinstance(value, complex | np.complexfloating):
+        return [".real", ".imag"]
+    if isinstance(value, Texture) or is_tensor(value):
+        return None
+    if type(value) is tuple:
+        return [f"[{n}]" for n in range(len(value))]
+    return None if (names := field_names(type(value))) is None else [f".{n}" for n in names]
+
+
+def flatten(kernel: str, arguments: dict[str, Any], constants: Collection[str]) -> None:
+    """Adds the parts of structs and the like, each as an argument such as `world.dt`."""
+    pending = [name for name in arguments if name not in constants]
+    for name in pending:
+        value = arguments[name]
+        for n, part in enumerate(accessors(value) or ()):
+            arguments[name + part] = getattr(value, part[1:]) if part[0] == "." else value[n]
+            pending.append(name + part)
+        if len(pending) > MAX_VALUE:
+            raise ArgumentError(
+                f"{kernel}: `{name}` has more than {MAX_VALUE} parts: pass an array"
+            )
 
 
 def kinds_of(
@@ -41,10 +71,14 @@ def kinds_of(
             kinds[name] = type_ = numbers.type_of(value)
             if type(value) not in (int, float, bool):
                 arguments[name] = numbers.cast(value, type_)
+        elif (parts := accessors(value)) is not None:
+            kinds[name] = Fields(type(value), tuple(name + part for part in parts))
+        elif not name.isidentifier() and _hashable(value):  # a field, which cannot be annotated
+            kinds[name] = Fixed(value)
         else:
             raise ArgumentError(
-                f"{kernel}: `{name}` is a {type(value).__name__}: pass an array or a "
-                "number, or annotate the parameter with `Const`"
+                f"{kernel}: `{name}` is a {type(value).__name__}: pass an array, a number or a "
+                "named tuple of them, or annotate the parameter with `Const`"
             )
     return kinds
 

@@ -7,17 +7,19 @@ import copy
 import functools
 import operator
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, Error, UsageError
+from accel_sdk.frontend.interface import Opaque
 from accel_sdk.ir.analysis.tracing import Symbol
 from accel_sdk.passes import guards
 from accel_sdk.protocols import Launch, Slot, View
+from accel_sdk.runtime.launch import workspace
 from accel_sdk.runtime.launch.step import Guarded, Step, chain
-from accel_sdk.runtime.launch.variant import Proof, Variant
+from accel_sdk.runtime.launch.variant import Proof, UnfitError, Variant
 from accel_sdk.runtime.memory.array import Array
-from accel_sdk.runtime.memory.layout import Layout
+from accel_sdk.runtime.memory.layout import Layout, as_floats
 from accel_sdk.runtime.memory.transfer import mapped
 
 if TYPE_CHECKING:
@@ -35,19 +37,6 @@ def prepares(driver: Any) -> bool:
     return False
 
 
-class KernelLike(Protocol):
-    """What a step needs of the `Kernel` that bound it."""
-
-    name: str
-    function: Callable[..., Any]
-    writes: frozenset[str]
-    implementations: dict[str, list[Callable[..., Any]]]
-
-    def apply(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any: ...
-
-    def __hash__(self) -> int: ...
-
-
 class Call(Step):
     """A kernel's arguments, as they were when it was bound, and the program that is its body."""
 
@@ -59,17 +48,32 @@ class Call(Step):
         device: Device,
         variant: Variant,
         arguments: Mapping[str, Any],
-        kernel: KernelLike | None = None,
+        kernel: Opaque | None = None,
     ) -> None:
         self.name, self.device, self.kernel = name, device, kernel
-        self.variant, self.arguments = variant, arguments
         try:
             self.values, self.proof = variant.evaluate(arguments)
         except Error as error:
             raise type(error)(f"{error}\n  given {describe(arguments)}") from None
+        if variant.own:
+            arguments = workspace.provided(variant, device, arguments)
+        self.variant, self.arguments = variant, arguments
         self.program, self.messages = self.proof.program, self.proof.messages
         self.layouts: dict[str, Layout] = {n: arguments[n].placement for n in variant.arrays}
         """Of the program's arrays, which leave out an argument that repeats an earlier view."""
+
+    @property
+    def temporaries(self) -> frozenset[str]:
+        """The names of the arrays that it makes for itself, and does not return."""
+        return self.variant.temporaries
+
+    @property
+    def result(self) -> Any:
+        if (result := self.variant.translation.interface.result) is None:
+            return None
+        is_given_arrays = not self.variant.own.issuperset(self.layouts)
+        convert = (lambda array: array) if is_given_arrays else workspace.on_host
+        return workspace.delivered(result, self.arguments, convert)
 
     @property
     def uniforms(self) -> dict[str, Any]:
@@ -106,10 +110,22 @@ class Call(Step):
 
     def given(self, changes: Mapping[str, Any]) -> Call:
         arguments = {**self.arguments, **changes}
-        return Call(self.name, self.device, self.variant, arguments, self.kernel)
+        try:
+            return Call(self.name, self.device, self.variant, arguments, self.kernel)
+        except UnfitError:
+            kernel: Any = self.kernel
+            return kernel.apply(kernel.bind, arguments)  # type: ignore[no-any-return]
+
+    def implementation(self) -> Launch | None:
+        return implemented(self.kernel, self.device, self.arguments)
+
+    def printing(self) -> list[Launch]:
+        """What has to follow the kernel's last launch."""
+        log = self.variant.translation.interface.log
+        return [functools.partial(workspace.flush, log, self.arguments)] if log else []
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
-        if launch := implemented(self.kernel, self.device, self.arguments):
+        if launch := not self.variant.rest and self.implementation():
             return lambda: launch
         programs.append(self.program)
         if (suspects := self.variant.translation.suspects).found:
@@ -119,13 +135,15 @@ class Call(Step):
 
     def body(self) -> Launch:
         """The launch of the kernel's body, whatever implementations it has."""
-        return self._bound(self.device.driver.bind, self.uniforms)
+        launch = self._bound(self.device.driver.bind, self.uniforms)
+        return launch if self.variant.rest else chain([launch, *self.printing()])
 
     def updatable(self) -> tuple[Launch, Callable[[Sequence[Any]], None]] | None:
         """Its launch, and what gives that other values for the free uniforms, if it can be had."""
         driver, variant = self.device.driver, self.variant
         implementations = self.kernel and self.kernel.implementations.get(self.device.backend)
-        if implementations or variant.translation.suspects.found or not prepares(driver):
+        is_special = variant.translation.suspects.found or variant.translation.interface.log
+        if implementations or is_special or not prepares(driver):
             return None
         latest, updates = [*self.free_values], []
 
@@ -146,7 +164,7 @@ class Call(Step):
         self, bind: Callable[[Any, list[View], Any], Launch], uniforms: dict[str, Any]
     ) -> Launch:
         (executable,) = self.device.compile([self.program])
-        views = [layout.view() for layout in self.layouts.values()]
+        views = [as_floats(layout).view() for layout in self.layouts.values()]
         if not self.messages:
             return bind(executable, views, uniforms)
         uniforms = uniforms | {guards.FIRST_CODE.name: self.device.faults.register(self.messages)}
@@ -165,7 +183,7 @@ class TracedCall(NamedTuple):
 class OpaqueCall(Step):
     """A kernel whose body is ordinary NumPy. It runs on the host unless it is implemented."""
 
-    def __init__(self, kernel: KernelLike, device: Device, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, kernel: Opaque, device: Device, arguments: Mapping[str, Any]) -> None:
         self.name, self.device, self.kernel, self.arguments = kernel.name, device, kernel, arguments
         self.layouts = {n: v.layout for n, v in arguments.items() if isinstance(v, Array)}
 
@@ -203,7 +221,7 @@ class OpaqueCall(Step):
 
 
 def implemented(
-    kernel: KernelLike | None, device: Device, arguments: Mapping[str, Any]
+    kernel: Opaque | None, device: Device, arguments: Mapping[str, Any]
 ) -> Launch | None:
     """The launch from the newest implementation that takes these arguments, if any does."""
     if kernel is None:
@@ -225,6 +243,7 @@ def describe(arguments: Mapping[str, Any]) -> str:
     return ", ".join(
         f"{name}: {value.dtype} {value.shape}" if isinstance(value, Array) else f"{name}={value!r}"
         for name, value in arguments.items()
+        if " " not in name and not isinstance(value, tuple)
     )
 
 

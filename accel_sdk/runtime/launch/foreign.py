@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,9 +13,10 @@ from numpy.typing import NDArray
 
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, PlacementError
+from accel_sdk.frontend.composites import mapped
 from accel_sdk.protocols import Launch
 from accel_sdk.runtime.backends.base import BaseDevice
-from accel_sdk.runtime.launch import call
+from accel_sdk.runtime.launch import call, workspace
 from accel_sdk.runtime.launch.step import Step
 from accel_sdk.runtime.memory import dlpack, exchange, transfer
 from accel_sdk.runtime.memory.array import Array
@@ -88,6 +90,23 @@ def borrow(
     return list(found.values())
 
 
+def like(tensor: Any, result: Any) -> Any:
+    """`result`, with its arrays as those of the library that `tensor` is from."""
+    if hasattr(tensor, "__array_namespace__"):
+        library = tensor.__array_namespace__()
+    else:
+        packages = (kind.__module__.partition(".")[0] for kind in type(tensor).__mro__)
+        libraries = (sys.modules.get(package) for package in packages)
+        library = next((each for each in libraries if hasattr(each, "from_dlpack")), None)
+
+    def convert(part: Any) -> Any:
+        return (
+            library.from_dlpack(part) if library and isinstance(part, np.ndarray | Array) else part
+        )
+
+    return mapped(result, convert)
+
+
 def would_race(step: Step, borrowed: Sequence[Borrowed]) -> bool:
     """Whether it writes in place to an ndarray that may show one element under two indices."""
     return any(
@@ -107,6 +126,8 @@ def _may_repeat(layout: Layout) -> bool:
 
 class ForeignCall(Step):
     """A step on other libraries' arrays. Each launch returns when they are safe to use."""
+
+    tensor: Any = None  # an argument, if its results are to be of that library
 
     def __init__(self, step: Step, borrowed: Sequence[Borrowed]) -> None:
         self.name, self.device, self.step, self.borrowed = step.name, step.device, step, borrowed
@@ -132,6 +153,22 @@ class ForeignCall(Step):
         self._epoch = -1
 
     @property
+    def result(self) -> Any:
+        """Arrays, if it was given any."""
+        hosts = {array.layout: host for host, array, _ in self.borrowed}
+        given = (value for name, value in self.arguments.items() if " " not in name)
+        is_foreign = all(value.layout in hosts for value in given if isinstance(value, Array))
+        is_on_host = is_foreign and all(host is not None for host in hosts.values())
+
+        def convert(part: Any) -> Any:
+            if isinstance(part, Array) and hosts.get(part.layout) is not None:
+                return hosts[part.layout]
+            return workspace.on_host(part) if is_on_host else part
+
+        result = mapped(self.step.result, convert)
+        return like(self.tensor, result) if is_foreign and self.tensor is not None else result
+
+    @property
     def reads(self) -> Sequence[Layout]:
         return self.step.reads
 
@@ -144,7 +181,9 @@ class ForeignCall(Step):
         return self
 
     def given(self, changes: Mapping[str, Any]) -> Step:
-        return ForeignCall(self.step.given(changes), self.borrowed)
+        changed = ForeignCall(self.step.given(changes), self.borrowed)
+        changed.tensor = self.tensor
+        return changed
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
         finish = self.step.prepare(programs)

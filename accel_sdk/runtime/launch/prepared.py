@@ -13,15 +13,17 @@ from typing import Any, NamedTuple
 
 from accel_sdk.frontend import formulas, straight_line
 from accel_sdk.frontend.identity import fingerprint
-from accel_sdk.frontend.translate import Alias, ArrayKind, Fixed, Kind
+from accel_sdk.frontend.interface import Opaque
+from accel_sdk.frontend.translate import Alias, ArrayKind, Fields, Fixed, Kind, Translation
 from accel_sdk.passes import guards
 from accel_sdk.protocols import Launch, Slot, Update, View
 from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.backends.out_of_memory import retry_allocation
-from accel_sdk.runtime.launch.call import Call, KernelLike, prepares
+from accel_sdk.runtime.launch import workspace
+from accel_sdk.runtime.launch.call import Call, prepares
 from accel_sdk.runtime.launch.variant import Variant
 from accel_sdk.runtime.memory.array import Array
-from accel_sdk.runtime.memory.layout import Layout, as_dtype, may_overlap
+from accel_sdk.runtime.memory.layout import Layout, as_dtype, as_floats, may_overlap
 
 _REMEMBERED_TEMPLATES = 256
 _REMEMBERED_SCRATCH = 32 << 20  # bytes that they keep between them, unless the latest needs more
@@ -35,23 +37,37 @@ class Template(NamedTuple):
     launch: Launch
     is_guarded: bool
     scratch_bytes: int
+    outputs: Mapping[str, tuple[Any, tuple[int, ...], bool]]  # that each call has to allocate
 
 
-def template_of(call: Call) -> Template:
+def template_of(call: Call, to_host: bool) -> Template:
+    """With `to_host`, the kernel's results are ndarrays."""
     device, free = call.device, len(call.variant.free)
     driver: Any = device.driver
     (executable,) = device.compile([call.program])
-    uniforms, slots = call.slots(), enumerate(call.layouts.values())
-    views = [View(Slot(n), *at[1:4], Slot(free + n, "q")) for n, at in slots]  # type: ignore[arg-type]
+    uniforms, variant, views, outputs, buffers = call.slots(), call.variant, [], {}, 0
+    takes_ndarrays, temporary_bytes = getattr(driver, "takes_ndarrays", False), 0
+    for name, layout in call.layouts.items():
+        if name in variant.temporaries:
+            views.append(as_floats(layout).view())
+            temporary_bytes += layout.nbytes
+            continue
+        if name in variant.own:
+            is_number = name in variant.translation.interface.numbers
+            outputs[name] = layout.dtype, layout.shape, takes_ndarrays and (to_host or is_number)
+        offset: Any = 0 if name in variant.own else Slot(free + buffers, "q")
+        views.append(View(Slot(buffers), *as_floats(layout)[1:4], offset))
+        buffers += 1
     if call.messages:
-        views.append(View(Slot(len(views)), guards.FAULT.dtype, (), (), 0))
+        views.append(View(Slot(buffers), guards.FAULT.dtype, (), (), 0))
         uniforms[guards.FIRST_CODE.name] = device.faults.register(call.messages)
     prepare = driver.prepare if prepares(driver) else functools.partial(_rebinding, driver)
     before = getattr(driver, "allocated", 0)
     launch, update = prepare(executable, views, uniforms)
-    scratch_bytes = getattr(driver, "allocated", 0) - before
+    scratch_bytes = getattr(driver, "allocated", 0) - before + temporary_bytes
     _make_room(device.templates, scratch_bytes)
-    return Template(call.proof.check_scalars, update, launch, bool(call.messages), scratch_bytes)
+    check = call.proof.check_scalars
+    return Template(check, update, launch, bool(call.messages), scratch_bytes, outputs)
 
 
 def _make_room(templates: dict[Any, Template], scratch_bytes: int) -> None:
@@ -73,6 +89,8 @@ def _rebinding(
 
     def update(buffers: Sequence[Any], numbers: Sequence[Any]) -> None:
         def placed(view: Any) -> View:
+            if type(view.buffer) is not Slot:
+                return view  # type: ignore[no-any-return]
             offset = numbers[view.offset.number] if view.offset and all(view.shape) else 0
             return View(buffers[view.buffer.number], view.dtype, view.shape, view.strides, offset)
 
@@ -97,6 +115,14 @@ def _launch_guarded(
     word.launch(template.launch)
 
 
+def _buffers(outputs: Mapping[str, Any]) -> list[Any]:
+    return [x.placement.storage.buffer if type(x) is Array else x for x in outputs.values()]
+
+
+def _unchanged(array: Any) -> Any:
+    return array
+
+
 def _is_among(value: Any, fingerprints: set[Hashable]) -> bool:
     """By hash first, as a variant is found: `==` alone may give an array."""
     try:
@@ -113,17 +139,18 @@ class Writer:
     """For arguments of the same `types` and `kinds`. The nth is `a{n}`, its shape `shape{n}`..."""
 
     def __init__(
-        self, kernel: KernelLike, variant: Variant, kinds: Mapping[str, Kind], types: Sequence[type]
+        self, kernel: Opaque, variant: Variant, kinds: Mapping[str, Kind], types: Sequence[type]
     ) -> None:
         self.kernel, self.variant, self.kinds, self.types = kernel, variant, kinds, types
         self.numbers = {name: n for n, name in enumerate(kinds)}
         self.out = straight_line.Lines(self._leaf)
         self.out.names |= {"Array": Array, "DECLINED": straight_line.DECLINED}
-        self.arrays = [self.numbers[array.name] for array in variant.translation.program.arrays]
-        self.written = {self.numbers[name] for name in variant.translation.written}
+        given = [name for name in variant.arrays if name not in variant.own]
+        self.arrays = [self.numbers[name] for name in given]
+        self.written = {self.numbers[name] for name in given if name in variant.written}
         self.own = [n for n in self.arrays if types[n] is Array]
         self.hosts = [n for n in self.arrays if n not in self.own]
-        self.parameters = [f"a{n}" for n in self.numbers.values()]
+        self.parameters = [f"a{n}" for name, n in self.numbers.items() if name.isidentifier()]
 
     def once(self, write: Callable[..., Any], *details: Any) -> Callable[..., Any]:
         """What `binder` or `caller` writes, unless the variant has that already."""
@@ -151,6 +178,10 @@ class Writer:
                 self.unless(f"not (a{n} is {constant(kind.value)} or {same})")
             else:
                 self.unless(f"type(a{n}) is not {constant(self.types[n])}")
+            if isinstance(kind, Fields):
+                self.unless(*[f"len(a{n}) != {len(kind.names)}"] * (kind.kind is tuple))
+                stem = len([*self.kinds][n])
+                self.line(*(f"a{self.numbers[x]} = a{n}{x[stem:]}" for x in kind.names))
         for n, kind in enumerate(kinds):
             if isinstance(kind, ArrayKind):
                 self._check_array(n, kind)
@@ -192,10 +223,10 @@ class Writer:
             else:
                 self.unless(f"{a} is {b} and layout{m} == layout{n}")  # that is another variant
 
-    def _evaluate(self) -> list[str]:
+    def _evaluate(self, write: Callable[[Translation], Any]) -> Any:
         self.unless(f"not {self.out.unchanged(self.variant.translation)}")
         body, self.out.body = self.out.body, []
-        values = self.out.uniforms(self.variant.translation)
+        values = write(self.variant.translation)
         if self.out.body:
             body += ["try:", *(f"    {x}" for x in self.out.body), "except DECLINED: return None"]
         self.out.body = body
@@ -210,7 +241,7 @@ class Writer:
             f"device.info.narrow_atomics != {narrow_atomics}",
         )
         self._check_memory()
-        self.unless(f"not {self.out.unchanged(self.variant.translation)}")
+        self._evaluate(self.out.conditions)
         copies = {  # as a port may be resized
             n: f"Array(a{n}.placement, None, a{n}.label)"
             for n, kind in enumerate(self.kinds.values())
@@ -224,8 +255,11 @@ class Writer:
 
     def caller(
         self, default: Callable[[], Any], template: Callable[..., Template | None]
-    ) -> Callable[..., bool | None]:
-        """`default` gives the device if no argument does, and `template` makes a missing one."""
+    ) -> Callable[..., Any]:
+        """`default` gives the device if no argument does, and `template` makes a missing one.
+
+        What it writes gives a tuple of the kernel's result.
+        """
         constant, variant = self.out.constant, self.variant
         self._check_kinds()
         found = f"storage{self.own[0]}.device" if self.own else f"{constant(default)}()"
@@ -233,7 +267,7 @@ class Writer:
         self.unless(f"(device := {found}) is None", f"device.backend in {implemented}")
         self._check_memory()
         self.unless(*(f"storage{n}.stale" for n in self.own))
-        values = self._evaluate()
+        values = self._evaluate(self.out.uniforms)
         geometry = (f"{part}{n}" for n in self.arrays for part in ("shape", "strides"))
         key = _tuple([constant(object()), *geometry, *(values[n] for n in variant.bounding)])
         decisive = ", ".join(values[n] for n in variant.decisive)
@@ -250,18 +284,34 @@ class Writer:
                 f"    buffer{n}, start = storage{n}.locate()",
                 f"    offset{n} += start // layout{n}.dtype.itemsize",
             )
-        buffers = _tuple(f"buffer{n}" if n in self.own else f"a{n}" for n in self.arrays)
-        offsets = (f"offset{n}" if n in self.own else "0" for n in self.arrays)
+        result, arrays = variant.translation.interface.result, [*self.kinds.values()]
+        made = [] if result is None else [f"*{constant(_buffers)}(outputs)"]
+        if made:
+            self.line(f"outputs = {constant(workspace.new_outputs)}(device, template.outputs)")
+        buffers = _tuple(
+            [*(f"buffer{n}" if n in self.own else f"a{n}" for n in self.arrays), *made]
+        )
+        offsets = (
+            f"offset{n}{' * 2' * (arrays[n].dtype.kind == 'c')}" if n in self.own else "0"  # type: ignore[union-attr]
+            for n in self.arrays
+        )
         numbers = _tuple([*(values[n] for n in variant.free), *offsets])
         writes = _tuple(f"layout{n}" for n in self.own if n in self.written)
         self.line(
-            "_, update, launch, is_guarded, _ = template",
+            "_, update, launch, is_guarded, _, _ = template",
             "if is_guarded:",
             f"    {constant(_launch_guarded)}(device, template, {buffers}, {numbers}, {writes})",
             "else:",
             f"    update({buffers}, {numbers})",
             "    launch()",
             "device.templates[key] = template",
-            *["device.synchronize()"] * bool(self.hosts),
         )
-        return self.out.function("call", self.parameters, "return True")
+        interface = variant.translation.interface
+        if self.hosts or (made and (interface.numbers or not self.own)):
+            self.line("device.synchronize()")
+        if not made:
+            return self.out.function("call", self.parameters, "return (None,)")
+        self.line(*(f"outputs[{k!r}] = a{n}" for k, n in self.numbers.items() if n in self.arrays))
+        deliver, convert = workspace.delivered, _unchanged if self.own else workspace.on_host
+        last = f"return {constant(deliver)}({constant(result)}, outputs, {constant(convert)}),"
+        return self.out.function("call", self.parameters, last)

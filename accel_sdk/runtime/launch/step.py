@@ -41,6 +41,11 @@ class Step(abc.ABC):
         return f"<Step {self.name} on {self.device.spec}>"
 
     @property
+    def result(self) -> Any:
+        """What its kernel returns. Every launch fills the same arrays, and numbers are read now."""
+        return None
+
+    @property
     @abc.abstractmethod
     def reads(self) -> Sequence[Layout]:
         """The arrays whose earlier contents it may use."""

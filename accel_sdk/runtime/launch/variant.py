@@ -2,12 +2,14 @@
 
 import functools
 import operator
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from accel_sdk import ir
+from accel_sdk.errors import ShapeError
 from accel_sdk.frontend import formulas, straight_line
 from accel_sdk.frontend.translate import Translation
 from accel_sdk.ir.analysis import bounds, dependence
@@ -16,6 +18,10 @@ from accel_sdk.passes import guards
 
 _REMEMBERED_SIZES = 256
 _REMEMBERED_PROOFS = 16
+
+
+class UnfitError(ShapeError):
+    """The arguments need another variant, as this one was specialised on a condition."""
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -45,8 +51,13 @@ class Variant:
         program = translation.program
         read = {a.array.name for a in ir.accesses(program.body) if not isinstance(a, ir.Store)}
         self.arrays = [array.name for array in program.arrays]
-        self.read = [name for name in self.arrays if name in read]
-        self.written = [name for name in self.arrays if name in translation.written]
+        interface = translation.interface
+        self.own = frozenset(each.name for each in interface.allocations)
+        self.temporaries = self.own - interface.outputs
+        self.read = [name for name in self.arrays if name in read - self.own]
+        self.written = [n for n in self.arrays if n in translation.written - self.temporaries]
+        self.constants = weakref.WeakKeyDictionary[Any, dict[str, Any]]()  # on each device
+        self.rest = [(call, Variant(part)) for call, part in translation.rest]
         self.uniform_names = [uniform.name for uniform in program.uniforms]
         self.uniform_types = [uniform.dtype.type for uniform in program.uniforms]
         self.prepared: dict[Any, Callable[..., Any]] = {}
@@ -56,6 +67,7 @@ class Variant:
         self.decisive = [n for n, uniform in enumerate(program.uniforms) if uniform.name in names]
         """Those that the bounds proof reads."""
         ends = {end for axis in ir.find(program.body, ir.Range) for end in (axis.start, axis.stop)}
+        ends.update(n for array in program.arrays if array.name in self.own for n in array.shape)
         if translation.suspects.stores:  # the search for collisions has to see each new value
             ends.update(program.uniforms[n] for n in self.decisive)
         scalars = [n for n, formula in enumerate(translation.formulas) if _has_scalar(formula)]
@@ -64,7 +76,8 @@ class Variant:
         self.bounding = [n for n in scalars if n not in self.free]
         """The others that follow from scalars."""
         self.free_values, self.bounding_values = picker(self.free), picker(self.bounding)
-        self.asserts_scalars = any(_has_scalar(each.holds) for each in translation.requirements)
+        tests = *(each.holds for each in translation.requirements), *dict(translation.conditions)
+        self.asserts_scalars = any(map(_has_scalar, tests))
 
         self._uniforms: Callable[[Mapping[str, Any]], tuple[Any, ...]] | None = None
         self._deciding = picker(self.decisive)
@@ -82,6 +95,8 @@ class Variant:
             pass
         else:
             return values, self.proof(self._deciding(values))
+        if not self.translation.fits(arguments):
+            raise UnfitError(f"{self.translation.program.name} is specialised on other sizes")
         uniforms, overflows = self.translation.uniforms(arguments)
         values = tuple(value.item() for value in uniforms.values())
         return values, self.proof(self._deciding(values), overflows)

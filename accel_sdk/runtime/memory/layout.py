@@ -11,14 +11,15 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, BoundsError, DTypeError, ShapeError, UsageError
+from accel_sdk.frontend.limits import MAX_RANK
+from accel_sdk.frontend.numbers import ARRAY_DTYPES
 from accel_sdk.protocols import View
 from accel_sdk.runtime.memory.dlpack import Region
 from accel_sdk.runtime.memory.storage import Storage
 
-MAX_RANK = 16
 _OVERLAP_EFFORT = 10_000
 _REMEMBERED_SHAPES = 1024
-_BY_IDENTITY = {id(dtype): dtype for dtype in ir.DTYPES}
+_BY_IDENTITY = {id(dtype): dtype for dtype in ARRAY_DTYPES}
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -28,9 +29,9 @@ def as_dtype(dtype: Any) -> ir.DType:
         return _BY_IDENTITY[id(dtype)]
     try:
         found: ir.DType = np.dtype(dtype).newbyteorder("=")
-        return ir.DTYPES[ir.DTYPES.index(found)]
+        return ARRAY_DTYPES[ARRAY_DTYPES.index(found)]
     except (TypeError, ValueError):
-        names = ", ".join(each.name for each in ir.DTYPES)
+        names = ", ".join(each.name for each in ARRAY_DTYPES)
         raise DTypeError(f"the dtype {dtype!s} is not supported: use one of {names}") from None
 
 
@@ -172,6 +173,15 @@ class Layout(NamedTuple):
             )
         strides = tuple(stride * (n == m) for (n, stride), m in zip(pairs, shape, strict=True))
         return self._replace(shape=shape, strides=strides)
+
+
+def as_floats(layout: Layout) -> Layout:
+    """As a program sees it. A complex array has a last axis for its two parts."""
+    storage, dtype, shape, strides, offset = layout
+    if dtype.kind != "c":
+        return layout
+    part = as_dtype(f"f{dtype.itemsize // 2}")
+    return Layout(storage, part, (*shape, 2), (*(2 * n for n in strides), 1), 2 * offset)
 
 
 @functools.lru_cache(_REMEMBERED_SHAPES)

@@ -10,13 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from accel_sdk import ir
-from accel_sdk.errors import ArgumentError, Error, RangeError, ShapeError, StateError, UsageError
+from accel_sdk.errors import (
+    ArgumentError,
+    DTypeError,
+    Error,
+    RangeError,
+    ShapeError,
+    StateError,
+    UsageError,
+)
 from accel_sdk.frontend import numbers
 from accel_sdk.protocols import Bytes, Launch, MapMode, View
 from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.backends.out_of_memory import reporting_out_of_memory
 from accel_sdk.runtime.memory import dlpack
-from accel_sdk.runtime.memory.layout import Layout, as_dtype
+from accel_sdk.runtime.memory.layout import Layout, as_dtype, as_floats
 from accel_sdk.runtime.memory.storage import Storage
 
 _SMALL = 1 << 20  # bytes that are cheaper to broadcast on the host than to launch a kernel for
@@ -42,7 +50,7 @@ def as_bytes(array: NDArray[Any]) -> Bytes:
 @reporting_out_of_memory
 def to_host(data: Any, dtype: ir.DType | None) -> NDArray[Any]:
     """`data` as an ndarray of a supported dtype, cast as a kernel would cast it."""
-    if dtype is not None and isinstance(data, int | float):
+    if dtype is not None and dtype.kind != "c" and isinstance(data, int | float):
         return np.asarray(numbers.convert(data, dtype))
     if dlpack.is_masked(data):
         raise ArgumentError("a masked array would lose its mask: pass its filled(...)")
@@ -57,8 +65,14 @@ def to_host(data: Any, dtype: ir.DType | None) -> NDArray[Any]:
             raise
         raise ArgumentError(f"this {type(data).__name__} is not an array: {error}") from None
     array = array.astype(as_dtype(array.dtype), copy=False)
+    if dtype is None:
+        return array
+    if array.dtype.kind == "c" != dtype.kind:
+        raise DTypeError(f"{dtype} has no room for complex numbers: take their `.real`")
     with np.errstate(all="ignore"):
-        return array if dtype is None else np.asarray(ir.convert(array, dtype))
+        return (
+            np.asarray(array, dtype) if dtype.kind == "c" else np.asarray(ir.convert(array, dtype))
+        )
 
 
 def _downloaded(data: Any) -> Any:
@@ -120,7 +134,8 @@ def _assign(target: NDArray[Any], source: NDArray[Any]) -> None:
 
 
 @reporting_out_of_memory
-def read(layout: Layout) -> NDArray[Any]:
+def read(layout: Layout, checked: bool = True) -> NDArray[Any]:
+    """Unless it is `checked`, the error of a failed guard is left for the next wait."""
     check(layout, writing=False)
     storage, (low, high) = layout.storage, layout.span()
     if storage.host is not None:
@@ -131,7 +146,8 @@ def read(layout: Layout) -> NDArray[Any]:
     for first, last in _pieces(high - low):
         buffer, start = storage.locate()
         device.driver.download(buffer, start + low + first, memory[first:last])
-    device.faults.check(layout.written_under)
+    if checked:
+        device.faults.check(layout.written_under)
     return np.asarray(_over(layout, memory, low), order="C")
 
 
@@ -149,6 +165,7 @@ def _gather(layout: Layout) -> NDArray[Any]:
 
 def _as_bits(layout: Layout) -> Layout:
     """For a kernel to copy with every NaN and subnormal unchanged."""
+    layout = as_floats(layout)
     return layout._replace(dtype=np.dtype(f"u{layout.dtype.itemsize}"))
 
 

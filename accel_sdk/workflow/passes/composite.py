@@ -29,6 +29,8 @@ def obstacle(task: Task) -> str:
         return f"{step.name} is not a plain kernel"
     if step.kernel and step.kernel.implementations.get(step.device.backend):
         return f"{step.name} has an implementation of its own"
+    if step.variant.own:
+        return f"{step.name} has arrays of its own"
     if step.messages:
         return f"{step.name} has indices that need a guard"
     if step.variant.translation.suspects.found:

@@ -1,0 +1,1 @@
+"""NumPy's arrays in kernels. Each is a shape and a function from indices to a number."""
