@@ -130,7 +130,8 @@ def apply(
         return out
     if callee is print:
         return _checked(f.context.printer.print, args, kwargs, name)
-    if routine and not (called and is_plain and not kwargs and table.takes_numbers(callee, args)):
+    is_scalar = (isinstance(called, Builtin) or callee is np.clip) and is_plain and not kwargs
+    if routine and not (is_scalar and table.takes_numbers(callee, args)):
         if is_numpys and kwargs.get("order", "C") in ("C", "K"):
             kwargs = {key: value for key, value in kwargs.items() if key != "order"}
         if not (inspect.isfunction(routine) and routine.__module__ in table.LIBRARIES):

@@ -165,9 +165,9 @@ def _callee(callee: Any) -> Any:
         case _ if isinstance(callee, KernelFunction):
             return functools.partial(values.in_numpy, callee.function)
         case _:
-            owner = getattr(callee, "__self__", callee)
-            is_numpys = str(getattr(owner, "__module__", "")).startswith("numpy")
-            is_numpys |= isinstance(owner, np.ufunc) or callee in (isinstance, complex)
+            is_numpys = str(getattr(callee, "__module__", "")).startswith("numpy")
+            is_numpys |= isinstance(getattr(callee, "__self__", callee), np.ufunc | np.ndarray)
+            is_numpys |= callee is isinstance or callee is complex
             return numpy if is_numpys else callee
 
     def either(*args: Any, **kwargs: Any) -> Any:

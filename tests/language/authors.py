@@ -1,6 +1,7 @@
 """Makes kernels from text, and writes that text at random."""
 
 import hashlib
+import itertools
 import linecache
 import math
 import random
@@ -31,9 +32,9 @@ def undecorated(kernel):
     """The kernel's text as real Python and NumPy run it."""
 
     def parallel(*extents):
-        if isinstance(extents[0], tuple):
-            return np.ndindex(extents[0])
-        return np.ndindex(extents) if extents[1:] else range(extents[0])
+        axes = extents[0] if isinstance(extents[0], tuple) else extents
+        ranges = [each if isinstance(each, range) else range(each) for each in axes]
+        return ranges[0] if axes is extents and len(axes) == 1 else itertools.product(*ranges)
 
     scope = kernel.function.__globals__ | {"parallel": parallel, "local": np.zeros}
     return types.FunctionType(kernel.function.__code__, scope)

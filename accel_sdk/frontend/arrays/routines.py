@@ -1,5 +1,7 @@
 """NumPy's functions that are written in the kernel language, with NumPy's names and parameters."""
 
+import math
+
 import numpy as np
 
 from accel_sdk.frontend.callees import Builtin
@@ -487,7 +489,8 @@ def flatnonzero(a):
 
 
 def unravel_index(indices, shape):
-    return tuple([indices // np.prod((1, *shape[n + 1 :])) % shape[n] for n in range(len(shape))])
+    flat = np.int64(indices)
+    return tuple([flat // math.prod((1, *shape[n + 1 :])) % shape[n] for n in range(len(shape))])
 
 
 def nonzero(a):
