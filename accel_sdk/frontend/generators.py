@@ -55,19 +55,20 @@ class _Reduction:
     def __init__(self, f: Frame, name: str, node: Generator, number: int) -> None:
         self.f, self.b, self.name, self.node, self.number = f, f.b, name, node, number
         self.op = OPS[name]
-        self.count, self.rebuild = 1, lambda numbers: numbers[0]
+        self.count = 1
+        self.rebuild: Callable[[list[Any]], Any] = lambda numbers: numbers[0]
 
     def term(self) -> Any:
         f, b, w = self.f, self.b, self.f.w
         if self.name in ("any", "all"):
             return b.cast(f.test(self.node.elt), numbers.TRUTH)
-        item = f.value(self.node.elt)
+        item: Any = f.value(self.node.elt)
         if self.op != "add" or not isinstance(item, ArrayValue | Complex):
             return item
         shape = w.sizes.constants(item.shape) if isinstance(item, ArrayValue) else ()
         if shape is None:
             raise Refusal("these terms are large arrays: add them with `+=` in a loop")
-        items = [item.read(at) for at in positions(shape)] if shape else [item]
+        items = [*map(item.read, positions(shape))] if isinstance(item, ArrayValue) else [item]
         width = len(complex_numbers.parts(items[0]))
 
         def rebuild(found: list[Any]) -> Any:

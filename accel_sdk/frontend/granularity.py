@@ -83,7 +83,7 @@ class _Coarsening:
             inner = (found := self.from_zero(inner)) and self.merged(found)
         if not isinstance(inner, ir.Parallel) or not all(map(cost.is_on_host, inner.axes)):
             return loop
-        return ir.Parallel((*loop.axes, *inner.axes), (*lets, *inner.body))  # type: ignore[arg-type]
+        return ir.Parallel((*loop.axes, *inner.axes), (*lets, *inner.body))
 
     def parallelise(self, loop: ir.For | ir.Parallel) -> ir.Stmt | None:
         if isinstance(loop, ir.Parallel) or not ir.find(loop, ir.Parallel, ir.Reduce):

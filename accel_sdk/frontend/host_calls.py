@@ -1,9 +1,7 @@
 """Work that NumPy does on the host, which divides a kernel into the parts before and after it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
-
-import attrs
 
 from accel_sdk import ir
 from accel_sdk.frontend import formulas
@@ -15,19 +13,6 @@ from accel_sdk.frontend.composites import ArrayValue
 from accel_sdk.frontend.interface import HostCall, Opaque
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.ir.analysis.effects import declarations, variables
-
-
-@attrs.define(eq=False)
-class HostFunction:
-    """Does the work of one of the library's routines, where the host has the arrays anyway."""
-
-    name: str
-    function: Callable[..., Any]
-    writes: frozenset[str]
-    implementations: dict[str, list[Callable[..., Any]]] = attrs.Factory(dict)
-
-    def apply(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
-        return function(**arguments)
 
 
 def obstacle(w: Workspace, arguments: Mapping[str, Any]) -> str:

@@ -47,6 +47,19 @@ class Opaque(Protocol):
     def __hash__(self) -> int: ...
 
 
+@attrs.define(eq=False)
+class HostFunction:
+    """Does the work of one of the library's routines, where the host has the arrays anyway."""
+
+    name: str
+    function: Callable[..., Any]
+    writes: frozenset[str]
+    implementations: dict[str, list[Callable[..., Any]]] = attrs.Factory(dict)
+
+    def apply(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+        return function(**arguments)
+
+
 @private_node(Traits())
 @attrs.frozen(eq=False)
 class HostCall(Private):

@@ -176,7 +176,7 @@ def parallel(w: Workspace, *extents: Any) -> Span:
         return Span(stops, parallel=True, packed=packed)
     spans: list[Any] = [_counted(w, x if isinstance(x, Span) else parallel(w, x)) for x in parts]
     if not packed:
-        return attrs.evolve(spans[0], parallel=True)
+        return Span(spans[0].stops, parallel=True, item=spans[0].item)
 
     def each(at: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(item(b, span, n) for span, n in zip(spans, at, strict=True))

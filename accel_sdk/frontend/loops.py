@@ -261,6 +261,7 @@ class Loops(Expressions):
 
     def _written_out(self, node: ast.For, over: Any) -> bool:
         copies, b = self.copies, self.b
+        targets: list[Callable[[], Any]]
         if isinstance(over, tuple):
             targets = [lambda item=item: item for item in b.hold(over, "item")]
         else:

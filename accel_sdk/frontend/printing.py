@@ -7,7 +7,6 @@ import attrs
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.frontend import complex_numbers
 from accel_sdk.frontend.arrays.elementwise import is_scalar
 from accel_sdk.frontend.arrays.nest import positions
 from accel_sdk.frontend.arrays.workspace import Workspace
@@ -55,9 +54,8 @@ class Printer:
             flat, dtype = self._logged(tuple(map(value.read, positions(shape)))), value.dtype
             return lambda read: np.array(flat(read), dtype).reshape(shape)
         if isinstance(value, tuple | Complex):
-            items = [
-                *map(self._logged, complex_numbers.parts(value) if is_scalar(value) else value)
-            ]
+            given = value if isinstance(value, tuple) else (value.real, value.imag)
+            items = [*map(self._logged, given)]
             if isinstance(value, Struct | Complex):
                 kind = getattr(value, "kind", complex)
                 return lambda read: kind(*(each(read) for each in items))

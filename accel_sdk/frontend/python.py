@@ -138,7 +138,7 @@ _FORMS: dict[str, Callable[..., Any]] = {
 
 def _are_plain(values: tuple[Any, ...]) -> bool:
     """Whether the language's functions of numbers take them."""
-    kinds = Elements | np.ndarray | list | complex | np.complexfloating
+    kinds = Elements, np.ndarray, list, complex, np.complexfloating
     return not any(isinstance(value, kinds) for value in flatten(values))
 
 

@@ -40,7 +40,7 @@ class Sizes:
         if isinstance(value, ir.Var):
             self._ranges[value] = start, stop
         elif (form := self.form(value)).atoms and [form] == [*map(affine.atom, form.atoms)]:
-            self._ranges.setdefault(*form.atoms, (start, stop))
+            self._ranges.setdefault(form.atoms.pop(), (start, stop))
 
     def form(self, value: Any) -> Affine:
         found = self._unresolved(value)

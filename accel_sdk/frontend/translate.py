@@ -23,6 +23,7 @@ from accel_sdk.frontend.arrays.values import Stored
 from accel_sdk.frontend.arrays.workspace import Workspace, in_memory
 from accel_sdk.frontend.builder import Builder, Host, Learned, Retry
 from accel_sdk.frontend.composites import Complex, Struct
+from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.frame import Context, Requirement
 from accel_sdk.frontend.identity import fingerprint, same
 from accel_sdk.frontend.interface import HostCall, Interface
@@ -91,7 +92,7 @@ class Translation:
     lines: Mapping[str, str] = attrs.Factory(dict)  # where each uniform is first used
     suspects: collisions.Suspects = attrs.Factory(collisions.Suspects)
     said: remarks.Remarks = attrs.Factory(dict)  # on its loops, for `explain`
-    conditions: tuple[tuple[formulas.Formula, bool], ...] = ()  # that it is specialised on
+    conditions: tuple[tuple[Formula, bool], ...] = ()  # that it is specialised on
     interface: Interface = attrs.Factory(Interface)
     rest: tuple[tuple[HostCall, "Translation"], ...] = ()  # of a kernel that calls on the host
 

@@ -1,4 +1,4 @@
-"""The numbers and arrays of a kernel that runs in plain Python, whose operators follow the language."""
+"""The numbers and arrays of a kernel that runs in plain Python. They follow the language."""
 
 import contextvars
 import functools

@@ -273,7 +273,7 @@ class Kernel(KernelFunction):
             if isinstance(part, Call):
                 self._check_overlaps(part, kinds)
             elif isinstance(part, OpaqueCall):
-                written = [name for name, at in first.layouts.items() if at in part.writes]
+                written = {name for name, at in first.layouts.items() if at in part.writes}
                 call.check_writes(self.name, first.layouts, written)
         return textured(first, textures) if textures and step is first else step
 

@@ -147,13 +147,14 @@ def _expanded(w: Workspace, array: ArrayValue, parts: Sequence[Any]) -> list[Any
     return result
 
 
-def _gathering(w: Workspace, array: ArrayValue, axis: int, indices: Any, rank: int) -> Any:
+def _gathering(w: Workspace, array: ArrayValue, axis: int, indices: Any, own: slice) -> Any:
+    """The position along `axis`, from the `own` part of the result's index."""
     if indices.dtype.kind not in "iu":
         raise DTypeError(f"an array of indices holds integers or truths, not {indices.dtype}")
-    b, read, extent = w.b, elementwise.reader(w, indices, rank), array.shape[axis]
+    b, read, extent = w.b, elementwise.reader(w, indices, own.stop - own.start), array.shape[axis]
 
     def at(index: Index) -> Any:
-        found = b.hold(b.index(read(index), "an index"), "at")
+        found = b.hold(b.index(read(index[own]), "an index"), "at")
         if indices.dtype.kind == "i":
             found = b.select(b.apply("less", found, 0), b.apply("add", found, extent), found)
         found = b.hold(found, "at")
@@ -201,8 +202,8 @@ def view(w: Workspace, array: ArrayValue, parts: Sequence[Any]) -> View:
             shape.append(length)
             whole.append(axis if found == (0, 1, array.shape[axis]) else None)
         elif isinstance(part, ArrayValue):
-            found, at = part.signature, _gathering(w, array, axis, part, len(common))
-            mappings.append(lambda index, at=at: at(index[first : first + len(common)]))  # type: ignore[misc]
+            found = part.signature
+            mappings.append(_gathering(w, array, axis, part, slice(first, first + len(common))))
         else:
             found = sizes.held(position(w, array, axis, part), "at")
             mappings.append(lambda index, at=found: at)  # type: ignore[misc]

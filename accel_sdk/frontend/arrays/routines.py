@@ -428,7 +428,7 @@ def histogram(a, bins=10, range=None, density=False, weights=None):
 
 
 def _scan(x, out, op):
-    """Along the last axis. A long line is scanned in blocks, each from the total of those before."""
+    """Along the last axis. A long line goes in blocks, each from the total of those before."""
     n = x.shape[-1]
     if x.ndim > 1 or n <= 8 * _BLOCK:
         for i in parallel(x.shape[:-1]):

@@ -64,7 +64,9 @@ def _is_in_order(array: ArrayValue) -> bool:
     return (rows or isinstance(array, Reshaped)) and _is_in_order(array.base)
 
 
-def _runs(w: Workspace, old: Sequence[Any], new: Sequence[Any]) -> list[tuple[list[int], ...]]:
+def _runs(
+    w: Workspace, old: Sequence[Any], new: Sequence[Any]
+) -> list[tuple[list[int], list[int]]]:
     """The shortest runs of axes, of each shape, that have the same number of elements."""
     sizes, runs = w.sizes, []
     left, right = ([n for n, extent in enumerate(shape) if extent != 1] for shape in (old, new))

@@ -1,9 +1,9 @@
 """Which of NumPy's functions, methods and attributes kernels have, and what stands for each."""
 
 import builtins
-import functools
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from accel_sdk.frontend.arrays.elementwise import as_array, is_scalar
 from accel_sdk.frontend.arrays.workspace import Workspace
 from accel_sdk.frontend.builder import Host, describe
 from accel_sdk.frontend.composites import ArrayValue, Complex
-from accel_sdk.frontend.host_calls import HostFunction
+from accel_sdk.frontend.interface import HostFunction
 from accel_sdk.frontend.limits import Refusal
 
 LIBRARIES = tuple(module.__name__ for module in (routines, linalg, sorting))
@@ -44,6 +44,10 @@ def _ndim(w: Workspace, a: Any) -> int:
     return a.ndim if isinstance(a, ArrayValue) else len(_shape(w, a))
 
 
+def _as_array(w: Workspace, a: Any, dtype: Any = None) -> Any:
+    return as_array(w, a, dtype)
+
+
 def _where(w: Workspace, condition: Any, x: Any = None, y: Any = None, /) -> Any:
     if x is None and y is None:
         return w.run(np.nonzero, as_array(w, condition))
@@ -51,7 +55,7 @@ def _where(w: Workspace, condition: Any, x: Any = None, y: Any = None, /) -> Any
 
 
 def _pair(w: Workspace, real: Any, imag: Any) -> Any:
-    return elementwise.apply(w, functools.partial(complex_numbers.of, w.b), "pair", real, imag)
+    return elementwise.apply(w, partial(complex_numbers.of, w.b), "pair", real, imag)
 
 
 def _complex(w: Workspace, real: Any = 0.0, imag: Any = 0.0) -> Any:
@@ -116,7 +120,6 @@ def _named(module: Any, library: Any, names: str) -> dict[Any, Any]:
     return {getattr(module, name): getattr(library, name) for name in names.split()}
 
 
-partial = functools.partial
 ROUTINES: dict[Any, Callable[..., Any]] = {
     **_named(np, creation, "full full_like array arange meshgrid stack"),
     np.zeros: creation.filled(0),
@@ -125,7 +128,8 @@ ROUTINES: dict[Any, Callable[..., Any]] = {
     np.zeros_like: creation.filled_like(0),
     np.ones_like: creation.filled_like(1),
     np.empty_like: creation.filled_like(None),
-    **dict.fromkeys([np.asarray, np.asanyarray], lambda w, a, dtype=None: as_array(w, a, dtype)),
+    np.asarray: _as_array,
+    np.asanyarray: _as_array,
     np.ascontiguousarray: creation.array,
     np.copy: lambda w, a: creation.array(w, a),
     np.astype: _astype,
@@ -196,15 +200,14 @@ UFUNC_METHODS |= {"reduce": _reduce, "at": _at}  # type: ignore[dict-item]
 INTRINSICS = {"argmax": np.argmax, "argmin": np.argmin}
 """What those of `lang` are, when they are given no generator."""
 
-ON_HOST = {
-    routine: HostFunction(name, function, frozenset(["out"]))
-    for name, routine, function in [
-        ("np.sort", sorting.sort_into, sorting.sort_on_host),
-        ("np.argsort", sorting.argsort_into, sorting.argsort_on_host),
-        ("np.linalg.solve", linalg.solve_into, linalg.solve_on_host),
-        ("np.linalg.cholesky", linalg.cholesky_into, linalg.cholesky_on_host),
-    ]
+_OUT = frozenset(["out"])
+ON_HOST: dict[Any, HostFunction] = {
+    sorting.sort_into: HostFunction("np.sort", sorting.sort_on_host, _OUT),
+    sorting.argsort_into: HostFunction("np.argsort", sorting.argsort_on_host, _OUT),
+    linalg.solve_into: HostFunction("np.linalg.solve", linalg.solve_on_host, _OUT),
+    linalg.cholesky_into: HostFunction("np.linalg.cholesky", linalg.cholesky_on_host, _OUT),
 }
+"""What NumPy does for a large array, where the device's memory is the host's own."""
 
 
 def takes_numbers(callee: Any, args: tuple[Any, ...]) -> bool:

@@ -298,7 +298,10 @@ class View(Shaped):
         indices: Iterable[ArrayValue] = (),
         signature: Any = None,
     ) -> None:
-        """`whole` has, for each axis that is all of one of `base`, which. A write is a `refusal`."""
+        """For each axis that is all of one of `base`, `whole` says which.
+
+        If it cannot be written to, `refusal` says why.
+        """
         super().__init__(base.nest, shape, base.dtype, [base, *indices])
         self.base, self.mapping, self.whole, self.refusal = base, mapping, whole, refusal
         self.name, self._signature = base.name, signature

@@ -51,7 +51,7 @@ class Workspace:
         self.hint = "temporary"  # for the names of new arrays
         self.run: Callable[..., Any] = NotImplemented
         """Calls a NumPy function, or a function that is written in the kernel language."""
-        self._depths: dict[ArrayValue, int] = {}
+        self._depths: dict[Any, int] = {}
 
     def new(
         self,

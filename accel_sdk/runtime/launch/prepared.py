@@ -116,7 +116,7 @@ def _launch_guarded(
 
 
 def _buffers(outputs: Mapping[str, Any]) -> list[Any]:
-    return [x.placement.storage.buffer if type(x) is Array else x for x in outputs.values()]
+    return [x.layout.storage.buffer if type(x) is Array else x for x in outputs.values()]
 
 
 def _unchanged(array: Any) -> Any:

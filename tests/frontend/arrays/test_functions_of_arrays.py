@@ -55,37 +55,53 @@ np.diff(x), np.diff(a, 2, 0), np.gradient(x, h), np.gradient(a), np.unravel_inde
 np.lib.stride_tricks.sliding_window_view(a, (2, 3)).sum((2, 3))
 """
 REDUCTIONS = """
-a.sum(), a.sum(0), np.sum(cube, axis=(0, 2), keepdims=True), u.sum(), (x > 0).sum(), u.sum(dtype="u1")
-a.prod(), a.prod(1), a.mean(), u.mean(), single.mean(), a.std(0), a.var(ddof=1), z.var(), np.ptp(a, 0)
+a.sum(), a.sum(0), np.sum(cube, axis=(0, 2), keepdims=True)
+u.sum(), (x > 0).sum(), u.sum(dtype="u1")
+a.prod(), a.prod(1), a.mean(), u.mean(), single.mean()
+a.std(0), a.var(ddof=1), z.var(), np.ptp(a, 0)
 a.max(), np.amax(a, 1), np.amin(u), cube.min((0, 1)), a.argmax(), a.argmin(0), np.argmax(x > 0)
 (a > 2).any(), np.all(a, 1), np.count_nonzero(u), np.average(a, 1, x), np.nansum(np.log(x))
 np.nanmean(np.log(abs(a) - 0.1), 1), np.median(x), np.median(a, 0), np.cov(a), np.corrcoef(x, y)
 sum(x), sum(a), max(x), min(u), any(x > 9), all(u + 1.0), math.prod(x), sum(r for r in points)
-np.histogram(x, 4), np.histogram(a, m, (-1, 1), weights=b), np.histogram(x, [-1, 0, 2], density=True)
+np.histogram(x, 4), np.histogram(a, m, (-1, 1), weights=b)
+np.histogram(x, [-1, 0, 2], density=True)
 np.bincount(u, minlength=256), np.bincount(u % 4, x, 4), np.digitize(x, np.arange(3))
 x.cumsum(), u.cumsum(), a.cumsum(0), np.cumsum(cube, -1), np.cumprod(a), np.unique(u % 5)
 np.sort(x), np.sort(a, 0), np.argsort(u % 3, kind="stable"), np.sort(np.log(x)), np.sort(cube, None)
 np.searchsorted(np.sort(x), a), np.sort(u).searchsorted(99, "right"), np.interp(a, np.sort(x), y)
-np.convolve(x, y[:3]), np.convolve(x[:2], y, "same"), np.correlate(x, y[:4]), np.correlate(x[:2], y, "full")
+np.convolve(x, y[:3]), np.convolve(x[:2], y, "same")
+np.correlate(x, y[:4]), np.correlate(x[:2], y, "full")
 """
 PRODUCTS = """
-a @ x, x @ y, a @ b.T, a[:, 0] @ a, cube @ square, cube @ cube.mT, u @ u, a @ b.T @ a + 2 * a @ square
-np.dot(a, x), x.dot(h), np.dot(cube, square), np.inner(a, b), np.outer(x, at), np.vdot(z, x), np.matmul(x, y)
-np.tensordot(cube, a), np.tensordot(a, b, (0, 0)), np.kron(a[:2, :3], b), np.vecdot(a, x), np.trace(a)
+a @ x, x @ y, a @ b.T, a[:, 0] @ a
+cube @ square, cube @ cube.mT, u @ u, a @ b.T @ a + 2 * a @ square
+np.dot(a, x), x.dot(h), np.dot(cube, square), np.inner(a, b)
+np.outer(x, at), np.vdot(z, x), np.matmul(x, y)
+np.tensordot(cube, a), np.tensordot(a, b, (0, 0)), np.kron(a[:2, :3], b)
+np.vecdot(a, x), np.trace(a)
 np.einsum("ij,kj->ik", a, b), np.einsum("ii", square), np.einsum("...j,j,j->...", cube, x, y)
-np.cross(points, points[::-1]), np.cross(points[0], [0, 1, h]), np.linalg.norm(a), np.linalg.norm(a, axis=1)
-np.linalg.norm(x, 1), np.linalg.norm(x, np.inf), np.linalg.norm(x, 3), np.linalg.norm(a, 1), np.linalg.norm(z)
+np.cross(points, points[::-1]), np.cross(points[0], [0, 1, h])
+np.linalg.norm(a), np.linalg.norm(a, axis=1)
+np.linalg.norm(x, 1), np.linalg.norm(x, np.inf), np.linalg.norm(x, 3)
+np.linalg.norm(a, 1), np.linalg.norm(z)
 [np.linalg.det(square[:k, :k]) for k in (1, 2, 3, 4, n)], np.linalg.det(cube[:, :3, :3])
-[np.linalg.inv(a[:k, :k]) for k in (1, 2, 3, 4)], np.linalg.inv(square), np.linalg.inv(cube[:, :2, :2])
-np.linalg.solve(a[:3, :3], x[:3]), np.linalg.solve(square, points), np.linalg.solve(cube[:, :2, :2], a[:2, :1])
+[np.linalg.inv(a[:k, :k]) for k in (1, 2, 3, 4)], np.linalg.inv(square)
+np.linalg.inv(cube[:, :2, :2])
+np.linalg.solve(a[:3, :3], x[:3]), np.linalg.solve(square, points)
+np.linalg.solve(cube[:, :2, :2], a[:2, :1])
 np.linalg.cholesky(square @ square.T), np.linalg.solve(square * z, z)
 """
 COMPLEX = """
-z + x, z * z, z * 2j, x / z, z / h, -z, z**2, z**-3, z**h, h**z, abs(z), z == z[0], z.conj(), np.conjugate(x)
-np.exp(z), np.log(z), np.sqrt(z), np.sin(z), np.cos(z), np.sinh(z), np.cosh(z), np.angle(z), np.isnan(z)
-z.real, z.imag, np.real(x), np.imag(x), single + 1j, np.complex64(z), z.sum(), z.prod(), z.mean(), z @ z
-z[0] * x[1], complex(x[0], h), np.where(x > 0, z, 0), z.cumsum(), z.round(1), np.iscomplexobj(z), np.square(z)
-(a * z) @ (b * z).T, np.zeros(n, complex), np.array([1j, x[0]]), z[x > 0], np.complex128(h), np.outer(z, z)
+z + x, z * z, z * 2j, x / z, z / h, -z, z**2
+z**-3, z**h, h**z, abs(z), z == z[0], z.conj(), np.conjugate(x)
+np.exp(z), np.log(z), np.sqrt(z), np.sin(z), np.cos(z)
+np.sinh(z), np.cosh(z), np.angle(z), np.isnan(z)
+z.real, z.imag, np.real(x), np.imag(x), single + 1j
+np.complex64(z), z.sum(), z.prod(), z.mean(), z @ z
+z[0] * x[1], complex(x[0], h), np.where(x > 0, z, 0), z.cumsum()
+z.round(1), np.iscomplexobj(z), np.square(z)
+(a * z) @ (b * z).T, np.zeros(n, complex), np.array([1j, x[0]])
+z[x > 0], np.complex128(h), np.outer(z, z)
 """
 GROUPS = INDEXING, ARITHMETIC, CONSTRUCTORS, ARRANGEMENTS, REDUCTIONS, PRODUCTS, COMPLEX
 LINES = [line for group in GROUPS for line in group.strip().splitlines()]
