@@ -81,7 +81,7 @@ def _to_whole(op: str, unchanged: str) -> Callable[..., Any]:
 def _without_digits(function: Callable[..., Any]) -> Callable[..., Any]:
     def checked(m: Arithmetic, x: Any, digits: Any = None, /) -> Any:
         if digits is not None:
-            raise Refusal("a kernel rounds to whole numbers: write `np.round(x * 100) / 100`")
+            raise Refusal("in a kernel `round` gives whole numbers: write `np.round(x, 2)`")
         return function(m, x)
 
     return checked

@@ -49,7 +49,7 @@ def check_body(body: ir.Body) -> None:
     if held > MAX_LOCAL_BYTES:
         raise Refusal(
             f"its local arrays take {held:,} bytes together, and may take {MAX_LOCAL_BYTES:,}: "
-            "reuse one, or pass a scratch array"
+            "reuse one"
         )
 
 

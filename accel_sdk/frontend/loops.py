@@ -263,13 +263,13 @@ class Loops(Expressions):
         copies, b = self.copies, self.b
         targets: list[Callable[[], Any]]
         if isinstance(over, tuple):
-            targets = [lambda item=item: item for item in b.hold(over, "item")]
+            targets = [functools.partial(b.hold, item, "item") for item in b.hold(over, "item")]
         else:
             span, counters = (
                 b.hold(over, "bound"),
                 iteration.counters(self.w, over, "this loop has"),
             )
-            targets = [lambda at=at: iteration.item(b, span, *at) for at in counters]
+            targets = [functools.partial(iteration.item, b, span, *at) for at in counters]
 
         def emit(loop: Enclosing) -> None:
             for n, target in enumerate(targets):

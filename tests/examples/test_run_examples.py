@@ -46,7 +46,7 @@ def tiny(tmp_path, run):
 
     def tiny(script):
         usage = run(script, "--help")[1]
-        options = {"--data": tmp_path, "--epochs": 1}
+        options = {"--data": tmp_path, "--epochs": 1, "--across": 1}
         arguments = [f"{name}={value}" for name, value in options.items() if f"[{name} " in usage]
         return arguments + [tmp_path / "photo.png"] * bool(re.search(r"^  image\b", usage, re.M))
 

@@ -277,7 +277,6 @@ def test_iterations_that_may_well_be_independent_get_no_warning(body):
         ("s = 1\nfor i in parallel(rows): s = 2 - s", "gather a result"),
         ("s = 0\nfor i in parallel(rows): s = x[i, 0]\ny[0] = s", "each iteration has its own"),
         ("s = 0\nfor t in range(2):\n  y[t] = s\n  for i in parallel(rows): s = 1", "has its own"),
-        ("for t in range(2): x, z = z, x", "cannot swap arrays"),
     ],
 )
 def test_what_would_depend_on_the_order_is_refused(body, remedy):

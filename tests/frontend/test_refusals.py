@@ -9,7 +9,7 @@ from language.agreement import on_device
 from language.authors import define
 
 HELPERS = """
-def plain(v): return v
+TABLE = np.zeros(9)
 @function
 def again(v): return again(v)
 @function
@@ -29,14 +29,14 @@ def test_a_refusal_has_file_line_caret_and_remedy():
     @kernel
     def listed(größe):
         for i in parallel(3):
-            größe[i] = sum([1, 2])
+            größe[i] = sum({1, 2})
 
     with pytest.raises(accel.KernelError) as refusal:
         listed(np.ones(3))
     assert str(refusal.value).splitlines() == [
         f"{__file__}:{listed.function.__code__.co_firstlineno + 3}: in listed: "
-        "lists are not supported: use a tuple, or `local(shape, dtype)`",
-        "    größe[i] = sum([1, 2])",
+        "sets are not supported: use a tuple",
+        "    größe[i] = sum({1, 2})",
         "                   ^^^^^^",
     ]
 
@@ -44,29 +44,56 @@ def test_a_refusal_has_file_line_caret_and_remedy():
 @pytest.mark.parametrize(
     ("body", "marked", "remedy"),
     [
-        ("x[i] = plain(1)", "plain(1)", "mark it `@function`"),
-        ("print(i)", "print(i)", "kernel.python"),
-        ("x[i] = np.sort(x)", "np.sort(x)", "opaque=True"),
-        ("x[i] = x + 1", "x + 1", "index it"),
-        ("x[i] = x[1:]", "x[1:]", "in place of a slice"),
-        ("x[i] = x @ x", "x @ x", "accel.matmul"),
-        ("x[i] = x.sum()", "x.sum", "only shape"),
-        ("x[i] = sum(x)", "sum(x)", "over a generator"),
+        ("breakpoint()", "breakpoint()", "kernel.python"),
+        ("x[i] = np.fft.fft(x)[0]", "np.fft.fft(x)", "opaque=True"),
+        ("x[i] = np.random.rand()", "np.random.rand()", "random_uniform"),
+        ("x[i] = x + 1", "x[i]", "cannot take an array of shape (3,)"),
+        ("x[i] = math.exp(x)", "math.exp(x)", "use a function of `np`"),
+        ("if x > 0: pass", "x > 0", "`.any()`"),
+        ("x[i] = x.tolist()", "x.tolist", "has no `tolist`"),
+        ("x[i] = x.sum(initial=1)", "x.sum(initial=1)", "takes a, axis, dtype, keepdims"),
+        ("x[i] = x.sum(n)", "x.sum(n)", "`Const`"),
+        ("x[i] = (x + x[1:])[0]", "x + x[1:]", "the shapes (3,) and (2,) do not broadcast"),
+        ("x[i] = x[1:] @ x", "x[1:] @ x", "(2,) and (3,) do not fit"),
+        ("x[1:] = x", "x[1:]", "shape (3,) to an array of shape (2,)"),
+        ("y += 0.5", "y += 0.5", "cannot take in place"),
+        ("x[i] = 1j", "x[i]", "take its `.real`"),
+        ("x[y] += 1", "x[y] += 1", "np.add.at"),
+        (
+            "p = np.zeros(y[i] * y[i] + int(x[i]))\np[0] = 1",
+            "np.zeros(y[i] * y[i] + int(x[i]))",
+            "slice it",
+        ),
+        ("p = [1, 2]\np[0] = 3", "p[0]", "cannot change a list"),
+        ("p = [1, 2]\np.append(3)", "p.append", "cannot change a list"),
+        ("p = [k for k in range(i)]", "range(i)", "constant length"),
+        ("TABLE[0] = 1", "TABLE[0]", "pass it as an argument"),
+        ("p = x if x[i] else x + 1\np[0] = 1", "p[0]", "`.copy()`"),
+        (
+            "p = x[:1]\nfor k in range(n): p = np.append(p, 1)",
+            "for k in range(n): p = np.append(p, 1)",
+            "float32 with 1 axes",
+        ),
+        (
+            "p = x\nfor k in range(n): p = np.append(p, x)",
+            "for k in range(n): p = np.append(p, x)",
+            "keeps growing",
+        ),
         ("x[i] = x[i / 2]", "x[i / 2]", "use int"),
         ("x[i, 0] = 1", "x[i, 0]", "has 1 axes"),
         ("x[i] = x[i] << 1", "x[i] << 1", "cast first"),
-        ("x[i] = (1, 2)[i]", "(1, 2)[i]", "computed index"),
-        ("for k in parallel(1, n): x[k + 1] = 0", "k + 1", "no start"),
+        ("x[i] = (x, y)[i][0]", "(x, y)[i]", "computed index"),
+        ("for k in parallel(1, n): x[k + 1] = 0", "k + 1", "parallel(range(start, stop))"),
         ("x[i] = missing", "missing", "not defined"),
         ("x[i] = x[i] if i else y[i]", "x[i] if i else y[i]", "cast one to the other"),
         ("if i: t = x[i]\nelse: t = y[i]\nx[i] = t", "t", "cast one to the other"),
         ("if i: t = 1\nx[i] = t", "t", "before the `if`"),
-        ("for k in range(n): t = 1\nx[i] = t", "t", "may not run"),
+        ("for k in range(n - 2): t = 1\nx[i] = t", "t", "may not run"),
         ("t = 0\nfor k in parallel(n): t *= 2", "t", "gather a result"),
         ("x[i] = (x[i] > 0) is True", "(x[i] > 0) is True", "use `==`"),
-        ("x[i] = round(x[i], 2)", "round(x[i], 2)", "np.round(x * 100) / 100"),
+        ("x[i] = round(x[i], 2)", "round(x[i], 2)", "np.round(x, 2)"),
         ("x[i] = n is i", "n is i", "use `==`"),
-        ("x[i] = x[i] == 1j", "x[i] == 1j", "cannot compare"),
+        ("x[i] = x[i] < 1j", "x[i] < 1j", "does not take complex"),
         ("x[i] = max((x[i], 9), (0, 0))[0]", "max((x[i], 9), (0, 0))", "not tuples"),
         ("x[i] = np.max(x[i], 0)", "np.max(x[i], 0)", "for an axis"),
         (
@@ -74,13 +101,12 @@ def test_a_refusal_has_file_line_caret_and_remedy():
             "for k in parallel(2): p[k] = 1",
             "outside",
         ),
-        ("for v in x: pass", "x", "loop over `range"),
+        ("for v in n: pass", "n", "ranges, arrays and tuples"),
         ("break", "break", "use `continue`"),
         ("return", "return", "use `continue`"),
-        ("raise ValueError", "raise ValueError", "set a flag"),
-        ("assert x[i] > 0", "assert x[i] > 0", "outside any loop"),
+        ("raise ValueError", "raise ValueError", "use `assert`"),
         ("p = local(n, int)", "local(n, int)", "`Const`"),
-        ("p = local(5000, int)", "local(5000, int)", "scratch array"),
+        ("p = local(5000, int)", "local(5000, int)", "np.zeros"),
         ("atomic_add(y, i, 1)", "atomic_add(y, i, 1)", "32 or 64 bits"),
         ("x[i] = 1 + poke(y)", "poke(y)", "statement of its own"),
         ("x[i] = again(1)", "again(v)", "use a loop"),

@@ -28,7 +28,9 @@ CASTS = numbers.INT, numbers.WIDE_INT, numbers.FLOAT, numbers.TRUTH, *map(number
 
 def compiled(formula, dtype, example):
     program = types.SimpleNamespace(uniforms=[ir.Uniform("u", dtype)])
-    translation = types.SimpleNamespace(program=program, formulas=[formula], requirements=())
+    translation = types.SimpleNamespace(
+        program=program, formulas=[formula], requirements=(), conditions=()
+    )
     return straight_line.compile_uniforms(translation, example)
 
 

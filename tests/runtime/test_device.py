@@ -59,7 +59,7 @@ def test_running_out_of_memory_collects_garbage_and_then_carries_on():
         (lambda d: d.empty(-1), ValueError, "negative"),
         (lambda d: d.empty(2.5), TypeError, "a shape is"),
         (lambda d: d.empty((1,) * 17), ValueError, "at most 16 axes"),
-        (lambda d: d.empty(2, np.complex64), TypeError, "not supported"),
+        (lambda d: d.empty(2, "m8[s]"), TypeError, "not supported"),
         (lambda d: d.empty(2, "nonsense"), TypeError, "not supported"),
         (lambda d: d.array([[1], [2, 3]]), TypeError, "not an array"),
         (lambda d: d.array([300], np.uint8), OverflowError, "300"),

@@ -201,3 +201,34 @@ def test_all_parameters_are_updated_in_one_launch(device, decay):
     together, actual = trained(device, "fast_run", decay=decay)
     assert (apart, together) == (6, 1)
     np.testing.assert_array_equal(actual, expected)
+
+
+@kernel
+def shift(x, y, by):
+    y[...] = x + by
+
+
+@kernel
+def centre(x, y, by):
+    y[...] = (x - x.mean(0)) * by
+
+
+@accel.define
+class OnArrays(accel.Unit):
+    centres: bool = False
+    by: float = 1.0
+    x: accel.Array = accel.input("B N")
+    y: accel.Array = accel.output("B N")
+
+    def steps(self):
+        yield (centre if self.centres else shift).bind(self.x, self.y, self.by)
+
+
+def test_kernels_on_whole_arrays_fuse_and_follow_changes(device):
+    listed = chain(normal(6, 9), [OnArrays, OnArrays, partial(OnArrays, centres=True)])
+    flow = accel.Workflow(listed).init(device)
+    for rows, by in ((6, 1.0), (6, 2.0), (6, 3.0), (1, 3.0), (40, 4.0)):
+        listed[0].x, listed[-1].by = (x := normal(rows, 9)), by
+        flow.run()
+        np.testing.assert_allclose(listed[-1].y.numpy(), (x - x.mean(0)) * by, atol=1e-5)
+    assert flow.explain().count(". shift") == 1

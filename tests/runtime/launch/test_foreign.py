@@ -184,7 +184,7 @@ def test_a_tensor_that_requires_a_gradient_is_refused_whenever_it_does():
 def test_what_cannot_be_an_array_here_is_refused():
     with pytest.raises(accel.DeviceError, match="no installed backend reaches"):
         add(Tensor(ramp(), place=(10, 0)), ramp())
-    with pytest.raises(accel.DTypeError, match="complex64 is not supported"):
-        add(ramp().astype(np.complex64), ramp())
+    with pytest.raises(accel.DTypeError, match="is not supported"):
+        add(ramp().astype("m8[s]"), ramp())
     with pytest.raises(accel.ArgumentError, match="would lose its mask"):
         add(np.ma.masked_less(ramp(), 1), ramp())

@@ -1,0 +1,75 @@
+"""Which values get memory, and what loops a statement becomes."""
+
+import numpy as np
+import pytest
+
+import accel_sdk as accel
+from accel_sdk import ir
+from accel_sdk.ir.text import show
+from accel_sdk.lang import kernel
+from language.in_numpy import function_of, samples
+
+
+def bound(text, m=50, n=70):
+    function = function_of(text)
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    device, given = accel.device("numpy"), [samples(m, n)[name] for name in names]
+    return kernel(function).bind(*(device.array(a) if np.ndim(a) else a for a in given))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "np.sqrt((a - b) ** 2 + x).T[1:] * 2",
+        "t = np.exp(a)\nt / (1 + t)",
+        "np.where(a > 0, a, np.zeros_like(a)).sum(1) + np.arange(m)",
+        "np.maximum(2 * a @ square + x, 0)",
+        "a[a > 0] *= b[a > 0]\na[b < 0].sum()",
+        "a[1:, 1:] -= np.outer(a[1:, 0], a[0, 1:])",
+        "for _ in range(m):\n    y[1:] = x[:-1]\n    x, y = y, x",
+        "for i in parallel(n):\n    d = points[i] / np.linalg.norm(points[i])\n    points[i] = d",
+    ],
+)
+def test_a_chain_allocates_nothing_but_its_result(text):
+    step = bound(text)
+    assert not step.temporaries
+    assert not ir.find(step.program.body, ir.Local)
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        ("a - a.mean(0)", [(70,)]),
+        ("a -= a[0]", [(70,)]),
+        ("x[1:] = x[:-1]", [(69,)]),
+        ("t = np.exp(x)\nt[1:] - t[:-1]", [(70,)]),
+        ("d = x + 1\nx[0] = 0\nd * 2", [(70,)]),
+        ("a @ square + b @ square", [(50, 70)]),
+    ],
+)
+def test_what_is_repeated_or_overwritten_is_stored(text, shapes):
+    step = bound(text)
+    assert [step.arguments[name].shape for name in step.temporaries] == shapes
+
+
+def test_a_product_keeps_the_form_that_schedules_block():
+    (loop,) = ir.find(bound("np.maximum(h * a @ square + x, 0)").program.body, ir.Parallel)
+    assert ir.contraction(loop)
+
+
+def test_rows_become_the_same_statements_as_scalars():
+    text = show(bound("for i in parallel(n):\n    points[i] *= h").program.body)
+    stores = [line.strip() for line in text.splitlines()[1:]]
+    assert stores == [f"points[i, {k}] = points[i, {k}] * h" for k in range(3)]
+
+
+def test_independent_iterations_become_the_parallel_loop():
+    (loop,) = bound("for i in range(m):\n    b[i, 1:] = a[i, 1:] - a[i, :-1]").program.body
+    assert len(loop.axes) == 2
+
+
+@pytest.mark.parametrize(("n", "outermost"), [(70, ir.Parallel), (70_000, ir.For)])
+def test_only_small_statements_share_a_launch(n, outermost):
+    function = function_of("for t in range(m):\n    x[:] = x * h + y")
+    (loop,) = kernel(function).bind(np.ones(n), np.ones(n), 9, 0.5).step.program.body[-1:]
+    assert type(loop) is outermost
