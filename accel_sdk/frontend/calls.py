@@ -25,7 +25,7 @@ from accel_sdk.frontend.composites import (
     field_names,
 )
 from accel_sdk.frontend.frame import Frame
-from accel_sdk.frontend.functions import flatten
+from accel_sdk.frontend.functions import flatten, takes_numbers
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.printing import Formatted
 
@@ -77,7 +77,9 @@ def call(f: Frame, node: ast.Call) -> Any:
     hint = f.root[1] if f.root[0] is node else ""
     match node.args, node.keywords:
         case [ast.GeneratorExp() | ast.ListComp() as generator], [] if name := _reducer(callee):
-            return generators.reduced(f, name, generator, hint or name)
+            found = generators.reduced(f, name, generator, hint or name)
+            is_row = isinstance(found, ArrayValue)
+            return w.run(np.sum, found) if callee is np.sum and is_row else found
     if any(keyword.arg is None for keyword in node.keywords):
         raise Refusal("`**` is not supported: name each argument")
     if callee is print:
@@ -126,13 +128,14 @@ def apply(
         result = apply(f, callee, args, rest, name, hint)
         if (out := kwargs["out"]) is None:
             return result
-        assignment.assign(f.w, forms.array(out), result)
+        assignment.check_casting(forms.array(out), elementwise.result_type(f.w, result))
+        assignment.assign(f.w, out, result)
         return out
     if callee is print:
         return _checked(f.context.printer.print, args, kwargs, name)
     is_scalar = (isinstance(called, Builtin) or callee is np.clip) and is_plain and not kwargs
-    if routine and not (is_scalar and table.takes_numbers(callee, args)):
-        if is_numpys and kwargs.get("order", "C") in ("C", "K"):
+    if routine and not (is_scalar and takes_numbers(callee, args)):
+        if is_numpys and kwargs.get("order", "C") in ("C", "K" * (callee is not np.ravel)):
             kwargs = {key: value for key, value in kwargs.items() if key != "order"}
         if not (inspect.isfunction(routine) and routine.__module__ in table.LIBRARIES):
             return _checked(functools.partial(routine, f.w), args, kwargs, name)
@@ -196,7 +199,9 @@ def _of_numbers(
         value = value.read((0,) * value.ndim)
     if _are_plain((value,)) or called.weak:
         return b.cast(b.truth(value) if called == numbers.TRUTH else value, called)
-    return elementwise.cast(w, elementwise.operand(w, value), called.dtype)
+    value = elementwise.operand(w, value)
+    is_same = isinstance(value, ArrayValue) and value.dtype == called.dtype
+    return value if is_same else elementwise.cast(w, value, called.dtype)
 
 
 def _other(f: Frame, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], name: str) -> Any:

@@ -24,6 +24,10 @@ class Listed(tuple[Any, ...]):
     """A list, which a kernel cannot change. It differs from a tuple only as an index."""
 
 
+class Position(tuple[Any, ...]):
+    """The target of a loop over several axes. Inside an index, it stands for its items."""
+
+
 class Struct(tuple[Any, ...]):
     """The fields of a named tuple, a dataclass or an attrs class."""
 
@@ -51,7 +55,7 @@ def like(original: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
         return Struct.of(original.kind, items)
     if kind := field_names(type(original)) and type(original):
         return Struct.of(kind, items)
-    return Listed(items) if isinstance(original, Listed) else tuple(items)
+    return type(original)(items) if isinstance(original, Listed | Position) else tuple(items)
 
 
 def mapped(value: Any, convert: Callable[[Any], Any], leaves: Any = ()) -> Any:
@@ -60,8 +64,8 @@ def mapped(value: Any, convert: Callable[[Any], Any], leaves: Any = ()) -> Any:
     Instances of `leaves` are not taken apart.
     """
     kind = list if type(value) is Listed else value.kind if type(value) is Struct else type(value)
-    if kind in (tuple, list):
-        return kind(mapped(item, convert, leaves) for item in value)
+    if kind in (tuple, list, Position):
+        return (list if kind is list else tuple)(mapped(item, convert, leaves) for item in value)
     if isinstance(value, leaves) or (names := field_names(kind)) is None:
         return convert(value)
     given = value if isinstance(value, tuple) else (getattr(value, name) for name in names)

@@ -27,6 +27,7 @@ from accel_sdk.frontend.composites import ArrayValue, Listed, Struct, field_name
 from accel_sdk.frontend.frame import Frame, Unusable
 from accel_sdk.frontend.functions import flatten
 from accel_sdk.frontend.limits import MAX_TERMS, MAX_VALUE, Refusal
+from accel_sdk.frontend.merge import sharing
 from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH
 from accel_sdk.frontend.source import MISSING, has_negated_exponent
 
@@ -240,7 +241,7 @@ class Expressions(Frame):
             result = self.merge(node, hint, began)
             for block, value in zip(blocks, arms, strict=True):
                 with b.into(block):
-                    result.assign(value, lambda array: array.root.born < began)
+                    result.assign(value, sharing([value], began))
         b.emit(*result.declarations(), ir.If(b.lower(condition, ir.BOOL), *map(tuple, blocks)))
         return result.current()
 

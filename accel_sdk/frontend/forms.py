@@ -40,7 +40,7 @@ def array(value: Any) -> ArrayValue:
 
 def locate(w: Workspace, owner: Any, index: Any) -> tuple[Stored, tuple[ir.Expr, ...]]:
     """The memory behind one element, and its place there."""
-    owner, parts = array(owner), indexing.parts_of(w, index)
+    parts = indexing.parts_of(w, owner := array(owner), index)
     if not indexing.is_element(owner, parts):
         raise ShapeError(f"`{owner.name}` has {owner.ndim} axes: give an integer for each")
     at = indexing.element(w, owner, parts)

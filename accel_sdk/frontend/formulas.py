@@ -30,6 +30,13 @@ class Extent:
     axis: int
 
 
+@attrs.frozen
+class Contiguous:
+    """Whether an array's elements lie side by side in C order. It is only ever a condition."""
+
+    array: str
+
+
 @attrs.frozen(cache_hash=True)
 class Compute:
     op: str
@@ -49,7 +56,7 @@ class Choose:
     otherwise: Formula
 
 
-Formula: TypeAlias = Literal | Argument | Extent | Compute | Convert | Choose
+Formula: TypeAlias = Literal | Argument | Extent | Contiguous | Compute | Convert | Choose
 
 
 def evaluate(formula: Formula, arguments: Mapping[str, Any]) -> Any:
@@ -58,6 +65,8 @@ def evaluate(formula: Formula, arguments: Mapping[str, Any]) -> Any:
             return arguments[array].shape[axis]
         case Argument(name):
             return arguments[name]
+        case Contiguous(array):
+            return arguments[array].contiguous
         case Literal(value):
             return value
         case Compute(op, args):

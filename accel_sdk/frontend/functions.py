@@ -4,7 +4,7 @@ They are written once, over the `Arithmetic` that the translator and plain Pytho
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -128,7 +128,7 @@ def _where(m: Arithmetic, condition: Any, then: Any, otherwise: Any, /) -> Any:
 
 def _items(name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
     if len(args) == 1 and not isinstance(args[0], tuple):
-        raise Refusal(f"reduce over a generator, as in `{name}(x[k] for k in range(n))`")
+        raise Refusal(f"`{name}` takes an array, a tuple or a generator")
     return flatten(args)
 
 
@@ -194,6 +194,16 @@ def _without_axis(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(m, *args)
 
     return checked
+
+
+def takes_numbers(callee: Any, args: tuple[Any, ...]) -> bool:
+    """Whether one of NumPy's functions, given no array, is the one here and not that of arrays."""
+    if args and isinstance(args[0], Iterator):
+        return True
+    if callee in (np.sum, np.prod, np.max, np.min):
+        return bool(args) and isinstance(args[0], tuple) != bool(args[1:])
+    arities = {np.round: 1, np.where: 3, np.clip: 3, np.argmax: 0, np.argmin: 0}
+    return len(args) == arities.get(callee, len(args))
 
 
 _ROUNDINGS = ("floor", "ceil", "trunc")

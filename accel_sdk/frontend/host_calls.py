@@ -35,7 +35,6 @@ def emit(w: Workspace, callee: Opaque, arguments: Mapping[str, Any]) -> None:
         if name in callee.writes and isinstance(value, Lazy):
             value.store()
         arrays[name] = w.for_host(value)
-        arrays[name].note_read()
     names = {name: stored.array.name for name, stored in arrays.items()}
     w.b.emit(HostCall(callee, names, scalars, w.b.line))
     w.operations += 1

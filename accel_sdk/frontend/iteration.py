@@ -12,7 +12,7 @@ from accel_sdk.frontend.arrays import elementwise, indexing
 from accel_sdk.frontend.arrays.nest import positions
 from accel_sdk.frontend.arrays.workspace import Workspace
 from accel_sdk.frontend.builder import Builder, Computed, Span, describe, is_literal
-from accel_sdk.frontend.composites import ArrayValue, Listed
+from accel_sdk.frontend.composites import ArrayValue, Listed, Position
 from accel_sdk.frontend.functions import flatten
 from accel_sdk.frontend.limits import MAX_UNROLLED, Refusal
 from accel_sdk.frontend.sizes import ROW
@@ -40,7 +40,7 @@ def length(b: Builder, span: Span) -> Any:
 
 def item(b: Builder, span: Span, *counters: Any) -> Any:
     """What the loop's target is, so many iterations along each axis."""
-    index: Any = counters
+    index: Any = Position(counters)
     if not span.packed:
         index = counters[0] if span.step == 1 else b.apply("multiply", counters[0], span.step)
         index = index if span.start == 0 else b.apply("add", span.start, index)
@@ -179,7 +179,7 @@ def parallel(w: Workspace, *extents: Any) -> Span:
         return Span(spans[0].stops, parallel=True, item=spans[0].item)
 
     def each(at: tuple[Any, ...]) -> tuple[Any, ...]:
-        return tuple(item(b, span, n) for span, n in zip(spans, at, strict=True))
+        return Position(item(b, span, n) for span, n in zip(spans, at, strict=True))
 
     return Span(tuple(span.stops[0] for span in spans), parallel=True, packed=True, item=each)
 

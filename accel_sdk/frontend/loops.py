@@ -4,7 +4,7 @@ import abc
 import ast
 import functools
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import attrs
@@ -19,7 +19,7 @@ from accel_sdk.frontend.composites import ArrayValue, arrays_in
 from accel_sdk.frontend.expressions import Expressions
 from accel_sdk.frontend.frame import Context, Unusable
 from accel_sdk.frontend.limits import Refusal
-from accel_sdk.frontend.merge import Merge, Sharing
+from accel_sdk.frontend.merge import Merge, Sharing, sharing
 from accel_sdk.frontend.source import Source, assigned_names
 from accel_sdk.ir.analysis.effects import escapes
 from accel_sdk.passes.loops import nest
@@ -55,6 +55,27 @@ def _jumps(body: list[ast.stmt], kind: Any) -> bool:
     return any(isinstance(each, kind) for each in body) or any(_jumps(arm, kind) for arm in arms)
 
 
+def _iterated_names(node: ast.AST) -> Iterator[str]:
+    """Those whose elements a loop over `node` may go on reading."""
+    if isinstance(node, ast.Name):
+        yield node.id
+    elif not (isinstance(node, ast.Call) and ast.unparse(node.func) in ("range", "parallel")):
+        for child in ast.iter_child_nodes(node):
+            yield from _iterated_names(child)
+
+
+def _is_total(loop: Loop, name: str) -> bool:
+    """Whether the loop uses `name` only as in `name += v` or `name = name + v`."""
+    uses = sum(isinstance(node, ast.Name) and node.id == name for node in ast.walk(loop))
+    for node in ast.walk(loop):
+        match node:
+            case ast.AugAssign(ast.Name(own)) if own == name:
+                uses -= 1
+            case ast.Assign([ast.Name(own)], ast.BinOp(ast.Name(first))) if own == first == name:
+                uses -= 2
+    return not uses
+
+
 def _cycles(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[list[str]]:
     """The names that have passed their arrays around."""
     owners = {id(value): name for name, value in before.items() if isinstance(value, ArrayValue)}
@@ -72,6 +93,7 @@ class Loops(Expressions):
     def __init__(self, context: Context, source: Source, path: Hashable) -> None:
         super().__init__(context, source, path)
         self.loops: list[Enclosing] = []
+        self._iterated: list[Any] = []  # what the enclosing loops take their items from
         self.carried: dict[str, Merge] = {}  # the numbers that an enclosing loop updates
         self.captured: dict[str, Hashable] = {}  # for names from outside a parallel loop, its key
         self.accumulators: set[str] = set()  # the carried names that parallel iterations add to
@@ -91,8 +113,7 @@ class Loops(Expressions):
 
     def sharing(self, name: str, names: Mapping[str, Any], live: frozenset[str]) -> Sharing:
         """For the arrays that `name` holds: whether the caller or a `live` name has them too."""
-        roots = [array.root for each in live | {name} for array in arrays_in(names.get(each))]
-        return lambda array: array.root.born < self.began or roots.count(array.root) > 1
+        return sharing([*map(names.get, live | {name}), *self._iterated], self.began)
 
     def _usable(self) -> set[str]:
         return {name for name, value in self.names.items() if not isinstance(value, Unusable)}
@@ -107,7 +128,7 @@ class Loops(Expressions):
 
     def _promote(self, node: Loop, name: str) -> None:
         """A number that the loop adds arrays to starts as an array."""
-        if known := self.b.knows((self.key(node, name), "array")):
+        if (known := self.b.knows((self.key(node, name), "array"))) and _is_total(node, name):
             self.names[name] = creation.full(self.w, known[0], self.names[name], known[1])
 
     def _enter(self, node: Loop, can_swap: bool = True) -> Enclosing:
@@ -233,6 +254,12 @@ class Loops(Expressions):
         self.b.emit(ir.If(self.b.lower(condition, ir.BOOL), (), (*leaving, exit)))
 
     def for_loop(self, node: ast.For) -> bool:
+        self._iterated.append(tuple(map(self.names.get, _iterated_names(node.iter))))
+        goes_on = self._for(node)
+        self._iterated.pop()
+        return goes_on
+
+    def _for(self, node: ast.For) -> bool:
         w, is_library = self.w, self.source.is_library
         with self.at(node.iter):
             over = iteration.iterable(w, self.value(node.iter))

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from accel_sdk import ir
@@ -11,13 +11,19 @@ from accel_sdk.frontend.arrays.elementwise import is_scalar
 from accel_sdk.frontend.arrays.merging import ArrayMerge
 from accel_sdk.frontend.arrays.workspace import Workspace
 from accel_sdk.frontend.builder import Computed, Retry, bounds_of, describe
-from accel_sdk.frontend.composites import ArrayValue, Complex, like
+from accel_sdk.frontend.composites import ArrayValue, Complex, arrays_in, like
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import INT, UNSIGNED, Type, hull
 
 Path = tuple[int, ...]
 Sharing = Callable[[ArrayValue], bool]
 """Whether an array can still be reached other than through the value that is being merged."""
+
+
+def sharing(values: Iterable[Any], began: int) -> Sharing:
+    """True of the arrays that are older than `began`, or that `values` show more than once."""
+    roots = [array.root for array in arrays_in(tuple(values))]
+    return lambda array: array.root.born < began or roots.count(array.root) > 1
 
 
 class Merge:
@@ -88,6 +94,7 @@ class Merge:
             for merge, prepared in copies:
                 if emit is ir.Let:
                     self.builder.emit(*merge.declarations)
+                    merge.is_carried = True
                 merge.assign(prepared)
             self._value = self._assign(marked, (), emit)
 

@@ -20,8 +20,8 @@ from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, KernelError
 from accel_sdk.frontend import numbers, sampling, values
 from accel_sdk.frontend.callees import FORMS, Builtin, Helper, KernelFunction, meaning
-from accel_sdk.frontend.composites import mapped
-from accel_sdk.frontend.functions import FUNCTIONS, REDUCTIONS, flatten
+from accel_sdk.frontend.composites import Position, mapped
+from accel_sdk.frontend.functions import FUNCTIONS, REDUCTIONS, flatten, takes_numbers
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import FLOAT, INT, WIDE_INT, Precision, Type
 from accel_sdk.frontend.source import RESULT, Source, has_negated_exponent
@@ -58,7 +58,7 @@ class _Range(Sequence[Value]):
 def _parallel(*extents: Any) -> Iterator[Any]:
     axes = [each if isinstance(each, _Range) else _Range(each) for each in flatten(extents)]
     is_one = len(extents) == 1 and not isinstance(extents[0], tuple)
-    return iter(axes[0]) if is_one else itertools.product(*axes)
+    return iter(axes[0]) if is_one else map(Position, itertools.product(*axes))
 
 
 def _flat_index(index: Any, shape: Any) -> Any:
@@ -171,8 +171,7 @@ def _callee(callee: Any) -> Any:
             return numpy if is_numpys else callee
 
     def either(*args: Any, **kwargs: Any) -> Any:
-        has_digits = callee is np.round and len(args) > 1
-        is_own = _are_plain(args) and not kwargs and not has_digits
+        is_own = _are_plain(args) and not kwargs and takes_numbers(callee, args)
         return own(*args) if is_own else numpy(*args, **kwargs)
 
     return either

@@ -29,6 +29,7 @@ class Sizes:
         self._equal: dict[Hashable, Affine] = {}  # what the decisions have made of some atoms
         self._ranges: dict[Hashable, tuple[Any, Any]] = {}  # from the first to before the second
         self._forms: dict[ir.Expr, Affine | None] = {}
+        self._simplest: dict[Any, Any] = {}
         self._seen: dict[Hashable, int] = {}
 
     def spell(self, shape: Sequence[Any]) -> str:
@@ -105,7 +106,9 @@ class Sizes:
 
     def simplified(self, value: Any) -> Any:
         is_plain = type(value) is int or (isinstance(value, Host) and not self._equal)
-        return value if is_plain else self.value(self.form(value))
+        if not is_plain and value not in self._simplest:
+            self._simplest[value] = self.value(self.form(value))
+        return value if is_plain else self._simplest[value]
 
     def sum(self, *terms: Any, less: Any = 0) -> Any:
         return self.value(sum(map(self.form, terms), -self.form(less)))
@@ -188,6 +191,7 @@ class Sizes:
             meaning = {atom: affine.atom(atom) - gap * gap.coefficient(atom)}
             self._equal = {key: form.substitute(meaning) for key, form in self._equal.items()}
             self._equal |= meaning
+            self._simplest.clear()
         return True
 
     def constants(self, shape: Sequence[Any], most: int = ROW) -> tuple[int, ...] | None:

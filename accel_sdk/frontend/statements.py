@@ -18,7 +18,7 @@ from accel_sdk.frontend import (
 )
 from accel_sdk.frontend.arrays import assignment, indexing, reductions, shapes
 from accel_sdk.frontend.builder import Computed, Host, number
-from accel_sdk.frontend.composites import ArrayValue, Complex, Listed, like
+from accel_sdk.frontend.composites import ArrayValue, Complex, Listed, arrays_in, like
 from accel_sdk.frontend.expressions import OPERATORS
 from accel_sdk.frontend.frame import Context, Requirement, Unusable
 from accel_sdk.frontend.limits import MAX_CALL_DEPTH, Refusal
@@ -126,13 +126,15 @@ class Statements(Loops):
         w, op = self.w, OPERATORS.get(type(node.op))
         if isinstance(node.target, ast.Subscript):
             array, index = self._target(node.target)
-            if indexing.is_element(array, parts := indexing.parts_of(w, index)):
+            if indexing.is_element(array, parts := indexing.parts_of(w, array, index)):
                 # One site for both accesses is what marks an update, for `accumulation`.
                 at, site = indexing.element(w, array, parts), self.b.site()
                 new = self.binary(node.op, array.read(at, site), node.value)
                 return array.write(at, assignment.item_for(w, array, new), site)
         elif isinstance(old := self.value(node.target), ArrayValue):
             array, index = old, ...
+        elif isinstance(old, Listed) and not self.source.is_library:
+            raise Refusal(advice.FIXED_LIST)
         else:
             return self.assign(node.target, self.binary(node.op, old, node.value))
         value = self.value(node.value)
@@ -168,7 +170,8 @@ class Statements(Loops):
                     raise Refusal("a kernel can assign only names and parts of arrays")
 
     def _reshape(self, array: ArrayValue, shape: Any) -> None:
-        if array.born < self.began or self.loops:
+        held = (x for x in self.names.values() if isinstance(x, tuple))
+        if array.born < self.began or self.loops or array in arrays_in(tuple(held)):
             raise Refusal("here other names may have this array too: write `a = a.reshape(...)`")
         reshaped = shapes.reshape(self.w, array, shape)
         for name in [name for name, value in self.names.items() if value is array]:

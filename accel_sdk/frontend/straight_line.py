@@ -170,7 +170,9 @@ def compile_uniforms(
 ) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
     """From arguments of the same types as `example` to the values of the uniforms."""
 
-    def leaf(formula: formulas.Argument | formulas.Extent) -> tuple[str, type]:
+    def leaf(formula: Any) -> tuple[str, type]:
+        if isinstance(formula, formulas.Contiguous):
+            return f"arguments[{formula.array!r}].contiguous", bool
         if isinstance(formula, formulas.Extent):
             return f"arguments[{formula.array!r}].placement.shape[{formula.axis}]", int
         return f"arguments[{formula.name!r}]", type(example[formula.name])

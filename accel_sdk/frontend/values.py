@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, BoundsError, ShapeError
 from accel_sdk.frontend import numbers
+from accel_sdk.frontend.composites import Position
 from accel_sdk.frontend.functions import flatten
 from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH, WIDE_INT, Precision, Type
 
@@ -101,6 +102,9 @@ class Elements:
     def __str__(self) -> str:
         return str(self.array)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.array, dtype, copy=copy)
+
     def __len__(self) -> int:
         return len(self.array)
 
@@ -115,6 +119,9 @@ class Elements:
 
     def locate(self, index: Any) -> tuple[Any, ...]:
         parts, shape = flatten(index), self.array.shape
+        are_numbers = all(numbers.is_number(raw(part)) for part in parts)
+        if isinstance(index, tuple) and not (are_numbers and len(parts) == len(shape)):
+            parts = tuple(x for part in index for x in (part if type(part) is Position else [part]))
         if not all(numbers.is_number(raw(part)) for part in parts):
             return tuple(map(unwrapped, parts))
         if len(parts) > len(shape):
@@ -145,7 +152,7 @@ def unwrapped(value: Any) -> Any:
         return value.raw if isinstance(value, Value) else value.array
     if isinstance(value, slice):
         return slice(*unwrapped((value.start, value.stop, value.step)))
-    return type(value)(map(unwrapped, value)) if type(value) in (tuple, list) else value
+    return type(value)(map(unwrapped, value)) if type(value) in (tuple, list, Position) else value
 
 
 def wrapped(value: Any, name: str = "array") -> Any:

@@ -6,6 +6,7 @@ import textwrap
 
 import numpy as np
 
+import accel_sdk as accel
 from accel_sdk.lang import kernel
 from language.authors import define, undecorated
 
@@ -39,6 +40,13 @@ def function_of(text, helpers=""):
     names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     head = f"def k({', '.join(name for name in samples(1, 1) if name in names)}):"
     return define(f"{textwrap.dedent(helpers)}\n{head}\n{textwrap.indent(text, '    ')}")
+
+
+def bound(text, m=50, n=70):
+    function = function_of(text)
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    device, given = accel.device("numpy"), [samples(m, n)[name] for name in names]
+    return kernel(function).bind(*(device.array(a) if np.ndim(a) else a for a in given))
 
 
 def assert_close(actual, expected, what=""):

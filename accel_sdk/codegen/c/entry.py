@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from string import Template
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import attrs
 
 from accel_sdk import ir
 from accel_sdk.codegen.c.library import Library
@@ -25,9 +28,10 @@ def _definition(head: str, rows: Sequence[_Row], lines: Sequence[str]) -> str:
     return "\n".join([f"{head}(\n{parameters})", "{", *lines, "}"])
 
 
-def _printed(library: Library, entry: EntryPoint) -> tuple[Printer, list[_Row]]:
+def _printed(library: Library, entry: EntryPoint) -> tuple[Printer, dict[Any, _Row]]:
+    """Its body, and the parameters for each array and uniform."""
     out, program, dialect = Printer(library, entry.body), entry.program, library.dialect
-    written, long, rows = ir.written(program.body), library.type(ir.INDEX), []
+    written, long, rows = ir.written(program.body), library.type(ir.INDEX), dict[Any, _Row]()
     authors: list[ir.Array | ir.Var] = [*program.arrays, *ir.find(program.body, ir.Var)]
     for named in authors:
         out.name(named)  # authors' names come before ours
@@ -42,16 +46,16 @@ def _printed(library: Library, entry: EntryPoint) -> tuple[Printer, list[_Row]]:
         name = out.name(array)
         if array.space == "texture":
             text = Template(dialect.textures[len(array.shape) - 1][0]).substitute(name=name)
-            rows.append((text, [("", name + end) for end in out.suffixes(array)]))
+            rows[array] = text, [("", name + end) for end in out.suffixes(array)]
             continue
         offset = out.identifiers.fresh(f"{array.name}_offset")
         axes = (axis for axis in range(len(array.shape)) if axis != array.unit_axis)
         integers = ((long, each) for each in (offset, *(out.stride(array, n) for n in axes)))
-        rows.append(_row(pointer(array, array not in written), *integers))
+        rows[array] = _row(pointer(array, array not in written), *integers)
         out.line(f"{name} += {offset};")
-    rows += [_row((library.storage(u.dtype), out.name(u))) for u in entry.uniforms]
-    extra = ((library.type(var.dtype), out.name(var)) for var in entry.extra)
-    rows.append(_row(pointer(SCRATCH, False), *extra))
+    rows |= {u: _row((library.storage(u.dtype), out.name(u))) for u in entry.uniforms}
+    rows[SCRATCH] = _row(pointer(SCRATCH, False))
+    rows |= {var: _row((library.type(var.dtype), out.name(var))) for var in entry.extra}
     out.block(entry.body)
     return out, rows
 
@@ -62,20 +66,42 @@ def _head(library: Library, entry: EntryPoint) -> str:
 
 def print_entry(library: Library, entry: EntryPoint) -> str:
     out, rows = _printed(library, entry)
-    return _definition(_head(library, entry), rows, out.lines)
+    return _definition(_head(library, entry), [*rows.values()], out.lines)
 
 
-def print_outlined(library: Library, entry: EntryPoint, group: ir.Var, attribute: str) -> str:
-    """The body as a plain function with `attribute`, to which the entry point gives `group`."""
-    (out, rows), dialect = _printed(library, entry), library.dialect
-    work = f"{entry.name}_Work"  # no identifier has such a capital without a `_` at its end
-    last = _row((library.type(group.dtype), out.name(group)))
-    function = _definition(f"{attribute}\n{dialect.routine} void {work}", [*rows, last], out.lines)
-    typed = [each for _, row in rows for each in row]
-    if dialect.parameters:
-        read, rows = Template(dialect.argument).substitute, [(dialect.parameters, [])]
-        passed = (f"        {read(T=type_, n=n)}," for n, (type_, _) in enumerate(typed))
-        call = [f"    {work}(", *passed, f"        {dialect.group});"]
-    else:
-        call = _CALL.wrap(f"{work}({', '.join([*(name for _, name in typed), dialect.group])});")
-    return f"{function}\n\n{_definition(_head(library, entry), rows, call)}"
+def _only_what_it_uses(entry: EntryPoint, body: ir.Body, group: ir.Var) -> EntryPoint:
+    used = {getattr(node, "array", None) for node in ir.walk(body)}
+    arrays = tuple(array for array in entry.program.arrays if array in used)
+    program = attrs.evolve(entry.program, arrays=arrays)
+    return attrs.evolve(entry, program=program, body=body, extra=(group,))
+
+
+def print_outlined(
+    library: Library,
+    entry: EntryPoint,
+    stages: Mapping[int, ir.Body],
+    group: ir.Var,
+    attribute: str,
+) -> str:
+    """Each of `stages` as a plain function with `attribute`, as compilers are slow on long ones.
+
+    The entry point calls those whose numbers lie between its two `extra` parameters.
+    """
+    dialect, functions, calls = library.dialect, [], []
+    mentions = tuple(ir.Let(ir.Var(u.name, u.dtype), u) for u in entry.uniforms)
+    rows = _printed(library, attrs.evolve(entry, body=mentions))[1]
+    numbers, read = itertools.count(), Template(dialect.argument).substitute
+    given = {
+        key: [read(T=type_, n=next(numbers)) if dialect.parameters else name for type_, name in row]
+        for key, (_, row) in rows.items()
+    } | {group: [dialect.group]}
+    (first,), (last,) = (given[var] for var in entry.extra)
+    for number, body in stages.items():
+        out, own = _printed(library, _only_what_it_uses(entry, body, group))
+        work = f"{entry.name}_Work{number}"  # no identifier has a capital without a `_` at its end
+        head = f"{attribute}\n{dialect.routine} void {work}"
+        functions.append(_definition(head, [*own.values()], out.lines))
+        test = f"if ({first} <= {number} && {number} <= {last}) " * (len(stages) > 1)
+        calls += _CALL.wrap(f"{test}{work}({', '.join(x for key in own for x in given[key])});")
+    head_rows = [(dialect.parameters, [])] if dialect.parameters else [*rows.values()]
+    return "\n\n".join([*functions, _definition(_head(library, entry), head_rows, calls)])

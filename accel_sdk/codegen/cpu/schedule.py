@@ -15,8 +15,7 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.codegen import lowering, stages
-from accel_sdk.codegen.arithmetic import TRUE, at_most, both
-from accel_sdk.codegen.builder import Builder
+from accel_sdk.codegen.arithmetic import TRUE
 from accel_sdk.codegen.c.dialect import Dialect
 from accel_sdk.codegen.c.entry import print_outlined
 from accel_sdk.codegen.c.library import Library
@@ -145,24 +144,27 @@ class CpuSchedule:
     def generate(self, programs: Sequence[ir.Program]) -> Module:
         library, identifiers, texts, kernels = Library(self.dialect), Identifiers(), [], []
         for program in programs:
-            entry, kernel = self._scheduled(program, identifiers.fresh(f"{program.name}_kernel"))
+            name = identifiers.fresh(f"{program.name}_kernel")
+            entry, bodies, kernel = self._scheduled(program, name)
             # A driver's passes for work-groups leave a plain function's loops alone. They would
             # gain nothing in a group of one, and can take unbounded time.
-            texts.append(print_outlined(library, entry, ITEM, self.attribute))
+            texts.append(print_outlined(library, entry, bodies, ITEM, self.attribute))
             kernels.append(kernel)
         return Module(library.module(texts), kernels)
 
-    def _scheduled(self, program: ir.Program, name: str) -> tuple[EntryPoint, CpuKernel]:
-        """All stages in one entry point, each under its number."""
-        out, plans = Builder(Names()), {}
+    def _scheduled(
+        self, program: ir.Program, name: str
+    ) -> tuple[EntryPoint, dict[int, ir.Body], CpuKernel]:
+        """One entry point for all stages, and the body of each under its number."""
+        names, plans, bodies = Names(), {}, {}
         program = pipeline.run_on_program(PROGRAM_PASSES, program)
-        scheduled = pipeline.run_on_loops(LOOP_PASSES, program, out.names)
+        scheduled = pipeline.run_on_loops(LOOP_PASSES, program, names)
         requests, body = _requests(scheduled.body)
         staged = stages.split(attrs.evolve(program, body=body))
         for n, stage in enumerate(staged.stages):
             context = CpuContext(
                 kernel=program.name,
-                names=out.names,
+                names=names,
                 given=(*program.arrays, *staged.scratch, SCRATCH, ITEM),
                 dialect=self.dialect,
                 vector_bytes=self.vector_bytes,
@@ -174,7 +176,7 @@ class CpuSchedule:
                 written=frozenset(ir.written(stage.work)),
                 contended=contention.contended(stage.work, self.dialect),
             )
-            body = pipeline.run(PASSES, stage_body(stage, out.names), context)
+            body = pipeline.run(PASSES, stage_body(stage, names), context)
             (own, body), work = _requests(body), stage.work
             copies = None if isinstance(work, tuple) else atomics.copies_for(work, stage.groups)
             earlier = reversed(staged.stages[:n])
@@ -188,32 +190,34 @@ class CpuSchedule:
             )
             parts = [body]
             parts += [atomics.merge(copies, context)] if copies else []
-            alone = len(staged.stages) == len(parts) == 1
             for number, part in enumerate(parts, 2 * n):
-                chosen = TRUE if alone else both(at_most(_FIRST, number), at_most(number, _LAST))
-                with out.when(both(chosen, stage.condition)):
-                    out.emit(*part)
+                whole = part if stage.condition == TRUE else (ir.If(stage.condition, part),)
+                bodies[number] = staged.with_views(whole)
         entry = EntryPoint(
             name=name,
             program=program,
-            body=staged.with_views(out.body),
+            body=sum(bodies.values(), ()),
             group_size=1,
             extra=(_FIRST, _LAST),
         )
-        return entry, CpuKernel(
-            name=name,
-            signature=Signature(program.arrays, entry.uniforms),
-            staged=staged,
-            plans=plans,
-            bounds=loop_bounds(program.body),
-            requests=requests,
-            binding=functools.partial(
-                Binding,
-                cores=self.cores,
-                threads=self.threads or self.cores,
-                chunk=self.chunk,
-                cache_bytes=self.cache_bytes,
-                own_cache_bytes=self.own_cache_bytes,
+        return (
+            entry,
+            bodies,
+            CpuKernel(
+                name=name,
+                signature=Signature(program.arrays, entry.uniforms),
+                staged=staged,
+                plans=plans,
+                bounds=loop_bounds(program.body),
+                requests=requests,
+                binding=functools.partial(
+                    Binding,
+                    cores=self.cores,
+                    threads=self.threads or self.cores,
+                    chunk=self.chunk,
+                    cache_bytes=self.cache_bytes,
+                    own_cache_bytes=self.own_cache_bytes,
+                ),
             ),
         )
 

@@ -54,16 +54,21 @@ def _fitted(w: Workspace, target: ArrayValue, value: Any) -> Any:
     return value
 
 
-def _check_casting(w: Workspace, target: ArrayValue, op: str, value: Any) -> None:
+def check_casting(target: ArrayValue, dtype: ir.DType) -> None:
+    if not np.can_cast(dtype, target.dtype, "same_kind"):
+        raise DTypeError(
+            f"this gives {dtype}, which an array of {target.dtype} cannot take in place"
+        )
+
+
+def _check_update(w: Workspace, target: ArrayValue, op: str, value: Any) -> None:
     item = value.placeholder() if isinstance(value, ArrayValue) else value  # type: ignore[attr-defined]
     with w.b.into():
         result = complex_numbers.apply(w.b, op, target.placeholder(), item)  # type: ignore[attr-defined]
     dtype = complex_numbers.dtype_of(w.b, result)
     is_wide = w.b.type(complex_numbers.parts(result)[0]).weak and target.dtype.kind == "u"
-    if not is_wide and not np.can_cast(dtype, target.dtype, "same_kind"):
-        raise DTypeError(
-            f"this gives {dtype}, which an array of {target.dtype} cannot take in place"
-        )
+    if not is_wide:
+        check_casting(target, dtype)
 
 
 def _broadcast_operands(value: Any, root: ArrayValue) -> Iterator[Lazy]:
@@ -95,7 +100,7 @@ def assign(
     b, key, root = w.b, w.b.new_key("assignment"), target.root
     value = elementwise.snapshot(w, _fitted(w, target, value), target.shape)
     if op:
-        _check_casting(w, target, op, value)
+        _check_update(w, target, op, value)
     inputs = [each for each in (value, mask) if isinstance(each, ArrayValue)]
     shares = any(root in each.sources for each in inputs)
     if is_buffered := b.knows((key, "buffered")):
@@ -140,7 +145,7 @@ def scattered(w: Workspace, array: ArrayValue, parts: list[Any]) -> View:
 
 def store(w: Workspace, array: ArrayValue, index: Any, value: Any, op: str | None = None) -> None:
     """`array[index] = value`, or with `op` an update."""
-    parts = indexing.parts_of(w, index)
+    parts = indexing.parts_of(w, array, index)
     if indexing.is_element(array, parts):
         item = item_for(w, array, value)
         return update(w, array, indexing.element(w, array, parts), op, item)
@@ -156,6 +161,6 @@ def store(w: Workspace, array: ArrayValue, index: Any, value: Any, op: str | Non
     if op and any(level.kind != "serial" for level in w.nest.since(array.root.born)):
         raise Refusal("parallel iterations may share these elements: use `np.add.at`, or a loop")
     if op:
-        _check_casting(w, target, op, value := elementwise.operand(w, value))
+        _check_update(w, target, op, value := elementwise.operand(w, value))
         value = elementwise.primitive(w, op, w.copy(target), value)
     scatter(w, target, value)

@@ -38,7 +38,9 @@ def filled(value: int | None) -> Callable[..., Any]:
 def filled_like(value: int | None) -> Callable[..., Any]:
     def make(w: Workspace, a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
         a = as_array(w, a)
-        return filled(value)(w, a.shape if shape is None else shape, dtype or a.dtype)
+        made = filled(value)(w, a.shape if shape is None else shape, dtype or a.dtype)
+        made.follows = (a,)
+        return made
 
     return make
 
@@ -128,6 +130,13 @@ def meshgrid(w: Workspace, *xi: Any, indexing: Any = "xy", sparse: Any = False) 
     grids = [shapes.expand_dims(w, x, tuple(n for n in axes if n != own)) for x, own in pairs]
     shape = tuple(lines[n].shape[0] for n in axes)
     return tuple(w.copy(x if sparse else shapes.broadcast_to(w, x, shape)) for x in grids)
+
+
+def open_mesh(w: Workspace, *args: Any) -> tuple[Any, ...]:
+    """`np.ix_`."""
+    arrays = (as_array(w, each) for each in args)
+    lines = (w.run(np.flatnonzero, x) if x.dtype == ir.BOOL else x for x in arrays)
+    return meshgrid(w, *lines, indexing="ij", sparse=True)
 
 
 def stack(w: Workspace, arrays: Any, axis: Any = 0) -> Any:

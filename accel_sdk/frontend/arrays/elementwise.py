@@ -13,6 +13,7 @@ from accel_sdk.frontend.arrays.values import Lazy, Reader, Selection, Shaped
 from accel_sdk.frontend.arrays.workspace import Workspace, as_dtype
 from accel_sdk.frontend.builder import Computed, describe, is_number
 from accel_sdk.frontend.composites import ArrayValue, Complex
+from accel_sdk.frontend.identity import fingerprint
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.ir.analysis.cost import arithmetic
 
@@ -114,7 +115,7 @@ def apply(w: Workspace, function: Callable[..., Any], name: Hashable, *values: A
             dense = (each.dense if isinstance(each, Selection) else each for each in operands)
             return select(w, apply(w, function, name, *dense), first.mask, first.by)
     shape = broadcast(w, *(each.shape for each in arrays))
-    signature = name, *(getattr(each, "signature", each) for each in operands)
+    signature = name, *(getattr(each, "signature", None) or fingerprint(each) for each in operands)
     with w.b.into() as trial:
         sample = function(*(x.placeholder() if isinstance(x, Shaped) else x for x in operands))
         for part in complex_numbers.parts(sample):

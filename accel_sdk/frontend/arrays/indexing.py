@@ -1,5 +1,6 @@
 """NumPy's subscripts: integers, slices, `None`, `...`, masks and arrays of integers."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,27 +13,35 @@ from accel_sdk.frontend.arrays.nest import Index
 from accel_sdk.frontend.arrays.values import View
 from accel_sdk.frontend.arrays.workspace import Workspace
 from accel_sdk.frontend.builder import Computed, is_literal
-from accel_sdk.frontend.composites import ArrayValue, Listed
+from accel_sdk.frontend.composites import ArrayValue, Listed, Position
 from accel_sdk.frontend.limits import Refusal
 
 
-def parts_of(w: Workspace, index: Any) -> list[Any]:
-    """A tuple inside the index stands for its items, as `parallel(x.shape)` needs."""
+def parts_of(w: Workspace, array: ArrayValue, index: Any) -> list[Any]:
+    """A sequence inside the index is an array, unless its items complete an element's index."""
 
-    def flattened(part: Any) -> Iterator[Any]:
-        if isinstance(part, Listed):
-            yield elementwise.as_array(w, part, None if part else ir.INDEX)
-        elif isinstance(part, tuple):
+    def flattened(part: Any, kinds: Any) -> Iterator[Any]:
+        if isinstance(part, kinds) and not isinstance(part, Listed):
             for item in part:
-                yield from flattened(item)
+                yield from flattened(item, kinds)
         else:
             yield part.read(()) if isinstance(part, ArrayValue) and not part.ndim else part
 
-    return list(flattened(index))
+    given = index if isinstance(index, tuple) and not isinstance(index, Listed) else (index,)
+    if is_element(array, parts := list(flattened(given, tuple))):
+        return parts
+    return [
+        elementwise.as_array(w, part, None if part else ir.INDEX)
+        if isinstance(part, tuple)
+        else part
+        for part in flattened(Position(given), Position)
+    ]
 
 
 def is_element(array: ArrayValue, parts: Sequence[Any]) -> bool:
-    are_numbers = not any(isinstance(x, slice | ArrayValue) or x is None or x is ... for x in parts)
+    are_numbers = not any(
+        isinstance(x, slice | tuple | ArrayValue) or x is None or x is ... for x in parts
+    )
     return are_numbers and len(parts) == array.ndim
 
 
@@ -166,6 +175,15 @@ def _gathering(w: Workspace, array: ArrayValue, axis: int, indices: Any, own: sl
     return at
 
 
+def _is_run(parts: list[Any], shape: Sequence[Any]) -> bool:
+    """Whether integers and `sliced` triples pick neighbouring elements of a dense array."""
+    axes = itertools.dropwhile(
+        lambda pair: type(pair[0]) is not tuple, zip(parts, shape, strict=True)
+    )
+    first, *rest = [*axes] or [((0, 1), 0)]
+    return first[0][1] == 1 and all(part == (0, 1, extent) for part, extent in rest)
+
+
 def view(w: Workspace, array: ArrayValue, parts: Sequence[Any]) -> View:
     """With arrays among `parts`, it may show an element twice, so it is only for one statement."""
     b, sizes, parts = w.b, w.sizes, _expanded(w, array, parts)
@@ -215,11 +233,13 @@ def view(w: Workspace, array: ArrayValue, parts: Sequence[Any]) -> View:
     def mapping(index: Index) -> Index:
         return tuple(each(index) for each in mappings)
 
-    return View(array, shape, mapping, whole, indices=arrays, signature=tuple(signature))
+    made = View(array, shape, mapping, whole, indices=arrays, signature=tuple(signature))
+    made.is_run = not arrays and _is_run([x for x in signature if x is not None], array.shape)
+    return made
 
 
 def subscript(w: Workspace, array: ArrayValue, index: Any, site: ir.Site | None = None) -> Any:
-    parts = parts_of(w, index)
+    parts = parts_of(w, array, index)
     if is_element(array, parts):
         return array.read(element(w, array, parts), site)
     if len(parts) == 1 and is_mask(mask := parts[0]) and mask.ndim == array.ndim:
@@ -227,4 +247,4 @@ def subscript(w: Workspace, array: ArrayValue, index: Any, site: ir.Site | None 
         by = elementwise.mask_identity(w, mask)
         return elementwise.select(w, w.copy(array), w.copy(mask), by)
     found = view(w, array, parts)
-    return w.copy(found) if found.operands[1:] else found
+    return w.copy(found) if found.operands[1:] or getattr(array, "is_flat", False) else found

@@ -22,12 +22,15 @@ class ArrayMerge:
     def __init__(self, w: Workspace, key: Hashable, hint: str, began: int) -> None:
         self.w, self.b, self.key, self.hint, self.began = w, w.b, key, hint, began
         self.declarations: list[ir.Stmt] = []
+        self.is_carried = False  # around a loop, whose later iterations see all its writes
         self._value: Any = None
         self._place: Mutable | None = None
         self._extents: dict[int, Computed] = {}  # the variables for those that differ
 
     def current(self) -> Any:
         """The array, from the point where the paths have met."""
+        if self._place and not self.is_carried:
+            self._place.copied = self.w.nest.now()
         if self._place and self._extents:
             shape = [*self._place.shape]
             for axis, variable in self._extents.items():

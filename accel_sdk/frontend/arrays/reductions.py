@@ -13,7 +13,7 @@ from accel_sdk.frontend import complex_numbers, numbers
 from accel_sdk.frontend.arrays import elementwise, shapes
 from accel_sdk.frontend.arrays.elementwise import as_array
 from accel_sdk.frontend.arrays.nest import Index, is_small
-from accel_sdk.frontend.arrays.values import COSTLY, Lazy, Reader, Selection
+from accel_sdk.frontend.arrays.values import COSTLY, Lazy, Reader, Selection, View
 from accel_sdk.frontend.arrays.workspace import Workspace, as_dtype
 from accel_sdk.frontend.builder import Computed
 from accel_sdk.frontend.limits import Refusal
@@ -197,6 +197,9 @@ def contract(
 
         return fold(w, "add", np.zeros(1, dtype).sum().dtype, inner, term)
 
+    if result and not summed and len(arrays) == 1:
+        places = [result.index(label) for label in labels[0]]
+        return View(arrays[0], shape, lambda index: tuple(index[n] for n in places))
     if not result:
         w.operations += 1
         return complex_numbers.cast(b, element(()), dtype)
@@ -228,11 +231,12 @@ def tensordot(w: Workspace, a: Any, b: Any, axes: Any = 2) -> Any:
     return contract(w, [a, b], [range(a.ndim), second], result)
 
 
-def dot(w: Workspace, a: Any, b: Any, last: int = -2) -> Any:
-    a, b = elementwise.operand(w, a), elementwise.operand(w, b)
-    if elementwise.is_scalar(a) or elementwise.is_scalar(b):
+def dot(axis: int, w: Workspace, a: Any, b: Any) -> Any:
+    """Over the last axis of `a`, and this `axis` of `b`."""
+    a, b = as_array(w, a), as_array(w, b)
+    if not a.ndim or not b.ndim:
         return elementwise.primitive(w, "multiply", a, b)
-    return tensordot(w, a, b, (-1, max(last, -b.ndim)))
+    return tensordot(w, a, b, (-1, max(axis, -b.ndim)))
 
 
 def einsum(w: Workspace, subscripts: Any, *operands: Any, optimize: Any = False) -> Any:

@@ -122,6 +122,9 @@ def clip(a, a_min=None, a_max=None, *, min=None, max=None):
 
 
 def nan_to_num(x, *, nan=0.0, posinf=None, neginf=None):
+    if np.iscomplexobj(x):
+        parts = [np.nan_to_num(p, nan=nan, posinf=posinf, neginf=neginf) for p in (x.real, x.imag)]
+        return complex_of(*parts)
     if np.result_type(x).kind != "f":
         return +x
     most = np.finfo(np.result_type(x)).max
@@ -144,7 +147,7 @@ def array_equal(a1, a2):
 
 def polyval(p, x):
     y = np.zeros_like(x) if np.ndim(x) else 0
-    for coefficient in tuple(p):
+    for coefficient in tuple(np.asarray(p)):
         y = y * x + coefficient
     return y
 
@@ -200,6 +203,7 @@ def diag(v, k=0):
 
 
 def fill_diagonal(a, val):
+    assert a.ndim == 2, "in a kernel `fill_diagonal` takes a matrix"
     np.diagonal(a)[...] = val
 
 
@@ -212,10 +216,6 @@ def copyto(dst, src):
 
 
 # Arrangements.
-
-
-def ravel(a):
-    return np.reshape(a, -1)
 
 
 def flatten(a):
@@ -273,8 +273,10 @@ def append(arr, values, axis=None):
 
 
 def pad(array, pad_width, mode="constant", *, constant_values=0):
-    widths = pad_width if np.ndim(pad_width) else (pad_width,)
+    array, widths = np.asarray(array), pad_width if np.ndim(pad_width) else (pad_width,)
     widths = widths if np.ndim(widths) == 2 else (widths,)
+    assert len(widths) in (1, array.ndim), "give the widths once, or for each axis"
+    assert len(widths[0]) in (1, 2), "an axis has a width before it and one after"
     widths = [(widths[n % len(widths)][0], widths[n % len(widths)][-1]) for n in range(array.ndim)]
     shape = [before + n + after for n, (before, after) in zip(array.shape, widths)]  # noqa: B905
     for before, after in widths:
@@ -291,9 +293,9 @@ def pad(array, pad_width, mode="constant", *, constant_values=0):
 
 
 def take(a, indices, axis=None):
-    if axis is None:
-        return np.ravel(a)[indices]
-    return a[(slice(None),) * (axis % a.ndim) + (indices,)]
+    x = np.ravel(a) if axis is None else np.asarray(a)
+    at = np.asarray(indices, np.int64)
+    return x[(slice(None),) * ((axis or 0) % x.ndim) + (at,)].copy()
 
 
 def take_along_axis(arr, indices, axis=-1):
@@ -302,6 +304,8 @@ def take_along_axis(arr, indices, axis=-1):
 
 
 def diff(a, n=1, axis=-1):
+    assert n >= 0, "the order must not be negative"
+    a = np.asarray(a)
     for _ in tuple(range(n)):
         before = (slice(None),) * (axis % a.ndim)
         later, earlier = a[(*before, slice(1, None))], a[(*before, slice(-1))]
@@ -330,7 +334,8 @@ def mean(a, axis=None, dtype=None, *, keepdims=False):
     a = np.asarray(a)
     if dtype is None and a.dtype.kind in "iub":
         dtype = np.float64
-    return np.sum(a, axis, dtype, keepdims=keepdims) / count(a, axis)
+    found = np.sum(a, axis, dtype, keepdims=keepdims) / count(a, axis)
+    return found if dtype is None or found.dtype == dtype else found.astype(dtype)
 
 
 def var(a, axis=None, dtype=None, *, ddof=0, keepdims=False):
@@ -347,7 +352,7 @@ def std(a, axis=None, dtype=None, *, ddof=0, keepdims=False):
 def average(a, axis=None, weights=None, *, keepdims=False):
     if weights is None:
         return np.mean(a, axis, keepdims=keepdims)
-    each = np.asarray(weights)
+    each = np.asarray(weights, np.result_type(np.asarray(a), np.asarray(weights), 1.0))
     if each.ndim != np.ndim(a):
         each = np.moveaxis(each[(...,) + (None,) * (np.ndim(a) - 1)], 0, axis)
     return np.sum(a * each, axis, keepdims=keepdims) / np.sum(each, axis, keepdims=keepdims)
@@ -490,11 +495,16 @@ def flatnonzero(a):
 
 def unravel_index(indices, shape):
     flat = np.int64(indices)
+    assert np.all((flat >= 0) & (flat < math.prod(shape))), "an index is past the array's end"
+    return _unravelled(flat, shape)
+
+
+def _unravelled(flat, shape):
     return tuple([flat // math.prod((1, *shape[n + 1 :])) % shape[n] for n in range(len(shape))])
 
 
 def nonzero(a):
-    return (np.flatnonzero(a),) if a.ndim == 1 else np.unravel_index(np.flatnonzero(a), a.shape)
+    return (np.flatnonzero(a),) if np.ndim(a) == 1 else _unravelled(np.flatnonzero(a), np.shape(a))
 
 
 def argwhere(a):

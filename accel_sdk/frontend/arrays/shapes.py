@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from accel_sdk import ir
 from accel_sdk.errors import ShapeError
+from accel_sdk.frontend import formulas
 from accel_sdk.frontend.arrays import elementwise, indexing
 from accel_sdk.frontend.arrays.elementwise import as_array, require_equal
 from accel_sdk.frontend.arrays.nest import Index
-from accel_sdk.frontend.arrays.values import Part, View
+from accel_sdk.frontend.arrays.values import Part, Stored, View
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Computed, is_literal
+from accel_sdk.frontend.builder import Computed, Host, is_literal
 from accel_sdk.frontend.composites import ArrayValue, Complex
 from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.numbers import TRUTH
 
 _READ_ONLY = "this view is read-only, as it is in NumPy: change a `.copy()` of it"
 
@@ -53,15 +56,48 @@ def natural(w: Workspace, shape: Any) -> list[Any]:
 
 
 class Reshaped(View):
-    """Its elements are in the same order as those of its base."""
+    """Its elements are in the same order as those of its base.
+
+    If NumPy `may_copy` there, it is a view only while that makes no difference.
+    """
+
+    is_run = True
+    may_copy = False
+    is_flat = False  # as `a.flat` is, whose slices are copies
+
+    def _check(self, is_written: bool = False) -> None:
+        if is_written or self.root.changed > self.born:
+            if self.may_copy and not _is_dense(self.base):
+                raise Refusal(
+                    f"NumPy copies `{self.name}` here unless it is dense, so it cannot be changed "
+                    "while this is in use: add `.copy()`"
+                )
+
+    def read(self, index: Index, site: ir.Site | None = None) -> Any:
+        self._check()
+        self.nest.recheck(self.born, self._check)
+        return super().read(index, site)
+
+    def write(self, index: Index, value: Any, site: ir.Site | None = None) -> None:
+        self._check(is_written=True)
+        super().write(index, value, site)
 
 
-def _is_in_order(array: ArrayValue) -> bool:
-    """Whether NumPy would surely reshape it with no copy."""
-    if not isinstance(array, View):
-        return True
-    rows = [*array.whole[1:]] == [*range(array.base.ndim)][array.base.ndim - array.ndim + 1 :]
-    return (rows or isinstance(array, Reshaped)) and _is_in_order(array.base)
+def _is_dense(array: Any) -> bool:
+    """Whether it would surely be C-contiguous in NumPy."""
+    if isinstance(array, View):
+        return array.is_run and _is_dense(array.base)
+    if isinstance(array, Stored) and array.array.name in array.b.sampling:  # an argument
+        return array.b.decide(Host(formulas.Contiguous(array.name), TRUTH))
+    return array.ndim < 2 or all(map(_is_in_order, array.follows))
+
+
+def _is_in_order(array: Any) -> bool:
+    """Whether its axes would surely be in C order, with or without gaps."""
+    if isinstance(array, View):
+        axes = [axis for axis in array.whole if axis is not None]
+        return axes == sorted(axes) and _is_in_order(array.base)
+    return _is_dense(array)
 
 
 def _runs(
@@ -114,9 +150,38 @@ def reshape(w: Workspace, a: Any, shape: Any, *more: Any) -> Any:
             result[ours[0]] = flat
         return tuple(result)
 
-    text = "NumPy may have copied this as it was reshaped: change the original, or a `.copy()`"
-    refusal = "" if _is_in_order(a) or all(not run[1:] for run, _ in runs) else text
-    return Reshaped(a, new, mapping, refusal=refusal, signature=("reshape", *new))
+    made = Reshaped(a, new, mapping, signature=("reshape", *new))
+    made.may_copy = any(run[1:] for run, _ in runs)
+    return made
+
+
+def ravel(w: Workspace, a: Any) -> Any:
+    made = reshape(w, a, -1)
+    made.may_copy = True
+    return made
+
+
+def flat(w: Workspace, a: Any) -> Any:
+    made = reshape(w, a, -1)
+    made.may_copy, made.is_flat = False, True
+    return made
+
+
+def contiguous(w: Workspace, a: Any, dtype: Any = None) -> Any:
+    if isinstance(a := as_array(w, a, dtype), View) and not a.is_run:
+        return dense_copy(w, a)
+    made = reshape(w, a, a.shape or (1,))
+    made.may_copy = True
+    return made
+
+
+def dense_copy(w: Workspace, a: Any) -> Any:
+    """The method `copy`, which gives C order."""
+    if not isinstance(a, ArrayValue):
+        return a
+    made = elementwise.cast(w, a, a.dtype)
+    made.follows = ()
+    return made
 
 
 def transpose(w: Workspace, a: Any, axes: Any = None, *more: Any) -> Any:
@@ -287,5 +352,5 @@ def part(number: int, w: Workspace, val: Any) -> Any:
     if elementwise.is_scalar(val):
         return w.b.cast(0, w.b.type(val)) if number else val
     if (val := as_array(w, val)).dtype.kind != "c":
-        return w.run(np.zeros_like, val) if number else val
+        return broadcast_to(w, val.dtype.type(0), val.shape) if number else val
     return Part(val, number)

@@ -88,7 +88,9 @@ def _reduce(
 def _at(w: Workspace, op: Any, a: Any, indices: Any, b: Any, /) -> None:
     if not isinstance(a, ArrayValue) or op.nin != 2 or op.__name__ not in ir.PRIMITIVES:
         raise Refusal("in a kernel `at` takes an array, and a function such as `np.add`")
-    assignment.scatter(w, assignment.scattered(w, a, indexing.parts_of(w, indices)), b, op.__name__)
+    assignment.scatter(
+        w, assignment.scattered(w, a, indexing.parts_of(w, a, indices)), b, op.__name__
+    )
 
 
 def _astype(w: Workspace, x: Any, dtype: Any, *, copy: Any = True) -> Any:
@@ -97,7 +99,7 @@ def _astype(w: Workspace, x: Any, dtype: Any, *, copy: Any = True) -> Any:
 
 
 def _cast(dtype: Any) -> Callable[..., Any]:
-    return lambda w, x, /: elementwise.cast(w, elementwise.operand(w, x), dtype)
+    return lambda w, x, /: _astype(w, elementwise.operand(w, x), dtype, copy=False)
 
 
 def _is_complex(w: Workspace, x: Any) -> bool:
@@ -130,7 +132,7 @@ ROUTINES: dict[Any, Callable[..., Any]] = {
     np.empty_like: creation.filled_like(None),
     np.asarray: _as_array,
     np.asanyarray: _as_array,
-    np.ascontiguousarray: creation.array,
+    np.ascontiguousarray: shapes.contiguous,
     np.copy: lambda w, a: creation.array(w, a),
     np.astype: _astype,
     **{kind: _cast(kind) for kind in (np.complex64, np.complex128)},
@@ -145,9 +147,9 @@ ROUTINES: dict[Any, Callable[..., Any]] = {
     np.where: _where,
     np.square: _square,
     **_named(np, shapes, "reshape transpose moveaxis swapaxes expand_dims squeeze flip"),
-    **_named(np, shapes, "broadcast_to roll repeat tile diagonal"),
+    **_named(np, shapes, "ravel broadcast_to roll repeat tile diagonal"),
     np.lib.stride_tricks.sliding_window_view: shapes.windows,
-    np.ix_: partial(creation.meshgrid, indexing="ij", sparse=True),
+    np.ix_: creation.open_mesh,
     np.sum: partial(reductions.reduce, "add"),
     np.prod: partial(reductions.reduce, "multiply"),
     **dict.fromkeys([np.max, np.amax], partial(reductions.extreme, "maximum")),
@@ -155,8 +157,9 @@ ROUTINES: dict[Any, Callable[..., Any]] = {
     np.any: partial(reductions.logical, "maximum"),
     np.all: partial(reductions.logical, "minimum"),
     **{getattr(np, op): partial(reductions.search, op) for op in ("argmax", "argmin")},
-    **_named(np, reductions, "matmul dot tensordot einsum"),
-    np.inner: lambda w, a, b, /: reductions.dot(w, a, b, -1),
+    **_named(np, reductions, "matmul tensordot einsum"),
+    np.dot: partial(reductions.dot, -2),
+    np.inner: partial(reductions.dot, -1),
     max: partial(_extreme, "maximum"),
     min: partial(_extreme, "minimum"),
     sum: routines.python_sum,
@@ -173,7 +176,7 @@ ROUTINES: dict[Any, Callable[..., Any]] = {
         """positive conjugate angle reciprocal float_power logical_not logical_and logical_or
         logical_xor fmax fmin signbit heaviside logaddexp sinc clip nan_to_num isclose allclose
         array_equal polyval linspace logspace tri eye identity tril triu diag fill_diagonal indices
-        copyto ravel flipud fliplr atleast_1d atleast_2d concatenate hstack vstack column_stack
+        copyto flipud fliplr atleast_1d atleast_2d concatenate hstack vstack column_stack
         append pad take take_along_axis diff gradient mean var std average ptp count_nonzero nansum
         nanmean cov corrcoef bincount histogram cumsum cumprod flatnonzero unravel_index nonzero
         argwhere searchsorted digitize interp correlate convolve""",
@@ -184,16 +187,15 @@ ROUTINES: dict[Any, Callable[..., Any]] = {
     routines.count: reductions.count,
     routines.complex_of: _pair,
     routines.from_indices: shapes.continued,
-    _reduce: _reduce,
-    _at: _at,
+    **{own: own for own in (_reduce, _at, shapes.dense_copy)},
 }
 
 METHODS: dict[str, Any] = {
     **{name: getattr(np, name) for name in """all any argmax argmin argsort astype clip conj
-        conjugate copy cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat reshape
+        conjugate cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat reshape
         round searchsorted squeeze std sum swapaxes take trace transpose var""".split()},
     "flatten": routines.flatten, "fill": routines.fill, "item": routines.item,
-    "sort": sorting.sort_in_place,
+    "sort": sorting.sort_in_place, "copy": shapes.dense_copy,
 }  # fmt: skip
 UFUNC_METHODS = {"outer": routines.outer, "accumulate": routines.accumulate}
 UFUNC_METHODS |= {"reduce": _reduce, "at": _at}  # type: ignore[dict-item]
@@ -208,15 +210,6 @@ ON_HOST: dict[Any, HostFunction] = {
     linalg.cholesky_into: HostFunction("np.linalg.cholesky", linalg.cholesky_on_host, _OUT),
 }
 """What NumPy does for a large array, where the device's memory is the host's own."""
-
-
-def takes_numbers(callee: Any, args: tuple[Any, ...]) -> bool:
-    """Whether a function that the language has for single numbers takes these arguments."""
-    if callee in (np.sum, np.prod, np.max, np.min):
-        return not (args[1:] and isinstance(args[0], tuple))
-    return len(args) == {np.round: 1, np.where: 3, np.clip: 3, np.argmax: 0, np.argmin: 0}.get(
-        callee, len(args)
-    )
 
 
 def attribute(w: Workspace, owner: Any, name: str) -> Any:
@@ -235,7 +228,7 @@ def attribute(w: Workspace, owner: Any, name: str) -> Any:
             case "mT":
                 return shapes.swapaxes(w, owner, -1, -2)
             case "flat":
-                return shapes.reshape(w, owner, -1)
+                return shapes.flat(w, owner)
             case "itemsize":
                 return owner.dtype.itemsize
     raise Refusal(f"in a kernel {describe(owner)} has no `{name}`")

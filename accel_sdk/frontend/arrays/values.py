@@ -24,6 +24,7 @@ Reader = Callable[[Index], Any]
 class Shaped(ArrayValue):
     changed = 0  # when the author last set its elements
     originals: frozenset["Shaped"] = frozenset()
+    follows: tuple[Any, ...] = ()  # the arrays whose order in memory NumPy would give it
 
     def __init__(
         self, nest: Nest, shape: Sequence[Any], dtype: ir.DType, operands: Iterable[Any] = ()
@@ -66,6 +67,7 @@ class Mutable(Shaped):
     the `originals`, which is right only while neither it nor they change."""
 
     written = 0  # when its elements were last set
+    copied = 0  # when the paths met
     is_filling = False
 
     def __init__(self, nest: Nest, shape: Sequence[Any], dtype: ir.DType, name: str) -> None:
@@ -78,11 +80,11 @@ class Mutable(Shaped):
 
     def check_originals(self) -> None:
         for each in self.originals:
-            if self.changed or each.changed > self.born:
+            if self.changed or each.changed > max(self.born, self.copied):
                 raise Refusal(
-                    f"`{self.name}` may be `{each.name}` or another array here, by which way a "
-                    "loop or a branch went, so neither can be changed in place: give "
-                    f"`{self.name}` a `.copy()`, or assign to `{self.name}[...]`"
+                    f"which array `{self.name}` names here depends on a loop or a branch, and one "
+                    f"that it may name is changed in place: give `{self.name}` a `.copy()`, or "
+                    f"assign to `{self.name}[...]`"
                 )
 
     def note_read(self) -> None:
@@ -242,6 +244,7 @@ class Lazy(Shaped):
         super().__init__(nest, shape, dtype, operands)
         self.key, self._reader, self._signature = key, reader, signature
         self.cost += cost
+        self._is_copy = not cost and any(isinstance(x.root, Lazy) for x in self.operands)
         self._line, self._reads = self.b.line, 0
 
     @property
@@ -268,7 +271,7 @@ class Lazy(Shaped):
         self.nest.recheck(self.born, self._check_sources)
         self._reads += all(not is_literal(at) or not at for at in index)  # a row counts once
         repeats = self.cost > _REPEATED and self.nest.repeats(self.born, index)
-        if repeats or (self._reads > 1 and self.cost > _TWICE):
+        if (repeats or (self._reads > 1 and self.cost > _TWICE)) and not self._is_copy:
             self.store()
         if self.is_product and (levels := self.nest.since(self.born)):
             if levels[-1].has_product or levels[-1].kind != "parallel" or levels[1:]:
@@ -287,6 +290,8 @@ class Lazy(Shaped):
 
 class View(Shaped):
     """Shows the elements of `base` at the indices that `mapping` gives for its own."""
+
+    is_run = False  # of neighbouring elements, if `base` is dense
 
     def __init__(
         self,

@@ -70,14 +70,16 @@ class Workspace:
         def element(index: Index) -> Any:
             return complex_numbers.cast(b, read(index), dtype)
 
-        if is_small(shape):
-            return self.listed(shape, dtype, map(element, positions(shape)), key)
         depth = 1 + max((self._depths.get(getattr(x, "root", 0), 0) for x in operands), default=0)
-        if b.knows((key, "stored")) or depth > _LONGEST_CHAIN:
-            stored = self.allocate(shape, dtype, key)
-            return self.fill(stored, element) if reader else stored
-        made = Lazy(self.nest, key, shape, dtype, element, operands, cost, signature)
-        made.name, self._depths[made] = self.hint, depth
+        if is_small(shape):
+            made = self.listed(shape, dtype, map(element, positions(shape)), key)
+        elif b.knows((key, "stored")) or depth > _LONGEST_CHAIN:
+            made = self.allocate(shape, dtype, key)
+            made = self.fill(made, element) if reader else made
+        else:
+            made = Lazy(self.nest, key, shape, dtype, element, operands, cost, signature)
+            made.name, self._depths[made] = self.hint, depth
+        made.follows = tuple(x for x in operands if isinstance(x, ArrayValue) and x.ndim > 1)
         return made
 
     def _checked(self, shape: Sequence[Any]) -> tuple[Any, ...]:
@@ -116,6 +118,7 @@ class Workspace:
         """The array itself if the host can be given all of its memory, and otherwise a copy."""
         if isinstance(array, Stored) and array.array.space == "argument":
             if not (array.is_planar or array.is_constant):
+                array.note_read()
                 return array
         return self.fill(self.allocate(array.shape, array.dtype, for_host=True), array.read)
 

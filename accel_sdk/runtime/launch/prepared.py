@@ -158,7 +158,10 @@ class Writer:
             self.variant.prepared[key] = write(*details)
         return self.variant.prepared[key]
 
-    def _leaf(self, formula: formulas.Argument | formulas.Extent) -> tuple[str, type]:
+    def _leaf(self, formula: Any) -> tuple[str, type]:
+        if isinstance(formula, formulas.Contiguous):
+            n = self.numbers[formula.array]
+            return f"a{n}.contiguous" if n in self.own else f"a{n}.flags.c_contiguous", bool
         if isinstance(formula, formulas.Extent):
             return f"shape{self.numbers[formula.array]}[{formula.axis}]", int
         return f"a{self.numbers[formula.name]}", self.types[self.numbers[formula.name]]

@@ -10,7 +10,7 @@ LONG = "a_name_that_goes_on_" * 15
 NAMES = [
     *(LONG[:n] for n in (41, 48, 300)),
     *(f"{LONG}{end}" for end in ("first", "second")),
-    *("k", "k_kernel", "k_kernel_Work", "enqueue", "_1"),
+    *("k", "k_kernel", "k_kernel_Work0", "enqueue", "_1"),
     *("größe", "总和", "平均"),
 ]
 

@@ -15,6 +15,8 @@ x[x > 0], a[a > b], a[:, x > 0], a[a[:, 0] > 0], cube[cube[..., 0] > 0], x[u % 4
 x[x > 0].sum(), x[x > y].mean(), (x[x > 0] * y[x > 0]).max(), a[a < 0].std(), len(x[x > 0])
 a[np.ix_([0, 1], at)], np.take(a, at, 1), a.take(at), np.take_along_axis(a, a.argsort(), 1)
 np.where(x > 0), np.nonzero(a > 0), np.flatnonzero(u % 2), np.argwhere(a > 1), x[x > 0][1:] + 1
+cube[:, (0, 1)], np.take(a, (0, 1), 0), np.take(x, x > 0), square[np.ix_(x > 0, y > 0)]
+x[u * 2 > 100], x[u * 2.0 > 100], np.nonzero([1, 0]), np.take([1, 2, 3], u[0] % 3, 0)
 """
 ARITHMETIC = """
 a + x, a[:, :1] * x, 2 - x, x / y, x // h, x % h, -x, abs(x) ** h, x**2, +x, x > y, x == x
@@ -71,6 +73,7 @@ np.sort(x), np.sort(a, 0), np.argsort(u % 3, kind="stable"), np.sort(np.log(x)),
 np.searchsorted(np.sort(x), a), np.sort(u).searchsorted(99, "right"), np.interp(a, np.sort(x), y)
 np.convolve(x, y[:3]), np.convolve(x[:2], y, "same")
 np.correlate(x, y[:4]), np.correlate(x[:2], y, "full")
+np.average(u, weights=u), np.mean(u, dtype=int), np.sum([points[i] for i in range(n)]), np.sum(h)
 """
 PRODUCTS = """
 a @ x, x @ y, a @ b.T, a[:, 0] @ a
@@ -90,6 +93,7 @@ np.linalg.inv(cube[:, :2, :2])
 np.linalg.solve(a[:3, :3], x[:3]), np.linalg.solve(square, points)
 np.linalg.solve(cube[:, :2, :2], a[:2, :1])
 np.linalg.cholesky(square @ square.T), np.linalg.solve(square * z, z)
+np.dot(u, 2), np.dot(single, 2.0), np.polyval([1, 2], u), np.nan_to_num(z + np.log(x))
 """
 COMPLEX = """
 z + x, z * z, z * 2j, x / z, z / h, -z, z**2

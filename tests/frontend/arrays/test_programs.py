@@ -1,9 +1,11 @@
 """Statements on arrays mean what they do in NumPy, whatever is shared, changed or carried."""
 
+import numpy as np
 import pytest
 
 import accel_sdk as accel
-from language.in_numpy import check, function_of
+from accel_sdk.lang import kernel
+from language.in_numpy import bound, check, function_of
 
 HELPERS = """
 import collections, dataclasses
@@ -116,6 +118,13 @@ else:
     d = y[1:]
 e = x * 2 if y[0] > 0 else np.zeros(n)
 d, e, larger(x, y), larger(y, x)
+---
+columns, rows, copied = a.T.ravel(), a[1:].ravel(), np.take(a, 1, 0)
+some, same, turned = a.flat[1:4], np.ascontiguousarray(b), np.ascontiguousarray(b.T)
+y[:] = columns[:n]
+rows[:2] = same[0] = 0
+np.einsum("ii->i", square)[...] = np.float64(x)[0] = 7
+some, copied, turned
 ---
 if m > n:
     return a @ x
@@ -266,3 +275,33 @@ def test_programs(device, text):
 @pytest.mark.parametrize("text", PROGRAMS, ids=named)
 def test_programs_at_other_sizes(text):
     check(accel.device("numpy"), function_of(text, HELPERS), (4, 4), (8, 33), (9, 5))
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("p = x if x[0] > 0 else y\nx[...] = 0\np", "`.copy\\(\\)`"),
+        ("t = x + 1\np, q = (t, t) if x[0] > 0 else (y + 1, y + 2)\np[0] = 9\nq", "in place"),
+        ("t = x.copy()\nfor v in t:\n    t[-1] = v\n    t = t * 2", "in place"),
+        ("r = a.T.ravel()\na[...] = 0\nr", "unless it is dense"),
+        ("a[:, 0].ravel()[0] = 5", "unless it is dense"),
+        ("a[::2].reshape(-1)[0] = 5", "unless it is dense"),
+        ("t = a.T * 2\nt.ravel()[1] = 9\nt", "unless it is dense"),
+        ("s = 0.5\nfor k in range(n):\n    y += s\n    s = u", "on one path"),
+        ("t = [1, 2]\ns = t\nt += [3]", "cannot change a list"),
+        ("np.multiply(x, 2.5, out=u)", "cannot take in place"),
+        ("x.imag[0] = 1", "read-only"),
+        ("a.T.ravel(order='K')", "order"),
+    ],
+)
+def test_what_numpy_would_share_in_another_way_is_refused(text, advice):
+    with pytest.raises(accel.Error, match=advice):
+        bound(text)
+
+
+def test_whether_an_argument_is_dense_is_checked_at_every_call():
+    clear = kernel(function_of("a.ravel()[0] = 0"))
+    for _ in range(2):
+        clear(np.ones((3, 4)))
+    with pytest.raises(accel.KernelError, match="unless it is dense"):
+        clear(np.ones((3, 5))[:, :4])

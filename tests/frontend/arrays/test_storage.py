@@ -3,18 +3,10 @@
 import numpy as np
 import pytest
 
-import accel_sdk as accel
 from accel_sdk import ir
 from accel_sdk.ir.text import show
 from accel_sdk.lang import kernel
-from language.in_numpy import function_of, samples
-
-
-def bound(text, m=50, n=70):
-    function = function_of(text)
-    names = function.__code__.co_varnames[: function.__code__.co_argcount]
-    device, given = accel.device("numpy"), [samples(m, n)[name] for name in names]
-    return kernel(function).bind(*(device.array(a) if np.ndim(a) else a for a in given))
+from language.in_numpy import bound, function_of
 
 
 @pytest.mark.parametrize(
