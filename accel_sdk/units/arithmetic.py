@@ -1,14 +1,13 @@
 """Elementwise arithmetic."""
 
 import accel_sdk as accel
-from accel_sdk.lang import kernel, parallel
+from accel_sdk.lang import kernel
 from accel_sdk.units.common import ANYTHING, NUMBERS, Host, Results, Steps
 
 
 @kernel
 def add(a, b, y):
-    for i in parallel(y.shape):
-        y[i] = a[i] + b[i]
+    y[...] = a + b
 
 
 @accel.define
@@ -47,8 +46,7 @@ class AddGradient(accel.Unit):
 
 @kernel
 def multiply(a, b, y):
-    for i in parallel(y.shape):
-        y[i] = a[i] * b[i]
+    y[...] = a * b
 
 
 @accel.define
@@ -120,8 +118,7 @@ class CopyGradient(accel.Unit):
 
 @kernel
 def normalize(x, mean, scale, y):
-    for i in parallel(y.shape):
-        y[i] = (y.dtype.type(x[i]) - mean[i[1:]]) * scale[i[1:]]
+    y[...] = (x.astype(y.dtype) - mean) * scale
 
 
 @accel.define
@@ -145,8 +142,7 @@ class Normalize(accel.Unit):
 
 @kernel
 def normalize_gradient(dy, scale, dx):
-    for i in parallel(dx.shape):
-        dx[i] = dy[i] * scale[i[1:]]
+    dx[...] = dy * scale
 
 
 @accel.define

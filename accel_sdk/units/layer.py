@@ -6,15 +6,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import accel_sdk as accel
-from accel_sdk.lang import kernel, parallel
+from accel_sdk.lang import kernel
 from accel_sdk.units.activation import REFERENCES, Name, activation_gradient, finish_layer
 from accel_sdk.units.common import A, Filling, Host, Shape, Steps, fill, viewed
 
 
 @kernel
 def sum_columns(x, y):
-    for j in parallel(x.shape[1]):
-        y[j] = sum(x[i, j] for i in range(x.shape[0]))
+    y[:] = x.sum(0)
 
 
 @accel.define

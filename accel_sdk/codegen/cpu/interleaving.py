@@ -7,7 +7,7 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import address, both, equal, stride
 from accel_sdk.codegen.builder import Builder
-from accel_sdk.codegen.cpu.nodes import CpuContext
+from accel_sdk.codegen.cpu.nodes import CpuContext, Forall
 from accel_sdk.codegen.nodes import Counted, View
 from accel_sdk.ir.analysis.affine import step
 from accel_sdk.ir.tree import size
@@ -18,7 +18,7 @@ _FIELDS = range(2, 5)  # that compilers have shuffles for
 _LARGEST = 600  # nodes of a loop that is worth compiling twice
 
 
-def _fields(array: ir.Array, loop: Counted) -> int | None:
+def row_length(array: ir.Array, loop: Counted | Forall) -> int | None:
     """The length of the rows of `array`, if each iteration uses all of the next one."""
     rank = len(array.shape)
     if array.space != "argument" or not 0 < rank - 1 == array.unit_axis:
@@ -37,7 +37,7 @@ def version_interleaved(loop: Counted, context: CpuContext) -> ir.Body | None:
     if not loop.is_vectorised or size(loop) > _LARGEST:
         return None
     arrays = dict.fromkeys(use.array for use in ir.accesses(loop.body))
-    if not (fields := {array: n for array in arrays if (n := _fields(array, loop))}):
+    if not (fields := {array: n for array in arrays if (n := row_length(array, loop))}):
         return None
     out, views = Builder(context.names), {}
     with out.when(both(*(equal(stride(a, len(a.shape) - 2), n) for a, n in fields.items()))):

@@ -5,6 +5,7 @@ from typing import Any
 import attrs
 
 from accel_sdk import ir
+from accel_sdk.codegen.cpu.interleaving import row_length
 from accel_sdk.codegen.cpu.lanes import NARROW
 from accel_sdk.codegen.cpu.nodes import CpuContext, Forall
 from accel_sdk.codegen.nodes import Counted
@@ -66,7 +67,9 @@ def vectorise_loops(loop: Forall | ir.For, context: CpuContext) -> Counted | Non
 
 
 def _scatters(loop: Forall) -> int:
-    return sum(isinstance(each, ir.Store) for each in across_memory(loop.body, loop.axis.index))
+    """Stores to whole short rows do not count, as those rows are mostly dense."""
+    stores = (x for x in across_memory(loop.body, loop.axis.index) if isinstance(x, ir.Store))
+    return sum(not row_length(store.array, loop) for store in stores)
 
 
 def expand_other_functions(body: ir.Body, context: CpuContext) -> ir.Body:

@@ -13,6 +13,7 @@ from accel_sdk.frontend.arrays import elementwise, indexing
 from accel_sdk.frontend.arrays.nest import Index
 from accel_sdk.frontend.arrays.values import Lazy, Registers, Selection, View
 from accel_sdk.frontend.arrays.workspace import Workspace
+from accel_sdk.frontend.builder import Computed
 from accel_sdk.frontend.composites import ArrayValue, Complex
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.ir.analysis.dependence import any_carried
@@ -143,6 +144,17 @@ def scattered(w: Workspace, array: ArrayValue, parts: list[Any]) -> View:
     return indexing.view(w, array, parts)
 
 
+def _is_owned(w: Workspace, array: ArrayValue) -> bool:
+    """Whether no other iteration has its elements, as with the row `a[i]`."""
+    levels = [level for level in w.nest.since(array.root.born) if level.kind != "serial"]
+    index: Index = (0,) * array.ndim
+    with w.b.into():
+        while isinstance(array, View):
+            array, index = array.base, array.mapping(index)
+    own = {part.expr for part in index if isinstance(part, Computed)}
+    return all(axis.index in own for level in levels for axis in level.axes)
+
+
 def store(w: Workspace, array: ArrayValue, index: Any, value: Any, op: str | None = None) -> None:
     """`array[index] = value`, or with `op` an update."""
     parts = indexing.parts_of(w, array, index)
@@ -158,7 +170,7 @@ def store(w: Workspace, array: ArrayValue, index: Any, value: Any, op: str | Non
             return assign(w, array, value.dense if is_selected else value, op, spread)
     if not (target := scattered(w, array, parts)).operands[1:]:
         return assign(w, target, value, op)
-    if op and any(level.kind != "serial" for level in w.nest.since(array.root.born)):
+    if op and not _is_owned(w, array):
         raise Refusal("parallel iterations may share these elements: use `np.add.at`, or a loop")
     if op:
         _check_update(w, target, op, value := elementwise.operand(w, value))

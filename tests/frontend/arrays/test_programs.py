@@ -248,6 +248,9 @@ for i in parallel(m):
     e[0] = 0
     b[i] = e[::-1] / e.sum() + np.median(a[i, :3])
 ---
+for i in parallel(m):
+    a[i][at] += b[i][at]
+---
 for i, j in parallel(range(1, m - 1), range(1, n - 1)):
     b[i, j] = a[i - 1 : i + 2, j - 1 : j + 2].max()
 ---
