@@ -169,7 +169,8 @@ class Builder:
         self.place: Hashable = ()  # and this for the place in it, in every attempt
         self.definitions: dict[ir.Expr, ir.Expr] = {}  # of the integers that are held
         self.ages: dict[ir.Var, int] = {}
-        self.constant_loops: dict[ir.Var, Hashable] = {}  # that could be unrolled, by their index
+        self.constant_loops: dict[ir.Node, Hashable] = {}  # that could be unrolled, by their index
+        self.host_loops: dict[ir.Node, Hashable] = {}  # likewise, if specialised on their length
         self.outgrown: dict[Hashable, numbers.Bounds] = {}  # merges that have left their bounds
         self.relies_on_bounds = False
         self.meanings: dict[ir.Uniform, Formula] = {}  # of the uniforms that are Python numbers
@@ -206,18 +207,20 @@ class Builder:
         self.is_stale |= self.knows(fact) != value
         self.learned.facts[fact] = value
 
-    def unroll(self, value: Any) -> None:
-        """Has the translation start again, if writing out some loops would make this constant."""
+    def unroll(self, value: Any, for_host: bool = False) -> None:
+        """Has the translation start again, if writing out some loops would make this a constant,
+        or with `for_host` a number that the host knows."""
         parts = value if isinstance(value, tuple) else (value,)
-        keys = set()
+        loops = self.host_loops if for_host else self.constant_loops
+        kinds, keys = (ir.Var, ir.Load, *[ir.Uniform] * (not for_host)), set()
         for part in (part for part in parts if isinstance(part, Computed)):
             pending, seen = [part.expr], set[ir.Node]()
             while pending:
-                new = set(ir.find(pending.pop(), ir.Var, ir.Uniform, ir.Load)) - seen
+                new = set(ir.find(pending.pop(), *kinds)) - seen
                 pending += [self.definitions[leaf] for leaf in new if leaf in self.definitions]
                 seen |= new
-            if (leaves := seen - self.definitions.keys()) <= self.constant_loops.keys():
-                keys |= {self.constant_loops[leaf] for leaf in leaves}  # type: ignore[index]
+            if (leaves := seen - self.definitions.keys()) <= loops.keys():
+                keys |= {loops[leaf] for leaf in leaves}
         for key in keys:
             self.learn((key, "unrolled"))
         if keys:

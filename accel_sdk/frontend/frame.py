@@ -24,6 +24,7 @@ from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.merge import Merge
 from accel_sdk.frontend.printing import Printer
 from accel_sdk.frontend.source import Source
+from accel_sdk.ir.analysis.cost import is_on_host
 
 _UNCHANGING = (np.dtype, np.finfo, np.iinfo, str)
 
@@ -140,8 +141,11 @@ class Frame(abc.ABC):
         if len(hints) != len(span.stops) or span.item:
             hints = [f"{(hints or ['i'])[0]}{axis}" for axis in range(len(span.stops))]
         axes, target = iteration.open_loop(self.b, span, hints)
-        if not span.parallel and iteration.constant_shape(self.w, span) is not None:
-            self.b.constant_loops |= {axis.index: self.key(node, "") for axis in axes}
+        keys: dict[ir.Node, Hashable] = {axis.index: self.key(node, "") for axis in axes}
+        if not span.parallel and all(map(is_on_host, axes)):
+            self.b.host_loops |= keys
+            if iteration.constant_shape(self.w, span) is not None:
+                self.b.constant_loops |= keys
         return axes, target
 
     def watch(self, read: functools.partial[Any]) -> Any:

@@ -15,7 +15,8 @@ from accel_sdk.frontend.builder import Builder, Computed, Span, describe, is_lit
 from accel_sdk.frontend.composites import ArrayValue, Listed, Position
 from accel_sdk.frontend.functions import flatten
 from accel_sdk.frontend.limits import MAX_UNROLLED, Refusal
-from accel_sdk.frontend.sizes import ROW
+
+_SPECIALISED = 32  # the most iterations that a kernel is compiled for, where it has to know
 
 
 def iterable(w: Workspace, value: Any) -> Span | tuple[Any, ...]:
@@ -84,7 +85,7 @@ def constant_shape(w: Workspace, span: Span) -> tuple[int, ...] | None:
 def counters(w: Workspace, span: Span, what: str) -> list[tuple[int, ...]]:
     """For each iteration of a loop that has to be written out. A short one is specialised."""
     if len(span.stops) == 1 and not isinstance(count := length(w.b, span), Computed):
-        w.sizes.constants([count], ROW * ROW)
+        w.sizes.constants([count], _SPECIALISED)
     if (shape := constant_shape(w, span)) is None:
         raise Refusal(
             f"{what} a constant length of at most {MAX_UNROLLED}: use an array and a loop, or "

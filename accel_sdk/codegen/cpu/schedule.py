@@ -60,6 +60,7 @@ PASSES = (
     product.block_products,
     atomics.privatise_atomics,
     contention.limit_contention,
+    transpose.serialise_columns,
     transpose.interchange,
     transpose.tile_transposes,
     panels.block_leading_axis,

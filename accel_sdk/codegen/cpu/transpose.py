@@ -9,6 +9,8 @@ from accel_sdk.codegen.nodes import Shared
 from accel_sdk.ir.analysis.effects import certain, dependents, is_vectorisable, variables
 from accel_sdk.ir.analysis.locality import along_memory
 from accel_sdk.ir.primitives import apply
+from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes.loops import nest
 from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.remarks import remark
 
@@ -42,6 +44,24 @@ def interchange(shared: Shared, context: CpuContext) -> Shared | None:
         return None
     remark(other := found[0], "made the innermost axis: the arrays run along it")
     return Shared((ir.Parallel((*(a for a in loop.axes if a != other), other), loop.body),))
+
+
+@rewrites(ir.Parallel)
+def serialise_columns(outer: ir.Parallel, context: CpuContext) -> ir.Parallel | None:
+    """An inner parallel loop that goes down columns is made serial, if the outer one goes along
+    the rows. The outer one can then run in lanes."""
+
+    def rule(inner: ir.Parallel) -> ir.Body | None:
+        stores = set(ir.find(inner.body, ir.Store))
+        if not stores or not stores <= set(along_memory(inner.body, outer.axes[-1].index)):
+            return None
+        if any(along_memory(inner.body, axis.index) for axis in inner.axes):
+            return None
+        remark(inner.axes, "serial: the loop around it runs along memory")
+        return nest(inner.axes, inner.body)
+
+    body = rewrite_statements(outer.body, ir.Parallel, rule)
+    return None if body is outer.body else ir.Parallel(outer.axes, body)
 
 
 @rewrites(Shared)

@@ -154,6 +154,7 @@ class Workspace:
 
     def capacity(self, extent: Any) -> Any:
         if (most := self.sizes.capacity(extent)) is None:
+            self.b.unroll(extent, for_host=True)
             raise Refusal(
                 "this needs memory for an array whose size is known only as the kernel runs: "
                 "make one that is large enough, and slice it"

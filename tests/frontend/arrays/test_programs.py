@@ -183,6 +183,25 @@ for i in range(1, n):
     y[:i] += h * np.flip(y[:i])
     x[i] = x[max(i - 2, 0) : i + 1].mean()
 ---
+for j in range(1, m):
+    gain = x[0] * j
+    a[j] += a[j - 1] * gain
+    y[y > 0] = a[j][y > 0]
+for j in range(1, m):
+    b[j] = b[j - 1] * b[j - 1, 0]
+---
+for k in range(n):
+    for j in range(k + 1, n):
+        square[:, j] -= square[:, k] * (square[:, k] @ square[:, j]) / n**3
+---
+t = np.arange(2**m) * h
+for level in range(m):
+    pairs = t.reshape(2**level, 2, -1)
+    mixed = np.empty((2**level, 2, 2 ** (m - level - 1)))
+    mixed[:, 0], mixed[:, 1] = pairs.sum(1), pairs[:, 0] - pairs[:, 1]
+    t[:] = mixed.ravel()
+t
+---
 for row, (i, scale) in zip(a, enumerate(x, 1)):
     row *= scale + i
 for value in reversed(x):

@@ -60,8 +60,14 @@ def test_independent_iterations_become_the_parallel_loop():
     assert len(loop.axes) == 2
 
 
+def test_a_time_loop_goes_inside_where_each_element_needs_only_its_own_past():
+    text = "for j in range(1, n):\n    a[:, j] += a[:, j - 1]\n    b[:, j] = a[:, j] * j"
+    (loop,) = bound(text).program.body
+    assert (type(loop), *map(type, loop.body)) == (ir.Parallel, ir.For)
+
+
 @pytest.mark.parametrize(("n", "outermost"), [(70, ir.Parallel), (70_000, ir.For)])
 def test_only_small_statements_share_a_launch(n, outermost):
-    function = function_of("for t in range(m):\n    x[:] = x * h + y")
+    function = function_of("for t in range(m):\n    y[:] = x[::-1] * h\n    x += y")
     (loop,) = kernel(function).bind(np.ones(n), np.ones(n), 9, 0.5).step.program.body[-1:]
     assert type(loop) is outermost
