@@ -9,12 +9,10 @@ _INSTEAD: dict[type, str] = {
     ast.DictComp: "dictionaries are not supported: use a tuple, a named tuple or an array",
     ast.Set: "sets are not supported: use a tuple",
     ast.JoinedStr: "in a kernel only `print` takes an f-string",
-    ast.Lambda: "lambdas are not supported: define a function outside the kernel",
     ast.NamedExpr: "`:=` is not supported: assign in a statement of its own",
-    ast.FunctionDef: "define helpers outside the kernel",
     ast.Import: "import outside the kernel",
     ast.ImportFrom: "import outside the kernel",
-    ast.Raise: "kernels cannot raise: use `assert`",
+    ast.Try: "a kernel cannot catch an error: test with `if` first",
     ast.Global: "kernels cannot assign globals: write to an array, or return a value",
     ast.Nonlocal: "kernels cannot assign outer variables: write to an array, or return a value",
     ast.Match: "`match` is not supported: use `if` and `elif`",
@@ -32,7 +30,7 @@ def unknown_call(name: str, module: str) -> str:
     if name.endswith(("breakpoint", "set_trace")):
         return f"`{name}` does not run on a device: debug with `kernel.python(...)`, then remove it"
     if "random" in f"{module}.{name}":
-        return f"`{name}` has a hidden state: use `random_uniform` or `random_normal` from `lang`"
+        return f"`{name}` keeps a state: use `random_uniform(seed, counter)` or `random_normal`"
     return f"`{name}` is not in the kernel language: write it with loops, {_OPAQUE}"
 
 

@@ -24,7 +24,7 @@ from accel_sdk.frontend.composites import (
     arrays_in,
     field_names,
 )
-from accel_sdk.frontend.frame import Frame
+from accel_sdk.frontend.frame import Closure, Frame
 from accel_sdk.frontend.functions import flatten, takes_numbers
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.printing import Formatted
@@ -114,6 +114,8 @@ def apply(
 ) -> Any:
     if isinstance(callee, Method):
         return apply(f, callee.function, (callee.owner, *args), kwargs, name, hint)
+    if isinstance(callee, Closure):
+        return _closure(f, callee, args, kwargs)
     name = name or getattr(callee, "__name__", "")
     called = meaning(callee)
     if isinstance(callee, Builtin):
@@ -154,6 +156,17 @@ def apply(
         case Builtin() | numbers.Type():
             return _of_numbers(f, called, args, kwargs, name, is_numpys)
     return _other(f, callee, args, kwargs, name)
+
+
+def _closure(f: Frame, callee: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if callee.frame.has_returned:
+        raise Refusal("a function can be called only while the one that defined it is running")
+    signature = callee.source.signature
+    defaults = zip(reversed(signature.parameters), reversed(callee.defaults), strict=False)
+    left = {
+        name: value for name, value in defaults if name not in [*signature.parameters][: len(args)]
+    }
+    return f.inline(callee.source, forms.bind(signature, args, left | kwargs), callee.frame)
 
 
 def _checked(

@@ -23,13 +23,13 @@ from accel_sdk.frontend import (
 from accel_sdk.frontend.arrays import creation, elementwise, indexing, reductions, table
 from accel_sdk.frontend.builder import Computed, Host, describe, is_literal, is_number
 from accel_sdk.frontend.calls import Method
-from accel_sdk.frontend.composites import ArrayValue, Listed, Struct, field_names, like
-from accel_sdk.frontend.frame import Frame, Unusable
+from accel_sdk.frontend.composites import ArrayValue, Listed, Struct, arrays_in, field_names, like
+from accel_sdk.frontend.frame import Closure, Frame, Unusable
 from accel_sdk.frontend.functions import flatten
 from accel_sdk.frontend.limits import MAX_TERMS, MAX_VALUE, Refusal
 from accel_sdk.frontend.merge import sharing
 from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH
-from accel_sdk.frontend.source import MISSING, has_negated_exponent
+from accel_sdk.frontend.source import MISSING, has_negated_exponent, nested
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide",
@@ -61,7 +61,7 @@ class Expressions(Frame):
             case ast.Constant(constant):
                 return constant
             case ast.Name(name):
-                return self._name(name)
+                return self.name(name)
             case ast.Tuple(items):
                 return calls.values(self, items)
             case ast.List(items):
@@ -92,6 +92,8 @@ class Expressions(Frame):
             case ast.IfExp(test, then, otherwise):
                 yes, no = (functools.partial(self.value, arm) for arm in (then, otherwise))
                 return self._choose(node, self.test(test), yes, no)
+            case ast.Lambda():
+                return self.closure(node)
             case ast.Call():
                 return calls.call(self, node)
         raise advice.unsupported(node)
@@ -102,11 +104,17 @@ class Expressions(Frame):
                 return self._logic(node, 0, self.test)
             return self.b.truth(self.value(node))
 
-    def _name(self, name: str) -> Any:
+    def closure(self, node: ast.FunctionDef | ast.Lambda) -> Closure:
+        defaults = self.b.hold(tuple(map(self.value, node.args.defaults)), "default")
+        return Closure(nested(self.source, node), self, defaults)
+
+    def name(self, name: str) -> Any:
         if isinstance(value := self.names.get(name, MISSING), Unusable):
             raise Refusal(value.reason)
         if value is MISSING and name in self.source.locals:
             raise Refusal(f"`{name}` is read before it is assigned")
+        if value is MISSING and isinstance(self.outer, Expressions):
+            return self.outer.name(name)
         if value is MISSING:
             value = self.watch(functools.partial(self.source.lookup, name))
         if value is MISSING:
@@ -144,6 +152,8 @@ class Expressions(Frame):
     def element(self, owner: Any, index: Any, site: ir.Site | None = None) -> Any:
         if owner is np.mgrid or owner is np.ogrid:
             return creation.grid(self.w, index, sparse=owner is np.ogrid)
+        if owner is np.r_ or owner is np.c_:
+            return creation.joined(self.w, index, as_columns=owner is np.c_)
         parts = (index.start, index.stop, index.step) if isinstance(index, slice) else index
         is_plain = all(type(part) is int for part in flatten(index)) and type(index) is not Listed
         if isinstance(owner, np.ndarray) and is_plain and len(flatten(index)) == owner.ndim:
@@ -157,6 +167,10 @@ class Expressions(Frame):
         if not is_literal(parts):
             return self._item(owner, index)
         if not isinstance(owner, tuple):
+            if any(arrays_in(index)):
+                raise Refusal(
+                    f"only an array can be indexed by an array, and not {describe(owner)}"
+                )
             return self.watch(functools.partial(operator.getitem, owner, index))
         try:
             found = owner[index]

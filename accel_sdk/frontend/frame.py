@@ -61,6 +61,15 @@ class Context:
     located: BaseException | None = None
 
 
+@attrs.frozen(eq=False)
+class Closure:
+    """A function that a kernel defines. It sees its `frame`'s names as they are at each call."""
+
+    source: Source
+    frame: "Frame"
+    defaults: tuple[Any, ...]
+
+
 def contents(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
     return array.dtype.str, array.shape, array.tobytes()
 
@@ -72,6 +81,8 @@ class Frame(abc.ABC):
         self.context, self.w, self.b = context, context.workspace, context.workspace.b
         self.source, self.path, self.began = source, path, self.w.nest.now()
         self.names: dict[str, Any] = {}
+        self.outer: Frame | None = None  # in which a closure was defined
+        self.has_returned = False
         self.copies: tuple[int, ...] = ()  # which iteration this is, of each loop that is unrolled
         self.root: tuple[ast.AST | None, str] = None, ""  # a statement's value, and its name
 
@@ -82,7 +93,9 @@ class Frame(abc.ABC):
     def test(self, node: ast.expr) -> Any: ...
 
     @abc.abstractmethod
-    def inline(self, helper: Source, arguments: dict[str, Any]) -> Any: ...
+    def inline(
+        self, helper: Source, arguments: dict[str, Any], outer: "Frame | None" = None
+    ) -> Any: ...
 
     @abc.abstractmethod
     def bind_target(self, target: ast.expr, value: Any) -> None:
@@ -167,7 +180,7 @@ class Frame(abc.ABC):
             return Complex(value.real, value.imag)
         if type(value) is list:
             return self.imported(Listed(self.watch(functools.partial(tuple, value))))
-        if type(value) is np.ndarray:
+        if type(value) is np.ndarray and value.dtype.kind in "biufc":
             if id(value) not in self.context.constants:
                 self.watch(functools.partial(contents, value))
                 self.context.constants[id(value)] = value, creation.constant(self.w, value)

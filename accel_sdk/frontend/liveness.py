@@ -16,12 +16,15 @@ class Liveness:
         self.after: dict[ast.AST, Names] = {}  # each statement
         self.at_head: dict[ast.AST, Names] = {}  # of each loop, before every iteration
         self._exposed: dict[ast.AST, Names] = {}  # what an iteration reads before it assigns it
+        inner = (x for each in function.body for x in ast.walk(each))
+        closures = (x for x in inner if isinstance(x, ast.FunctionDef | ast.Lambda))
+        self._captured = Names().union(*(_names(x, ast.Load) for x in closures))  # so always live
         self._block(function.body, Names(), Names(), Names())
 
     def _block(self, body: Iterable[ast.stmt], live: Names, head: Names, past: Names) -> Names:
         """`head` and `past` are what is live where `continue` and `break` go."""
         for node in reversed(list(body)):
-            self.after[node] = live
+            self.after[node] = live = live | self._captured
             live = self._statement(node, live, head, past)
         return live
 
@@ -42,7 +45,7 @@ class Liveness:
                 return past
             case ast.Continue():
                 return head
-            case ast.Return():
+            case ast.Return() | ast.Raise():
                 return _names(node, ast.Load)
             case ast.AugAssign(target):
                 return live | _names(node, ast.Load) | _names(target, ast.Store)

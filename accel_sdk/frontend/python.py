@@ -153,6 +153,8 @@ def _callee(callee: Any) -> Any:
             if isinstance(callee, Builtin):
                 general = getattr(np, name.removeprefix("np."), None) or ir.PRIMITIVES[name].numpy
                 numpy = functools.partial(values.in_numpy, general)
+        case Helper(source=source) if _HOOKS.keys() & source.function.__code__.co_freevars:
+            return callee  # it was defined inside a kernel, and so has its hooks
         case Helper(source=source):
             try:
                 own = _function(source)

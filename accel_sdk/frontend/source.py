@@ -119,6 +119,28 @@ class Source:
         return KernelError(self.locate(node, message))
 
 
+class Nested(Source):
+    """A function or a lambda that is defined inside another."""
+
+    def __init__(self, outer: Source, node: ast.FunctionDef | ast.Lambda) -> None:
+        vars(self).update({name: vars(outer)[name] for name in ("function", "file", "_lines")})
+        self.name, args = getattr(node, "name", outer.name), node.args
+        if any([args.vararg, args.kwarg, args.kwonlyargs, getattr(node, "decorator_list", None)]):
+            raise self.error(node, "a function in a kernel has plain parameters and no decorator")
+        if isinstance(node, ast.Lambda):
+            made: Any = ast.parse("def _(): return").body[0]
+            made.args, made.body[0].value = args, node.body
+            ast.copy_location(made.body[0], node.body)
+            node = ast.copy_location(made, node)
+        self.tree = node  # type: ignore[assignment]
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        names = (each.arg for each in (*args.posonlyargs, *args.args))
+        self.signature = inspect.Signature([inspect.Parameter(name, kind) for name in names])
+
+
+nested = functools.lru_cache(1024)(Nested)
+
+
 def has_negated_exponent(op: ast.operator, right: ast.expr) -> bool:
     """As in `2 ** -k` or `2 ** (-2 * k - 1)`, which of Python ints are floats."""
     while isinstance(right, ast.BinOp) and isinstance(right.op, ast.Add | ast.Sub | ast.Mult):
@@ -142,6 +164,8 @@ def assigned_names(nodes: Iterable[ast.AST]) -> set[str]:
             names.add(node.id)
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
             names.update(each.id for each in [node.value] if isinstance(each, ast.Name))
-        elif not isinstance(node, ast.comprehension):
+        elif isinstance(node, ast.FunctionDef):
+            names.add(node.name)
+        elif not isinstance(node, ast.comprehension | ast.Lambda):
             pending.extend(ast.iter_child_nodes(node))
     return names

@@ -20,7 +20,7 @@ from accel_sdk.frontend.arrays import assignment, indexing, reductions, shapes
 from accel_sdk.frontend.builder import Computed, Host, number
 from accel_sdk.frontend.composites import ArrayValue, Complex, Listed, arrays_in, like
 from accel_sdk.frontend.expressions import OPERATORS
-from accel_sdk.frontend.frame import Context, Requirement, Unusable
+from accel_sdk.frontend.frame import Context, Frame, Requirement, Unusable
 from accel_sdk.frontend.limits import MAX_CALL_DEPTH, Refusal
 from accel_sdk.frontend.loops import Loops, labelled
 from accel_sdk.frontend.merge import Merge
@@ -107,6 +107,11 @@ class Statements(Loops):
                 return False
             case ast.Assert():
                 self._assert(node)
+            case ast.Raise(ast.expr() as exception):
+                self._raise(exception)
+                return False
+            case ast.FunctionDef(name):
+                self.assign_name(name, self.closure(node))
             case _:
                 raise advice.unsupported(node)
         return True
@@ -301,19 +306,36 @@ class Statements(Loops):
     def _run(self, callee: Any, *args: Any) -> Any:
         return calls.apply(self, callee, args, {})
 
-    def inline(self, helper: Source, arguments: _Locals) -> Any:
+    def inline(self, helper: Source, arguments: _Locals, outer: Frame | None = None) -> Any:
         context, start, is_authors = self.context, len(self.b.block), not helper.is_library
         if context.depth >= MAX_CALL_DEPTH and is_authors:
             raise Refusal(
                 f"helpers are inlined, and nest at most {MAX_CALL_DEPTH} deep: use a loop"
             )
         reached, context.depth = context.reached, context.depth + is_authors
-        result = Statements(context, helper, arguments, self.b.new_key(helper)).run()
+        frame = Statements(context, helper, arguments, self.b.new_key(helper))
+        frame.outer = outer
+        result, frame.has_returned = frame.run(), True
         context.reached, context.depth = reached, context.depth - is_authors
         if any(level.kind == "reduction" for level in self.w.nest.levels):
             if ir.find(tuple(self.b.block[start:]), ir.Parallel):
                 raise Refusal("this helper loops in parallel: call it in a statement of its own")
         return result
+
+    def _raise(self, node: ast.expr) -> None:
+        """The error has the message that is written out, after the file and the line."""
+        call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+        kind, b = self.value(call.func), self.b
+        if not (isinstance(kind, type) and issubclass(kind, Exception)):
+            raise Refusal("a kernel raises a class of exception, with a message")
+        text = ", ".join(
+            str(x.value) if isinstance(x, ast.Constant) else ast.unparse(x) for x in call.args
+        )
+        self.w.operations += 1  # so that a condition which the host knows is decided
+        if b.block is b.top and self.context.reached is True and not b.is_stale:
+            if not ir.find(tuple(b.top), ir.Store, ir.Atomic, ir.Exit):
+                raise kind(text)
+        b.fail(b.lower(True, ir.BOOL), kind, text)  # type: ignore[arg-type]
 
     def _assert(self, node: ast.Assert) -> None:
         b, holds = self.b, self.test(node.test)

@@ -10,6 +10,7 @@ from accel_sdk.ir.analysis.references import by_array, references_in
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_outermost, rewrite_statements, traits
 from accel_sdk.passes import accumulators, guards
+from accel_sdk.passes.forwarding import forward_stores
 from accel_sdk.passes.loops import span
 from accel_sdk.passes.pipeline import Context, rewrites
 from accel_sdk.passes.remarks import remark
@@ -174,5 +175,6 @@ PASSES = (
     lower_owned_atomics,
     interchange_products,
     promote_accumulators,
+    forward_stores,
 )
 """What every schedule runs first."""

@@ -104,7 +104,7 @@ def test_a_refusal_has_file_line_caret_and_remedy():
         ("for v in n: pass", "n", "ranges, arrays and tuples"),
         ("break", "break", "use `continue`"),
         ("return", "return", "use `continue`"),
-        ("raise ValueError", "raise ValueError", "use `assert`"),
+        ("raise n", "raise n", "class of exception"),
         ("p = local(n, int)", "local(n, int)", "`Const`"),
         ("p = local(5000, int)", "local(5000, int)", "np.zeros"),
         ("atomic_add(y, i, 1)", "atomic_add(y, i, 1)", "32 or 64 bits"),

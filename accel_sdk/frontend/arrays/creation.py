@@ -122,6 +122,17 @@ def grid(w: Workspace, index: Any, sparse: bool) -> Any:
     return grids if sparse else stack(w, grids)
 
 
+def joined(w: Workspace, index: Any, as_columns: bool) -> Any:
+    """`np.r_[index]`, or `np.c_[index]`."""
+    given = index if type(index) is tuple else (index,)
+    parts = [grid(w, part, False) if isinstance(part, slice) else part for part in given]
+    dtype = elementwise.result_type(
+        w, *(as_array(w, x) if isinstance(x, tuple) else x for x in parts)
+    )
+    arrays = tuple(w.run(np.atleast_1d, as_array(w, part, dtype)) for part in parts)
+    return w.run(np.column_stack if as_columns else np.concatenate, arrays)
+
+
 def meshgrid(w: Workspace, *xi: Any, indexing: Any = "xy", sparse: Any = False) -> tuple[Any, ...]:
     lines, axes = [shapes.reshape(w, each, -1) for each in xi], [*range(len(xi))]
     if shapes.constant(indexing, "indexing") == "xy":

@@ -211,6 +211,39 @@ def indices(dimensions, dtype=int):
     return np.stack(np.meshgrid(*[np.arange(n, dtype=dtype) for n in dimensions], indexing="ij"))
 
 
+def fromfunction(function, shape, *, dtype=float):
+    return function(*np.meshgrid(*[np.arange(n, dtype=dtype) for n in shape], indexing="ij"))
+
+
+def diag_indices(n, ndim=2):
+    return (np.arange(n),) * ndim
+
+
+def tril_indices(n, k=0, m=None):
+    return np.nonzero(np.tri(n, m, k, bool))
+
+
+def triu_indices(n, k=0, m=None):
+    return np.nonzero(~np.tri(n, m, k - 1, bool))
+
+
+def _window(length, weights):
+    turn = np.pi * np.arange(1 - length, length, 2) / max(length - 1, 1)
+    return sum([weight * np.cos(k * turn) for k, weight in enumerate(weights)], 0)
+
+
+def hanning(M):
+    return _window(M, (0.5, 0.5))
+
+
+def hamming(M):
+    return _window(M, (0.54, 0.46))
+
+
+def blackman(M):
+    return _window(M, (0.42, 0.5, 0.08))
+
+
 def copyto(dst, src):
     dst[...] = src
 
@@ -266,6 +299,37 @@ def vstack(tup):
 
 def column_stack(tup):
     return np.concatenate([np.atleast_2d(x).T if np.ndim(x) < 2 else x for x in tup], 1)
+
+
+def dstack(tup):
+    parts = [np.atleast_2d(each) for each in tup]
+    return np.concatenate([x[..., None] if x.ndim == 2 else x for x in parts], 2)
+
+
+def split(ary, indices_or_sections, axis=0):
+    n, before = ary.shape[axis], (slice(None),) * (axis % ary.ndim)
+    if np.ndim(indices_or_sections):
+        ends = [0, *indices_or_sections, n]
+    else:
+        assert ary.shape[axis] % indices_or_sections == 0, "the parts would not be equal"
+        ends = [k * (n // indices_or_sections) for k in range(indices_or_sections + 1)]
+    return [ary[(*before, slice(start, stop))] for start, stop in zip(ends, ends[1:])]  # noqa: B905, RUF007
+
+
+def rot90(m, k=1):
+    for _ in tuple(range(k % 4)):
+        m = np.swapaxes(np.flip(m, 1), 0, 1)
+    return m
+
+
+def select(condlist, choicelist, default=0):
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = np.where(condition, choice, default)
+    return default
+
+
+def isin(element, test_elements):
+    return np.any(np.asarray(element)[..., None] == np.ravel(test_elements), -1)
 
 
 def append(arr, values, axis=None):
@@ -368,6 +432,28 @@ def count_nonzero(a, axis=None, *, keepdims=False):
 
 def nansum(a, axis=None, *, keepdims=False):
     return np.sum(np.where(np.isnan(a), 0, a), axis, keepdims=keepdims)
+
+
+def nanmax(a, axis=None, *, keepdims=False):
+    return (
+        -np.nanmin(-a, axis, keepdims=keepdims)
+        if a.dtype.kind == "f"
+        else np.max(a, axis, keepdims=keepdims)
+    )
+
+
+def nanmin(a, axis=None, *, keepdims=False):
+    if a.dtype.kind != "f":
+        return np.min(a, axis, keepdims=keepdims)
+    least = np.min(np.where(np.isnan(a), np.inf, a), axis, keepdims=keepdims)
+    return np.where(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, least)
+
+
+def trapezoid(y, x=None, dx=1.0, axis=-1):
+    values = np.moveaxis(y, axis, -1)
+    if x is not None:
+        dx = np.diff(x if np.ndim(x) == 1 else np.moveaxis(x, axis, -1))
+    return np.sum(dx * (values[..., 1:] + values[..., :-1]) / 2.0, -1)
 
 
 def nanmean(a, axis=None, *, keepdims=False):

@@ -103,6 +103,22 @@ def median(a, axis=None, *, keepdims=False):
     return found
 
 
+def quantile(a, q, axis=None):
+    x = np.moveaxis(np.sort(np.ravel(a) if axis is None else np.moveaxis(a, axis, -1)), -1, 0)
+    assert x.shape[0] > 0, "there are no values to take a quantile of"
+    assert np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)), "a quantile is from 0 to 1"
+    place = np.asarray(q, np.float64) * (len(x) - 1)
+    below = np.asarray(np.floor(place), np.int64)
+    share = np.asarray(place - below, np.result_type(x, np.asarray(q) if np.ndim(q) else q, 1.0))
+    low, high = (x[at].astype(share.dtype) for at in (below, np.minimum(below + 1, len(x) - 1)))
+    found = low + (high - low) * share[(...,) + (None,) * (x.ndim - 1)]
+    return np.where(np.isnan(x[-1]), np.nan, found)
+
+
+def percentile(a, q, axis=None):
+    return np.quantile(a, np.asarray(q) / 100 if np.ndim(q) else q / 100, axis)
+
+
 def unique(ar):
     x = np.sort(ar, None)
     is_first = np.ones(len(x), bool)

@@ -179,9 +179,11 @@ ROUTINES: dict[Any, Callable[..., Any]] = {
         copyto flipud fliplr atleast_1d atleast_2d concatenate hstack vstack column_stack
         append pad take take_along_axis diff gradient mean var std average ptp count_nonzero nansum
         nanmean cov corrcoef bincount histogram cumsum cumprod flatnonzero unravel_index nonzero
-        argwhere searchsorted digitize interp correlate convolve""",
+        argwhere searchsorted digitize interp correlate convolve fromfunction diag_indices
+        tril_indices triu_indices hanning hamming blackman dstack split rot90 select isin nanmax
+        nanmin trapezoid""",
     ),
-    **_named(np, sorting, "sort argsort median unique"),
+    **_named(np, sorting, "sort argsort median quantile percentile unique"),
     **_named(np, linalg, "outer vdot vecdot kron trace cross"),
     **_named(np.linalg, linalg, "norm det inv solve cholesky"),
     routines.count: reductions.count,

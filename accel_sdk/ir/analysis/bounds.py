@@ -158,6 +158,8 @@ class _Prover:
                     f"{access.site.file}:{access.site.line}: in {self.name}: index "
                     f"{low if low < 0 else high} is out of range for axis {axis} of "
                     f"`{access.array.name}`, whose shape is {shape}"
+                    + ": only a constant counts from the end, so wrap with `%`"
+                    * (low < 0)
                 )
             self.unproved.add((access.site, access.array.name, axis))
             self.may_cancel |= high - low < 2**32 - 1  # narrower than a loaded index

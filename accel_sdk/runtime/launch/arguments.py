@@ -60,7 +60,7 @@ def kinds_of(
             first = seen.setdefault(layout, name) if shareable else name
             own = ArrayKind(layout.dtype, len(layout.shape), layout.unit_axis, sampling)
             kinds[name] = own if first == name else Alias(first)
-        elif value is None or name in constants:
+        elif value is None or type(value) is str or name in constants:
             if isinstance(value, Array) or not _hashable(value):
                 raise ArgumentError(
                     f"{kernel}: `{name}` is Const, so it takes a number, a string, a tuple "

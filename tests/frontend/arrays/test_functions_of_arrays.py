@@ -42,6 +42,11 @@ np.array([1, h]), np.array([[x[0], 1], [2, 3]]), np.array([x, y]), np.array(x, "
 np.asarray((1, 2)), np.asanyarray(x), np.ascontiguousarray(a.T), np.copy(x), np.identity(n)
 np.mgrid[0:m, 1:n], np.ogrid[0:1:5j, 0:n], np.meshgrid(x, at), np.indices((2, m)), np.tri(m, n, 1)
 np.tril(a), np.triu(cube, 1), np.diag(x), np.diag(x, -1), np.diag(a, 1), np.ndarray((0, n))
+np.r_[0, x, 1:3], np.c_[x, points], np.r_[single, 1.0], np.fromfunction(lambda i, j: i * j, (m, n))
+np.diag_indices(m), np.tril_indices(m, 1), np.triu_indices(m, 1, n), np.hanning(n), np.hamming(m)
+np.blackman(n), np.dstack((a, b)), np.split(cube, 2), np.split(a, [1, m], 1), np.rot90(a, 3)
+np.select([x > 1, x > 0], [x, y]), np.isin(at, [1, -2]), np.nanmax(np.log(a), 0), np.nanmin(u)
+np.trapezoid(a, x), np.trapezoid(a, dx=h, axis=0), np.percentile(x, [2, 98]), np.quantile(a, h, 1)
 """
 ARRANGEMENTS = """
 a.reshape(-1), a.reshape(n, m), cube.reshape(-1, n), a.T.reshape(m, 1, n), np.ravel(cube.T)

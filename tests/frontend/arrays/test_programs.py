@@ -126,6 +126,18 @@ rows[:2] = same[0] = 0
 np.einsum("ii->i", square)[...] = np.float64(x)[0] = 7
 some, copied, turned
 ---
+scale, slope = 2, lambda v, by=h: np.roll(v, 1) * by * scale
+
+def advanced(v):
+    if v[0] > 0:
+        return v + slope(v)
+    return v - slope(v, by=1)
+
+for t in range(m):
+    scale = t
+    x = advanced(x)
+x
+---
 if m > n:
     return a @ x
 return a[:, 0] @ a, n

@@ -194,6 +194,23 @@ def test_what_only_the_device_can_check(device, at, error, text):
         window(device.array(np.arange(9.0)), device.array([at]))
 
 
+def test_raise_gives_its_own_error(device):
+    @kernel
+    def checked(x, mode="sum"):
+        if len(x) != 2:
+            raise ValueError("expected a pair")
+        for value in x:
+            if value < 0:
+                raise ArithmeticError("a negative value")
+        return x.sum() if mode == "sum" else x.max()
+
+    assert [checked(device.array([1, 2]), mode) for mode in ("sum", "max", "sum")] == [3, 2, 3]
+    with pytest.raises(ValueError, match="expected a pair"):
+        checked.bind(device.array([1, 2, 3]))
+    with pytest.raises(ArithmeticError, match="in checked: a negative value"):
+        checked(device.array([1, -2]))
+
+
 @kernel(opaque=True, writes=("out",))
 def spectrum(x, scale, out):
     out[...] = np.abs(np.fft.rfft(x)) * scale
