@@ -132,7 +132,7 @@ class Nested(Source):
             made.args, made.body[0].value = args, node.body
             ast.copy_location(made.body[0], node.body)
             node = ast.copy_location(made, node)
-        self.tree = node  # type: ignore[assignment]
+        self.tree = node
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         names = (each.arg for each in (*args.posonlyargs, *args.args))
         self.signature = inspect.Signature([inspect.Parameter(name, kind) for name in names])
