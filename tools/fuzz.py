@@ -18,10 +18,11 @@ import warnings
 from typing import NamedTuple
 
 import accel_sdk as accel
-from accel_conformance.inputs.fuzzing import THEMES, draw, shrink
+from accel_conformance.inputs.fuzzing import ARRAY_THEMES, THEMES, draw, draw_arrays, shrink
 from accel_conformance.inputs.kernel_examples import build_together
 from accel_sdk.runtime.backends import tuning
 
+ALL_THEMES = [*THEMES, *ARRAY_THEMES]
 BATCH = 6  # kernels to a build
 # The runs of each kernel: how many operations each may take, and which size is to be long.
 RUNS = [(3_000, ""), (20_000, "m"), (20_000, "n"), *itertools.product((100_000,), "mnd")]
@@ -156,7 +157,12 @@ def fuzz(spec, options):
     for batch in itertools.count(1):
         rng = random.Random(f"{options.seed} {batch}")
         settings = {name: rng.choice(SETTINGS[name]) for name in worker.knobs if batch % 4}
-        programs = [draw(rng, next(drawn), fetches=worker.fetches) for _ in range(BATCH)]
+        programs = [
+            draw_arrays(rng, theme)
+            if theme in ARRAY_THEMES
+            else draw(rng, theme, fetches=worker.fetches)
+            for theme in itertools.islice(drawn, BATCH)
+        ]
         runs = [
             [p.case(rng, budget, 2 * (rng.random() > 0.01), long) for budget, long in RUNS]
             for p in programs
@@ -166,6 +172,11 @@ def fuzz(spec, options):
             counts["kernels"] += 1
             for case in cases:
                 outcome = worker.ask(settings, case)
+                if case.wraps and isinstance(outcome, Failure) and outcome.kind == "KernelError":
+                    counts["refusals"] += 1
+                    if options.refusals:
+                        report(worker, settings, case, outcome, options.builds)
+                    break
                 counts["runs"] += outcome != 0
                 if isinstance(outcome, Failure):
                     counts["failures"] += 1
@@ -180,7 +191,8 @@ def fuzz(spec, options):
         if batch % BATCHES_PER_PROCESS == 0:
             worker.stop()
     worker.stop()
-    print(f"{spec}: " + ", ".join(f"{counts[n]:,} {n}" for n in ("kernels", "runs", "failures")))
+    totals = (f"{counts[n]:,} {n}" for n in ("kernels", "runs", "failures", "refusals"))
+    print(f"{spec}: {', '.join(totals)}")
     return counts["failures"]
 
 
@@ -189,10 +201,11 @@ def main():
     parser.add_argument("devices", nargs="*", help="specs; by default, every device")
     parser.add_argument("--minutes", type=float, default=5, help="for each device")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
-    parser.add_argument("--themes", nargs="+", choices=THEMES, default=list(THEMES))
+    parser.add_argument("--themes", nargs="+", choices=ALL_THEMES, default=ALL_THEMES)
     parser.add_argument("--failures", type=int, default=3, help="leave a device after this many")
     parser.add_argument("--builds", type=int, default=100, help="to spend on shrinking a failure")
     parser.add_argument("--patience", type=float, default=120, help="seconds until it is a hang")
+    parser.add_argument("--refusals", action="store_true", help="show each kernel that is refused")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     print(f"seed {options.seed}")

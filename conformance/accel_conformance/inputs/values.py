@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from accel_conformance.oracle.structs import as_complex
 from accel_sdk import ir
 
 Host: TypeAlias = NDArray[Any]
@@ -54,6 +55,8 @@ def filled(
     other places, so that its sums have small bounds. "wide" spans every exponent, and "special"
     plants `specials` among ordinary values.
     """
+    if dtype.kind == "c":
+        return as_complex(filled(kind, (*shape, 2), np.finfo(dtype).dtype, rng, within))
     if within is not None and dtype.kind != "b":
         return _within(kind, shape, dtype, rng, *within)
     if dtype.kind == "b":

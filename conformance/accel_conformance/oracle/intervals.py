@@ -64,6 +64,8 @@ def undecided_at(intervals: Intervals, where: Any) -> Intervals:
 
 def same(a: Any, b: Any) -> Any:
     """Equal in every bit, but for a NaN's payload and sign."""
+    if a.dtype.kind == "c":
+        return same(a.real, b.real) & same(a.imag, b.imag)
     if a.dtype.kind != "f":
         return a == b
     bits = f"u{a.dtype.itemsize}"

@@ -8,6 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from accel_conformance.oracle.structs import returned
+
+RESULT = "the result"  # no argument's name has a space
+
 
 class Undefined(Exception):
     """Python gives no one answer for these arguments, so any device may differ from it."""
@@ -88,24 +92,27 @@ NAMES: dict[str, Any] = {
 }
 
 
-def results(source: str, arguments: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The arrays as `drawn` in `source` leaves them, or None if it indexes out of range."""
+def results(
+    source: str, arguments: Mapping[str, Any], wraps: bool = False
+) -> dict[str, Any] | None:
+    """The arrays as `drawn` in `source` leaves them and its `RESULT`, or None for a bad index."""
     arrays = {name: a.copy() for name, a in arguments.items() if isinstance(a, np.ndarray)}
     names = dict(NAMES)
     given = {**arguments, **arrays}
-    if any(type(size) is int and not size for size in arguments.values()):  # `n - 1` is then -1
+    is_empty = any(type(size) is int and not size for size in arguments.values())
+    if is_empty and not wraps:  # `n - 1` is then -1
         names["local"] = lambda *shape_and_dtype: np.zeros(*shape_and_dtype).view(_NoWrapping)
         given |= {name: array.view(_NoWrapping) for name, array in arrays.items()}
     exec(source, names)
     drawn: Any = names["drawn"]
     try:
         with np.errstate(all="ignore", invalid="raise"):
-            drawn(**given)
+            result = drawn(**given)
     except IndexError:
         return None
     except (ArithmeticError, ValueError, NameError) as error:  # such as the `max` of nothing
         raise Undefined(str(error)) from error
-    for array in arrays.values():
-        if array.dtype.kind == "f":
+    for array in (*arrays.values(), *returned(result).values()):
+        if array.dtype.kind in "fc":
             _require_exact(np.abs(array).max(initial=0), array.dtype)
-    return arrays
+    return arrays if result is None else arrays | {RESULT: result}

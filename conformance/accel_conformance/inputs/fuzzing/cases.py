@@ -13,6 +13,7 @@ from accel_conformance.inputs.kernel_examples import Example
 from accel_conformance.inputs.scripts import define
 from accel_conformance.oracle import plain_python
 from accel_conformance.oracle.compare import ConformanceError, element, expect, first
+from accel_conformance.oracle.structs import returned
 
 
 def extent(dimension: str, sizes: Mapping[str, int]) -> int:
@@ -65,6 +66,8 @@ class Case:
     seed: int = 0
     stray: bool = False
     """Whether each table has an index that is out of range."""
+    wraps: bool = False
+    """Whether it indexes from the end, as NumPy does."""
 
     def inputs(self, turn: int = 0, kind: values.Kind = "small") -> dict[str, Any]:
         """Each `turn` has other arrays, but the same scalars."""
@@ -81,7 +84,7 @@ class Case:
     def expected(self) -> list[dict[str, Any] | None]:
         """Python's results for two turns, or for none if they are not defined."""
         try:
-            return [plain_python.results(self.source, self.inputs(turn)) for turn in (0, 1)]
+            return [plain_python.results(self.source, self.inputs(n), self.wraps) for n in (0, 1)]
         except plain_python.Undefined:
             return []
 
@@ -111,10 +114,13 @@ class Case:
                 if wanted is not None:
                     _compare(name, got, wanted[name])
                     seen += wanted[name].size
+            if wanted is not None:
+                seen += _compare_results(step.result, wanted.get(plain_python.RESULT))
         return seen
 
     def script(self, spec: str, *setup: str) -> str:
         """A program that checks this again. The lines of `setup` may prepare `device`."""
+        details = dict(self.sizes), self.seed, self.stray, self.wraps
         lines = [
             "import accel_sdk as accel",
             "from accel_conformance.inputs.fuzzing import Argument, Case",
@@ -125,9 +131,19 @@ class Case:
             ")",
             f"device = accel.device({spec!r})",
             *setup,
-            f"Case(source, arguments, {dict(self.sizes)}, {self.seed}, {self.stray}).check(device)",
+            f"Case(source, arguments, {', '.join(map(repr, details))}).check(device)",
         ]
         return "\n".join([*lines, ""])
+
+
+def _compare_results(result: Any, wanted: Any) -> int:
+    got, wanted = returned(result), returned(wanted)
+    expect(got.keys() == wanted.keys(), f"drawn returns {[*got]}, but Python {[*wanted]}")
+    for name, array in wanted.items():
+        kind, right = (f"{each.dtype} {each.shape}" for each in (got[name], array))
+        expect(kind == right, f"drawn: {name} is {kind}, but Python gives {right}")
+        _compare(name, got[name], array)
+    return sum(array.size for array in wanted.values())
 
 
 def _compare(name: str, got: Any, wanted: Any) -> None:

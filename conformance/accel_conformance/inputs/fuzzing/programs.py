@@ -76,6 +76,8 @@ class Program:
     arguments: tuple[Argument, ...]
     limits: Mapping[str, int]
     work: Mapping[tuple[str, ...], int]
+    least: Mapping[str, int] = attrs.Factory(dict)
+    """For a kernel that is written in NumPy, the smallest that each size may be."""
 
     def cost(self, sizes: Mapping[str, int]) -> int:
         """Roughly the operations that Python will take, or the elements of the largest array."""
@@ -99,8 +101,12 @@ class Program:
             if name == long:
                 fitting = [size for size in fitting if size >= 32] or fitting[-3:]
             sizes[name] = rng.choice(fitting[-rng.choice((3, 99, 99)) :] or options[:1])
+        for name, low in self.least.items():  # 0 and 1 broadcast, so they are drawn often
+            sizes[name] = rng.randint(low, 1) if rng.random() < 0.1 else max(sizes[name], low)
         stray = any(argument.below for argument in self.arguments) and rng.random() < 0.1
-        return Case(self.source, self.arguments, sizes, rng.randrange(1000), stray)
+        return Case(
+            self.source, self.arguments, sizes, rng.randrange(1000), stray, bool(self.least)
+        )
 
 
 def draw(

@@ -74,6 +74,8 @@ def _cuts(node: Any) -> Iterator[Any]:
                     yield changed
         for n, item in enumerate(node):
             yield from ([*node[:n], less, *node[n + 1 :]] for less in _cuts(item))
+    elif isinstance(node, ast.Return) and isinstance(node.value, ast.Tuple):
+        yield from (ast.Return(part) for part in node.value.elts)
     elif isinstance(node, ast.While):
         yield from (_with(node, "body", [node.body[0], *less]) for less in _cuts(node.body[1:]))
     elif isinstance(node, ast.AST) and not isinstance(node, ast.Subscript) and not _is_atomic(node):
