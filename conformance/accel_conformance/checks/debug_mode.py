@@ -11,6 +11,8 @@ from accel_conformance.oracle import intervals as iv
 from accel_conformance.oracle import predict
 from accel_conformance.oracle.compare import ConformanceError, Score, blaming, element, first
 from accel_conformance.oracle.races import check_races
+from accel_conformance.oracle.steps import arrays_of, kernel_of, launches, programs, written_by
+from accel_conformance.oracle.structs import as_floats
 from accel_sdk.workflow import Plan, Task
 
 # A quiet NaN in every float dtype, and an integer that nothing is likely to compute.
@@ -33,15 +35,15 @@ def _filled(unit: accel.Unit) -> list[tuple[str, accel.Array]]:
 
 
 def _poison(array: accel.Array) -> Any:
-    return np.array([_POISON]).view(array.dtype)[0] if array.dtype != bool else True
+    return np.array([_POISON] * 2).view(array.dtype)[0] if array.dtype != bool else True
 
 
 def _launches(tasks: Sequence[Task]) -> Iterator[Any]:
-    return predict.launches(*(task.step for task in tasks))
+    return launches(*(task.step for task in tasks))
 
 
 def _written(tasks: Sequence[Task]) -> list[accel.Array]:
-    found = (predict.arrays_of(s)[name] for s in _launches(tasks) for name in predict.written_by(s))
+    found = (arrays_of(s)[name] for s in _launches(tasks) for name in written_by(s))
     return list({array.layout: array for array in found}.values())
 
 
@@ -64,14 +66,15 @@ def _check_unit(unit: accel.Unit, tasks: Sequence[Task]) -> None:
         array[...] = _poison(array)
     for step in _launches(tasks):
         check_races(step)
-        if getattr(step, "kernel", None) or hasattr(step, "program"):
+        if kernel_of(step) or programs(step):
             predict.check_step(step, Score())
         else:
             step()  # native code has no body to be held to
     for name, array in outputs:
         if array.dtype.itemsize >= 4:  # in fewer bytes, the poison could well be a result
-            bits = np.dtype(f"u{array.dtype.itemsize}")
-            if (left := array.numpy().view(bits) == _poison(array).view(bits)).any():
+            held = as_floats(array.numpy())
+            bits = np.dtype(f"u{held.dtype.itemsize}")
+            if (left := held.view(bits) == _poison(array).real.view(bits)).any():
                 raise ConformanceError(f"{element(name, first(left))} was not written")
 
 
@@ -82,8 +85,8 @@ def _run_checking_fusions(plan: Plan, before: Plan) -> None:
         parts = list(dict.fromkeys(origins[n] for n, _ in task.sources if n in origins))
         given = {v.layout for v in task.step.arguments.values() if isinstance(v, accel.Array)}
         replaced = list(_launches(parts))
-        theirs = {array.layout for step in replaced for array in predict.arrays_of(step).values()}
-        predictable = all(hasattr(step, "program") or hasattr(step, "kernel") for step in replaced)
+        theirs = {array.layout for step in replaced for array in arrays_of(step).values()}
+        predictable = all(programs(step) or kernel_of(step) for step in replaced)
         if len(parts) > 1 and theirs <= given and predictable:
             steps = [part.step for part in parts]
             predict.check_launch(task.step.name, task.step, steps, _written([task]))

@@ -10,26 +10,27 @@ from accel_conformance.inputs import values
 from accel_conformance.inputs.context import SEEDS, Context
 from accel_conformance.inputs.kernel_examples import Example
 from accel_conformance.inputs.stretching.kernels import stretch_kernel
-from accel_conformance.oracle.predict import written_by
 from accel_conformance.oracle.races import check_races
+from accel_conformance.oracle.steps import arrays_of, written_by
+from accel_conformance.oracle.structs import as_floats
 from accel_sdk import ir
 
 
 def _redrawn(example: Example, step: Any, kind: values.Kind, rng: np.random.Generator) -> Example:
     program = getattr(step, "program", None)
-    indexes = program is None or len(program.arrays) > len(step.layouts)
+    indexes = program is None or len(program.arrays) > len(arrays_of(step))
     loops = program is None or bool(ir.find(program.body, ir.Loop))
     drawn = {}
     for name, host in example.hosts.items():
-        low, high = (host.min(), host.max()) if host.size else (0, 0)
-        if name in written_by(step) and step.layouts[name] not in step.reads:
+        low, high = (as_floats(host).min(), as_floats(host).max()) if host.size else (0, 0)
+        if name in written_by(step) and step.arguments[name].layout not in step.reads:
             new = values.poison(host.shape, host.dtype)
         elif host.dtype.kind in "iu" and indexes:
             new = rng.permutation(host.ravel()).reshape(host.shape)
         elif host.dtype.kind in "iu":
             within = (int(low), int(high) + 1) if low < high else (0, 4)
             new = values.filled(kind, host.shape, host.dtype, rng, within)
-        elif loops and host.dtype.kind == "f":  # another value might never end a `while`
+        elif loops and host.dtype.kind in "fc":  # another value might never end a `while`
             within = low, high
             new = values.filled(kind, host.shape, host.dtype, rng, within) if low < high else host
         else:
@@ -49,14 +50,14 @@ def check_kernel(
     """Checks `kernel` on these arguments, and on `examples` more with their dtypes and shapes.
 
     Unless `examples` is 0, each dimension then goes in turn to real sizes. The device, with any
-    `implement` that it has, and `kernel.python` must both stay within the body's bounds. The
-    arguments are left as they were. A failure is an `AssertionError`.
+    `implement` that it has, and `kernel.python` must both stay within the body's bounds, in what
+    they write and return. The arguments are left as they were. A failure is an `AssertionError`.
     """
     __tracebackhide__ = True
     if not isinstance(kernel, accel.Kernel):
         raise accel.ArgumentError(f"check_kernel takes a function under @kernel, not {kernel!r}")
     example = Example.of(kernel, *args, **kwargs)
-    home = next((a.device for a in example.arguments.values() if isinstance(a, accel.Array)), None)
+    home = next((a.device for a in example.leaves.values() if isinstance(a, accel.Array)), None)
     context, example = Context(accel.device(device or home), kernel.name), example.on_host()
     if not example.hosts:
         raise accel.ArgumentError(f"{kernel.name} is given no array, so there is nothing to check")

@@ -11,7 +11,7 @@ from accel_conformance.inputs.kernel_examples import Example, Factory
 from accel_conformance.inputs.scripts import Script, standalone
 from accel_conformance.inputs.values import Host
 from accel_conformance.oracle.compare import expect, expect_same
-from accel_conformance.oracle.predict import written_by
+from accel_conformance.oracle.steps import written_by
 
 
 def check_exactly(

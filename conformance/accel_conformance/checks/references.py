@@ -13,6 +13,7 @@ from accel_conformance.inputs.values import Host
 from accel_conformance.oracle import intervals as iv
 from accel_conformance.oracle.compare import ConformanceError, describe, element, expect, first
 from accel_conformance.oracle.intervals import Intervals
+from accel_conformance.oracle.structs import as_floats
 
 _SINGLE = float(np.finfo(np.float32).eps)
 
@@ -21,9 +22,8 @@ def _evaluate(
     unit: Any, precision: type, out_of_range: Callable[[str, int], object]
 ) -> dict[str, Host]:
     hosts = {n: array.numpy() for n, array in arrays_at(unit, "input", "state", "parameter")}
-    ports = by_port(
-        {n: x.astype(precision if x.dtype.kind == "f" else x.dtype) for n, x in hosts.items()}
-    )
+    dtypes: dict[str, Any] = {"f": precision, "c": np.promote_types(precision, np.complex64)}
+    ports = by_port({n: x.astype(dtypes.get(x.dtype.kind, x.dtype)) for n, x in hosts.items()})
     parameters = inspect.signature(unit.reference).parameters
     if all(p.kind != p.VAR_KEYWORD for p in parameters.values()):
         ports = {name: value for name, value in ports.items() if name in parameters}
@@ -62,7 +62,9 @@ class Reference:
         for name, value in self.double.items():
             if name in allowed:
                 with np.errstate(all="ignore"):
-                    self._compare(name, value, self.single[name], allowed[name])
+                    self._compare(
+                        name, as_floats(value), as_floats(self.single[name]), allowed[name]
+                    )
             elif name not in unit.ports():
                 held: Any = getattr(unit, name, None)
                 expect(np.array_equal(held, value), f"{self.name}.{name} is {held}, not {value}")

@@ -23,8 +23,10 @@ from accel_conformance.inputs.values import Host
 from accel_conformance.oracle import compare
 from accel_conformance.oracle import intervals as iv
 from accel_conformance.oracle.compare import ConformanceError, Score, expect, expect_same
-from accel_conformance.oracle.predict import Prediction, check_step, launches
+from accel_conformance.oracle.predict import Prediction, check_step
 from accel_conformance.oracle.races import check_races
+from accel_conformance.oracle.steps import launches
+from accel_conformance.oracle.structs import as_floats
 
 _HELD = ("input", "state", "parameter")
 _RESULTS = ("output", "state", "parameter")
@@ -76,7 +78,8 @@ def _check_run(
     _poison(unit, 1)
     unit.run()
     _expect_contents(f"{name} changed an input", unit, inputs)
-    for label, got in _contents(unit, *_RESULTS).items():
+    for label, contents in _contents(unit, *_RESULTS).items():
+        got = as_floats(contents)
         expect(got.shape == allowed[label].shape, f"{name}.{label} differs in shape from a clone's")
         expected = allowed[label]["low"]
         unwritten = iv.is_exact(allowed[label]) & iv.same(expected, values.poison((), got.dtype))

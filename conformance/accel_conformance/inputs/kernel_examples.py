@@ -2,6 +2,8 @@
 
 import contextlib
 import inspect
+import io
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, TypeAlias
 
@@ -12,14 +14,17 @@ import accel_sdk as accel
 from accel_conformance.inputs.context import Context
 from accel_conformance.inputs.padded import PaddedArray
 from accel_conformance.inputs.scripts import Script, define
-from accel_conformance.inputs.values import Host, downloaded
+from accel_conformance.inputs.values import Host, downloaded, poison
+from accel_conformance.oracle import structs
 from accel_conformance.oracle.compare import blaming
-from accel_conformance.oracle.predict import check_step
+from accel_conformance.oracle.predict import FAULTS, check_step
+from accel_conformance.oracle.steps import programs, scratch_of, written_by
+from accel_sdk import ir
 
 
 @attrs.frozen(eq=False)
 class Example:
-    """A kernel and its arguments by name, with ndarrays for arrays."""
+    """A kernel and its arguments by name, with ndarrays for arrays, in structs too."""
 
     kernel: accel.Kernel
     arguments: Mapping[str, Any]
@@ -32,18 +37,28 @@ class Example:
             raise accel.ArgumentError(f"{kernel.name}: {error}") from None
 
     @property
+    def leaves(self) -> dict[str, Any]:
+        """With the parts of each struct in its place, by names such as `world.dt`."""
+        return structs.leaves(self.arguments)
+
+    @property
     def hosts(self) -> dict[str, Host]:
         """An array that is given twice goes by its first name."""
-        named = ((n, v) for n, v in self.arguments.items() if isinstance(v, np.ndarray))
+        named = ((n, v) for n, v in self.leaves.items() if isinstance(v, np.ndarray))
         return dict(reversed({id(v): (n, v) for n, v in reversed(list(named))}.values()))
 
     def replaced(self, arrays: Mapping[str, Any]) -> "Example":
-        new = {id(self.arguments[name]): array for name, array in arrays.items()}
-        return Example(self.kernel, {n: new.get(id(v), v) for n, v in self.arguments.items()})
+        leaves = self.leaves
+        new = {id(leaves[name]): array for name, array in arrays.items()}
+        return self.mapped(lambda name, value: new.get(id(value), value))
+
+    def mapped(self, convert: Callable[[str, Any], Any]) -> "Example":
+        given = self.arguments.items()
+        return Example(self.kernel, {n: structs.mapped(n, value, convert) for n, value in given})
 
     def on_host(self) -> "Example":
         """With an ndarray of the same layout for each Array."""
-        arrays = {n: a for n, a in self.arguments.items() if isinstance(a, accel.Array)}
+        arrays = {n: a for n, a in self.leaves.items() if isinstance(a, accel.Array)}
         return self.replaced({name: downloaded(array) for name, array in arrays.items()})
 
     def bind(self, device: accel.Device) -> tuple[Any, dict[str, PaddedArray]]:
@@ -53,13 +68,14 @@ class Example:
 
     def script(self, device: accel.Device) -> str:
         script = Script()
-        kernel, names = script.name(self.kernel), {}
+        kernel = script.name(self.kernel)
         for name, host in self.hosts.items():
-            names[id(host)] = name + "_" * (name in (kernel, "np", "inf", "nan"))
-            script.lines.append(f"{names[id(host)]} = {script.value(host)}")
+            name = re.sub(r"\W", "_", name) + "_" * (name in (kernel, "np", "inf", "nan"))
+            script.lines.append(f"{name} = {script.value(host)}")
+            script.variables[id(host)] = name
         parameters, given = inspect.signature(self.kernel).parameters, []
         for position, (name, value) in enumerate(self.arguments.items()):
-            text = names.get(id(value)) or script.value(value)
+            text = script.value(value)
             in_place = list(parameters)[position] == name
             keyword = parameters[name].kind == inspect.Parameter.KEYWORD_ONLY or not in_place
             given.append(f"{name}={text}" if keyword else text)
@@ -73,9 +89,18 @@ class Example:
 
         with context.example(lambda: self.script(context.device)):
             step, padded = self.bind(context.device)
+            for name in (*scratch_of(step), *written_by(step)):
+                if " " in name:  # the kernel's own, whose memory may hold an earlier run's results
+                    own = step.arguments[name]
+                    own[...] = poison(own.shape, own.dtype)
             try:
-                check_step(step, context.score, python, self.hosts, read)
-            except accel.BoundsError:  # raised only if the body says so too
+                with (
+                    contextlib.redirect_stdout(io.StringIO())
+                    if _may_print(step)
+                    else contextlib.nullcontext()
+                ):
+                    check_step(step, context.score, python, self.hosts, read)
+            except FAULTS:  # raised only if the body says so too
                 for name, each in padded.items():
                     read(name, each.array)
         return {name: each.array for name, each in padded.items()}
@@ -92,6 +117,11 @@ class Example:
                     padded[name].write(np.flip(host) if turn % 2 else host)
                 with blaming(f"launch {turn + 1} of one bound step"):
                     check_step(step, context.score)
+
+
+def _may_print(step: Any) -> bool:
+    """A printed line gets its place in the log from an atomic."""
+    return any(ir.find(program.body, ir.Fetch) for program in programs(step))
 
 
 Factory: TypeAlias = Callable[..., Example]
@@ -113,4 +143,4 @@ def build_together(device: accel.Device, examples: Iterable[Example]) -> None:
         with contextlib.suppress(accel.Error):
             steps.append(example.bind(device)[0])
     with contextlib.suppress(accel.Error):
-        device.compile(step.program for step in steps if hasattr(step, "program"))
+        device.compile(program for step in steps for program in programs(step))

@@ -9,7 +9,8 @@ import numpy as np
 import accel_sdk as accel
 from accel_conformance.inputs import values
 from accel_conformance.inputs.values import Host, Range, Shape
-from accel_conformance.oracle.predict import arrays_of
+from accel_conformance.oracle.steps import arrays_of, parts
+from accel_conformance.oracle.structs import as_complex, as_floats
 from accel_sdk import ir
 
 MOST_ELEMENTS = 1 << 22
@@ -30,6 +31,8 @@ def spiked(
     ordinary draw's, as a unit need not expect that.
     """
     _refuse_if_too_large(shape)
+    if dtype.kind == "c":
+        return as_complex(spiked((*shape, 2), np.finfo(dtype).dtype, rng, within))
     if dtype.kind == "b" or max(shape, default=0) < 16 or not all(shape):
         short = values.filled("normal", shape, dtype, rng, within)
         if dtype.kind in "iu" and within is not None and short.size:  # it may index a long axis
@@ -67,7 +70,8 @@ def is_data_dependent(steps: Iterable[Any]) -> bool:
         not hasattr(step, "program")
         or len(step.program.arrays) > len(arrays_of(step))  # guards report in an array
         or ir.find(step.program.body, ir.Loop)
-        for step in steps
+        for whole in steps
+        for step in parts(whole)
     )
 
 
@@ -84,6 +88,8 @@ def tiled(host: Host, shape: Shape) -> Host:
 def resembling(host: Host, shape: Shape, rng: np.random.Generator, data_dependent: bool) -> Host:
     """An array of another shape whose values stay in the range of `host`'s."""
     _refuse_if_too_large(shape)
+    if host.dtype.kind == "c":
+        return as_complex(resembling(as_floats(host), (*shape, 2), rng, data_dependent))
     finite = host[np.isfinite(host)]
     if not finite.size or host.dtype.kind == "b":
         return spiked(shape, host.dtype, rng)

@@ -19,6 +19,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_conformance.inputs.values import Host, downloaded, layout_of
+from accel_conformance.oracle import structs
 
 _LISTED = 200  # elements; a longer array is compressed
 _GENERATED = "<conformance "
@@ -73,6 +74,7 @@ class Script:
     def __init__(self) -> None:
         self.imports = ["import numpy as np", "from numpy import inf, nan"]
         self.lines: list[str] = []
+        self.variables: dict[int, str] = {}  # by the identity of what each holds
 
     def __str__(self) -> str:
         return "\n".join([*dict.fromkeys(self.imports), "", *self.lines, ""])
@@ -87,7 +89,7 @@ class Script:
         """Imports a class, a kernel or a function, or quotes its source if nothing can."""
         function: Any = thing.function if isinstance(thing, accel.Kernel) else thing
         name, home = str(function.__name__), sys.modules.get(function.__module__)
-        if function.__module__.startswith(_GENERATED):
+        if str(function.__module__).startswith(_GENERATED):
             self.imports.append("from accel_sdk.lang import *")
             source = "".join(linecache.getlines(function.__module__))[len(_PRELUDE) + 2 :]
             self.lines += ["", source, ""]
@@ -104,6 +106,11 @@ class Script:
 
     def value(self, value: Any, device: str | None = None) -> str:
         """An expression. With `device`, an array that is not dense is made there as a view."""
+        if id(value) in self.variables:
+            return self.variables[id(value)]
+        if type(value) not in (tuple, list) and (fields := structs.fields(value)) is not None:
+            given = (f"{key[1:]}={self.value(part, device)}" for key, part in fields.items())
+            return f"{self.name(type(value))}({', '.join(given)})"
         match value:
             case accel.Array():
                 return self.value(downloaded(value), device)
@@ -111,6 +118,10 @@ class Script:
                 return self._array(value, device)
             case np.dtype():
                 return f"np.dtype({value.name!r})"
+            case complex() if not isinstance(value, np.generic):
+                return _number(np.complex128(value))
+            case np.complexfloating():
+                return f"np.{value.dtype.name}({_number(value)})"
             case np.generic():
                 return f"np.{value.dtype.name}({value.item()!r})"
             case PurePath():
@@ -151,6 +162,8 @@ class Script:
 
 def _number(value: Any) -> str:
     """As few digits as give the same value again."""
+    if value.dtype.kind == "c":
+        return f"complex({_number(value.real)}, {_number(value.imag)})"
     short = str(value)
     exact = value.dtype.kind != "f" or math.isnan(value) or value.dtype.type(float(short)) == value
     return short if exact else repr(value.item())

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 import accel_sdk as accel
 from accel_conformance.oracle import intervals as iv
 from accel_conformance.oracle.intervals import Intervals
+from accel_conformance.oracle.structs import as_floats
 
 LAST_BITS = 16  # ULP beyond its bounds, up to which a float is only imprecise
 
@@ -81,6 +82,7 @@ class Score:
         self.undecided += undecided
 
     def compare(self, what: str, name: str, got: NDArray[Any], allowed: Intervals) -> None:
+        got = as_floats(got)
         with np.errstate(all="ignore"):
             wrong = ~iv.contains(allowed, got)
             if got.dtype.kind == "f":

@@ -1,52 +1,55 @@
 """Predicts what steps may leave in a device's arrays, and holds the device to it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import accel_sdk as accel
-from accel_conformance.oracle import arithmetic, float_mode
+from accel_conformance.oracle import arithmetic, float_mode, python_run
 from accel_conformance.oracle import intervals as iv
-from accel_conformance.oracle.compare import ConformanceError, Score, expect_same
+from accel_conformance.oracle.compare import ConformanceError, Score, expect, expect_same
 from accel_conformance.oracle.intervals import Intervals
+from accel_conformance.oracle.steps import (
+    arrays_of,
+    kernel_of,
+    launches,
+    names_within,
+    parts,
+    programs,
+    scratch_of,
+    written_by,
+)
+from accel_conformance.oracle.structs import as_complex, as_floats, returned
 from accel_sdk import ir
 from accel_sdk.protocols import Launch
 
 _PYTHON_SIZE = 24  # elements of an array: `kernel.python` takes them one at a time
-
-
-def launches(*steps: Any) -> Iterator[Any]:
-    """The kernels' steps within `steps`, as often as they run."""
-    for step in steps:
-        if hasattr(step, "times"):
-            yield from launches(*step.steps * step.times)
-        else:
-            yield step
-
-
-def arrays_of(step: Any) -> dict[str, accel.Array]:
-    """An array that a launch is given twice goes by its first name."""
-    named = {n: value for n, value in step.arguments.items() if isinstance(value, accel.Array)}
-    return {name: named[name] for name in getattr(step, "layouts", named)}
-
-
-def written_by(step: Any) -> list[str]:
-    return [name for name, array in arrays_of(step).items() if array.layout in step.writes]
+FAULTS = accel.BoundsError, accel.UsageError, accel.RangeError, np.linalg.LinAlgError
+"""What a launch raises for its data: a guard or an `assert` that fails, or a singular matrix."""
 
 
 def _positions(array: accel.Array) -> NDArray[np.int64]:
     view = array.view
     axes = np.indices(view.shape, sparse=True)
-    return np.asarray(sum((a * s for a, s in zip(axes, view.strides, strict=True)), view.offset))
+    at = np.asarray(sum((a * s for a, s in zip(axes, view.strides, strict=True)), view.offset))
+    return np.stack([2 * at, 2 * at + 1], -1) if view.dtype.kind == "c" else at
+
+
+def _exactly(hosts: Mapping[str, NDArray[Any]]) -> dict[str, Intervals]:
+    return {name: iv.exactly(as_floats(host)) for name, host in hosts.items()}
+
+
+def _as_held(array: accel.Array, floats: NDArray[Any]) -> NDArray[Any]:
+    return as_complex(floats) if array.dtype.kind == "c" else floats
 
 
 class Prediction:
     """What a device's memory may hold after some steps that it has not yet run.
 
     Whatever those steps did not write is read from the device, as exact. With `real`, the bounds
-    also hold what exact arithmetic would give.
+    also hold what exact arithmetic would give. Those of a complex array are of its two parts.
     """
 
     def __init__(self, device: accel.Device, real: bool = False) -> None:
@@ -60,16 +63,17 @@ class Prediction:
         if mine and mine[-1][0].layout == array.layout:
             return mine[-1][1]
         try:
-            intervals = iv.exactly(array.numpy())
+            intervals = iv.exactly(as_floats(array.numpy()))
         except accel.StateError:  # optimised away, so it holds nothing until a step writes it
-            intervals = np.full(array.shape, iv.entire(array.dtype))
+            blank = as_floats(np.empty(array.shape, array.dtype))
+            intervals = np.full(blank.shape, iv.entire(blank.dtype))
         for other, held in mine:
             if other.dtype == array.dtype:
                 at, theirs = _positions(array).ravel(), _positions(other).ravel()
                 _, here, there = np.intersect1d(at, theirs, return_indices=True)
                 np.put(intervals, here, held.ravel()[there])
                 again = np.unique(at, return_index=True, return_inverse=True)  # if it broadcasts
-                intervals = intervals.ravel()[again[1]][again[2]].reshape(array.shape)
+                intervals = intervals.ravel()[again[1]][again[2]].reshape(intervals.shape)
         return intervals
 
     def run(self, *steps: accel.Step) -> "Prediction":
@@ -87,6 +91,8 @@ class Prediction:
         self, step: Any, before: Mapping[str, Intervals], fused: bool = False
     ) -> dict[str, Intervals]:
         float_mode.restore()
+        if parts(step) != [step]:
+            return self._series(step, before, fused)
         if not hasattr(step, "program"):
             if not hasattr(step, "kernel"):
                 raise accel.UnsupportedError(f"{step.name} is native code, with no body to check")
@@ -104,19 +110,38 @@ class Prediction:
             self.faults = iv.between(self.faults["low"] | surely, self.faults["high"] | maybe)
         return after
 
+    def _series(
+        self, step: Any, before: Mapping[str, Intervals], fused: bool
+    ) -> dict[str, Intervals]:
+        held = dict(before)
+        for part in parts(step):
+            names = names_within(step, part)
+            try:
+                after = self.predict(part, {n: held[outer] for n, outer in names.items()}, fused)
+            except FAULTS:
+                self.faults = iv.exactly(np.True_)
+                break
+            held |= {outer: after[name] for name, outer in names.items()}
+        return held
+
     def launch(self, what: str, launch: Launch) -> None:
-        """Calls `launch` and waits. An index that is truly out of range raises `BoundsError`."""
+        """Calls `launch` and waits. It raises one of `FAULTS` only if the body may too."""
         try:
             launch()
             self.device.synchronize()
-        except accel.BoundsError as error:
+        except FAULTS as error:
             if self.faults["high"]:
                 raise
+            if not isinstance(error, accel.BoundsError):
+                raise ConformanceError(
+                    f"{what}: its body does not fail, and yet: {error}"
+                ) from error
             raise ConformanceError(f"{what}: every index is in range, and yet: {error}") from None
         finally:
             float_mode.restore()
         if self.faults["low"]:
-            raise ConformanceError(f"{what}: an index is out of range, but nothing was raised")
+            reason = "an `assert` fails or an index is out of range, but nothing was raised"
+            raise ConformanceError(f"{what}: {reason}")
 
 
 def check_step(
@@ -133,33 +158,112 @@ def check_step(
     """
     inputs = inputs or {}
     for one in launches(step):
-        arrays, prediction, names = arrays_of(one), Prediction(one.device), written_by(one)
+        arrays, kernel = arrays_of(one), kernel_of(one)
         before = {n: inputs[n].copy() if n in inputs else a.numpy() for n, a in arrays.items()}
-        after = prediction.predict(one, {name: iv.exactly(host) for name, host in before.items()})
-        prediction.launch(one.name, one)
-        undecided = score.undecided
-        for name, array in arrays.items():
-            if name in names:
-                score.compare(one.name, name, read(name, array), after[name])
+        after = None
+        if parts(one) == [one] or kernel.implementations.get(one.device.backend):
+            after = _check_part(one, score, before, read, written_by(one))
+        else:
+            _check_series(one, score, read)
+        given = [host for name, host in before.items() if " " not in name]
+        if python and kernel and programs(one) and all(0 < x.size <= _PYTHON_SIZE for x in given):
+            _check_python(one, before, after)
+
+
+def _check_part(
+    step: Any,
+    score: Score,
+    before: Mapping[str, NDArray[Any]],
+    read: Callable[[str, accel.Array], NDArray[Any]],
+    kept: Sequence[str],
+) -> dict[str, Intervals] | None:
+    """Gives the bounds, unless a guard may fail. `kept` names what it writes for others to read."""
+    prediction, undecided, scratch = Prediction(step.device), score.undecided, scratch_of(step)
+    after = prediction.predict(step, _exactly(before))
+    prediction.launch(step.name, step)
+    for name, array in arrays_of(step).items():
+        if name in kept:
+            label = f"the kernel's `{name}`" if " " in name else name
+            score.compare(step.name, label, read(name, array), after[name])
+        elif name not in scratch:
+            expect_same(f"{step.name} changed an input", name, read(name, array), before[name])
+    if any(ir.find(program.body, ir.Fetch) for program in programs(step)):
+        score.undecided = undecided  # other inputs would not decide an order
+    return None if prediction.faults["high"] else after
+
+
+def _check_series(
+    step: Any, score: Score, read: Callable[[str, accel.Array], NDArray[Any]]
+) -> None:
+    """Each part starts from what the device holds, as bounds cannot follow the host's work."""
+    for n, part in enumerate(all_parts := parts(step)):
+        names, needed = names_within(step, part), set[str]()
+        for later in all_parts[n + 1 :]:
+            if hasattr(later, "program"):
+                needed.update(access.array.name for access in ir.accesses(later.program.body))
             else:
-                expect_same(f"{one.name} changed an input", name, read(name, array), before[name])
-        if hasattr(one, "program") and ir.find(one.program.body, ir.Fetch):
-            score.undecided = undecided  # other inputs would not decide an order
-        if python and hasattr(one, "program") and one.kernel and not prediction.faults["high"]:
-            if all(0 < host.size <= _PYTHON_SIZE for host in before.values()):
-                _in_python(one, before)
-                for name in names:
-                    Score().compare(f"{one.name}.python", name, before[name], after[name])
+                needed.update(names_within(step, later).values())
+        kept = [*written_by(part), *(name for name in scratch_of(part) if name in needed)]
+        before = {name: array.numpy() for name, array in arrays_of(part).items()}
+        _check_part(part, score, before, lambda name, a: read(names[name], a), kept)  # noqa: B023
 
 
-def _in_python(step: Any, hosts: Mapping[str, NDArray[Any]]) -> None:
-    by_layout = {step.layouts[name]: host for name, host in hosts.items()}
-    arguments = {
-        name: by_layout[value.layout] if isinstance(value, accel.Array) else value
-        for name, value in step.arguments.items()
-    }
-    with np.errstate(all="ignore"):
-        step.kernel.apply(step.kernel.python, arguments)
+def _result_bounds(step: Any, after: Mapping[str, Intervals]) -> dict[str, Intervals | None]:
+    """Only a step knows how its arrays make its result, so it is shown each end of their bounds.
+
+    A part whose length is undecided has none.
+    """
+    if step.result is None:
+        return {}
+    arrays, ends = arrays_of(step), []
+    held = {name: arrays[name].numpy() for name in written_by(step)}
+    try:
+        for end in ("low", "high"):
+            for name in held:
+                arrays[name][...] = _as_held(arrays[name], after[name][end])
+            ends.append({n: as_floats(x) for n, x in returned(step.result).items()})
+    finally:
+        for name, values in held.items():
+            arrays[name][...] = values
+    low, high = ends
+    return {n: iv.between(x, high[n]) if x.shape == high[n].shape else None for n, x in low.items()}
+
+
+def _check_python(
+    step: Any, hosts: Mapping[str, NDArray[Any]], after: Mapping[str, Intervals] | None
+) -> None:
+    kernel, what = kernel_of(step), f"{step.name}.python"
+    is_complex = any(
+        np.iscomplexobj(x)
+        for x in (*hosts.values(), *step.arguments.values())
+        if isinstance(x, np.ndarray | np.generic | complex)
+    )
+    differs = is_complex or python_run.has_other_formulas(kernel.function)
+    if differs and not python_run.are_ordinary(
+        host for name, host in hosts.items() if step.arguments[name].layout in step.reads
+    ):
+        return
+    if differs or after is None:
+        prediction = Prediction(step.device, real=differs)
+        after = prediction.predict(step, _exactly(hosts))
+        if prediction.faults["high"]:
+            return
+    allowed = {name: after[name] for name in written_by(step) if " " not in name}
+    results = _result_bounds(step, after)
+    try:
+        got = returned(python_run.in_python(kernel, step, hosts))
+    except np.linalg.LinAlgError:  # where a kernel's small inverse gives infinities
+        return
+    expect(got.keys() == results.keys(), f"{what} returns {[*got]}, not {[*results]}")
+    for name, bounds in (allowed | results).items():
+        if bounds is not None:
+            values = as_floats(got[name] if name in results else hosts[name])
+            expect(
+                values.shape == bounds.shape,
+                f"{what}: {name} has shape {values.shape}, not {bounds.shape}",
+            )
+            bounds = python_run.for_another_formula(bounds) if differs else bounds
+            Score().compare(what, name, values.astype(iv.dtype_of(bounds)), bounds)
 
 
 def check_launch(
@@ -188,8 +292,9 @@ def _opaque(step: Any, before: Mapping[str, Intervals], real: bool) -> dict[str,
 
     def run(precision: Callable[[ir.DType], Any]) -> dict[str, NDArray[Any]]:
         hosts = {name: n["low"].astype(precision(iv.dtype_of(n))) for name, n in before.items()}
-        _in_python(step, hosts)
-        return hosts
+        hosts = {name: _as_held(step.arguments[name], host) for name, host in hosts.items()}
+        python_run.in_python(step.kernel, step, hosts)
+        return {name: as_floats(host) for name, host in hosts.items()}
 
     results = run(lambda dtype: dtype)
     after = {name: iv.exactly(values) for name, values in results.items()}

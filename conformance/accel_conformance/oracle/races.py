@@ -15,7 +15,10 @@ from numpy.typing import NDArray
 
 from accel_conformance.oracle.arithmetic import memory_of
 from accel_conformance.oracle.compare import ConformanceError
-from accel_conformance.oracle.predict import arrays_of
+from accel_conformance.oracle.predict import FAULTS
+from accel_conformance.oracle.python_run import in_python
+from accel_conformance.oracle.steps import arrays_of, names_within, parts, programs
+from accel_conformance.oracle.structs import as_complex, as_floats
 from accel_numpy import Arithmetic, Evaluator
 from accel_sdk import ir
 
@@ -117,20 +120,31 @@ def _race(records: list[tuple[ir.Access, NDArray[Any], NDArray[Any]]]) -> ir.Acc
 
 def check_races(step: Any) -> None:
     """Says nothing of a step that has no body in the kernel language."""
-    if not hasattr(step, "program"):
+    if not any(_suspects(loop) for p in programs(step) for loop in ir.find(p.body, ir.Parallel)):
         return
-    program, recorder = step.program, _Recorder()
+    hosts = {name: np.array(array.numpy(), order="C") for name, array in arrays_of(step).items()}
+    for part in parts(step):
+        if hasattr(part, "program"):
+            _run_watched(part, hosts)
+            continue
+        try:
+            in_python(part.kernel, part, {n: hosts[o] for n, o in names_within(step, part).items()})
+        except FAULTS:
+            return
+
+
+def _run_watched(step: Any, hosts: dict[str, NDArray[Any]]) -> None:
+    """Leaves in `hosts` what the step writes."""
+    program, recorder, memories = step.program, _Recorder(), []
     body = recorder.watched(program.body, (), [])
-    if not recorder.marks:
-        return
-    given, memories = arrays_of(step), []
+    floats = {name: as_floats(host) for name, host in hosts.items()}
     for array in (*program.arrays, _LOG):
         blank = np.zeros((1,) * len(array.shape), array.dtype)
-        host = np.array(given[array.name].numpy() if array.name in given else blank, order="C")
-        memories.append(memory_of(host))
+        memories.append(memory_of(floats.get(array.name, blank)))
     uniforms = {u.name: u.dtype.type(1) for u in program.uniforms} | step.uniforms
     watched = attrs.evolve(program, arrays=(*program.arrays, _LOG), body=body)
     Evaluator(watched, recorder).bind(memories, uniforms)()
+    hosts |= {name: as_complex(floats[name]) for name in hosts if hosts[name].dtype.kind == "c"}
     for records in recorder.seen.values():
         if (access := _race(records)) and (site := access.site):
             raise ConformanceError(

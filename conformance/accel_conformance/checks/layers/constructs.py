@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from accel_conformance.checks.batching import Check, check_dtypes, dtypes_of
-from accel_conformance.checks.layers import fetches, statements
+from accel_conformance.checks.layers import arrays, fetches, statements
 from accel_conformance.checks.recipes import check_recipe
 from accel_conformance.inputs import values
 from accel_conformance.inputs.context import Context, Level
@@ -41,9 +41,9 @@ def _long(name: str, context: Context) -> None:
 
 
 def _guarding(at: Sequence[Sequence[int]]) -> Example:
-    arrays = {name: np.arange(5, dtype=_WHOLE) for name in ("x", "stored", "counted")}
+    given = {name: np.arange(5, dtype=_WHOLE) for name in ("x", "stored", "counted")}
     y = values.poison((len(at),), _WHOLE)
-    return factory(statements.GUARDS)(at=np.array(at, np.int64), y=y, **arrays)
+    return factory(statements.GUARDS)(at=np.array(at, np.int64), y=y, **given)
 
 
 def _guards(context: Context) -> None:
@@ -108,3 +108,4 @@ def checks(level: Level) -> Iterator[Check]:
     runs |= {f"long/{name}": functools.partial(_long, name) for name in statements.LONG}
     yield from (Check(name, run, "constructs", _kernels) for name, run in runs.items())
     yield from fetches.checks()
+    yield from arrays.checks(level)

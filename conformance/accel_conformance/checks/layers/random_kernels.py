@@ -7,10 +7,11 @@ from functools import partial
 
 import numpy as np
 
+import accel_sdk as accel
 from accel_conformance.checks.batching import Check
 from accel_conformance.inputs import values
 from accel_conformance.inputs.context import Context, Level
-from accel_conformance.inputs.fuzzing import Case, draw, shrink
+from accel_conformance.inputs.fuzzing import ARRAY_THEMES, Case, draw, draw_arrays, shrink
 from accel_conformance.inputs.kernel_examples import Example
 from accel_conformance.oracle.compare import ConformanceError
 
@@ -24,6 +25,7 @@ _FULL_THEMES = _THEMES | {"plain loops": ("nests", "stencils", "nests")}
 _RUNS = (3_000, ""), (50_000, "m"), (50_000, "n")  # operations, and which size is long
 _INEXACT_BUDGET = 3_000
 _KINDS: tuple[values.Kind, ...] = ("normal", "small", "special")
+_ARRAY_PROGRAMS = 6
 _CUTS = 40  # simpler kernels to try: each costs a build
 
 
@@ -80,9 +82,23 @@ def _programs(themes: tuple[str, ...], real: str, context: Context) -> None:
             _check(partial(test, context), case)
 
 
+def _in_numpy(theme: str, real: str, context: Context) -> None:
+    context.device.require(np.dtype(real))
+    rng = random.Random(int(context.rng().integers(2**63)))
+    for program in [draw_arrays(rng, theme, real) for _ in range(_ARRAY_PROGRAMS)]:
+        for budget, long in _RUNS:
+            try:
+                _check(partial(_exactly, context), program.case(rng, budget, long=long))
+            except ConformanceError as failure:
+                if not isinstance(failure.__cause__, accel.KernelError):  # no device's fault
+                    raise
+
+
 def checks(level: Level) -> Iterator[Check]:
     reals = ["float32"] + ["float64"] * (level == "full")
     groups = _FULL_THEMES if level == "full" else _THEMES
     for (name, themes), real in itertools.product(groups.items(), reals):
         run, kernels = partial(_programs, themes, real), partial(_kernels, themes, real)
         yield Check(f"{name}/{real}", run, kernels=kernels)
+    for theme, real in itertools.product(ARRAY_THEMES if level == "full" else (), reals):
+        yield Check(f"{theme}/{real}", partial(_in_numpy, theme, real))

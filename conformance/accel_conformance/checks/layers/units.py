@@ -12,7 +12,7 @@ from accel_conformance.inputs.context import Context, Level
 from accel_conformance.inputs.kernel_examples import Example
 from accel_conformance.inputs.unit_examples import StretchedDraw, construct, keywords_for, steps_of
 from accel_conformance.oracle.compare import ConformanceError
-from accel_conformance.oracle.predict import launches
+from accel_conformance.oracle.steps import kernel_of, launches
 
 _GROUPS = 4
 
@@ -29,7 +29,9 @@ def _kernels(cls: type[accel.Unit], context: Context) -> Iterator[Example]:
     with contextlib.suppress(accel.UsageError):  # it refuses these sizes
         unit = construct(cls, keywords_for(cls, draw), draw, accel.device("numpy"))
         for launch in launches(*steps_of(unit)):
-            yield Example(launch.kernel, launch.arguments).on_host()
+            yield Example(
+                kernel_of(launch), {n: v for n, v in launch.arguments.items() if n.isidentifier()}
+            ).on_host()
     draw.tidy()
 
 

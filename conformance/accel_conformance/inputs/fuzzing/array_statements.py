@@ -20,7 +20,7 @@ def block(scope: ArrayScope, most: int = 3, least: int = 1) -> list[str]:
 def _view(scope: ArrayScope) -> tuple[str, Shape]:
     """Of an array that may be written."""
     base = scope.variable(lambda each: each.writable and each.shape)
-    parts, shape = [], []
+    parts, shape = list[str](), list[str]()
     for dimension in base.shape:
         part = of.sliced(scope, dimension)
         if len(base.shape) > 1 and not parts and scope.chance(0.25):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from accel_conformance.oracle.predict import arrays_of
+from accel_conformance.oracle.steps import arrays_of, parts
 from accel_sdk import ir
 
 _OPAQUE = 4  # operations for each element of a step whose body is NumPy
@@ -23,16 +23,16 @@ class Cost(NamedTuple):
 
 
 def of(steps: Iterable[Any]) -> Cost:
-    parts = []
-    for step in steps:
+    costs = []
+    for step in (part for whole in steps for part in parts(whole)):
         arrays = arrays_of(step).values()
         size = sum(array.size for array in arrays)
         if hasattr(step, "program"):
             longest = max((n for array in arrays for n in array.shape), default=1)
-            parts += [Cost(1, size), *_costs(step.program.body, 1, 1, step.uniforms, longest)]
+            costs += [Cost(1, size), *_costs(step.program.body, 1, 1, step.uniforms, longest)]
         else:
-            parts.append(Cost(1, size * _OPAQUE))
-    return Cost(sum(part.operations for part in parts), sum(part.elements for part in parts))
+            costs.append(Cost(1, size * _OPAQUE))
+    return Cost(sum(each.operations for each in costs), sum(each.elements for each in costs))
 
 
 def _costs(

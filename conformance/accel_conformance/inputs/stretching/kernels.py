@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import attrs
 import numpy as np
 
 import accel_sdk as accel
@@ -14,8 +13,8 @@ from accel_conformance.inputs.stretching import search
 from accel_conformance.inputs.stretching.couplings import Coupling, Extents, find_couplings
 from accel_conformance.inputs.stretching.search import Case, Dimension
 from accel_conformance.oracle.compare import ConformanceError
-from accel_conformance.oracle.predict import written_by
 from accel_conformance.oracle.races import check_races
+from accel_conformance.oracle.steps import programs, written_by
 from accel_sdk import ir
 
 
@@ -23,13 +22,15 @@ class _Resizer:
     def __init__(self, context: Context, example: Example, step: Any) -> None:
         self.context, self.example, self.hosts = context, example, example.hosts
         self.data_dependent, self.written = long_values.is_data_dependent([step]), written_by(step)
-        self.outputs = {name for name in self.written if step.layouts[name] not in step.reads}
-        self.opaque = not hasattr(step, "program")
+        self.outputs = {
+            name for name in self.written if step.arguments[name].layout not in step.reads
+        }
+        self.opaque = not programs(step)
         self.extents = {
             (name, axis): n
             for name, host in self.hosts.items()
             for axis, n in enumerate(host.shape)
-        } | {(name, -1): int(n) for name, n in example.arguments.items() if _is_count(n)}
+        } | {(name, -1): int(n) for name, n in example.leaves.items() if _is_count(n)}
 
     def _shapes(self, extents: Extents) -> dict[str, values.Shape]:
         return {
@@ -38,9 +39,10 @@ class _Resizer:
         }
 
     def _with(self, extents: Extents, arrays: dict[str, Any]) -> Example:
-        arguments = self.example.replaced(arrays).arguments
-        counts = {name: type(arguments[name])(n) for (name, axis), n in extents.items() if axis < 0}
-        return attrs.evolve(self.example, arguments={**arguments, **counts})
+        def counted(name: str, value: Any) -> Any:
+            return type(value)(extents[name, -1]) if (name, -1) in extents else value
+
+        return self.example.replaced(arrays).mapped(counted)
 
     def resized(self, extents: Extents) -> Example:
         rng, arrays = self.context.rng(*map(abs, extents.values())), {}
@@ -64,7 +66,7 @@ class _Resizer:
             device = self.context.device
             blank = {name: device.empty(shape, self.hosts[name].dtype) for name, shape in shapes}
             step = kernel.apply(kernel.bind, self._with(extents, blank).arguments)
-            return sum(not access.site for access in ir.accesses(step.program.body))
+            return sum(not a.site for each in programs(step) for a in ir.accesses(each.body))
 
         return search.unless_refused(count)
 
@@ -103,7 +105,7 @@ def _is_count(value: object) -> bool:
 def stretch_kernel(context: Context, example: Example, step: Any) -> None:
     """`step` is the example, bound on the context's device."""
     implemented = example.kernel.implementations.get(context.device.backend)
-    if not hasattr(step, "program") and not implemented:
+    if not programs(step) and not implemented:
         return  # its body would be compared with itself
     resizer = _Resizer(context, example, step)
     dimensions = [

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from accel_conformance.oracle.steps import kernel_of
 from accel_sdk import lang
 
 _USUAL = (16, 32, 256, 1024)
@@ -65,7 +66,7 @@ def constants_of(steps: Iterable[Any]) -> set[int]:
     """Those in the steps' kernels, and in their implementations for the device."""
     found: set[int] = set()
     for step in steps:
-        if kernel := getattr(step, "kernel", None):
+        if kernel := kernel_of(step):
             for function in (kernel.function, *kernel.implementations.get(step.device.backend, ())):
                 found.update(constants(function, step.arguments))
     return found

@@ -15,7 +15,7 @@ from accel_conformance.inputs.stretching.search import Case, Dimension
 from accel_conformance.inputs.stretching.templates import Extent, UnitTemplate
 from accel_conformance.inputs.unit_examples import StretchedDraw, arrays_at, steps_of
 from accel_conformance.oracle.compare import ConformanceError, Score
-from accel_conformance.oracle.predict import launches
+from accel_conformance.oracle.steps import launches
 
 Verify: TypeAlias = Callable[[Context, accel.Unit], object]
 
