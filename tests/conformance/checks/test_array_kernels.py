@@ -81,7 +81,7 @@ def test_a_wrong_result_is_caught_at_a_real_size(long_stores_lost, text):
         check_kernel(*bound(text), device="numpy", examples=1)
 
 
-@pytest.mark.parametrize("text", ["x.sum()", "x[x > 0]", "x.std()", "z * 2", TEXTS["opaque"]])
+@pytest.mark.parametrize("text", ["x.sum()", "x[x > 0]", "x.std()", "z * 2", "ranked(x, y)\ny"])
 def test_what_python_returns_is_checked(monkeypatch, text):
     made, *given = bound(text)
     right = made.python
@@ -136,7 +136,7 @@ def running(values, out):
 def spread(x, y, z):
     peaks = np.empty_like(x)
     running(x * 2, peaks)
-    y[:] = peaks - np.sort(x)
+    y[:] = peaks - x[::-1]
     z[:] = y * 1j + x
 
 
@@ -150,7 +150,7 @@ class Spread(accel.Unit):
         yield spread.bind(self.x, self.y, self.z)
 
     def reference(self, x):
-        y = np.maximum.accumulate(x * 2) - np.sort(x)
+        y = np.maximum.accumulate(x * 2) - x[::-1]
         return {"y": y, "z": y * 1j + x}
 
 

@@ -1,6 +1,7 @@
 """Random kernels agree with Python, reach the schedules' special paths, and report failures."""
 
 import collections
+import contextlib
 import random
 import re
 import runpy
@@ -12,7 +13,15 @@ import pytest
 
 import accel_sdk as accel
 from accel_conformance import ConformanceError
-from accel_conformance.inputs.fuzzing import THEMES, Argument, Case, draw, shrink
+from accel_conformance.inputs.fuzzing import (
+    ARRAY_THEMES,
+    THEMES,
+    Argument,
+    Case,
+    draw,
+    draw_arrays,
+    shrink,
+)
 from accel_conformance.inputs.kernel_examples import build_together
 from accel_conformance.oracle import plain_python
 from accel_numpy.evaluator import _Run
@@ -50,6 +59,39 @@ def test_the_order_of_parallel_iterations_does_not_matter(monkeypatch, theme):
     every = plain_python.NAMES["parallel"]
     monkeypatch.setitem(plain_python.NAMES, "parallel", lambda *extents: [*every(*extents)][::-1])
     np.testing.assert_equal([attrs.evolve(case).expected for case in drawn], forwards)
+
+
+def array_cases(theme, count):
+    for seed in range(count):
+        rng = random.Random(seed)
+        yield draw_arrays(rng, theme).case(rng, 3000)
+
+
+@pytest.mark.parametrize("theme", ARRAY_THEMES)
+def test_kernels_in_numpy_give_what_numpy_does_and_few_are_refused(theme):
+    seen = []
+    for case in array_cases(theme, 30):
+        with contextlib.suppress(accel.KernelError):
+            seen.append(case.check(accel.device("numpy")))
+    assert np.count_nonzero(seen) >= 24
+
+
+@pytest.mark.parametrize("theme", ARRAY_THEMES)
+def test_the_order_of_iterations_over_rows_does_not_matter(monkeypatch, theme):
+    drawn = list(array_cases(theme, 100))
+    forwards = [case.expected for case in drawn]
+    monkeypatch.setitem(plain_python.NAMES, "parallel", lambda n: range(n)[::-1])
+    np.testing.assert_equal([attrs.evolve(case).expected for case in drawn], forwards)
+    assert sum(bool(each) and None not in each for each in forwards) >= 95
+
+
+def test_a_wrong_returned_value_is_a_failure():
+    source = "@kernel\ndef drawn(x, n):\n    return x[-1], x[x > 0] + 1\n"
+    case = Case(source, (Argument("x", "int32", ("n",)),), {"n": 9}, wraps=True)
+    assert case.check(accel.device("numpy"))
+    case.expected[0][plain_python.RESULT][1][0] += 1
+    with pytest.raises(ConformanceError, match=r"result\[1\]\[0\] is"):
+        case.check(accel.device("numpy"))
 
 
 CPU = CpuSchedule(dialect=OPENCL_ON_A_CPU, cores=2)

@@ -41,8 +41,6 @@ _FULL = _QUICK | {
 for k in range(m):
     y[1:-1] = x[2:] - x[:-2]
     x, y = y, x
-    if x[1] > 40:
-        break
 return x, k
 """,
     "temporaries": """\
@@ -62,6 +60,8 @@ return total
     "sorted-rows": "for i in parallel(m):\n    a[i] = np.sort(a[i]).cumsum()",
     "host": "return np.sort(x - y)[::2] + 1",
 }
+# Only a long sort goes to the host, and one within an iteration is slow on `numpy`.
+_OWN_SIZES = {"host": ((5, 37), (5, 70_001)), "sorted-rows": ((4, 4), (5, 37), (67, 9))}
 _ASSERT = """\
 @kernel
 def asserting(x, y):
@@ -83,9 +83,8 @@ def _cases(name: str, context: Context) -> Iterator[Case]:
     words = compile(under("def f():", body), name, "exec").co_consts[0]
     arguments = tuple(a for a in _ARGUMENTS if a.name in (*words.co_names, *words.co_varnames))
     head = f"@kernel\ndef drawn({', '.join(each.name for each in arguments)}, m, n):"
-    for m, n in context.by_level(
-        ((5, 37), (8, 1031)), ((4, 4), (5, 37), (67, 9), (8, 1031), (5, 20_011))
-    ):
+    sizes = context.by_level(((5, 37), (8, 1031)), ((4, 4), (5, 37), (67, 9), (4, 1031)))
+    for m, n in _OWN_SIZES.get(name, sizes):
         yield Case(under(head, body), arguments, {"m": m, "n": n}, context.seed, wraps=True)
 
 

@@ -78,7 +78,9 @@ def sliced(scope: ArrayScope, dimension: str) -> str:
     if scope.chance(0.6):
         return f"{dimension}|{scope.pick(_ALIKE)[0]}"
     start, stop = (integer(scope) if scope.chance(0.6) else "" for _ in range(2))
-    step = scope.pick(("", "", "", "", ":2", ":-1", ":-3", f":{integer(scope)} % 3 + 1"))
+    step = scope.pick(("", "", "", "", ":2", ":-1", ":-3", ":d + 1"))
+    if scope.chance(0.1):  # a step whose sign the compiler cannot tell is refused
+        step = f":max({integer(scope)} % 4, 1)"
     return f"{dimension}|{start}:{stop}{step}"
 
 
