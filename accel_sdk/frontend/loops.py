@@ -168,7 +168,7 @@ class Loops(Expressions):
                     self.learn_role(merge.key, "private")
                 b.learn((merge.key, "unassigned"))
                 raise Retry
-        if not leaves and loop.can_swap and b.knows(key) is None:
+        if loop.can_swap and b.knows(key) is None:
             cycles = _cycles({name: loop.names[name] for name in loop.arrays}, self.names)
             if cycles and math.lcm(*map(len, cycles)) <= _LONGEST_PERIOD:
                 b.learn(key, cycles)

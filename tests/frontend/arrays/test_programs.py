@@ -150,6 +150,13 @@ for _ in range(m):
 x[0] = 3
 x - y
 ---
+for k in range(m):
+    y[1:-1] = x[2:] - x[:-2]
+    x, y = y, x
+    if x[1] > 1:
+        break
+x, k
+---
 turns = 0
 while abs(x - y).max() > h and turns < 9:
     y[1:-1] = 0.5 * (x[2:] + x[:-2])
