@@ -44,6 +44,9 @@ bench: setup $(PEERS)/ready
 	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python --out build/bench
 	$(BIN)/python benchmarks/loops.py --peers $(PEERS)/bin/python
 	$(BIN)/python benchmarks/overheads.py --peers $(PEERS)/bin/python
+	$(BIN)/python benchmarks/arrays.py
+	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check -e . -e plugins/cpu pillow
+	$(PEERS)/bin/python benchmarks/fluid_in_warp.py
 
 test-mutants: setup
 	$(BIN)/python tests/conformance/broken/mutate.py

@@ -63,3 +63,24 @@ def test_a_light_field_view_takes_one_pixel_from_under_each_lenslet(opencl, spec
         view.pan = float(np.arctan(pixels / 5 / light_field.FOCAL_RATIO))
         view.run()
         assert np.array_equal(view.y.numpy(), capture[2::5, 2 + pixels :: 5])
+
+
+def test_the_fluid_s_cell_list_finds_what_a_search_of_all_pairs_does(device):
+    example = import_module("fluid")
+    x, fluid = example.column(3)
+    x *= np.float32(0.8)  # so that there is pressure
+    v = np.random.default_rng(0).normal(0, 0.1, x.shape).astype(np.float32)
+    d = (np.float64(x)[:, None] - x) / fluid.reach
+    distance = np.linalg.norm(d, axis=-1) + np.eye(len(x))
+    density = 1 + (np.maximum(1 - distance**2, 0) ** 3).sum(1)
+    pressure = fluid.stiffness * np.maximum(density - fluid.rest_density, 0) / density**2
+    near = np.maximum(1 - distance, 0)
+    push = (pressure[:, None] + pressure) * near**2 / distance / fluid.reach
+    drag = fluid.viscosity * near / density
+    force = example.GRAVITY + (push[..., None] * d + drag[..., None] * (v - v[:, None])).sum(1)
+    wanted = np.clip(x + fluid.dt * (v + fluid.dt * force), 0, 1)
+    assert pressure.max() > 0
+    on_device = device.array(x)
+    example.step(on_device, device.array(v), fluid)
+    # A step reorders the particles.
+    assert np.sort(on_device.numpy(), 0) == pytest.approx(np.sort(wanted, 0), abs=1e-6)
