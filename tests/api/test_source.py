@@ -9,6 +9,11 @@ import pytest
 ROOT = Path(__file__).parents[2]
 SOURCE = ["accel_sdk", "conformance", "plugins/*/src"]
 OUTSIDERS = ["conformance", "plugins/*/src", "examples"]
+# Their kernel bodies are plain functions, with no decorator to show it.
+IN_THE_KERNEL_LANGUAGE = tuple(
+    f"accel_sdk/frontend/{name}.py"
+    for name in ("library", "arrays/linalg", "arrays/routines", "arrays/sorting")
+)
 
 
 def nodes(folder):
@@ -61,6 +66,6 @@ def test_only_kernel_bodies_go_without_annotations(folder):
         for where, node in nodes(folder)
         if isinstance(node, ast.FunctionDef) and node.returns is None
         if not any(ast.unparse(d).startswith(("kernel", "function")) for d in node.decorator_list)
-        if "frontend/library.py" not in where  # all of it is in the kernel language
+        if not where.startswith(IN_THE_KERNEL_LANGUAGE)
     ]
     assert bare == []
