@@ -26,7 +26,7 @@ def densities(
     grid: wp.uint64, x: wp.array(dtype=wp.vec3), reach: float, density: wp.array(dtype=float)
 ):
     i = wp.hash_grid_point_id(grid, wp.tid())
-    total = 0.0
+    total = float(0.0)  # noqa: UP018  (Warp takes a bare literal for a constant)
     for j in wp.hash_grid_query(grid, x[i], reach):
         gap = wp.max(1.0 - wp.length_sq(x[j] - x[i]) / (reach * reach), 0.0)
         total += gap * gap * gap

@@ -102,6 +102,7 @@ def attempt(seed):
     return True
 
 
+@pytest.mark.filterwarnings("ignore:.*one iteration of a parallel loop")  # a mutant may race
 @pytest.mark.parametrize("first", range(0, 1200, 300))
 def test_mutants_run_or_are_refused(first):
     outcomes = [attempt(seed) for seed in range(first, first + 300)]
