@@ -169,18 +169,22 @@ def solve_into(a, b, out):
         return
     m = np.hstack((a, b))
     _factored(m)
-    for j in parallel(range(n, m.shape[1])):
+    inverts = m.dtype.kind == "c"  # a complex division is too slow to do for each column
+    x, pivots = m[:, n:].copy(), np.diagonal(m).copy()
+    if inverts:
+        pivots[...] = 1 / pivots
+    for j in parallel(x.shape[1]):
         for i in range(n):
-            total = m[i, j]
+            total = x[i, j]
             for k in range(i):
-                total -= m[i, k] * m[k, j]
-            m[i, j] = total
+                total -= m[i, k] * x[k, j]
+            x[i, j] = total
         for i in range(n - 1, -1, -1):
-            total = m[i, j]
+            total = x[i, j]
             for k in range(i + 1, n):
-                total -= m[i, k] * m[k, j]
-            m[i, j] = total / m[i, i]
-    out[...] = m[:, n:]
+                total -= m[i, k] * x[k, j]
+            x[i, j] = total * pivots[i] if inverts else total / pivots[i]
+    out[...] = x
 
 
 def cholesky(a):
