@@ -122,6 +122,7 @@ def options(compiler: Compiler) -> list[str]:
         chosen += ["-fno-loop-unroll-and-jam", "-fno-loop-interchange", "-fno-split-loops"]
         chosen += ["-fno-unswitch-loops", "-fno-tree-sink"]
         chosen.append("-fno-tree-slp-vectorize")  # it drops the rounding of `(f64)(f32)x`
+        chosen.append("-fno-tree-loop-distribution")  # it can move a store past a load of it
         chosen.append("-fno-tree-loop-distribute-patterns")  # `memcpy` is slow for a short strip
     if "__x86_64__" in compiler.macros:
         chosen.append(f"-mprefer-vector-width={8 * compiler.vector_bytes}")
