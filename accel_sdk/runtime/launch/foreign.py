@@ -34,7 +34,7 @@ class Borrowed(NamedTuple):
 def is_tensor(value: object) -> bool:
     """Whether it is an array of some library other than NumPy."""
     speaks = hasattr(type(value), "__dlpack__") or hasattr(value, "__cuda_array_interface__")
-    return speaks and not isinstance(value, np.ndarray | Array)
+    return speaks and not isinstance(value, np.ndarray | np.generic | Array)
 
 
 def unwrapped(kernel: str, name: str, tensor: Any) -> Any:
