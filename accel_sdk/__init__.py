@@ -27,6 +27,7 @@ from accel_sdk.runtime.backends.worker import WorkerThread
 from accel_sdk.runtime.builtin import copy, matmul
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.discovery import device, devices, unavailable
+from accel_sdk.runtime.gradients import grad, value_and_grad, vjp
 from accel_sdk.runtime.kernel import Kernel
 from accel_sdk.runtime.launch.step import Step, repeat
 from accel_sdk.runtime.memory.array import Array
@@ -80,6 +81,7 @@ __all__ = [
     "define",
     "device",
     "devices",
+    "grad",
     "hookimpl",
     "input",
     "matmul",
@@ -90,4 +92,6 @@ __all__ = [
     "repeat",
     "state",
     "unavailable",
+    "value_and_grad",
+    "vjp",
 ]

@@ -26,6 +26,7 @@ atomic_exchange = _Intrinsic("atomic_exchange")
 atomic_cas = _Intrinsic("atomic_cas")
 random_bits = _Intrinsic("random_bits")
 sample = _Intrinsic("sample")
+stop_gradient = _Intrinsic("stop_gradient")
 
 floor = _Intrinsic("np.floor")
 ceil = _Intrinsic("np.ceil")
@@ -125,6 +126,7 @@ __all__ = [
     "sinh",
     "sqrt",
     "square",
+    "stop_gradient",
     "sum",
     "tan",
     "tanh",

@@ -54,7 +54,7 @@ def _uncast(value: ir.Expr) -> ir.Expr:
     return _uncast(value.value) if isinstance(value, ir.Cast) else value
 
 
-def _update(store: ir.Store) -> _Update | None:
+def update_of(store: ir.Store) -> _Update | None:
     match _uncast(store.value):
         case ir.Apply(op, (old, term)) if op in ("add", "subtract", *_BITWISE):
             if not (isinstance(load := _uncast(old), ir.Load) and load.site == store.site):
@@ -70,7 +70,7 @@ def _update(store: ir.Store) -> _Update | None:
     return _Update(store, term if op == "add" else apply("negative", term))
 
 
-def _term(value: ir.Expr, var: ir.Var, op: str) -> ir.Expr | None:
+def term_of(value: ir.Expr, var: ir.Var, op: str) -> ir.Expr | None:
     """What `value` combines `var` with, if `op` is all that it does to it."""
     if not isinstance(value, ir.Apply) or len(value.args) != 2:
         return None
@@ -81,7 +81,7 @@ def _term(value: ir.Expr, var: ir.Var, op: str) -> ir.Expr | None:
         return None
     if left == var:
         return right if value.op == op else apply("negative", right)
-    inner = _term(left, var, op)
+    inner = term_of(left, var, op)
     return inner and apply(value.op, inner, right)
 
 
@@ -187,7 +187,9 @@ class _Lowering:
     def shared_updates(self, loop: ir.Parallel) -> list[_Update]:
         """The updates of elements that iterations may share, and that they use in no other way."""
         stores = (s for s in ir.find(loop.body, ir.Store) if s.array.space == "argument")
-        if not (updates := {store.site: update for store in stores if (update := _update(store))}):
+        if not (
+            updates := {store.site: update for store in stores if (update := update_of(store))}
+        ):
             return []
         arrays, depth = by_array(references_in(loop, self.assumptions)), len(loop.axes)
         if not (carried := [uses for uses in arrays.values() if any_carried(uses, depth)]):
@@ -279,7 +281,7 @@ class _Lowering:
         if ir.find(loop, ir.Var).count(var) != 2 * len(assigns):
             return None
         for op in ("add", "maximum", "minimum"):
-            if all(terms := [_term(assign.value, var, op) for assign in assigns]):
+            if all(terms := [term_of(assign.value, var, op) for assign in assigns]):
                 break
         else:
             return None

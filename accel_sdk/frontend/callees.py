@@ -5,21 +5,24 @@ import functools
 import inspect
 import math
 import sysconfig
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
 
 from accel_sdk import ir
+from accel_sdk.errors import ArgumentError
 from accel_sdk.frontend.functions import FUNCTIONS
 from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH, Type
 from accel_sdk.frontend.source import Source
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 FORMS = (
     *("parallel", "range", "len", "local", "flat_index", "sample"),
     *("argmax", "argmin", "atomic_add", "atomic_min", "atomic_max"),
-    *("atomic_exchange", "atomic_cas"),
+    *("atomic_exchange", "atomic_cas", "stop_gradient"),
 )
 
 
@@ -30,6 +33,17 @@ class Builtin:
     name: str
 
 
+def rule_of(function: Callable[..., Any]) -> Any:
+    """Its own rule for gradients, if it has one."""
+    return getattr(function, "__accel_vjp__", None)
+
+
+def set_rule(function: Callable[..., Any], rule: Any) -> None:
+    if not isinstance(meaning(rule), Helper) and not isinstance(rule, KernelFunction):
+        raise ArgumentError(f"`custom_vjp` takes a function written with `def`, not {rule!r}")
+    vars(function)["__accel_vjp__"] = rule
+
+
 class Helper:
     """A function that is inlined."""
 
@@ -37,12 +51,50 @@ class Helper:
         self.source = Source(function)
         functools.update_wrapper(self, function)  # type: ignore[arg-type]
 
+    def custom_vjp(self, rule: F) -> F:
+        """Replaces its derivative. See `Kernel.custom_vjp`."""
+        set_rule(self.source.function, rule)
+        return rule
+
+
+@attrs.frozen(eq=False)
+class Derivative:
+    """What a gradient is of. The parameters that it adds follow those of `primal`."""
+
+    primal: Any  # a `KernelFunction`
+    wrt: tuple[str, ...]
+    is_single: bool  # its one gradient is not in a tuple
+    with_value: bool = False
+    of: tuple[str, ...] = ()  # the parameters that are the outputs, if the results are not
+    cotangents: tuple[str, ...] = ()
+    into: tuple[str, ...] = ()  # the parameters that take the gradients, if none is returned
+    adds: tuple[bool, ...] = ()  # for each of those, whether it is added to
+
+    @property
+    def signature(self) -> inspect.Signature:
+        kind = inspect.Parameter.KEYWORD_ONLY
+        added = (inspect.Parameter(name, kind) for name in self.cotangents + self.into)
+        return inspect.Signature([*self.primal.signature.parameters.values(), *added])
+
+    def by_keyword(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The added parameters take the last arguments, so that those before keep their defaults."""
+        names = [name for name in self.cotangents + self.into if name not in kwargs]
+        count = max(len(args) - len(names), 0)
+        args, kwargs = args[:count], dict(zip(names, args[count:], strict=False), **kwargs)
+        inner = self.primal.derivative
+        return inner.by_keyword(args, kwargs) if inner else (args, kwargs)
+
 
 class KernelFunction:
     """What a kernel that calls another needs of it."""
 
     function: Callable[..., Any]
+    name: str
     opaque: bool
+    signature: inspect.Signature
+    derivative: Derivative | None = None
 
 
 @functools.lru_cache(1024)
@@ -85,7 +137,7 @@ def meaning(callee: Any) -> Meaning | None:
     if isinstance(callee, Builtin | Helper):
         return callee
     if isinstance(callee, KernelFunction):
-        return None if callee.opaque else helper(callee.function)
+        return None if callee.opaque or callee.derivative else helper(callee.function)
     if inspect.isfunction(callee) and _is_authors(callee):
         return helper(callee)
     try:

@@ -15,7 +15,7 @@ from accel_sdk.frontend import advice, forms, generators, host_calls, iteration,
 from accel_sdk.frontend.arrays import assignment, elementwise, table
 from accel_sdk.frontend.arrays.workspace import Workspace
 from accel_sdk.frontend.builder import describe, is_literal
-from accel_sdk.frontend.callees import Builtin, Helper, KernelFunction, helper, meaning
+from accel_sdk.frontend.callees import Builtin, Helper, KernelFunction, helper, meaning, rule_of
 from accel_sdk.frontend.composites import (
     ArrayValue,
     Complex,
@@ -26,6 +26,8 @@ from accel_sdk.frontend.composites import (
 )
 from accel_sdk.frontend.frame import Closure, Frame
 from accel_sdk.frontend.functions import flatten, takes_numbers
+from accel_sdk.frontend.gradients import calls as gradients
+from accel_sdk.frontend.interface import HostFunction
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.printing import Formatted
 
@@ -117,7 +119,14 @@ def apply(
     if isinstance(callee, Closure):
         return _closure(f, callee, args, kwargs)
     name = name or getattr(callee, "__name__", "")
+    if isinstance(callee, KernelFunction) and (derivative := callee.derivative):
+        arguments = forms.bind(derivative.signature, *derivative.by_keyword(args, kwargs))
+        arguments = {key: f.imported(value) for key, value in arguments.items()}
+        run = functools.partial(by_name, f, derivative.primal, derivative.primal.signature)
+        return gradients.differentiate(f.w, derivative, arguments, run)
     called = meaning(callee)
+    if f.w.differentiating and (rule := _rule(f, callee, called)):
+        return _with_rule(f, callee, rule, args, kwargs, name)
     if isinstance(callee, Builtin):
         callee = table.INTRINSICS.get(callee.name, callee)
     routine = _lookup(table.ROUTINES, callee) or _lookup(_ROUTINES, callee)
@@ -141,14 +150,18 @@ def apply(
             kwargs = {key: value for key, value in kwargs.items() if key != "order"}
         if not (inspect.isfunction(routine) and routine.__module__ in table.LIBRARIES):
             return _checked(functools.partial(routine, f.w), args, kwargs, name)
-        called = helper(routine)
+        called = helper(
+            table.WHEN_DIFFERENTIATED.get(routine, routine) if f.w.differentiating else routine
+        )
     match called:
         case Helper(source=source):
             arguments = forms.bind(source.signature, args, kwargs, name * source.is_library)
             arguments = {key: f.imported(value) for key, value in arguments.items()}
-            if (host := table.ON_HOST.get(source.function)) and _suits_host(f, arguments):
+            if (host := table.ON_HOST.get(source.function)) and _suits_host(f, host, arguments):
                 return host_calls.emit(f.w, host, arguments)
             return f.inline(source, arguments)
+        case Builtin(name="stop_gradient"):
+            return _checked(functools.partial(gradients.stop_gradient, f.w), args, kwargs, name)
         case Builtin(name=own) if own in forms.ON_ARRAYS:
             form = forms.ON_ARRAYS[own]
             extra = {"hint": hint or own} if own == "local" else {}
@@ -156,6 +169,38 @@ def apply(
         case Builtin() | numbers.Type():
             return _of_numbers(f, called, args, kwargs, name, is_numpys)
     return _other(f, callee, args, kwargs, name)
+
+
+def by_name(f: Frame, callee: Any, signature: inspect.Signature, arguments: dict[str, Any]) -> Any:
+    bound = inspect.BoundArguments(signature, arguments)  # type: ignore[arg-type]
+    return apply(f, callee, bound.args, bound.kwargs)
+
+
+def _function(callee: Any, called: Any) -> Any:
+    return (
+        called.source.function if isinstance(called, Helper) else getattr(callee, "function", None)
+    )
+
+
+def _rule(f: Frame, callee: Any, called: Any) -> Any:
+    """Its own rule for gradients, unless that is what is being translated."""
+    if not isinstance(called, Helper) and not isinstance(callee, KernelFunction):
+        return None
+    if (function := _function(callee, called)) in f.context.ruled:
+        return None
+    return table.RULES.get(function) or f.watch(functools.partial(rule_of, function))
+
+
+def _with_rule(
+    f: Frame, callee: Any, rule: Any, args: tuple[Any, ...], kwargs: dict[str, Any], name: str
+) -> Any:
+    signature = inspect.signature(function := _function(callee, meaning(callee)))
+    arguments = {key: f.imported(x) for key, x in forms.bind(signature, args, kwargs).items()}
+    run = functools.partial(by_name, f, callee, signature)
+    f.context.ruled.add(function)
+    result = gradients.with_rule(f.w, name, arguments, run, lambda *own: apply(f, rule, own, {}))
+    f.context.ruled.remove(function)
+    return result
 
 
 def _closure(f: Frame, callee: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -176,7 +221,9 @@ def _checked(
     return function(*args, **kwargs)
 
 
-def _suits_host(f: Frame, arguments: dict[str, Any]) -> bool:
+def _suits_host(f: Frame, host: HostFunction, arguments: dict[str, Any]) -> bool:
+    if f.w.differentiating and host.name == "np.linalg.cholesky":
+        return False  # it has no rule, so its gradient comes from its body
     if not f.context.is_on_host or host_calls.obstacle(f.w, arguments):
         return False
     first = next(arrays_in(tuple(arguments.values())))

@@ -56,7 +56,15 @@ class Choose:
     otherwise: Formula
 
 
-Formula: TypeAlias = Literal | Argument | Extent | Contiguous | Compute | Convert | Choose
+@attrs.frozen
+class Marked:
+    """`value`, as a gradient is taken by it. The `mark` tells it from its other uses."""
+
+    value: Formula
+    mark: str
+
+
+Formula: TypeAlias = Literal | Argument | Extent | Contiguous | Compute | Convert | Choose | Marked
 
 
 def evaluate(formula: Formula, arguments: Mapping[str, Any]) -> Any:
@@ -73,6 +81,8 @@ def evaluate(formula: Formula, arguments: Mapping[str, Any]) -> Any:
             return numbers.compute(op, *(evaluate(arg, arguments) for arg in args))
         case Convert(value, to):
             return numbers.cast(evaluate(value, arguments), to)
+        case Marked(value):
+            return evaluate(value, arguments)
         case Choose(condition, then, otherwise):
             return evaluate(then if evaluate(condition, arguments) else otherwise, arguments)
 
@@ -81,7 +91,7 @@ def parts(formula: Formula) -> tuple[Formula, ...]:
     match formula:
         case Compute(_, args):
             return args
-        case Convert(value):
+        case Convert(value) | Marked(value):
             return (value,)
         case Choose(condition, then, otherwise):
             return condition, then, otherwise

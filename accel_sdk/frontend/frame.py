@@ -55,6 +55,7 @@ class Context:
     watched: list[tuple[functools.partial[Any], Any]] = attrs.Factory(list)
     requirements: list[Requirement] = attrs.Factory(list)
     constants: dict[int, tuple[Any, ArrayValue]] = attrs.Factory(dict)  # global arrays, by `id`
+    ruled: set[Any] = attrs.Factory(set)  # the functions whose own rule is being applied
     reached: Any = True  # whether no early `return` has been taken, as far as the host knows
     terms: int = 0
     depth: int = 0  # of calls

@@ -35,8 +35,8 @@ def emit(w: Workspace, callee: Opaque, arguments: Mapping[str, Any]) -> None:
         if name in callee.writes and isinstance(value, Lazy):
             value.store()
         arrays[name] = w.for_host(value)
-    names = {name: stored.array.name for name, stored in arrays.items()}
-    w.b.emit(HostCall(callee, names, scalars, w.b.line))
+    memory = {name: stored.array for name, stored in arrays.items()}
+    w.b.emit(HostCall(callee, memory, scalars, w.b.line))
     w.operations += 1
     for name in sorted(callee.writes & arrays.keys()):
         arrays[name].note_write()

@@ -66,9 +66,17 @@ class HostCall(Private):
     """A step of its own, between two parts of a kernel."""
 
     callee: Opaque
-    arrays: Mapping[str, str]  # by parameter, the name of each
+    memory: Mapping[str, ir.Array]  # by parameter
     scalars: Mapping[str, Formula]
     line: str
+
+    @property
+    def arrays(self) -> dict[str, str]:
+        return {parameter: array.name for parameter, array in self.memory.items()}
+
+    @property
+    def written(self) -> list[ir.Array]:
+        return [array for name, array in self.memory.items() if name in self.callee.writes]
 
 
 @attrs.frozen

@@ -118,6 +118,10 @@ def _sample(image: Elements, *args: Any, **options: Any) -> Any:
     return request.result(lambda origin: Value(read(image.locate(origin), at, fill)))
 
 
+def _copied(value: Any) -> Any:
+    return values.in_numpy(np.copy, value) if isinstance(value, Elements | np.ndarray) else value
+
+
 _FORMS: dict[str, Callable[..., Any]] = {
     "parallel": _parallel,
     "range": _Range,
@@ -133,6 +137,7 @@ _FORMS: dict[str, Callable[..., Any]] = {
     "atomic_max": functools.partial(_atomic, "maximum"),
     "atomic_exchange": functools.partial(_atomic, "exchange"),
     "atomic_cas": _atomic_cas,
+    "stop_gradient": lambda value: mapped(value, _copied),
 }
 
 

@@ -303,6 +303,12 @@ class Statements(Loops):
         self.w.run = outer if self.path else self._run
         return self.result
 
+    def call(self, kernel: callees.KernelFunction, arguments: _Locals) -> Any:
+        """Translates a call in place of its own body."""
+        self.w.run = self._run
+        with self.at(self.source.tree):
+            return calls.by_name(self, kernel, kernel.signature, arguments)
+
     def _run(self, callee: Any, *args: Any) -> Any:
         return calls.apply(self, callee, args, {})
 

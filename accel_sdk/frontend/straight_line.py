@@ -79,6 +79,8 @@ class Lines:
                 if to.weak and (kind, to.dtype) in ((int, ir.INDEX), (float, numbers.DOUBLE)):
                     return name, kind
                 return f"{self.constant(numbers.cast)}({name}, {self.constant(to)})", object
+            case formulas.Marked(), [part]:
+                return part
             case formulas.Compute(op), _:
                 return self._computed(op, parts)
         return self._leaf(formula)

@@ -22,6 +22,7 @@ from accel_sdk.frontend import (
 from accel_sdk.frontend.arrays.values import Stored
 from accel_sdk.frontend.arrays.workspace import Workspace, in_memory
 from accel_sdk.frontend.builder import Builder, Host, Learned, Retry
+from accel_sdk.frontend.callees import KernelFunction
 from accel_sdk.frontend.composites import Complex, Struct
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.frame import Context, Requirement
@@ -153,8 +154,12 @@ def translate(
     example: Mapping[str, Any],
     target: Target,
     fastmath: bool = False,
+    gradient: KernelFunction | None = None,
 ) -> Translation:
-    """It holds for all arguments of these kinds that meet its conditions, as `example` does."""
+    """It holds for all arguments of these kinds that meet its conditions, as `example` does.
+
+    With a `gradient` of the function in `source`, it is a translation of that.
+    """
     dtypes = [kind.dtype for kind in kinds.values() if isinstance(kind, ArrayKind)]
     precision, learned = numbers.Precision.of(dtypes), Learned()
     for _ in range(_MAX_ATTEMPTS):
@@ -162,7 +167,7 @@ def translate(
             numbers.Precision() if "doubles" in learned.facts else precision, learned, example
         )
         try:
-            return _attempt(source, kinds, b, target, fastmath)
+            return _attempt(source, kinds, b, target, fastmath, gradient)
         except Retry:
             continue
         except RecursionError:
@@ -208,15 +213,23 @@ def _arguments(w: Workspace, kinds: Mapping[str, Kind]) -> dict[str, Any]:
 
 
 def _attempt(
-    source: Source, kinds: Mapping[str, Kind], b: Builder, target: Target, fastmath: bool
+    source: Source,
+    kinds: Mapping[str, Kind],
+    b: Builder,
+    target: Target,
+    fastmath: bool,
+    gradient: KernelFunction | None,
 ) -> Translation:
     w = Workspace(b, Sizes(b))
     context, values = Context(w, Printer(w), target.is_host), _arguments(w, kinds)
     frame, results = Statements(context, source, {}, ()), Results(w)
-    with frame.at(source.tree):
-        for name in source.signature.parameters:
-            frame.assign_name(name, b.hold(frame.imported(values[name]), name))
-    returned = frame.run()
+    if gradient:
+        returned = frame.call(gradient, {x: values[x] for x in gradient.signature.parameters})
+    else:
+        with frame.at(source.tree):
+            for name in source.signature.parameters:
+                frame.assign_name(name, b.hold(frame.imported(values[name]), name))
+        returned = frame.run()
     with frame.at(source.tree.body[-1]):
         result = results.export(returned)
         body = (*context.printer.opening(), *b.block)
@@ -240,7 +253,9 @@ def _attempt(
         own = {access.array for access in ir.accesses(part)}
         hidden = [x for x in w.allocations if x in own or (x.name in used and not calls)]
         uniforms = tuple(b.uniforms.values())
-        program = ir.Program(source.name, (*arrays, *hidden), uniforms, part, fastmath)
+        program = ir.Program(
+            (gradient or source).name, (*arrays, *hidden), uniforms, part, fastmath
+        )
         translations.append(
             Translation(
                 pipeline.checked(program, "translate"),

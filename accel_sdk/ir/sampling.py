@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from accel_sdk.ir import nodes as ir
 from accel_sdk.ir._numeric import convert
 from accel_sdk.ir.primitives import PRIMITIVES, apply
-from accel_sdk.ir.tree import find, operands, rewrite, rewrite_statements
+from accel_sdk.ir.tree import find, operands, rewrite, rewrite_statements, traits
 
 _FAR = 2.0**52  # where no float has a fraction left, and int64 is still far from overflow
 
@@ -110,6 +110,7 @@ class _Recipe:
 class _Statements(_Recipe):
     body: list[ir.Stmt]
     numbers: Iterator[int]
+    is_smooth: bool
 
     def number(self, value: float, dtype: ir.DType) -> Any:
         return ir.Const(dtype.type(value))
@@ -126,7 +127,13 @@ class _Statements(_Recipe):
         return ir.Select(condition, then, otherwise)
 
     def load(self, index: tuple[Any, ...]) -> Any:
-        return ir.Load(self.image, index)
+        return ir.Load(self.image.array, index, self.image.site if self.is_smooth else None)
+
+    def blend(self, low: Any, high: Any, weight: Any) -> Any:
+        if not self.is_smooth:
+            return super().blend(low, high, weight)
+        low = self.let("texel", low)
+        return self.do("add", low, self.do("multiply", weight, self.do("subtract", high, low)))
 
     def let(self, hint: str, value: Any) -> Any:
         if isinstance(value, ir.Var):
@@ -149,25 +156,35 @@ def sample(
         return recipe.read([np.int64(extent) for extent in image.shape], index, at)
 
 
+def spelled_out(statement: ir.Stmt, numbers: Iterator[int], is_smooth: bool = False) -> ir.Body:
+    """With loads and arithmetic in place of the samples among its own operands.
+
+    For a gradient it `is_smooth`: it has a slope at a texel's centre too, and is yet to be guarded.
+    """
+    before: list[ir.Stmt] = []
+
+    def expression(part: ir.Node) -> Any:
+        if not isinstance(part, ir.Sample):
+            return part
+        origin = part.origin
+        recipe = _Statements(
+            part.sampler, part.dtype, origin, part.fill, before, numbers, is_smooth
+        )
+        return recipe.let("sampled", recipe.read(origin.array.shape, origin.index, part.at))
+
+    own = {
+        name: rewrite(getattr(statement, name), expression) for name in traits(statement).operands
+    }
+    return *before, attrs.evolve(statement, **own)
+
+
 def lower_samples(program: ir.Program) -> ir.Program:
     """The same program, with loads and arithmetic in place of each `Sample`."""
     if not find(program.body, ir.Sample):
         return program
     numbers = itertools.count(1)
 
-    def statement(node: ir.Stmt) -> Any:
-        if not find(operands(node), ir.Sample):
-            return node
-        before: list[ir.Stmt] = []
-
-        def expression(part: ir.Node) -> Any:
-            if not isinstance(part, ir.Sample):
-                return part
-            image, index = part.origin.array, part.origin.index
-            recipe = _Statements(part.sampler, part.dtype, image, part.fill, before, numbers)
-            return recipe.let("sampled", recipe.read(image.shape, index, part.at))
-
-        lowered = rewrite(node, expression)  # its nested bodies have none left
-        return (*before, lowered)
+    def statement(node: ir.Stmt) -> ir.Body | None:
+        return spelled_out(node, numbers) if find(operands(node), ir.Sample) else None
 
     return attrs.evolve(program, body=rewrite_statements(program.body, ir.Stmt, statement))

@@ -36,3 +36,10 @@ def matmul(a, b, out, alpha=1, beta=0):
             out[i, j] = product + beta * out[i, j]
         else:
             out[i, j] = product
+
+
+@matmul.custom_vjp
+def _matmul_gradient(a, b, out, alpha, beta, dout):
+    """From the body, the shortcuts at `alpha == 1` and `beta == 0` would have no slope."""
+    da, db = dout @ b.T, a.T @ dout
+    return alpha * da, alpha * db, beta * dout, ((a @ b) * dout).sum(), (out * dout).sum()

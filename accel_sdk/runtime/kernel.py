@@ -11,7 +11,7 @@ import numpy as np
 
 from accel_sdk.errors import ArgumentError, UnsupportedError, UsageError
 from accel_sdk.frontend import translate
-from accel_sdk.frontend.callees import KernelFunction
+from accel_sdk.frontend.callees import KernelFunction, set_rule
 from accel_sdk.frontend.source import Source
 from accel_sdk.frontend.translate import Alias, Kind, Target
 from accel_sdk.ir.analysis.tracing import Symbol, concrete
@@ -51,22 +51,25 @@ class Kernel(KernelFunction):
         self.function, self.name = function, function.__name__
         self.fastmath, self.opaque = fastmath, opaque
         self.writes = frozenset([writes] if isinstance(writes, str) else writes)
-        self.implementations: dict[str, list[Callable[..., Any]]] = {}
-        self._parameters = self._source.signature.parameters
-        positional = all(p.kind < p.VAR_POSITIONAL for p in self._parameters.values())
-        self._arity = len(self._parameters) if positional else -1
-        self._in_order = in_order(self._source.signature)
-        self._callers: tuple[Callable[..., tuple[Any] | None], ...] = ()
-        self._binders: tuple[Callable[..., Call | None], ...] = ()
         self._constants = translate.constant_parameters(self._source)
-        self._variants: dict[tuple[Kind | Target, ...], tuple[Variant, ...]] = {}
+        self._take(self._source.signature)
         if opaque != bool(self.writes):
             raise UsageError(f"{self.name}: `opaque=True` and `writes=(...)` go together")
         if unknown := self.writes - set(self._parameters):
             raise UsageError(f"{self.name} has no parameter `{min(unknown)}` to write to")
 
+    def _take(self, signature: inspect.Signature) -> None:
+        self.signature, self._parameters = signature, signature.parameters
+        self.implementations: dict[str, list[Callable[..., Any]]] = {}
+        positional = all(p.kind < p.VAR_POSITIONAL for p in self._parameters.values())
+        self._arity = len(self._parameters) if positional else -1
+        self._in_order = in_order(signature)
+        self._callers: tuple[Callable[..., tuple[Any] | None], ...] = ()
+        self._binders: tuple[Callable[..., Call | None], ...] = ()
+        self._variants: dict[tuple[Kind | Target, ...], tuple[Variant, ...]] = {}
+
     def __repr__(self) -> str:
-        return f"<kernel {self.name}{self._source.signature}>"
+        return f"<kernel {self.name}{self.signature}>"
 
     def __reduce__(self) -> str:
         return self.function.__qualname__
@@ -145,9 +148,20 @@ class Kernel(KernelFunction):
 
         return register
 
+    def custom_vjp(self, rule: F) -> F:
+        """Replaces its derivative with `rule`, which is written in the kernel language.
+
+        The rule takes the kernel's arguments, then a cotangent for each result, and then one for
+        each array that the kernel writes to. It returns a gradient for each parameter, in order.
+        """
+        if self.derivative:
+            raise UsageError(f"{self.name} is derived: give the rule to a kernel that calls it")
+        set_rule(self.function, rule)
+        return rule
+
     def apply(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         """Calls a function that has this kernel's parameters."""
-        bound = inspect.BoundArguments(self._source.signature, dict(arguments))
+        bound = inspect.BoundArguments(self.signature, dict(arguments))
         return function(*bound.args, **bound.kwargs)
 
     def _arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -159,7 +173,7 @@ class Kernel(KernelFunction):
         except TypeError as error:
             reason = error
         try:
-            self._source.signature.bind(*args, **kwargs)
+            self.signature.bind(*args, **kwargs)
         except TypeError as error:
             reason = error  # which is better worded
         raise ArgumentError(f"{self.name}({', '.join(self._parameters)}): {reason}")
@@ -287,7 +301,10 @@ class Kernel(KernelFunction):
             return found
         if found:
             variants = self._callers = self._binders = ()
-        made = Variant(translate.translate(self._source, kinds, arguments, target, self.fastmath))
+        gradient = self if self.derivative else None
+        made = Variant(
+            translate.translate(self._source, kinds, arguments, target, self.fastmath, gradient)
+        )
         self._variants[key] = made, *variants[: _SPECIALISED - 1]
         return made
 

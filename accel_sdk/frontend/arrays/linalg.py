@@ -87,7 +87,7 @@ def _eliminated(a, b):
             u, x, sign = np.where(wins, v, u), np.where(wins, y, x), np.where(wins, -sign, sign)
         rows = [*rows[:k], (u, x)]
         for v, y in below:
-            scale = np.where(v[k] == 0, 0, v[k] / u[k])
+            scale = np.where(u[k] == 0, 0, v[k] / u[k])
             rows += [(v - scale * u, y - scale * x)]
     return rows, sign
 
@@ -185,6 +185,11 @@ def solve_into(a, b, out):
                 total -= m[i, k] * x[k, j]
             x[i, j] = total * pivots[i] if inverts else total / pivots[i]
     out[...] = x
+
+
+def solve_gradient(a, b, out, dout):
+    db = np.linalg.solve(a.T.conj(), dout)
+    return -db @ np.linalg.solve(a, b).T.conj(), db
 
 
 def cholesky(a):

@@ -87,6 +87,11 @@ def argsort(a, axis=-1, kind=None, *, stable=None):
     return result
 
 
+def sort_by_order(a, axis=-1, kind=None, *, stable=None):
+    x = np.ravel(a) if axis is None else np.asarray(a)
+    return np.take_along_axis(x, np.argsort(x, axis or 0), axis or 0).copy()
+
+
 def sort_in_place(a, axis=-1, kind=None, *, stable=None):
     a[...] = np.sort(a, axis)
 

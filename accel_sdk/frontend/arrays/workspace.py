@@ -18,6 +18,7 @@ from accel_sdk.frontend.interface import Allocation
 from accel_sdk.frontend.limits import MAX_RANK, Refusal
 from accel_sdk.frontend.numbers import ARRAY_DTYPES
 from accel_sdk.frontend.sizes import Sizes
+from accel_sdk.ir.markers import Temporary
 from accel_sdk.passes.loops import nest
 
 _PRIVATE = 1024  # elements of a temporary that each iteration has on its stack
@@ -48,6 +49,7 @@ class Workspace:
         self.b, self.sizes, self.nest = b, sizes, Nest(b, sizes)
         self.allocations: dict[ir.Array, Allocation] = {}
         self.operations = 0  # on whole arrays, so far
+        self.differentiating = 0  # how many gradients are being derived, one inside another
         self.hint = "temporary"  # for the names of new arrays
         self.run: Callable[..., Any] = NotImplemented
         """Calls a NumPy function, or a function that is written in the kernel language."""
@@ -136,6 +138,7 @@ class Workspace:
         is_planar = dtype.kind == "c" and not for_host
         planes, kept = ([2], complex_numbers.part_dtype(dtype)) if is_planar else ([], dtype)
         axes = [axis for level in self.nest.concurrent for axis in level.axes]
+        axes = [] if self.differentiating else axes  # the gradient will have other loops
         if axes and not b.knows((key, "shared")) and (own := self._private_shape(room)):
             extents = tuple(map(ir.index, planes + own))
             b.emit(ir.Local(array := ir.Array(b.name(self.hint), kept, extents, space="private")))
@@ -147,6 +150,7 @@ class Workspace:
             prefix = tuple(sizes.sum(sizes.index(a.index), less=start) for a, (start, _) in pairs)
             array = self.reserve([*outer, *planes, *room], kept)
             stored = Stored(self.nest, array, shape, dtype, prefix)
+            b.emit(*[Temporary(array)] * bool(self.differentiating))
         stored.is_planar = is_planar
         stored.key, stored.name = key, self.hint
         stored.exact = [sizes.form(n) == sizes.form(m) for n, m in zip(shape, room, strict=True)]

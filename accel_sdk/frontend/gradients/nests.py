@@ -1,0 +1,131 @@
+"""A parallel loop, seen as the updates in it and what it takes to compute each on its own."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from accel_sdk import ir
+from accel_sdk.frontend import accumulation
+from accel_sdk.frontend.gradients.code import (
+    Place,
+    Writer,
+    declared_by,
+    free_reads,
+    reads,
+    writes,
+)
+from accel_sdk.frontend.gradients.liveness import prune
+from accel_sdk.ir.analysis.cost import is_costly
+from accel_sdk.ir.analysis.effects import declarations, has_loop
+from accel_sdk.ir.tree import axes, bodies
+
+
+@attrs.frozen(eq=False)
+class Update:
+    """`statement` adds `term` to an element, or to a variable from outside the loop."""
+
+    statement: Any
+    target: Place
+    index: tuple[ir.Expr, ...]
+    term: ir.Expr
+    loops: tuple[ir.Range, ...]
+    conditions: tuple[ir.Expr, ...]
+
+
+@attrs.frozen(eq=False)
+class Definition:
+    """A variable has its one value that others read once the statement `last` has run."""
+
+    var: ir.Var
+    last: ir.Stmt
+    body: ir.Body
+    loops: tuple[ir.Range, ...]
+    number: int
+
+
+class Nest:
+    def __init__(self, out: Writer, loop: ir.Parallel) -> None:
+        self.out, self.loop = out, loop
+        self.own, self.changed = set(declarations(loop)), writes((loop,))
+        self.updates: list[Update] = []
+        self.definitions: dict[Place, Definition] = {}
+        self._block(loop.body, loop.axes, ())
+
+    def _block(self, body: ir.Body, loops: Any, conditions: Any) -> None:
+        changes = [writes((statement,)) for statement in body]
+        for n, statement in enumerate(body):
+            if isinstance(var := declared_by(statement), ir.Var):
+                self._define(var, body[n:], changes[n:], loops)
+            match statement:
+                case ir.Atomic("add", array, index, term) if array in self.changed:
+                    self.updates.append(Update(statement, array, index, term, loops, conditions))
+                case ir.Assign(var, value) if var in self.changed:
+                    if term := accumulation.term_of(value, var, "add"):
+                        self.updates.append(Update(statement, var, (), term, loops, conditions))
+                case ir.If(condition, then, otherwise):
+                    self._block(then, loops, (*conditions, condition))
+                    opposite = ir.Apply("invert", (condition,), ir.BOOL)
+                    self._block(otherwise, loops, (*conditions, opposite))
+                case ir.For() | ir.Parallel():
+                    self._block(statement.body, (*loops, *axes(statement)), conditions)
+
+    def _define(self, var: ir.Var, rest: ir.Body, changes: list[set[Place]], loops: Any) -> None:
+        last = max((n for n, changed in enumerate(changes) if var in changed), default=0)
+        own = rest[: last + 1]
+        if last:
+            own = prune(self.out, own, {var})[0]
+            others = (x for x in rest[1 : last + 1] if var in reads(x))
+            if any(not writes((x,)) <= {var} or declared_by(x) for x in others):
+                return
+        self.definitions[var] = Definition(var, rest[last], own, loops, len(self.definitions))
+
+    def is_rectangular(self, loops: Iterable[ir.Range]) -> bool:
+        ends = tuple((axis.start, axis.stop) for axis in loops)
+        return self.out.is_steady(ends) and self.own.isdisjoint(reads(ends))
+
+    def is_repeatable(self, tree: Any, readable: set[Place]) -> bool:
+        """Whether another loop can compute it from the definitions and from memory.
+
+        Of what this loop changes, that can read only the arrays that are `readable`.
+        """
+        for place in free_reads(tree):
+            is_own_value = isinstance(place, ir.Array) or place not in self.definitions
+            if place in self.changed - readable:
+                return False
+            if place in self.own and is_own_value and not self.is_index(place):
+                return False
+        return True
+
+    def is_index(self, place: Place) -> bool:
+        return any(axis.index == place for update in self.updates for axis in update.loops)
+
+    def needs(
+        self, update: Update, readable: set[Place], stores_costly: bool
+    ) -> tuple[set[Definition], set[Definition]] | None:
+        """The definitions to repeat for an update, and those whose values have to be stored."""
+        roots = (update.term, update.index, update.conditions)
+        if not self.is_repeatable(roots, readable):
+            return None
+        repeated, stored, pending = set(), set(), [*reads(roots)]
+        while pending:
+            found = self.definitions.get(pending.pop())
+            if found is None or found in repeated or found in stored:
+                continue
+            is_dear = any(map(is_costly, ir.walk(found.body)))
+            is_dear &= stores_costly or len(found.loops) < len(update.loops)
+            if is_dear or has_loop(found.body) or not self.is_repeatable(found.body, readable):
+                stored.add(found)
+            else:
+                repeated.add(found)
+                pending += free_reads(found.body)
+        return repeated, stored
+
+    def readable_before(self) -> set[Place]:
+        """The arrays that an iteration reads only in its first statements, before it writes them."""
+        seen, spoilt = set[Place](), set[Place]()
+        for statement in self.loop.body:
+            own = writes((statement,))
+            spoilt |= reads(statement) & (seen | own if bodies(statement) else seen)
+            seen |= own
+        return {x for x in self.changed - spoilt if isinstance(x, ir.Array)}

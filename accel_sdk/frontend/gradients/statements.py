@@ -1,0 +1,198 @@
+"""The adjoint of one statement that has no body."""
+
+from typing import Any
+
+import attrs
+
+from accel_sdk import ir
+from accel_sdk.frontend import accumulation
+from accel_sdk.frontend.gradients import rules
+from accel_sdk.frontend.gradients.activity import Activity, leaves
+from accel_sdk.frontend.gradients.code import (
+    Writer,
+    added,
+    adjoint_dtype,
+    cast,
+    empty_sum,
+    reads,
+    zero,
+)
+from accel_sdk.frontend.gradients.rules import OnDevice
+from accel_sdk.frontend.limits import Refusal
+from accel_sdk.ir.markers import Clear, Seed, Temporary
+
+
+class Adjoints:
+    """The variable or array that gathers the gradient of each active one."""
+
+    def __init__(self, out: Writer, activity: Activity) -> None:
+        self.out, self.active, self.masked = out, activity.active, activity.masked
+        self.places: set[Any] = set()
+        self._of: dict[Any, Any] = {}
+
+    def give(self, primal: Any, adjoint: Any) -> None:
+        self._of[primal] = adjoint
+        self.places.add(adjoint)
+
+    def __getitem__(self, primal: Any) -> Any:
+        if primal not in self._of:
+            out, dtype = self.out, adjoint_dtype(primal.dtype)
+            name = f"d{primal.name.removeprefix('new ')}"
+            if isinstance(primal, ir.Array):
+                self.give(primal, out.array(name, dtype, out.shape(primal)))
+            else:
+                self.give(primal, out.variable([], name, zero(dtype)))
+        return self._of[primal]
+
+    def declared(self, primal: Any) -> ir.Body:
+        adjoint = self[primal]
+        if isinstance(adjoint, ir.Array):
+            return Temporary(adjoint), Clear(adjoint)
+        return (ir.Let(adjoint, empty_sum(adjoint.dtype)),)
+
+    def reaches(self, value: ir.Expr) -> bool:
+        return any(leaf in self.active for leaf, _ in leaves(value))
+
+
+def term(statement: Any) -> ir.Expr | None:
+    """What it adds to its target, if that is all. The target's gradient then stays as it is."""
+    match statement:
+        case ir.Assign(var, value):
+            return accumulation.term_of(value, var, "add")
+        case ir.Atomic("add", value=value):
+            return value
+        case ir.Store(array, index, ir.Apply("add", (old, new))) if old == ir.Load(array, index):
+            return new
+        case ir.Store() if update := accumulation.update_of(statement):
+            return update.term
+    return None
+
+
+@attrs.define
+class _Reversal:
+    """The reverse statements read only variables that never change, which `held` names."""
+
+    adjoints: Adjoints
+    out: Writer
+    held: dict[ir.Expr, ir.Var] = attrs.Factory(dict)
+    reverse: list[ir.Stmt] = attrs.Factory(list)
+
+    def name(self, value: ir.Expr) -> ir.Expr:
+        is_plain = isinstance(value, ir.Const | ir.Uniform | ir.Var) or value.dtype == ir.INDEX
+        if is_plain and self.out.is_steady(value):
+            return value
+        if value not in self.held:
+            hint = getattr(getattr(value, "array", value), "name", "value")
+            self.held[value] = self.out.var(hint, value.dtype)
+        return self.held[value]
+
+    def let(self, value: ir.Expr) -> ir.Expr:
+        is_atom = isinstance(value, ir.Const | ir.Var) and self.out.is_steady(value)
+        return value if is_atom else self.out.let(self.reverse, "g", value)
+
+    def propagate(self, value: Any, g: ir.Expr, is_masked: bool) -> None:
+        adjoints = self.adjoints
+        if not adjoints.reaches(value):
+            return
+        g = self.let(cast(g, adjoint_dtype(value.dtype)))
+        match value:
+            case ir.Var() | ir.Uniform():
+                self.reverse.append(added(adjoints[value], g))
+            case ir.Load(array, index, site):
+                at, adjoint = tuple(map(self.name, index)), adjoints[array]
+                self.reverse.append(ir.Atomic("add", adjoint, at, cast(g, adjoint.dtype), site))
+            case ir.Cast(inner):
+                self.propagate(inner, g, is_masked)
+            case ir.Select(condition, then, otherwise):
+                taken, nothing = self.name(condition), zero(g.dtype)
+                self.propagate(then, ir.Select(taken, g, nothing), True)
+                self.propagate(otherwise, ir.Select(taken, nothing, g), True)
+            case ir.Apply(op, args):
+                terms = [OnDevice(each) for each in (g, *map(self.name, (value, *args)))]
+                may_be_undefined = op in rules.SINGULAR or (is_masked and op not in rules.LINEAR)
+                wanted = [
+                    n for n, x in enumerate(args) if rules.RULES[op][n] and adjoints.reaches(x)
+                ]
+                if op == "multiply" and args[0] == args[1]:
+                    wanted, terms[0] = [0], terms[0] * 2
+                for n in wanted:
+                    share = rules.passed_on(op, n, *terms)
+                    if may_be_undefined and not _is_by_constant(value, n):
+                        share = rules.kept_at_zero(OnDevice(self.let(share.value)), OnDevice(g))
+                    self.propagate(args[n], share.value, is_masked or op in rules.SELECTING)
+
+    def cotangent(self, statement: Any, is_update: bool) -> ir.Expr:
+        """Takes the gradient of what `statement` has written."""
+        if isinstance(statement, ir.Let | ir.Assign):
+            g = self.let(adjoint := self.adjoints[statement.var])
+            if isinstance(statement, ir.Assign) and not is_update:
+                self.reverse.append(ir.Assign(adjoint, empty_sum(adjoint.dtype)))
+            return g
+        adjoint, at = self.adjoints[statement.array], tuple(map(self.name, statement.index))
+        g = self.let(ir.Load(adjoint, at, statement.site))
+        if not is_update:
+            self.reverse.append(ir.Store(adjoint, at, zero(adjoint.dtype), statement.site))
+        return g
+
+    def forward(self, statement: Any) -> ir.Body:
+        """`statement`, after the values that the reverse statements need."""
+        used, lets = reads(tuple(self.reverse)), dict[ir.Var, ir.Stmt]()
+        wanted = {value: var for value, var in self.held.items() if var in used}
+
+        def held(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(held, value))
+            if (var := wanted.get(value)) in lets:
+                return var
+            fields = [name for name in _OPERANDS if hasattr(value, name)]
+            parts = {name: held(getattr(value, name)) for name in fields}
+            if parts and not isinstance(value, ir.Const):
+                value = attrs.evolve(value, **parts)
+            if var is None or var == getattr(statement, "var", None):
+                return value
+            lets[var] = ir.Let(var, value)
+            if var.dtype == ir.INDEX:
+                self.out.w.b.definitions[var] = value
+            return var
+
+        names = [name for name in ("index", "value") if hasattr(statement, name)]
+        own = attrs.evolve(statement, **{name: held(getattr(statement, name)) for name in names})
+        return *lets.values(), *[own] * (not isinstance(own, Seed | ir.Yield))
+
+
+_OPERANDS = "args", "index", "value", "condition", "then", "otherwise"
+
+
+def _is_by_constant(value: ir.Apply, n: int) -> bool:
+    return value.op in ("multiply", "divide") and isinstance(value.args[1 - n], ir.Const)
+
+
+def reverse(
+    adjoints: Adjoints, statement: Any, total: tuple[ir.Expr, bool] | None
+) -> tuple[ir.Body, ir.Body]:
+    """Its forward and reverse statements. `total` is the cotangent of the reduction around it,
+    and whether that is masked."""
+    out = adjoints.out
+    reversal, target = _Reversal(adjoints, out), getattr(statement, "array", None)
+    target = target or getattr(statement, "var", None)
+    if isinstance(statement, Seed):
+        one = ir.Const(statement.value.dtype.type(1))
+        reversal.propagate(statement.value, one, False)
+    elif isinstance(statement, ir.Yield) and total:
+        reversal.propagate(statement.value, *total)
+    elif target not in adjoints.active or isinstance(statement, Temporary):
+        return (statement,) * (not isinstance(statement, ir.Yield)), ()
+    elif isinstance(statement, Clear):
+        return (statement,), (Clear(adjoints[target]),)
+    elif isinstance(statement, ir.Fetch):
+        site = statement.site
+        where = f" at {site.file}:{site.line}" if site else ""
+        raise Refusal(f"the gradient has to pass `atomic_cas`{where}: use `atomic_add`")
+    else:
+        if isinstance(statement, ir.Let) and out.is_steady(statement.var):
+            if not isinstance(statement.value, ir.Var):
+                reversal.held[statement.value] = statement.var
+        increment = term(statement)
+        g = reversal.cotangent(statement, increment is not None)
+        reversal.propagate(increment or statement.value, g, target in adjoints.masked)
+    return reversal.forward(statement), tuple(reversal.reverse)

@@ -1,0 +1,142 @@
+"""Gradients of kernels, which are kernels themselves."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from accel_sdk.errors import ArgumentError, UsageError
+from accel_sdk.frontend.callees import Derivative, Helper
+from accel_sdk.runtime.kernel import Kernel
+
+Names = str | Sequence[str]
+
+
+class Gradient(Kernel):
+    """What `grad`, `value_and_grad` and `vjp` make."""
+
+    derivative: Derivative
+
+    def __init__(self, derivative: Derivative, name: str) -> None:
+        primal = derivative.primal
+        self._source, self._constants = primal._source, primal._constants
+        self.derivative, self.fastmath = derivative, primal.fastmath
+        self.opaque, self.writes = False, frozenset()
+        self.function, self.name = _bodiless(name, derivative.signature), name
+        functools.update_wrapper(self, self.function)
+        self._take(derivative.signature)
+        if primal._arity >= 0:
+            self._arity = len(derivative.signature.parameters)
+
+    def __reduce__(self) -> Any:
+        return Gradient, (self.derivative, self.name)
+
+    def python(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function()
+
+    def _ordered(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        return super()._ordered(*self.derivative.by_keyword(args, kwargs))
+
+
+def _bodiless(name: str, signature: inspect.Signature) -> Callable[..., Any]:
+    def function(*args: Any, **kwargs: Any) -> Any:
+        """A gradient, which is derived as the kernel is compiled."""
+        raise UsageError(
+            f"{name} is derived by the compiler, so plain Python cannot run it: to debug it, call "
+            "it with arrays on the `numpy` device"
+        )
+
+    function.__name__ = function.__qualname__ = name
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    return function
+
+
+def _as_kernel(function: Any) -> Kernel:
+    if isinstance(function, Kernel):
+        return function
+    return Kernel(function.source.function if isinstance(function, Helper) else function)
+
+
+def _parameters(kernel: Kernel, names: Names, role: str) -> tuple[str, ...]:
+    own = (names,) if isinstance(names, str) else names
+    if not isinstance(own, tuple | list) or not own or not all(isinstance(x, str) for x in own):
+        raise ArgumentError(f"`{role}` takes a parameter's name, or a tuple of them, not {names!r}")
+    known = kernel.signature.parameters
+    for n, name in enumerate(own):
+        if (first := name.partition(".")[0] if role == "wrt" else name) not in known:
+            raise ArgumentError(
+                f"{kernel.name} has no parameter `{first}`, only {', '.join(known)}"
+            )
+        if first in kernel._constants:
+            raise ArgumentError(f"`{first}` is Const in {kernel.name}, so it has no gradient")
+        for other in own[:n]:
+            if f"{name}.".startswith(f"{other}.") or other.startswith(f"{name}."):
+                raise ArgumentError(f"`{role}` has `{name}` twice")
+    return tuple(own)
+
+
+def _results(kernel: Kernel) -> int:
+    """How many values its `return` statements spell out."""
+    if own := kernel.derivative:
+        return 2 if own.with_value else 1 if own.is_single else len(own.wrt)
+    counts, pending = set(), list[ast.AST](kernel._source.tree.body)
+    while pending:
+        if isinstance(node := pending.pop(), ast.Return):
+            counts.add(len(node.value.elts) if isinstance(node.value, ast.Tuple) else 1)
+        elif not isinstance(node, ast.FunctionDef):
+            pending += ast.iter_child_nodes(node)
+    return max(counts, default=1)
+
+
+def _unused(kernel: Kernel, names: Sequence[str], taken: Sequence[str] = ()) -> tuple[str, ...]:
+    found = [*kernel.signature.parameters, *taken]
+    for name in names:
+        while name in found:
+            name += "_"
+        found.append(name)
+    return tuple(found[len(found) - len(names) :])
+
+
+def _derived(kernel: Kernel, label: str, wrt: Names, **details: Any) -> Kernel:
+    own = Derivative(kernel, _parameters(kernel, wrt, "wrt"), isinstance(wrt, str), **details)
+    return Gradient(own, f"{label}_{kernel.name}")
+
+
+def grad(kernel: Callable[..., Any], wrt: Names) -> Kernel:
+    """A kernel with the same parameters, which returns the gradient of the float that this one does.
+
+    `wrt` names a parameter, or a field such as `"world.mass"`. With a tuple of names, the result is
+    a tuple. The arguments stay as they were, even those that `kernel` writes to.
+    """
+    return _derived(_as_kernel(kernel), "grad", wrt)
+
+
+def value_and_grad(kernel: Callable[..., Any], wrt: Names) -> Kernel:
+    """Like `grad`, but its result is a pair: the value, and then the gradient."""
+    return _derived(_as_kernel(kernel), "value_and_grad", wrt, with_value=True)
+
+
+def vjp(kernel: Callable[..., Any], wrt: Names, of: Names | None = None) -> Kernel:
+    """Like `grad`, for any results. A cotangent for each of them follows the arguments.
+
+    With `of`, the outputs are not the results, but these parameters as the kernel leaves them.
+    """
+    own = _as_kernel(kernel)
+    outputs = () if of is None else _parameters(own, of, "of")
+    count = 0 if outputs else _results(own)
+    names = [f"d{name}" for name in outputs] + [f"dresult{n or ''}" for n in range(count)]
+    return _derived(own, "vjp", wrt, of=outputs, cotangents=_unused(own, names))
+
+
+def vjp_into(kernel: Kernel, wrt: Sequence[str], of: Sequence[str], adds: Sequence[bool]) -> Kernel:
+    """Like `vjp`, but an array for each gradient follows the cotangents, and nothing is returned.
+
+    For each of those, `adds` says whether the gradient is added to it, and does not replace it.
+    """
+    cotangents = _unused(kernel, [f"d{name}" for name in of])
+    into = _unused(kernel, [f"d{name.replace('.', '_')}" for name in wrt], cotangents)
+    details = {"of": tuple(of), "cotangents": cotangents, "into": into, "adds": tuple(adds)}
+    return _derived(kernel, "vjp", tuple(wrt), **details)
