@@ -56,15 +56,19 @@ def on_host(array: Any) -> Any:
 def delivered(result: Any, arrays: Mapping[str, Any], convert: Callable[[Any], Any]) -> Any:
     """What the kernel has returned. `convert` gives each array its kind."""
 
+    def number(part: ReturnedNumber) -> Any:
+        cell = arrays[part.array]
+        return (cell.numpy() if isinstance(cell, Array) else cell)[()]
+
+    # If it called itself, the cycle would keep every array until the collector ran.
     def read(part: Any) -> Any:
         if type(part) is ReturnedNumber:
-            cell = arrays[part.array]
-            return (cell.numpy() if isinstance(cell, Array) else cell)[()]
+            return number(part)
         if type(part) is not ReturnedArray:
             return part
         array = arrays[part.array]
         return convert(
-            array[tuple(slice(read(n)) for n in part.lengths)] if part.lengths else array
+            array[tuple(slice(number(n)) for n in part.lengths)] if part.lengths else array
         )
 
     return mapped(result, read, (ReturnedArray, ReturnedNumber))

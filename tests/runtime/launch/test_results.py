@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import gc
 import pickle
+import weakref
 
 import attrs
 import numpy as np
@@ -261,3 +263,18 @@ def test_long_sorts_and_scans(device, turns):
         np.testing.assert_array_equal(*pair, strict=True)
     on_host = turns is None and device.info.kind == "cpu"
     assert ("on the host" in ranked.explain(device.array(x), turns)) == on_host
+
+
+def test_a_dropped_result_is_freed_without_the_collector(device):
+    @kernel
+    def doubled(x):
+        return 2 * x
+
+    x = device.zeros(100)
+    doubled(x)
+    gc.disable()
+    try:
+        storage = weakref.ref(doubled(x).layout.storage)
+        assert storage() is None
+    finally:
+        gc.enable()
