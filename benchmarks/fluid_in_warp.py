@@ -18,7 +18,7 @@ import accel_sdk as accel
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import fluid as ours
 
-wp.set_module_options({"fast_math": True, "enable_backward": False})
+wp.set_module_options({"fast_math": True})
 
 
 @wp.kernel
@@ -69,6 +69,57 @@ def move(
     new = wp.min(wp.max(x[i] + dt * (v[i] + dt * force[i]), wp.vec3(0.0)), wp.vec3(1.0))
     v[i] = (new - x[i]) / dt
     x[i] = new
+
+
+@wp.kernel
+def energy(v: wp.array(dtype=wp.vec3), total: wp.array(dtype=float)):
+    wp.atomic_add(total, 0, wp.length_sq(v[wp.tid()]))
+
+
+@wp.kernel
+def move_to(
+    x: wp.array(dtype=wp.vec3),
+    v: wp.array(dtype=wp.vec3),
+    force: wp.array(dtype=wp.vec3),
+    dt: float,
+    next_x: wp.array(dtype=wp.vec3),
+    next_v: wp.array(dtype=wp.vec3),
+):
+    i = wp.tid()
+    new = wp.min(wp.max(x[i] + dt * (v[i] + dt * force[i]), wp.vec3(0.0)), wp.vec3(1.0))
+    next_x[i] = new
+    next_v[i] = (new - x[i]) / dt
+
+
+def with_gradient(start, speed, fluid, steps):
+    """For gradients.py. Warp's tape needs other arrays and another grid for each step."""
+    wp.set_device("cpu")
+    n, side = len(start), int(1 / fluid.reach) + 3
+    x, v = (
+        [wp.array(a, wp.vec3, requires_grad=True) for _ in range(steps + 1)] for a in (start, speed)
+    )
+    force = [wp.zeros(n, wp.vec3, requires_grad=True) for _ in range(steps)]
+    density = [wp.zeros(n, float, requires_grad=True) for _ in range(steps)]
+    grids = [wp.HashGrid(side, side, side) for _ in range(steps)]
+    total, tapes = wp.zeros(1, float, requires_grad=True), []
+
+    def run():
+        total.zero_()
+        while tapes:
+            tapes.pop().zero()
+        with wp.Tape() as tape:
+            for t, grid in enumerate(grids):
+                grid.build(x[t], fluid.reach)
+                wp.launch(densities, n, [grid.id, x[t], fluid.reach, density[t]])
+                state = grid.id, x[t], v[t], density[t], fluid.reach
+                wp.launch(forces, n, [*state, *fluid[2:], force[t]])
+                wp.launch(move_to, n, [x[t], v[t], force[t], fluid.dt, x[t + 1], v[t + 1]])
+            wp.launch(energy, n, [v[-1], total])
+        tape.backward(total)
+        tapes.append(tape)
+        return total.numpy()[0], (x[0].grad.numpy(), v[0].grad.numpy())
+
+    return run
 
 
 def warp_step(x, v, grid, density, force, fluid):

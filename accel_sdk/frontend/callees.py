@@ -79,7 +79,7 @@ class Derivative:
     def by_keyword(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The added parameters take the last arguments, so that those before keep their defaults."""
+        """The added parameters take the last arguments, so those before keep their defaults."""
         names = [name for name in self.cotangents + self.into if name not in kwargs]
         count = max(len(args) - len(names), 0)
         args, kwargs = args[:count], dict(zip(names, args[count:], strict=False), **kwargs)

@@ -26,7 +26,9 @@ from accel_sdk.frontend.composites import (
 )
 from accel_sdk.frontend.frame import Closure, Frame
 from accel_sdk.frontend.functions import flatten, takes_numbers
-from accel_sdk.frontend.gradients import calls as gradients
+from accel_sdk.frontend.gradients import custom
+from accel_sdk.frontend.gradients.calls import differentiate
+from accel_sdk.frontend.gradients.values import stop_gradient
 from accel_sdk.frontend.interface import HostFunction
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.printing import Formatted
@@ -123,7 +125,7 @@ def apply(
         arguments = forms.bind(derivative.signature, *derivative.by_keyword(args, kwargs))
         arguments = {key: f.imported(value) for key, value in arguments.items()}
         run = functools.partial(by_name, f, derivative.primal, derivative.primal.signature)
-        return gradients.differentiate(f.w, derivative, arguments, run)
+        return differentiate(f.w, derivative, arguments, run)
     called = meaning(callee)
     if f.w.differentiating and (rule := _rule(f, callee, called)):
         return _with_rule(f, callee, rule, args, kwargs, name)
@@ -161,7 +163,7 @@ def apply(
                 return host_calls.emit(f.w, host, arguments)
             return f.inline(source, arguments)
         case Builtin(name="stop_gradient"):
-            return _checked(functools.partial(gradients.stop_gradient, f.w), args, kwargs, name)
+            return _checked(functools.partial(stop_gradient, f.w), args, kwargs, name)
         case Builtin(name=own) if own in forms.ON_ARRAYS:
             form = forms.ON_ARRAYS[own]
             extra = {"hint": hint or own} if own == "local" else {}
@@ -172,7 +174,7 @@ def apply(
 
 
 def by_name(f: Frame, callee: Any, signature: inspect.Signature, arguments: dict[str, Any]) -> Any:
-    bound = inspect.BoundArguments(signature, arguments)  # type: ignore[arg-type]
+    bound = inspect.BoundArguments(signature, arguments)
     return apply(f, callee, bound.args, bound.kwargs)
 
 
@@ -198,7 +200,7 @@ def _with_rule(
     arguments = {key: f.imported(x) for key, x in forms.bind(signature, args, kwargs).items()}
     run = functools.partial(by_name, f, callee, signature)
     f.context.ruled.add(function)
-    result = gradients.with_rule(f.w, name, arguments, run, lambda *own: apply(f, rule, own, {}))
+    result = custom.call(f.w, name, arguments, run, lambda *own: apply(f, rule, own, {}))
     f.context.ruled.remove(function)
     return result
 
@@ -224,7 +226,7 @@ def _checked(
 def _suits_host(f: Frame, host: HostFunction, arguments: dict[str, Any]) -> bool:
     if f.w.differentiating and host.name == "np.linalg.cholesky":
         return False  # it has no rule, so its gradient comes from its body
-    if not f.context.is_on_host or host_calls.obstacle(f.w, arguments):
+    if not f.w.is_on_host or host_calls.obstacle(f.w, arguments):
         return False
     first = next(arrays_in(tuple(arguments.values())))
     return f.w.sizes.at_most(_WORTH_THE_HOST, f.w.sizes.product(first.shape))

@@ -51,7 +51,6 @@ class Context:
 
     workspace: Workspace
     printer: Printer
-    is_on_host: bool  # whether the device's memory is the host's own
     watched: list[tuple[functools.partial[Any], Any]] = attrs.Factory(list)
     requirements: list[Requirement] = attrs.Factory(list)
     constants: dict[int, tuple[Any, ArrayValue]] = attrs.Factory(dict)  # global arrays, by `id`

@@ -220,8 +220,8 @@ def _attempt(
     fastmath: bool,
     gradient: KernelFunction | None,
 ) -> Translation:
-    w = Workspace(b, Sizes(b))
-    context, values = Context(w, Printer(w), target.is_host), _arguments(w, kinds)
+    w = Workspace(b, Sizes(b), target.is_host)
+    context, values = Context(w, Printer(w)), _arguments(w, kinds)
     frame, results = Statements(context, source, {}, ()), Results(w)
     if gradient:
         returned = frame.call(gradient, {x: values[x] for x in gradient.signature.parameters})

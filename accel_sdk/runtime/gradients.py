@@ -106,7 +106,7 @@ def _derived(kernel: Kernel, label: str, wrt: Names, **details: Any) -> Kernel:
 
 
 def grad(kernel: Callable[..., Any], wrt: Names) -> Kernel:
-    """A kernel with the same parameters, which returns the gradient of the float that this one does.
+    """A kernel with the same parameters, which returns the gradient of this one's float.
 
     `wrt` names a parameter, or a field such as `"world.mass"`. With a tuple of names, the result is
     a tuple. The arguments stay as they were, even those that `kernel` writes to.

@@ -45,8 +45,9 @@ def in_memory(
 
 
 class Workspace:
-    def __init__(self, b: Builder, sizes: Sizes) -> None:
+    def __init__(self, b: Builder, sizes: Sizes, is_on_host: bool) -> None:
         self.b, self.sizes, self.nest = b, sizes, Nest(b, sizes)
+        self.is_on_host = is_on_host  # whether the device's memory is the host's own
         self.allocations: dict[ir.Array, Allocation] = {}
         self.operations = 0  # on whole arrays, so far
         self.differentiating = 0  # how many gradients are being derived, one inside another

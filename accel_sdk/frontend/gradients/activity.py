@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from accel_sdk import ir
+from accel_sdk.frontend import accumulation
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.gradients import rules
 from accel_sdk.frontend.gradients.code import declared_by
 from accel_sdk.frontend.interface import HostCall
 from accel_sdk.frontend.limits import Refusal
-from accel_sdk.ir.markers import Cotangent, Rule, Seed
+from accel_sdk.ir.markers import Cotangent, Rule, Seed, Surrogate
 from accel_sdk.ir.tree import bodies
 
 _INPUTS, _OBJECTIVE = object(), object()
@@ -79,9 +80,10 @@ class _Graph:
             self.branches[declared_by(statement)] = branches
             match statement:
                 case ir.Let(target, value) | ir.Assign(target, value):
-                    self.flow(value, target, branches)
-                    if branches > self.branches.get(target, 0):  # its old value may go unused
-                        self.masked.update([target] * (not _adds_to(statement)))
+                    term = accumulation.term_of(value, target, "add")
+                    self.flow(term or value, target, branches)
+                    if branches > self.branches.get(target, 0) and not term:
+                        self.masked.add(target)  # as its old value may go unused
                 case ir.Store(array, _, value) | ir.Atomic(_, array, _, value):
                     self.flow(value, array, branches)
                     if branches > self.branches.get(array, 0):
@@ -96,10 +98,10 @@ class _Graph:
                     self.refusals |= {node: refusal} if refusal else {}
                 case HostCall():
                     self.opaque(statement)
-                case Rule((*own, surrogate)):
+                case Rule((*own, Surrogate(inner))):
                     for each in ir.find(tuple(own), Cotangent):
                         self.edge(id(statement), getattr(each.of, "array", each.of))
-                    self.block(surrogate.body, branches, None, id(statement))
+                    self.block(inner, branches, None, id(statement))
                 case ir.Reduce(var, op, body=inner):
                     is_search = op not in ir.PRIMITIVES
                     self.block(inner, branches + (op != "add"), is_search or var, objective)
@@ -119,11 +121,6 @@ class _Graph:
         for array in call.written:
             if array.dtype.kind == "f":
                 self.edge(call, array)
-
-
-def _adds_to(statement: Any) -> bool:
-    value = statement.value
-    return isinstance(value, ir.Apply) and value.op == "add" and value.args[0] == statement.var
 
 
 def analyse(body: ir.Body, inputs: Iterable[Any], depends: Callable[[Formula], bool]) -> Activity:

@@ -76,8 +76,8 @@ def backwards(
         )
 
     push(body, axis.start)
-    outer, each = Descending(out, axis), list[ir.Stmt]()
-    wanted = out.let(each, "wanted", outer.turn)
+    (outer, turn), each = out.descending(axis), list[ir.Stmt]()
+    wanted = out.let(each, "wanted", turn)
     first = out.let(each, "first", out.load(turns, at := slot(each)))
     copy(each, at, back=True)
     each.append(ir.If(apply("equal", first, wanted), (added(top, ir.index(-1)),)))
@@ -92,14 +92,4 @@ def backwards(
     # The limits change nothing, but show that indices stay in the range that the loop had.
     ends = apply("maximum", first, axis.start), apply("minimum", wanted, axis.stop)
     each.append(ir.For(ir.Range(axis.index, *ends, line=axis.line), tuple(inner)))
-    return *body, ir.For(outer.axis, (*each, ir.Let(axis.index, wanted), *step))
-
-
-class Descending:
-    """A loop with as many turns as `axis`, and the `turn` of that one which each stands for."""
-
-    def __init__(self, out: Writer, axis: ir.Range) -> None:
-        b, sizes = out.w.b, out.w.sizes
-        self.axis = out.axis("back", axis.start, axis.stop, axis.line)
-        ends = sizes.sum(b.number_of(axis.start), b.number_of(axis.stop), -1)
-        self.turn = apply("subtract", b.lower(ends, ir.INDEX), self.axis.index)
+    return *body, ir.For(outer, (*each, ir.Let(axis.index, wanted), *step))

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 import attrs
 
 from accel_sdk import ir
-from accel_sdk.frontend import numbers
 from accel_sdk.frontend.arrays.workspace import Workspace
 from accel_sdk.frontend.interface import HostCall
 from accel_sdk.ir.analysis.effects import declarations
@@ -150,6 +149,12 @@ class Writer:
         self.w.nest.implicit.add(axis.index)
         return axis
 
+    def descending(self, axis: ir.Range) -> tuple[ir.Range, ir.Expr]:
+        """A range like `axis`, and the turn of that one which each of its own stands for."""
+        b, back = self.w.b, self.axis("back", axis.start, axis.stop, axis.line)
+        last = self.w.sizes.sum(b.number_of(axis.start), b.number_of(axis.stop), -1)
+        return back, apply("subtract", b.lower(last, ir.INDEX), back.index)
+
     def over(self, shape: Sequence[ir.Expr], body: Callable[[Index], ir.Stmt]) -> ir.Body:
         """A statement for each index of `shape`."""
         axes = tuple(self.axis("i", ir.index(0), extent) for extent in shape)
@@ -189,11 +194,8 @@ class Writer:
             return False
         return sizes.at_most(0, at) and sizes.at_most(sizes.sum(at, 1), extent)
 
+    def is_same(self, a: ir.Expr, b: ir.Expr) -> bool:
+        return self.is_steady((a, b)) and self.w.sizes.form(a) == self.w.sizes.form(b)
+
     def is_whole(self, axis: ir.Range, extent: ir.Expr) -> bool:
-        if axis.start != ir.index(0) or not self.is_steady(axis.stop):
-            return False
-        return self.w.sizes.form(axis.stop) == self.w.sizes.form(extent)
-
-
-def adjoint_dtype(dtype: ir.DType) -> ir.DType:
-    return numbers.widened(dtype)
+        return axis.start == ir.index(0) and self.is_same(axis.stop, extent)

@@ -4,8 +4,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from accel_sdk import ir
+from accel_sdk.frontend import accumulation, formulas
 from accel_sdk.frontend.formulas import Formula
-from accel_sdk.frontend.gradients import activity, gathers, memory, names, simplify, structure
+from accel_sdk.frontend.gradients import (
+    activity,
+    fusion,
+    gathers,
+    memory,
+    names,
+    simplify,
+    structure,
+)
 from accel_sdk.frontend.gradients.code import Place, Writer, writes
 from accel_sdk.frontend.gradients.liveness import prune
 from accel_sdk.frontend.gradients.statements import Adjoints
@@ -24,10 +33,10 @@ def swept(
     """`body`, and then what adds each input's gradient to its entry in `adjoints`."""
     body = structure.with_temporaries(out, body)
     body = structure.structured(out, body, activity.analyse(body, adjoints, depends).active)
-    own = Adjoints(out, activity.analyse(body, adjoints, depends))
+    own = Adjoints(out, activity.analyse(body, adjoints, depends), is_last)
     for primal, adjoint in adjoints.items():
         own.give(primal, adjoint)
-    forward, reverse, _ = Sweeps(own, is_last).block(body, set())
+    forward, reverse, _ = Sweeps(own).block(body, set())
     return forward + reverse
 
 
@@ -51,4 +60,7 @@ def tidied(out: Writer, body: ir.Body, results: set[Place], is_last: bool) -> ir
     body = simplify.fuse_clears(out, simplify.inline(body, keep))
     body = gathers.plain_where_owned(out, body)
     body = rewrite_statements(body, Clear, lambda clear: out.cleared(clear.array))
-    return rewrite_statements(body, Temporary, lambda temporary: ())
+    body = rewrite_statements(body, Temporary, lambda temporary: ())
+    b = out.w.b
+    body, _ = accumulation.lower(body, b.names, formulas.assumptions(b.meanings), False, False)
+    return fusion.fused(out, names.unique(out, body, keeps=False))

@@ -14,7 +14,7 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.frontend import formulas
-from accel_sdk.frontend.gradients import inversion, names
+from accel_sdk.frontend.gradients import blocks, inversion, names
 from accel_sdk.frontend.gradients.code import (
     Place,
     Writer,
@@ -29,7 +29,7 @@ from accel_sdk.frontend.gradients.code import (
 )
 from accel_sdk.frontend.gradients.inversion import Solution, size_now, trips_now
 from accel_sdk.frontend.gradients.liveness import prune
-from accel_sdk.frontend.gradients.nests import Definition, Nest, Update
+from accel_sdk.frontend.gradients.nests import Definition, Needs, Nest, Update
 from accel_sdk.ir.analysis.cost import arithmetic
 from accel_sdk.ir.analysis.dependence import any_carried
 from accel_sdk.ir.analysis.effects import declarations, has_loop
@@ -129,14 +129,13 @@ class _Gathering:
         loop = self.out.from_zero(own, (attrs.evolve(group[0].statement, index=index),))
         return not any_carried(_references(self.out, loop)[group[0].target.name], len(own))
 
-    def needs(self, move: _Move) -> tuple[set[Definition], set[Definition]] | None:
-        found: Any = [self.nest.needs(x, self.readable, self.stores_costly) for x in move.updates]
-        return (
-            tuple(set().union(*part) for part in zip(*found, strict=True)) if all(found) else None
-        )  # type: ignore[return-value]
+    def needs(self, move: _Move) -> Needs:
+        needs = (self.nest.needs(x, self.readable, self.stores_costly) for x in move.updates)
+        return Needs(*(set().union(*parts) for parts in zip(*needs, strict=True)))
 
     def is_affordable(self, move: _Move) -> bool:
-        if (found := self.needs(move)) is None:
+        roots = tuple((x.term, x.index, x.conditions) for x in move.updates)
+        if not self.nest.is_repeatable(roots, set()):
             return False
         out, arrays = self.out, {each.array for each in ir.accesses(self.nest.loop)}
         room = max(_SMALL_ARRAY, 2 * sum(size_now(out, array.shape) for array in arrays))
@@ -144,7 +143,7 @@ class _Gathering:
         return all(
             all(out.capacity(axis) is not None for axis in each.loops)
             and trips_now(out, each.loops) <= room
-            for each in found[1]
+            for each in self.needs(move).stored
         )
 
     def place(self, definition: Definition) -> tuple[ir.Array, tuple[ir.Expr, ...]]:
@@ -159,8 +158,9 @@ class _Gathering:
 
     def terms(self, move: _Move, tests: Sequence[ir.Expr], uses: Any, last: ir.Body) -> ir.Body:
         """`last` under the move's conditions, with each variable declared once it is safe to."""
-        repeated, stored = self.needs(move)  # type: ignore[misc]
-        by_var, done = {each.var: each for each in repeated | stored}, set()
+        repeated, stored = self.needs(move)
+        by_var: dict[Any, Definition] = {each.var: each for each in repeated | stored}
+        done = set()
 
         def declared(tree: Any) -> ir.Body:
             result: list[ir.Stmt] = []
@@ -213,7 +213,7 @@ class _Gathering:
         out, (update,) = self.out, move.updates
         term, guarded = update.term, reads((tuple(tests), update.conditions))
         while (found := self.nest.definitions.get(term)) and type(found.body[-1]) is ir.Let:  # type: ignore[arg-type]
-            if found in self.needs(move)[1] or found.body[1:]:  # type: ignore[index]
+            if found in self.needs(move).stored or found.body[1:]:
                 break
             term = found.body[0].value  # type: ignore[union-attr]
         if guarded and isinstance(term, ir.Apply) and term.op == "multiply":
@@ -253,7 +253,8 @@ class _Gathering:
     def inverted(self, moves: list[_Move]) -> ir.Body:
         """One loop over the elements, for moves that solve for the same axes of one array."""
         out, array, body = self.out, moves[0].updates[0].target, list[ir.Stmt]()
-        assert isinstance(array, ir.Array) and moves[0].solutions
+        assert isinstance(array, ir.Array)
+        assert moves[0].solutions
         line = moves[0].updates[0].loops[0].line
         along = [each.axis for each in moves[0].solutions[0].equations]
         own = {n: out.axis("at", ir.index(0), array.shape[n], line) for n in along}
@@ -287,7 +288,7 @@ class _Gathering:
         if not (moves := self.moves() if self.stores_costly else moves):
             return None
         self.readable = nest.readable_before() - {x.target for x in nest.updates}
-        if not (is_first := not any(self.needs(move)[1] for move in moves)):  # type: ignore[index]
+        if not (is_first := not any(self.needs(move).stored for move in moves)):
             self.readable = set()
         gathers, groups = list[ir.Stmt](), collections.defaultdict(list)
         for move in moves:
@@ -305,11 +306,11 @@ class _Gathering:
         def rest(body: ir.Body) -> ir.Body:
             result: list[ir.Stmt] = []
             for each in (each for each in body if id(each) not in gone):
-                inner = {name: rest(getattr(each, name)) for name in traits(each).bodies}
+                inner: Any = {name: rest(getattr(each, name)) for name in traits(each).bodies}
                 result += (attrs.evolve(each, **inner), *stores.get(id(each), ()))
             return tuple(result)
 
-        left = (ir.Parallel(nest.loop.axes, rest(nest.loop.body)),)
+        left: ir.Body = (ir.Parallel(nest.loop.axes, rest(nest.loop.body)),)
         left, _ = prune(out, left, writes(left), checks=True)
         declared = tuple(map(Temporary, self.stored.values()))
         return (*gathers, *left) if is_first else (*declared, *left, *gathers)
@@ -347,7 +348,8 @@ def _held(out: Writer, loop: ir.Parallel) -> ir.Parallel:
 
 def _promoted(out: Writer, loop: Any) -> ir.Body | None:
     """An inner loop sums what it adds to one element, and adds that once."""
-    inner, totals, before, after = set(declarations(loop)), dict[Any, ir.Var](), list[ir.Stmt](), ()
+    inner, totals = set(declarations(loop)), dict[Any, ir.Var]()
+    before, after = list[ir.Stmt](), list[ir.Stmt]()
     others = {x.array for x in ir.accesses(loop) if type(x) is not ir.Atomic or x.op != "add"}
     if has(loop.body, ir.Exit, Fail):
         return None
@@ -357,7 +359,6 @@ def _promoted(out: Writer, loop: Any) -> ir.Body | None:
             lets[let.var] = lets.get(let.value, let.value)
 
     def rule(atomic: ir.Atomic) -> ir.Stmt | None:
-        nonlocal after
         array, index = atomic.array, substitute(atomic.index, lets)
         if array in others or array in inner or array.dtype.kind != "f":
             return None
@@ -367,7 +368,7 @@ def _promoted(out: Writer, loop: Any) -> ir.Body | None:
             totals[array, index] = total = out.variable(before, "total", empty_sum(array.dtype))
             is_sure = all(map(out.is_inside, index, array.shape))
             tests = [] if is_sure else [apply("not_equal", total, zero(array.dtype))]
-            after += under(tests, (attrs.evolve(atomic, index=index, value=total),))
+            after.extend(under(tests, (attrs.evolve(atomic, index=index, value=total),)))
         return added(totals[array, index], atomic.value)
 
     body = rewrite_statements(loop.body, ir.Atomic, rule)
@@ -387,7 +388,18 @@ def without_contention(out: Writer, body: ir.Body) -> ir.Body:
         loop = ir.Parallel(loop.axes, inner)
         if out.depth:
             return (loop,)
-        return _Gathering(out, Nest(out, _held(out, loop))).run() or (loop,)
+        gathers = _Gathering(out, nest := Nest(out, _held(out, loop))).run() or (loop,)
+        if not out.w.is_on_host or any(
+            type(x) is ir.Parallel and ir.contraction(x) for x in gathers
+        ):
+            return gathers
+        uses = _references(out, loop)
+        targets = (x.target for x in nest.updates if x.target.name in uses)
+        shared = {x for x in targets if any_carried(uses[x.name], 1)}
+        has_totals = any(isinstance(update.target, ir.Var) for update in nest.updates)
+        if has_totals or not blocks.suits(out, nest, shared):
+            return gathers
+        return blocks.in_blocks(out, loop, shared)
 
     return names.unique(out, rewrite_outermost(body, ir.Parallel | ir.Reduce, gathered))
 

@@ -67,6 +67,9 @@ def solve(nest: Nest, update: Update) -> Solution | None:
             return None
         if wraps and not sizes.at_most(out.trips(loop), array.shape[n]):
             return None
+        if form == atom(loop.index) and loop.start == ir.index(0):
+            if trips_now(out, [loop]) == size_now(out, array.shape[n : n + 1]):
+                sizes.equal(loop.stop, array.shape[n])  # as it surely is, so no test is needed
         equations.append(Equation(n, loop, step, form - step * atom(loop.index), wraps))
     solved = {each.loop.index for each in equations}
     summed = tuple(axis for axis in update.loops if axis.index not in solved)
@@ -87,13 +90,13 @@ def solve(nest: Nest, update: Update) -> Solution | None:
 def inverted(
     out: Writer, equation: Equation, at: ir.Var, extent: ir.Expr
 ) -> tuple[ir.Let, list[ir.Expr]]:
-    """The loop's index for the element `at`, and the conditions on which it has such an iteration."""
+    """The loop's index for the element `at`, and the conditions for there to be one."""
     sizes, (_, loop, step, rest, wraps) = out.w.sizes, equation
 
     def lowered(form: Affine) -> ir.Expr:
         return out.w.b.lower(sizes.value(form), ir.INDEX)
 
-    distance, tests = sizes.form(at) - rest, []
+    distance, tests = sizes.form(at) - rest, list[ir.Expr]()
     if wraps:
         turn = apply("remainder", lowered(distance * step - sizes.form(loop.start)), extent)
         value: ir.Expr = turn if loop.start == ir.index(0) else apply("add", turn, loop.start)

@@ -1,7 +1,7 @@
 """Dead code, and what the rest of a body needs from before it."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import attrs
@@ -73,6 +73,14 @@ class _Pruner:
     effects: tuple[type, ...]
     exits: dict[str, set[Place]] = attrs.Factory(dict)
     mentioned: set[Place] = attrs.Factory(set)  # written by statements that stay
+    # By a statement's `id`. With these, the time to settle a nest does not double with its depth.
+    carried: dict[int, set[Place]] = attrs.Factory(dict)
+    facts: dict[Any, Any] = attrs.Factory(dict)
+
+    def once(self, key: Any, compute: Callable[[], Any]) -> Any:
+        if key not in self.facts:
+            self.facts[key] = compute()
+        return self.facts[key]
 
     def block(self, body: ir.Body, live: set[Place]) -> tuple[ir.Body, set[Place]]:
         kept, live = [], set(live)
@@ -125,9 +133,11 @@ class _Pruner:
 
     def compound(self, statement: Any, live: set[Place]) -> tuple[Any, set[Place]]:
         alone = (statement,)
-        changed = writes(alone) & live
-        is_needed = changed or getattr(statement, "var", None) in live or has(alone, *self.effects)
-        if not (is_needed or escapes(alone) or yields(alone)):
+        written, stays = self.once(
+            id(statement),
+            lambda: (writes(alone), has(alone, *self.effects) or escapes(alone) or yields(alone)),
+        )
+        if not (stays or written & live or getattr(statement, "var", None) in live):
             return None, live
         live = live - {getattr(statement, "var", None)}
         if isinstance(statement, ir.If):
@@ -141,18 +151,21 @@ class _Pruner:
             body, live = self.block(statement.body, live)
             return attrs.evolve(statement, body=body), live
         indices = {axis.index for axis in axes(statement)}
+        overwritten = {place for place in written & live if self.overwrites(statement, place)}
+        live = live | self.carried.get(id(statement), set())
         while True:
             body, before = self.block(statement.body, live)
-            carried = (before - indices - live) & writes(statement.body)
+            carried = (before - indices - live) & written
             live = live | (before - indices)
             if not carried or isinstance(statement, ir.Parallel | ir.Reduce):
                 break
-        kept = attrs.evolve(statement, body=body)
-        live -= {array for array in changed if self.overwrites(kept, array)}
-        return kept, live | reads(operands(statement))
+            self.carried.setdefault(id(statement), set()).update(carried)
+        return attrs.evolve(statement, body=body), (live - overwritten) | reads(operands(statement))
 
     def overwrites(self, loop: ir.Stmt, place: Place) -> bool:
-        found = first_writes(self.out, loop, place) if isinstance(place, ir.Array) else []
+        if not isinstance(place, ir.Array):
+            return False
+        found = self.once((id(loop), place), lambda: first_writes(self.out, loop, place))
         return bool(found) and all(type(each) is ir.Store for each in found)
 
 

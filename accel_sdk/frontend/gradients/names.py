@@ -52,7 +52,7 @@ class _Renamer:
         names, result, w = dict(outer), [], self.out.w
         for statement in body:
             row, inner = traits(statement), names
-            own = [axis.index for axis in axes(statement)]
+            own: list[Any] = [axis.index for axis in axes(statement)]
             own += [statement.label] if isinstance(statement, ir.Block) else []
             if own:
                 inner = dict(names)

@@ -1,7 +1,7 @@
 """A parallel loop, seen as the updates in it and what it takes to compute each on its own."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -44,6 +44,11 @@ class Definition:
     number: int
 
 
+class Needs(NamedTuple):
+    repeated: set[Definition]
+    stored: set[Definition]  # as they are dear, or cannot be computed again
+
+
 class Nest:
     def __init__(self, out: Writer, loop: ir.Parallel) -> None:
         self.out, self.loop = out, loop
@@ -61,8 +66,8 @@ class Nest:
                 case ir.Atomic("add", array, index, term) if array in self.changed:
                     self.updates.append(Update(statement, array, index, term, loops, conditions))
                 case ir.Assign(var, value) if var in self.changed:
-                    if term := accumulation.term_of(value, var, "add"):
-                        self.updates.append(Update(statement, var, (), term, loops, conditions))
+                    if added := accumulation.term_of(value, var, "add"):
+                        self.updates.append(Update(statement, var, (), added, loops, conditions))
                 case ir.If(condition, then, otherwise):
                     self._block(then, loops, (*conditions, condition))
                     opposite = ir.Apply("invert", (condition,), ir.BOOL)
@@ -97,16 +102,11 @@ class Nest:
                 return False
         return True
 
-    def is_index(self, place: Place) -> bool:
+    def is_index(self, place: object) -> bool:
         return any(axis.index == place for update in self.updates for axis in update.loops)
 
-    def needs(
-        self, update: Update, readable: set[Place], stores_costly: bool
-    ) -> tuple[set[Definition], set[Definition]] | None:
-        """The definitions to repeat for an update, and those whose values have to be stored."""
+    def needs(self, update: Update, readable: set[Place], stores_costly: bool) -> Needs:
         roots = (update.term, update.index, update.conditions)
-        if not self.is_repeatable(roots, readable):
-            return None
         repeated, stored, pending = set(), set(), [*reads(roots)]
         while pending:
             found = self.definitions.get(pending.pop())
@@ -119,10 +119,10 @@ class Nest:
             else:
                 repeated.add(found)
                 pending += free_reads(found.body)
-        return repeated, stored
+        return Needs(repeated, stored)
 
     def readable_before(self) -> set[Place]:
-        """The arrays that an iteration reads only in its first statements, before it writes them."""
+        """The arrays that an iteration has finished reading before it writes to them."""
         seen, spoilt = set[Place](), set[Place]()
         for statement in self.loop.body:
             own = writes((statement,))

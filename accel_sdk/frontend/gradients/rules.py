@@ -161,7 +161,7 @@ RULES: Mapping[str, tuple[Partial | None, ...]] = {
     "erf": (lambda g, y, a: g * (-a * a).of("exp") * (2 / math.sqrt(math.pi)),),
     **{name: (None,) * ir.PRIMITIVES[name].arity for name in _CONSTANT},
 }
-"""For each operand of each primitive, its `Partial`, or None if the result is piecewise constant."""
+"""For each operand of each primitive, its `Partial`. It is None where the slope is always 0."""
 
 SELECTING = frozenset(["maximum", "minimum"])
 """Those that give one operand no gradient at all."""
@@ -182,5 +182,5 @@ def passed_on(op: str, n: int, g: Term, y: Term, *args: Term) -> Term:
 
 
 def kept_at_zero(share: Term, g: Term) -> Term:
-    """`share`, but 0 for 0 × inf. Testing `g` alone would lose second derivatives where it is 0."""
+    """`share`, but 0 for 0 times inf. Testing `g` alone would lose the slope by `g` at 0."""
     return share.like(0).where(g.of("equal", 0).of("bitwise_and", share.of("isnan")), share)

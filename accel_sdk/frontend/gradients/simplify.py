@@ -20,8 +20,14 @@ _LARGEST = 32  # nodes of a value that is written where it is used
 
 def _folded(node: Any) -> Any:
     """Only what changes no bit."""
-    if not isinstance(node, ir.Apply) or node.dtype.kind != "f":
+    if isinstance(node, ir.Select) and isinstance(node.condition, ir.Const):
+        return node.then if node.condition.value else node.otherwise
+    if not isinstance(node, ir.Apply) or node.args[0].dtype.kind != "f":
         return node
+    if node.dtype == ir.BOOL:
+        known = [arg.value for arg in node.args if isinstance(arg, ir.Const)]
+        is_known = len(known) == len(node.args)
+        return ir.Const(ir.PRIMITIVES[node.op].numpy(*known)) if is_known else node
     one = ir.Const(node.dtype.type(1))
     match node.op, node.args:
         case "add", (first, value) if first == empty_sum(node.dtype):
@@ -56,7 +62,7 @@ def single_assignment(out: Writer, body: ir.Body, keep: Collection[Place]) -> ir
 
     def block(body: ir.Body, outer: dict[Any, ir.Expr]) -> ir.Body:
         own = collections.Counter(x.var for x in body if isinstance(x, ir.Assign))
-        values, result, plain = dict(outer), list[ir.Stmt](), set()
+        values, result, plain = dict(outer), list[ir.Stmt](), set[ir.Var]()
 
         def current(node: Any) -> Any:
             return values.get(node, node) if type(node) is ir.Var else _folded(node)
@@ -114,6 +120,11 @@ def _mentions(statement: ir.Stmt, array: ir.Array) -> bool:
     return array in reads(statement) or array in writes((statement,))
 
 
+def _storing(statement: ir.Stmt, updates: list[Any]) -> Any:
+    stores = {id(x): ir.Store(x.array, x.index, x.value, x.site) for x in updates}
+    return ir.rewrite(statement, lambda node: stores.get(id(node), node))
+
+
 def fuse_clears(out: Writer, body: ir.Body) -> ir.Body:
     """An array whose first use adds to each element once need not be cleared: that use stores."""
     result, cleared = list[ir.Stmt](), list[ir.Array]()
@@ -131,10 +142,7 @@ def fuse_clears(out: Writer, body: ir.Body) -> ir.Body:
             ):
                 result.append(Clear(array))
                 continue
-            stores = {id(x): ir.Store(array, x.index, x.value, x.site) for x in first}
-            statement = ir.rewrite(
-                statement, lambda node, stores=stores: stores.get(id(node), node)
-            )  # type: ignore[misc]
+            statement = _storing(statement, first)
         result.append(statement)
     return *result, *map(Clear, cleared)
 

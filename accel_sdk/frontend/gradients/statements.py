@@ -11,7 +11,6 @@ from accel_sdk.frontend.gradients.activity import Activity, leaves
 from accel_sdk.frontend.gradients.code import (
     Writer,
     added,
-    adjoint_dtype,
     cast,
     empty_sum,
     reads,
@@ -19,13 +18,16 @@ from accel_sdk.frontend.gradients.code import (
 )
 from accel_sdk.frontend.gradients.rules import OnDevice
 from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.numbers import widened
 from accel_sdk.ir.markers import Clear, Seed, Temporary
 
 
 class Adjoints:
     """The variable or array that gathers the gradient of each active one."""
 
-    def __init__(self, out: Writer, activity: Activity) -> None:
+    def __init__(self, out: Writer, activity: Activity, is_last: bool) -> None:
+        """Unless it `is_last`, the gradient will be differentiated too."""
+        self.is_last = is_last
         self.out, self.active, self.masked = out, activity.active, activity.masked
         self.places: set[Any] = set()
         self._of: dict[Any, Any] = {}
@@ -36,7 +38,7 @@ class Adjoints:
 
     def __getitem__(self, primal: Any) -> Any:
         if primal not in self._of:
-            out, dtype = self.out, adjoint_dtype(primal.dtype)
+            out, dtype = self.out, widened(primal.dtype)
             name = f"d{primal.name.removeprefix('new ')}"
             if isinstance(primal, ir.Array):
                 self.give(primal, out.array(name, dtype, out.shape(primal)))
@@ -90,11 +92,20 @@ class _Reversal:
         is_atom = isinstance(value, ir.Const | ir.Var) and self.out.is_steady(value)
         return value if is_atom else self.out.let(self.reverse, "g", value)
 
-    def propagate(self, value: Any, g: ir.Expr, is_masked: bool) -> None:
+    def kept_at_zero(self, share: ir.Expr, g: ir.Expr) -> ir.Expr:
+        if self.adjoints.is_last:  # so no slope of this is needed, and one test will do
+            return OnDevice(share).unless_zero(OnDevice(g)).value  # type: ignore[no-any-return]
+        return rules.kept_at_zero(OnDevice(self.let(share)), OnDevice(g)).value  # type: ignore[no-any-return]
+
+    def propagate(self, value: Any, g: ir.Expr, is_masked: bool, root: Any = None) -> None:
+        """If `g` is a multiple of a `root` that may be masked, it may be NaN where that is 0."""
         adjoints = self.adjoints
         if not adjoints.reaches(value):
             return
-        g = self.let(cast(g, adjoint_dtype(value.dtype)))
+        g = cast(g, widened(value.dtype))
+        if root and not isinstance(value, ir.Apply):
+            g = self.kept_at_zero(g, root)
+        g = self.let(g)
         match value:
             case ir.Var() | ir.Uniform():
                 self.reverse.append(added(adjoints[value], g))
@@ -107,19 +118,22 @@ class _Reversal:
                 taken, nothing = self.name(condition), zero(g.dtype)
                 self.propagate(then, ir.Select(taken, g, nothing), True)
                 self.propagate(otherwise, ir.Select(taken, nothing, g), True)
-            case ir.Apply(op, args):
-                terms = [OnDevice(each) for each in (g, *map(self.name, (value, *args)))]
-                may_be_undefined = op in rules.SINGULAR or (is_masked and op not in rules.LINEAR)
-                wanted = [
-                    n for n, x in enumerate(args) if rules.RULES[op][n] and adjoints.reaches(x)
-                ]
-                if op == "multiply" and args[0] == args[1]:
-                    wanted, terms[0] = [0], terms[0] * 2
-                for n in wanted:
-                    share = rules.passed_on(op, n, *terms)
-                    if may_be_undefined and not _is_by_constant(value, n):
-                        share = rules.kept_at_zero(OnDevice(self.let(share.value)), OnDevice(g))
-                    self.propagate(args[n], share.value, is_masked or op in rules.SELECTING)
+            case ir.Apply(op):
+                if root and (op in rules.SINGULAR or op in rules.SELECTING):
+                    g, root = self.let(self.kept_at_zero(g, root)), None
+                self.through(value, g, is_masked, root)
+
+    def through(self, value: ir.Apply, g: ir.Expr, is_masked: bool, root: Any) -> None:
+        op, args, reaches = value.op, value.args, self.adjoints.reaches
+        terms = [OnDevice(each) for each in (g, *map(self.name, (value, *args)))]
+        wanted = [n for n, arg in enumerate(args) if rules.RULES[op][n] and reaches(arg)]
+        if op == "multiply" and args[0] == args[1]:
+            wanted, terms[0] = [0], terms[0] * 2
+        for n in wanted:
+            is_risky = op in rules.SINGULAR or (is_masked and op not in rules.LINEAR)
+            own = root or (g if is_risky and not _only_scales(value, n) else None)
+            share = rules.passed_on(op, n, *terms).value
+            self.propagate(args[n], share, is_masked or op in rules.SELECTING, own)
 
     def cotangent(self, statement: Any, is_update: bool) -> ir.Expr:
         """Takes the gradient of what `statement` has written."""
@@ -163,8 +177,10 @@ class _Reversal:
 _OPERANDS = "args", "index", "value", "condition", "then", "otherwise"
 
 
-def _is_by_constant(value: ir.Apply, n: int) -> bool:
-    return value.op in ("multiply", "divide") and isinstance(value.args[1 - n], ir.Const)
+def _only_scales(value: ir.Apply, n: int) -> bool:
+    """Whether operand `n` is multiplied or divided by the same number everywhere."""
+    is_linear = value.op == "multiply" or (value.op, n) == ("divide", 0)
+    return is_linear and isinstance(value.args[1 - n], ir.Const | ir.Uniform)
 
 
 def reverse(

@@ -113,7 +113,25 @@ class _Structure:
         return functools.reduce(functools.partial(apply, "bitwise_and"), flags)
 
     def block(self, body: ir.Body) -> ir.Body:
-        """With flags and branches in place of exits."""
+        return self.sunk(self.without_exits(body))
+
+    def sunk(self, body: ir.Body) -> ir.Body:
+        """A last branch with one arm gets its own copy of the values before it.
+
+        Their reverse then runs only if the arm did, which for pairs of particles is seldom.
+        """
+        *lets, last = body or (None,)
+        if not isinstance(last, ir.If) or bool(last.then) == bool(last.otherwise):
+            return body
+        is_fixed = all(type(x) is ir.Let and x.var not in self.out.w.b.mutable for x in lets)
+        own: Any = [x for x in lets if is_fixed and x.var in self.active]  # type: ignore[union-attr]
+        new = {let.var: self.out.var(let.var.name, let.var.dtype) for let in own}
+        self.active.update(new.values())
+        arms = (arm and names.renamed((*own, *arm), new) for arm in (last.then, last.otherwise))
+        return *body[:-1], ir.If(last.condition, *arms)
+
+    def without_exits(self, body: ir.Body) -> ir.Body:
+        """With flags and branches in their place."""
         result: list[ir.Stmt] = []
         for n, statement in enumerate(body):
             if isinstance(statement, ir.Exit):

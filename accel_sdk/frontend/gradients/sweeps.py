@@ -13,9 +13,9 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.frontend import formulas
 from accel_sdk.frontend.gradients import checkpoints, names, statements, structure, tapes
+from accel_sdk.frontend.gradients.caches import Caches
 from accel_sdk.frontend.gradients.code import (
     Place,
-    Writer,
     added,
     declared_by,
     empty_sum,
@@ -25,13 +25,14 @@ from accel_sdk.frontend.gradients.code import (
     zero,
 )
 from accel_sdk.frontend.gradients.liveness import prune
+from accel_sdk.frontend.gradients.serial import Serial
 from accel_sdk.frontend.gradients.snapshots import Part, element_snapshot, snapshot, written_part
 from accel_sdk.frontend.gradients.statements import Adjoints
 from accel_sdk.frontend.gradients.tapes import Swept
 from accel_sdk.ir.analysis.dependence import any_carried
-from accel_sdk.ir.analysis.effects import declarations, has_loop
+from accel_sdk.ir.analysis.effects import declarations
 from accel_sdk.ir.analysis.references import references_in
-from accel_sdk.ir.markers import Cotangent, Rule, Temporary
+from accel_sdk.ir.markers import Cotangent, Rule
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements, traits
 from accel_sdk.passes.loops import nest
@@ -56,14 +57,13 @@ class _Alone:
 
 
 class Sweeps:
-    def __init__(self, adjoints: Adjoints, is_last: bool) -> None:
-        """Unless it `is_last`, what it makes will be differentiated too."""
-        self.adjoints, self.out, self.is_last = adjoints, adjoints.out, is_last
+    def __init__(self, adjoints: Adjoints) -> None:
+        self.adjoints, self.out = adjoints, adjoints.out
         self.active = adjoints.active
         self._done: dict[int, tuple[Any, Any]] = {}
         self._concurrent: list[ir.Parallel] = []
 
-    def once(self, statement: ir.Stmt, compute: Callable[[], Any]) -> Any:
+    def once(self, statement: object, compute: Callable[[], Any]) -> Any:
         """A loop's body is swept until its needs settle, which must not repeat the work inside."""
         if id(statement) not in self._done:
             self._done[id(statement)] = statement, compute()
@@ -154,7 +154,7 @@ class Sweeps:
         return Swept((*before, forward), (reverse,), then.needed | otherwise.needed | reads(taken))
 
     def serial(self, statement: ir.For | ir.Block, needed: set[Place], total: Total) -> Swept:
-        out, loop = self.out, self.once(statement, lambda: _Serial(self.out, statement))
+        out, loop = self.out, self.once(statement, lambda: Serial(self.out, statement))
         changed, inner = writes((statement,)), needed - writes((statement,))
         while True:
             closed = tapes.close(out, self.block(loop.body, inner, total), writes(loop.body))
@@ -162,11 +162,10 @@ class Sweeps:
                 break
             inner |= more
         if closed.kept and not self.is_worth_a_tape(loop, closed):
-            if loop.recomputed is None:
-                loop.recomputed = self.recomputed(loop, total)
-            return self.undone(statement, loop.recomputed, needed)
+            alone = self.once(loop, lambda: self.recomputed(loop, total))
+            return self.undone(statement, alone, needed)
         before: list[ir.Stmt] = []
-        turn = loop.axis.index
+        turn: ir.Expr = loop.axis.index
         if loop.axis.start != ir.index(0):
             turn = apply("subtract", turn, loop.axis.start)
         forward, reverse, _ = tapes.through_loop(out, closed, turn, loop.capacity, before)
@@ -175,7 +174,7 @@ class Sweeps:
         forward = (*(each for save, _ in saved for each in save), *before, *loop.around(forward))
         return Swept(forward, reverse, self.pruned(reverse, needed).needed)
 
-    def is_worth_a_tape(self, loop: "_Serial", closed: tapes.Closed) -> bool:
+    def is_worth_a_tape(self, loop: Serial, closed: tapes.Closed) -> bool:
         """Whether one would be small, or no larger than what the loop holds anyway."""
         out, sizes, turns = self.out, self.out.w.sizes, loop.capacity
         if turns is None:
@@ -195,7 +194,7 @@ class Sweeps:
             held = [sizes.product([x.dtype.itemsize, *x.shape]) for x in in_order(used)]
         return sizes.at_most(nbytes, sizes.product([checkpoints.FEWEST_SLOTS, sizes.sum(*held)]))
 
-    def recomputed(self, loop: "_Serial", total: Total) -> _Alone:
+    def recomputed(self, loop: Serial, total: Total) -> _Alone:
         """With checkpoints, or with none if no turn needs what an earlier one wrote."""
         out, body = self.out, structure.repeatable(self.out, loop.body)
         _, step, needs = self.pruned(self.joint(body, total))
@@ -240,10 +239,11 @@ class Sweeps:
             own = names.renamed(node.of, {place: self.adjoints[place]})
             return own if own.dtype == node.dtype else ir.Cast(own, node.dtype)
 
+        surrogate: Any
         *own, surrogate = rule.body
         outer = rewrite_statements(tuple(own), Rule, lambda inner: ())
         reverse = ir.rewrite(outer, adjoint) + self.joint(surrogate.body)
-        return self.reading(() if self.is_last else (rule,), reverse)
+        return self.reading(() if self.adjoints.is_last else (rule,), reverse)
 
     def total(self, reduce: ir.Reduce, before: list[ir.Stmt]) -> Total:
         g = self.out.let(before, "g", self.adjoints[reduce.var])
@@ -261,7 +261,7 @@ class Sweeps:
         return self.reading((reduce,), tuple(reverse))
 
     def concurrent(self, loop: ir.Parallel | ir.Reduce) -> _Alone:
-        out, before, caches = self.out, list[ir.Stmt](), _Caches(self.out, loop)
+        out, before, caches = self.out, list[ir.Stmt](), Caches(self.out, loop)
         total = self.total(loop, before) if isinstance(loop, ir.Reduce) else None
         _, body, needs = self.pruned(self.joint(loop.body, total, caches.recalls))
         outer = [x for x in writes(body) & self.adjoints.places if isinstance(x, ir.Var)]
@@ -280,81 +280,3 @@ class Sweeps:
             use for use in uses if type(use.access) is ir.Store and use.access.array in shared
         )
         return any_carried([x for x in stores if not statements.term(x.access)], len(loop.axes))
-
-
-class _Caches:
-    """For an outermost parallel loop: the results of its inner loops, which are dear to repeat."""
-
-    def __init__(self, out: Writer, loop: ir.Parallel | ir.Reduce) -> None:
-        self.loop, self.recalls = loop, dict[int, ir.Body]()
-        self.stores: dict[int, list[ir.Store]] = {}
-        shape = [out.capacity(axis) for axis in loop.axes] if out.depth == 1 else [None]
-        if any(extent is None for extent in shape):
-            return
-        at = tuple(
-            x.index if x.start == ir.index(0) else apply("subtract", x.index, x.start)
-            for x in loop.axes
-        )
-        own = {*declarations(loop.body)}
-        for n, statement in enumerate(loop.body):
-            changed = {x for x in writes((statement,)) & own if isinstance(x, ir.Var)}
-            results = [statement.var] if isinstance(statement, ir.Reduce) else in_order(changed)
-            for var in results if has_loop((statement,)) else ():
-                cache = out.array(f"{var.name}_cache", var.dtype, shape)
-                self.stores.setdefault(n, []).append(out.store(cache, at, var))
-                recall = (ir.Assign if var in changed else ir.Let)(var, out.load(cache, at))
-                self.recalls[n] = (*self.recalls.get(n, ()), recall)
-
-    def forward(self, needs: set[Place]) -> ir.Body:
-        before, body = list[ir.Stmt](), list[ir.Stmt]()
-        for n, statement in enumerate(self.loop.body):
-            stores = [store for store in self.stores.get(n, ()) if store.array in needs]
-            before += (Temporary(store.array) for store in stores)
-            body += (statement, *stores)
-        return *before, attrs.evolve(self.loop, body=tuple(body))
-
-
-class _Serial:
-    """A `For`, or the block around a loop that counts its turns, as a range and a body."""
-
-    recomputed: _Alone | None = None
-
-    def __init__(self, out: Writer, statement: ir.For | ir.Block) -> None:
-        self.out, self.statement, self.after = out, statement, list[ir.Stmt]()
-        if isinstance(statement, ir.For):
-            self.axis, self.body = statement.axis, statement.body
-            self.capacity = out.capacity(self.axis)
-            return
-        loop: Any = statement.body[0]
-        turns, self.body = loop.body[0].var, loop.body[1:-1]
-        if isinstance(loop, ir.For):
-            stop = apply("minimum", apply("add", loop.axis.start, turns), loop.axis.stop)
-            self.axis = attrs.evolve(loop.axis, stop=out.let(self.after, "stop", stop))
-            self.capacity = out.capacity(loop.axis)
-        else:
-            stop = out.let(self.after, "stop", turns)
-            self.axis, self.capacity = out.axis("turn", ir.index(0), stop, loop.line), None
-
-    def around(self, body: ir.Body) -> ir.Body:
-        """The loop, with another body."""
-        if isinstance(self.statement, ir.For):
-            return (ir.For(self.axis, body),)
-        loop: Any = self.statement.body[0]
-        counted = attrs.evolve(loop, body=(loop.body[0], *body, loop.body[-1]))
-        return ir.Block(self.statement.label, (counted,)), *self.after
-
-    def reversed(self, body: ir.Body) -> ir.Body:
-        """Turns that only add to what is outside them keep their order, which suits memory."""
-        body, _ = prune(self.out, body, writes(body))
-        changed = writes(body)
-        plain = rewrite_statements(body, ir.Assign | ir.Atomic, _term_alone)
-        if changed.isdisjoint(reads(plain) | writes(plain)):
-            return (ir.For(self.axis, body),)
-        back = checkpoints.Descending(self.out, self.axis)
-        return (ir.For(back.axis, (ir.Let(self.axis.index, back.turn), *body)),)
-
-
-def _term_alone(update: Any) -> ir.Stmt | None:
-    if (term := statements.term(update)) is None:
-        return None
-    return ir.If(term, tuple(map(ir.Yield, getattr(update, "index", ()))))

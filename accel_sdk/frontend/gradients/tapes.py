@@ -76,7 +76,7 @@ def through_loop(
 ) -> Swept:
     """With a tape for each thing that is kept, which has an entry for each `turn`."""
     (forward, reverse, needed), kept = closed
-    forward, tapes = tuple(each for each in forward if not _declares(each, kept)), {}
+    forward, tapes = tuple(each for each in forward if not _declares(each, kept)), dict[Any, Any]()
     for place in kept:
         shape = out.shape(place) if isinstance(place, ir.Array) else ()
         tape = out.temporary(before, f"{place.name}_tape", place.dtype, [capacity, *shape])
