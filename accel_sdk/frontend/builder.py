@@ -378,7 +378,7 @@ class Builder:
             if bounds_of(values[1])[0] < 0 and numbers.is_python_int(self.type(values[1])):
                 values = tuple(map(self.shared, values))
         args = [number(value) for value in values]
-        if is_literal(values):
+        if is_literal(values) and _formulas(args):
             return numbers.compute(op, *values)
         types = tuple(arg.type for arg in args)
         if host := _formulas(args):
@@ -438,7 +438,7 @@ class Builder:
     def cast(self, value: Any, to: Type) -> Any:
         """An explicit cast. `to` is weak for `int(v)`, `float(v)` and `bool(v)`."""
         source = number(value)
-        if is_literal(value):
+        if is_literal(value) and isinstance(source, Host):
             return numbers.cast(value, to)
         if isinstance(source, Host):
             type_ = Type(numbers.widened(to.dtype), to.weak)

@@ -104,6 +104,13 @@ def _are_plain(args: tuple[Any, ...]) -> bool:
     return not are_lists and not any(isinstance(x, ArrayValue | Complex) for x in flatten(args))
 
 
+def _takes_only_numbers(called: Builtin, args: tuple[Any, ...]) -> bool:
+    """Whether an array with no axis stands for its element here, as it does in Python."""
+    if called.name in ("max", "min", "sum"):
+        return len(args) > 1
+    return called.name == "parallel" or called.name in forms.ON_NUMBERS
+
+
 def _lookup(known: Mapping[Any, Any], callee: Any) -> Any:
     return known.get(callee) if callable(callee) and isinstance(callee, Hashable) else None
 
@@ -132,10 +139,12 @@ def apply(
     if isinstance(callee, Builtin):
         callee = table.INTRINSICS.get(callee.name, callee)
     routine = _lookup(table.ROUTINES, callee) or _lookup(_ROUTINES, callee)
+    is_numpys = str(getattr(callee, "__module__", "numpy")).startswith("numpy")
+    if isinstance(called, Builtin) and not is_numpys and _takes_only_numbers(called, args):
+        args = tuple(x.read(()) if isinstance(x, ArrayValue) and not x.ndim else x for x in args)
     is_plain = _are_plain((*args, *kwargs.values()))
     if isinstance(callee, np.ufunc) and len(args) == callee.nin + 1 == callee.nargs:
         args, kwargs = args[:-1], kwargs | {"out": args[-1]}
-    is_numpys = str(getattr(callee, "__module__", "numpy")).startswith("numpy")
     if is_numpys and not isinstance(callee, Builtin) and "out" in kwargs:
         rest = {key: value for key, value in kwargs.items() if key != "out"}
         result = apply(f, callee, args, rest, name, hint)

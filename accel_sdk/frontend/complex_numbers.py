@@ -147,14 +147,16 @@ def _power(b: Builder, x: Any, y: Any) -> Any:
 
 def _exp(x: Any, y: Any) -> Any:
     size = x("exp").held()
-    return size * y("cos"), y("equal", 0).choose(y, size * y("sin"))
+    is_undefined = y("equal", 0)("bitwise_and", size("isfinite")("invert"))
+    return size * y("cos"), is_undefined.choose(y, size * y("sin"))
 
 
 def _sqrt(x: Any, y: Any) -> Any:
-    large = (x("absolute") * 0.5 + x("hypot", y) * 0.5)("sqrt").held()
-    small = large("equal", 0).choose(large, y("absolute") / (large * 2)).held()
+    """With no `abs` where the root is smooth, as that would have no slope at 0."""
     right = x("greater_equal", 0).held()
-    return right.choose(large, small), right.choose(small, large)("copysign", y)
+    large = (right.choose(x, -x) * 0.5 + x("hypot", y) * 0.5)("sqrt").held()
+    small = large("equal", 0).choose(y, y / (large * 2)).held()
+    return right.choose(large, small("absolute")), right.choose(small, large("copysign", y))
 
 
 _RULES: dict[str, Callable[..., Any]] = {

@@ -65,8 +65,13 @@ class Merge:
         self, value: Any, is_shared: Sharing, emit: type[ir.Let | ir.Assign] = ir.Assign
     ) -> Callable[[], None]:
         """Reads `value`, and gives what assigns it, so that several can be assigned at once."""
+        if _has_no_axis(value) and self.builder.knows((self.key, "number")):
+            value = value.read(())
         self._first = self._first or (value,)
         if _structure(value) != _structure(first := self._first[0]):
+            if all(_has_no_axis(each) or is_scalar(each) for each in (first, value)):
+                self.builder.learn((self.key, "number"))
+                raise Retry
             if is_scalar(first) and isinstance(value, ArrayValue):  # as a total that starts at 0
                 if not any(isinstance(n, Computed) for n in value.shape):
                     if not self.builder.knows((self.key, "array")):
@@ -151,6 +156,10 @@ class Merge:
             return declared
         learned[self.key, path] = needed
         raise Retry
+
+
+def _has_no_axis(value: Any) -> bool:
+    return isinstance(value, ArrayValue) and not value.ndim
 
 
 def _structure(value: Any) -> Any:

@@ -84,3 +84,9 @@ def test_the_fluid_s_cell_list_finds_what_a_search_of_all_pairs_does(device):
     example.step(on_device, device.array(v), fluid)
     # A step reorders the particles.
     assert np.sort(on_device.numpy(), 0) == pytest.approx(np.sort(wanted, 0), abs=1e-6)
+
+
+@pytest.mark.usefixtures("example")
+def test_gradient_descent_finds_the_fluid_s_viscosity(cpu, capsys):
+    import_module("fit_fluid").main(3, 6, cpu.spec)
+    assert "found a viscosity of 60.0," in capsys.readouterr().out

@@ -12,7 +12,7 @@ from PIL import Image
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SCRIPTS = [path for path in sorted(EXAMPLES.glob("*.py")) if "__main__" in path.read_text("utf-8")]
-WITHOUT_PICTURE = {"train_mlp"}
+WITHOUT_PICTURE = {"fit_fluid", "train_mlp"}
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ def slope(function, args, n, direction, step=1e-6):
     return (moved(step) - moved(-step)) / (2 * step)
 
 
-def check(device, function, *args, wrt=None):
+def check(device, function, *args, wrt=None, primal_on=None):
     """By every float argument, along a random direction. `function` returns a float."""
     own, rng = kernel(function), np.random.default_rng(1)
     names = list(own.signature.parameters)
@@ -30,7 +30,7 @@ def check(device, function, *args, wrt=None):
     value, gradients = accel.value_and_grad(own, tuple(wrt))(*given)
 
     def primal(*args):
-        return own(*on(accel.device("numpy"), args))
+        return own(*on(primal_on or accel.device("numpy"), args))
 
     np.testing.assert_allclose(value, primal(*args), rtol=1e-10)
     for before, after in zip(args, given, strict=True):

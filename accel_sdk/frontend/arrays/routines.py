@@ -630,7 +630,7 @@ def interp(x, xp, fp, left=None, right=None):
     k = np.clip(np.searchsorted(at, x, "right") - 1, 0, len(at) - 1)
     after = np.minimum(k + 1, len(at) - 1)
     slope = (values[after] - values[k]) / (at[after] - at[k])
-    y = np.where(x == at[k], values[k], slope * (x - at[k]) + values[k])
+    y = np.where((x == at[k]) & ~np.isfinite(slope), values[k], slope * (x - at[k]) + values[k])
     y = np.where(x < at[0], values[0] if left is None else left, y)
     return np.where(x > at[-1], values[-1] if right is None else right, y)
 

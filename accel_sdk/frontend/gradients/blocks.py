@@ -11,10 +11,12 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.frontend.gradients.code import Place, Writer, in_order
 from accel_sdk.frontend.gradients.inversion import size_now, trips_now
-from accel_sdk.frontend.gradients.nests import Nest, Update
+from accel_sdk.frontend.gradients.nests import Nest
+from accel_sdk.ir.analysis.effects import has_loop
 from accel_sdk.ir.markers import Clear, Temporary
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements
+from accel_sdk.passes.loops import nest as serial_nest
 
 _BLOCKS = 64
 _LARGEST = 1 << 13  # elements of all the arrays together
@@ -28,16 +30,18 @@ def suits(out: Writer, nest: Nest, shared: set[Place]) -> bool:
     if not arrays or sum(size_now(out, array.shape) for array in arrays) > _LARGEST:
         return False
 
-    def is_along_memory(update: Update) -> bool:
-        last = update.loops[-1]
-        return update.index[-1:] == (last.index,) and trips_now(out, [last]) >= _VECTOR
-
     updates = [update for update in nest.updates if update.target in arrays]
     uses = [access for access in ir.accesses(nest.loop) if access.array in arrays]
     first = nest.loop.axes[0]
     if len(uses) > len(updates) or out.capacity(first) is None or trips_now(out, [first]) < _LONG:
         return False
-    return all(update.loops[1:] and is_along_memory(update) for update in updates)
+    depth = max(len(update.loops) for update in updates)
+    return depth > 1 and all(
+        update.index[-1:] == (update.loops[-1].index,)
+        and trips_now(out, update.loops[-1:]) >= _VECTOR
+        for update in updates
+        if len(update.loops) == depth
+    )
 
 
 def in_blocks(out: Writer, loop: ir.Parallel, shared: set[Place]) -> ir.Body:
@@ -50,13 +54,17 @@ def in_blocks(out: Writer, loop: ir.Parallel, shared: set[Place]) -> ir.Body:
         copy = copies.get(atomic.array)
         return copy and attrs.evolve(atomic, array=copy, index=(block.index, *atomic.index))  # type: ignore[return-value]
 
+    def in_order_if_it_adds(inner: ir.Parallel) -> ir.Body | None:
+        adds = not ir.written(inner).isdisjoint(copies.values())
+        return serial_nest(inner.axes, inner.body) if adds and has_loop(inner.body) else None
+
     def end(n: ir.Expr) -> ir.Expr:
         share = apply("floor_divide", apply("multiply", n, first.stop), block.stop)
         return out.let(opening, "end", apply("minimum", share, first.stop))
 
     start, stop = end(block.index), end(apply("add", block.index, ir.index(1)))
     body = rewrite_statements(loop.body, ir.Atomic, in_copy)
-    body = (ir.Parallel(tuple(others), body),) if others else body
+    body = serial_nest(others, rewrite_statements(body, ir.Parallel, in_order_if_it_adds))
     rows = ir.For(attrs.evolve(first, start=start, stop=stop), body)
     result: list[Any] = [
         each for copy in copies.values() for each in (Temporary(copy), Clear(copy))

@@ -139,7 +139,8 @@ class _Call:
             raise ShapeError(f"a gradient goes into an array, not {describe(into.array)}")
         if gradient is not into.array:
             assignment.assign(self.w, into.array, gradient, "add" if into.adds else None)
-        into.array.root.note_write()
+        else:
+            into.array.note_write()
 
     def run(self, run: values.Run) -> Any:
         w, b, derivative, inputs = self.w, self.b, self.derivative, self.inputs

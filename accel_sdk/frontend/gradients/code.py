@@ -198,4 +198,9 @@ class Writer:
         return self.is_steady((a, b)) and self.w.sizes.form(a) == self.w.sizes.form(b)
 
     def is_whole(self, axis: ir.Range, extent: ir.Expr) -> bool:
-        return axis.start == ir.index(0) and self.is_same(axis.stop, extent)
+        """For a loop along an axis. If its length is the axis's now, the code is specialised."""
+        b, stop = self.w.b, axis.stop
+        if axis.start != ir.index(0) or self.is_same(stop, extent):
+            return axis.start == ir.index(0)
+        lengths = [b.example(b.number_of(each)) for each in (stop, extent)]
+        return lengths[0] == lengths[1] and bool(self.w.sizes.equal(stop, extent))

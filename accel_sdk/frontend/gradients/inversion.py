@@ -67,9 +67,6 @@ def solve(nest: Nest, update: Update) -> Solution | None:
             return None
         if wraps and not sizes.at_most(out.trips(loop), array.shape[n]):
             return None
-        if form == atom(loop.index) and loop.start == ir.index(0):
-            if trips_now(out, [loop]) == size_now(out, array.shape[n : n + 1]):
-                sizes.equal(loop.stop, array.shape[n])  # as it surely is, so no test is needed
         equations.append(Equation(n, loop, step, form - step * atom(loop.index), wraps))
     solved = {each.loop.index for each in equations}
     summed = tuple(axis for axis in update.loops if axis.index not in solved)
