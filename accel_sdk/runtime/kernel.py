@@ -220,9 +220,7 @@ class Kernel(KernelFunction):
             borrowed = foreign.borrow(self.name, device, arguments, copy=True)
             step = self._call(device, arguments | kept, textures)
         if borrowed:
-            step = ForeignCall(step, borrowed)
-            step.tensor = tensor
-            return step
+            return ForeignCall(step, borrowed, tensor)
         if (writer := self._writer(step, args)) and writer.own:
             binder = writer.once(writer.binder, device.info.narrow_atomics)
             self._binders = _first(binder, self._binders)

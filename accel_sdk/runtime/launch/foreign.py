@@ -42,7 +42,7 @@ def unwrapped(kernel: str, name: str, tensor: Any) -> Any:
     if getattr(tensor, "requires_grad", False):
         raise ArgumentError(
             f"{kernel}: `{name}` requires a gradient, which would not pass through a kernel: "
-            f"pass {name}.detach()"
+            f"call accel.as_torch({kernel}) instead, or pass {name}.detach()"
         )
     try:
         if getattr(tensor, "is_neg", bool)():  # DLPack has no word for that
@@ -127,11 +127,10 @@ def _may_repeat(layout: Layout) -> bool:
 class ForeignCall(Step):
     """A step on other libraries' arrays. Each launch returns when they are safe to use."""
 
-    tensor: Any = None  # an argument, if its results are to be of that library
-
-    def __init__(self, step: Step, borrowed: Sequence[Borrowed]) -> None:
+    def __init__(self, step: Step, borrowed: Sequence[Borrowed], tensor: Any) -> None:
+        """With a `tensor`, its results are arrays of the same library."""
         self.name, self.device, self.step, self.borrowed = step.name, step.device, step, borrowed
-        self.arguments = step.arguments
+        self.arguments, self.tensor = step.arguments, tensor
         hosts = [(host, array, is_copy) for host, array, is_copy in borrowed if host is not None]
         self.copies = [(host, array) for host, array, is_copy in hosts if is_copy]
         written = step.writes if self.copies else ()
@@ -145,7 +144,7 @@ class ForeignCall(Step):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickled array no longer shares its ndarray's memory, so each launch has to copy."""
-        vars(self).update(state)
+        vars(self).update({"tensor": None} | state)
         pairs = state["hosts"] if "hosts" in state else [each[:2] for each in self.borrowed]
         self.borrowed = [Borrowed(host, array, host is not None) for host, array in pairs]
         self.copies = [(host, array) for host, array in pairs if host is not None]
@@ -181,9 +180,7 @@ class ForeignCall(Step):
         return self
 
     def given(self, changes: Mapping[str, Any]) -> Step:
-        changed = ForeignCall(self.step.given(changes), self.borrowed)
-        changed.tensor = self.tensor
-        return changed
+        return ForeignCall(self.step.given(changes), self.borrowed, self.tensor)
 
     def prepare(self, programs: list[ir.Program]) -> Callable[[], Launch]:
         finish = self.step.prepare(programs)
