@@ -19,6 +19,7 @@ from accel_sdk.errors import (
     UnsupportedError,
     UsageError,
 )
+from accel_sdk.frameworks import as_jax, as_torch
 from accel_sdk.hookspecs import hookimpl
 from accel_sdk.runtime.backends.backlog import Backlog
 from accel_sdk.runtime.backends.cache import DiskCache
@@ -75,6 +76,8 @@ __all__ = [
     "When",
     "WorkerThread",
     "Workflow",
+    "as_jax",
+    "as_torch",
     "broken_plugins",
     "copy",
     "counter",
