@@ -1,6 +1,7 @@
 """Kernels as PyTorch's functions."""
 
 import copy
+import math
 import pickle
 from typing import NamedTuple
 
@@ -92,6 +93,18 @@ def test_first_and_second_derivatives_pass_torchs_checks(call):
 def test_opcheck_takes_it_directly(call):
     function, args = call()
     assert {*torch.library.opcheck(accel.as_torch(function), args).values()} == {"SUCCESS"}
+
+
+def test_0d_tensors_serve_as_numbers_in_loops():
+    @kernel
+    def iterate(x, k, n):
+        y = x.copy()
+        for i in parallel(len(x)):
+            for _ in range(n):
+                y[i] = math.exp(k) * math.sin(max(y[i], k))
+        return y
+
+    assert torch.autograd.gradcheck(accel.as_torch(iterate), (draw(4), draw(), torch.tensor(3)))
 
 
 def test_structs_go_in_and_come_out():
