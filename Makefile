@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PEERS := .venv-peers
 EMULATED := $(BIN)/python tests/cuda/emulator/run.py
 
-.PHONY: setup conform test fuzz lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-install gpu-check bench dist
+.PHONY: setup conform test fuzz fuzz-gradients lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-install gpu-check bench dist
 
 conform: setup
 	$(BIN)/accel devices
@@ -18,6 +18,12 @@ DEVICES ?= numpy cpu opencl:0,schedule=cpu opencl:0,schedule=gpu
 
 fuzz: setup
 	$(BIN)/python tools/fuzz.py $(DEVICES) --minutes $(MINUTES) $(if $(SEED),--seed $(SEED))
+
+COUNT ?= 1000
+
+fuzz-gradients: DEVICES = numpy
+fuzz-gradients: setup
+	$(BIN)/python tools/fuzz.py $(DEVICES) --gradients --count $(COUNT) $(if $(SEED),--seed $(SEED))
 
 setup: .venv/ready
 
@@ -47,6 +53,8 @@ bench: setup $(PEERS)/ready
 	$(BIN)/python benchmarks/arrays.py
 	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check -e . -e plugins/cpu pillow
 	$(PEERS)/bin/python benchmarks/fluid_in_warp.py
+	$(PEERS)/bin/python benchmarks/gradients.py
+	$(PEERS)/bin/python benchmarks/in_torch.py
 
 test-mutants: setup
 	$(BIN)/python tests/conformance/broken/mutate.py

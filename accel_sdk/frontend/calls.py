@@ -159,7 +159,7 @@ def apply(
     if routine and not (is_scalar and takes_numbers(callee, args)):
         if is_numpys and kwargs.get("order", "C") in ("C", "K" * (callee is not np.ravel)):
             kwargs = {key: value for key, value in kwargs.items() if key != "order"}
-        if not (inspect.isfunction(routine) and routine.__module__ in table.LIBRARIES):
+        if not (inspect.isfunction(routine) and routine.__module__.startswith(table.LIBRARY)):
             return _checked(functools.partial(routine, f.w), args, kwargs, name)
         called = helper(
             table.WHEN_DIFFERENTIATED.get(routine, routine) if f.w.differentiating else routine

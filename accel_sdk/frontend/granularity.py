@@ -101,6 +101,9 @@ class _Coarsening:
         sweeps = [each for each in loop.body if not isinstance(each, ir.Let)]
         if not sweeps or not all(isinstance(each, ir.Parallel) for each in sweeps):
             return None
+        lets = tuple(each for each in loop.body if isinstance(each, ir.Let))
+        if any(map(cost.is_costly, ir.walk(lets))):  # each element would compute them again
+            return None
         first: Any = sweeps[0]
         shapes = {tuple(map(self.trips, axes(each))) for each in sweeps}
         if len(shapes) > 1 or not all(map(cost.is_on_host, first.axes)) or ir.find(loop, ir.Reduce):

@@ -1,5 +1,6 @@
 """The kernels that the SDK itself offers, and that backends may implement their own way."""
 
+from accel_sdk.frontend.vocabulary import Function as function
 from accel_sdk.frontend.vocabulary import Intrinsic
 from accel_sdk.runtime.kernel import kernel
 from accel_sdk.runtime.memory import transfer
@@ -39,6 +40,7 @@ def matmul(a, b, out, alpha=1, beta=0):
 
 
 @matmul.custom_vjp
+@function
 def _matmul_gradient(a, b, out, alpha, beta, dout):
     """From the body, the shortcuts at `alpha == 1` and `beta == 0` would have no slope."""
     da, db = dout @ b.T, a.T @ dout

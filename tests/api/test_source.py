@@ -10,10 +10,7 @@ ROOT = Path(__file__).parents[2]
 SOURCE = ["accel_sdk", "conformance", "plugins/*/src"]
 OUTSIDERS = ["conformance", "plugins/*/src", "examples"]
 # Their kernel bodies are plain functions, with no decorator to show it.
-IN_THE_KERNEL_LANGUAGE = tuple(
-    f"accel_sdk/frontend/{name}.py"
-    for name in ("library", "arrays/linalg", "arrays/routines", "arrays/sorting")
-)
+IN_THE_KERNEL_LANGUAGE = "accel_sdk/frontend/library.py", "accel_sdk/frontend/arrays/routines/"
 
 
 def nodes(folder):

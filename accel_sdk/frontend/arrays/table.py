@@ -15,21 +15,28 @@ from accel_sdk.frontend.arrays import (
     creation,
     elementwise,
     indexing,
-    linalg,
     reductions,
-    routines,
     shapes,
-    sorting,
 )
 from accel_sdk.frontend.arrays.elementwise import as_array, is_scalar
+from accel_sdk.frontend.arrays.routines import (
+    arrangement,
+    constructors,
+    intrinsics,
+    linalg,
+    scans,
+    sorting,
+    statistics,
+    ufuncs,
+)
 from accel_sdk.frontend.arrays.workspace import Workspace
 from accel_sdk.frontend.builder import Host, describe
 from accel_sdk.frontend.composites import ArrayValue, Complex
 from accel_sdk.frontend.interface import HostFunction
 from accel_sdk.frontend.limits import Refusal
 
-LIBRARIES = tuple(module.__name__ for module in (routines, linalg, sorting))
-"""The modules whose functions are in the kernel language. All others take a `Workspace` first."""
+LIBRARY = "accel_sdk.frontend.arrays.routines."
+"""The package whose functions are in the kernel language. All others take a `Workspace` first."""
 _REDUCING = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min}
 _REDUCING |= {np.logical_or: np.any, np.logical_and: np.all}
 
@@ -114,7 +121,7 @@ def _result_type(w: Workspace, *values: Any) -> Any:
 
 def _square(w: Workspace, x: Any, /) -> Any:
     if _is_complex(w, x):
-        return w.run(routines.square, x)
+        return w.run(ufuncs.square, x)
     return elementwise.apply(w, lambda item: w.run(np.square, item), "square", x)
 
 
@@ -162,33 +169,51 @@ ROUTINES: dict[Any, Callable[..., Any]] = {
     np.inner: partial(reductions.dot, -1),
     max: partial(_extreme, "maximum"),
     min: partial(_extreme, "minimum"),
-    sum: routines.python_sum,
-    any: routines.python_any,
-    all: routines.python_all,
+    sum: statistics.python_sum,
+    any: statistics.python_any,
+    all: statistics.python_all,
     math.prod: partial(reductions.reduce, "multiply"),
-    **dict.fromkeys([np.degrees, np.rad2deg, math.degrees], routines.degrees),
-    **dict.fromkeys([np.radians, np.deg2rad, math.radians], routines.radians),
-    **dict.fromkeys([np.round, np.around], routines.around),
-    **dict.fromkeys([divmod, np.divmod], routines.divmod),
+    **dict.fromkeys([np.degrees, np.rad2deg, math.degrees], ufuncs.degrees),
+    **dict.fromkeys([np.radians, np.deg2rad, math.radians], ufuncs.radians),
+    **dict.fromkeys([np.round, np.around], ufuncs.around),
+    **dict.fromkeys([divmod, np.divmod], ufuncs.divmod),
     **_named(
         np,
-        routines,
+        ufuncs,
         """positive conjugate angle reciprocal float_power logical_not logical_and logical_or
-        logical_xor fmax fmin signbit heaviside logaddexp sinc clip nan_to_num isclose allclose
-        array_equal polyval linspace logspace tri eye identity tril triu diag fill_diagonal indices
-        copyto flipud fliplr atleast_1d atleast_2d concatenate hstack vstack column_stack
-        append pad take take_along_axis diff gradient mean var std average ptp count_nonzero nansum
-        nanmean cov corrcoef bincount histogram cumsum cumprod flatnonzero unravel_index nonzero
-        argwhere searchsorted digitize interp correlate convolve fromfunction diag_indices
-        tril_indices triu_indices hanning hamming blackman dstack split rot90 select isin nanmax
-        nanmin trapezoid""",
+        logical_xor fmax fmin signbit heaviside logaddexp sinc clip nan_to_num isclose
+        allclose array_equal polyval""",
+    ),
+    **_named(
+        np,
+        constructors,
+        """linspace logspace tri eye identity tril triu diag fill_diagonal indices fromfunction
+        diag_indices tril_indices triu_indices hanning hamming blackman""",
+    ),
+    **_named(
+        np,
+        arrangement,
+        """copyto flipud fliplr atleast_1d atleast_2d concatenate hstack vstack column_stack
+        append pad take take_along_axis dstack split rot90 select isin""",
+    ),
+    **_named(
+        np,
+        statistics,
+        """mean var std average ptp count_nonzero nansum nanmean cov corrcoef bincount histogram
+        nanmax nanmin trapezoid""",
+    ),
+    **_named(
+        np,
+        scans,
+        """diff gradient cumsum cumprod flatnonzero unravel_index nonzero argwhere searchsorted
+        digitize interp correlate convolve""",
     ),
     **_named(np, sorting, "sort argsort median quantile percentile unique"),
     **_named(np, linalg, "outer vdot vecdot kron trace cross"),
     **_named(np.linalg, linalg, "norm det inv solve cholesky"),
-    routines.count: reductions.count,
-    routines.complex_of: _pair,
-    routines.from_indices: shapes.continued,
+    intrinsics.count: reductions.count,
+    intrinsics.complex_of: _pair,
+    intrinsics.from_indices: shapes.continued,
     **{own: own for own in (_reduce, _at, shapes.dense_copy)},
 }
 
@@ -196,10 +221,10 @@ METHODS: dict[str, Any] = {
     **{name: getattr(np, name) for name in """all any argmax argmin argsort astype clip conj
         conjugate cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat reshape
         round searchsorted squeeze std sum swapaxes take trace transpose var""".split()},
-    "flatten": routines.flatten, "fill": routines.fill, "item": routines.item,
+    "flatten": arrangement.flatten, "fill": arrangement.fill, "item": arrangement.item,
     "sort": sorting.sort_in_place, "copy": shapes.dense_copy,
 }  # fmt: skip
-UFUNC_METHODS = {"outer": routines.outer, "accumulate": routines.accumulate}
+UFUNC_METHODS = {"outer": ufuncs.outer, "accumulate": scans.accumulate}
 UFUNC_METHODS |= {"reduce": _reduce, "at": _at}  # type: ignore[dict-item]
 INTRINSICS = {"argmax": np.argmax, "argmin": np.argmin}
 """What those of `lang` are, when they are given no generator."""

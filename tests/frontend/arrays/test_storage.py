@@ -71,3 +71,9 @@ def test_only_small_statements_share_a_launch(n, outermost):
     function = function_of("for t in range(m):\n    y[:] = x[::-1] * h\n    x += y")
     (loop,) = kernel(function).bind(np.ones(n), np.ones(n), 9, 0.5).step.program.body[-1:]
     assert type(loop) is outermost
+
+
+def test_a_costly_scalar_stays_outside_the_loop_over_elements():
+    body = bound("for t in range(m):\n    scale = np.sin(h * t)\n    a += scale * b").program.body
+    for loop in ir.find(body, ir.Parallel):
+        assert not loop.axes[1:] or "sin(" not in show(loop.body)

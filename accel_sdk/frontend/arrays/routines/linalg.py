@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from accel_sdk.frontend.arrays.routines import parallel
+from accel_sdk.frontend.arrays.routines.intrinsics import parallel
 
 
 def outer(a, b):

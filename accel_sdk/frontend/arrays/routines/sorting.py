@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from accel_sdk.frontend.arrays.routines import parallel, precedes
+from accel_sdk.frontend.arrays.routines.intrinsics import parallel, precedes
 
 _RUN = 16  # elements that are ranked by counting, and that one iteration merges
 _WORTH_A_THREAD = 1 << 17  # elements

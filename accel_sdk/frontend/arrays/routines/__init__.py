@@ -1,0 +1,1 @@
+"""NumPy's functions that are written in the kernel language, with NumPy's names and parameters."""
