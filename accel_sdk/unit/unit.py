@@ -25,6 +25,7 @@ from accel_sdk.unit.declare.ports import fields
 from accel_sdk.unit.execute import allocation
 from accel_sdk.unit.execute.plan import Planner
 from accel_sdk.unit.execute.runner import Controlled, Runner, begin
+from accel_sdk.unit.gradients import derived
 from accel_sdk.unit.persist import pickling, snapshot, state_dict
 from accel_sdk.unit.persist.cloning import Cloner
 
@@ -47,7 +48,7 @@ def define(cls: type[U]) -> type[U]:
         on_setattr=attrs.setters.NO_OP,
     )
     taken = {name for base in cls.__mro__[-3:-1] for name in vars(base)}  # by Unit and BaseUnit
-    for name in set(fields(cls).all) & taken - {"name"}:
+    for name in set(fields(cls).all) & taken - {"name", "backward"}:
         raise UsageError(f"{cls.__name__}.{name} would hide Unit.{name}: choose another name")
     generated = "__attrs_init__" if own_init else "__init__"
     construct = getattr(cls, generated)
@@ -146,15 +147,23 @@ class Unit(BaseUnit):
     def derive(self, cls: type[U], **others: Any) -> U:
         """A `cls` that takes every field that both have from this unit, now and when reassigned.
 
-        Its outputs are its own. This is how `backward` makes a gradient unit, and how a trained
+        Its outputs are its own. This is how a `backward` makes a gradient unit, and how a trained
         layer is applied to other data.
         """
         outputs = (name for name, port in cls.ports().items() if port.role == "output")
         own = {"name", *outputs, *others}
         shared = tuple(set(fields(cls).all) & set(fields(type(self)).all) - own)
-        derived = cls(**{name: getattr(self, name) for name in shared}, **others)
-        state_of(self).followers[derived] = shared
-        return derived
+        follower = cls(**{name: getattr(self, name) for name in shared}, **others)
+        state_of(self).followers[follower] = shared
+        return follower
+
+    def backward(self, *cotangents: Any, **named: Any) -> Any:
+        """The gradient unit, derived from `steps`: `backward(dy)`, or `backward(dy, dmask=...)`.
+
+        It runs after this unit, and has an output `dp` for each float input or parameter `p`,
+        unless `need_dp` is False. Override this method to give a gradient unit of your own.
+        """
+        return derived.gradient_of(self, cotangents, named)
 
     def valid_range(self, name: str) -> tuple[Any, Any] | None:
         """A port's `within`, with its names resolved."""
@@ -219,7 +228,7 @@ class Unit(BaseUnit):
                 assignment.label(self)
             for follower, names in state.followers.items() if state.followers else ():
                 if name in names:
-                    setattr(follower, name, value)
+                    follower.__accel_follow__(name, value)
 
     def __accel_order__(self) -> Sequence[BaseUnit | Controlled]:
         """What one run of it runs."""
@@ -227,6 +236,12 @@ class Unit(BaseUnit):
 
     def __accel_planner__(self) -> Planner:
         return Planner()
+
+    @classmethod
+    @functools.cache
+    def __accel_gradient__(cls) -> "type[Unit]":
+        bases = derived.DerivedGradient, Unit
+        return define(type(f"{cls.__name__}Gradient", bases, derived.namespace(cls)))
 
 
 def runner_of(unit: Unit, action: str) -> Runner:

@@ -1,6 +1,6 @@
 """The standard units. Batches come first, the main input is `x` and the main output `y`.
 
-A differentiable unit's `backward(dy)` gives its gradient unit, which has an output `dp` for each
+A unit's `backward(dy)` gives its gradient unit, which has an output `dp` for each
 differentiable port `p`.
 """
 

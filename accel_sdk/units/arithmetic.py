@@ -140,11 +140,6 @@ class Normalize(accel.Unit):
         return self.derive(NormalizeGradient, dy=dy)
 
 
-@kernel
-def normalize_gradient(dy, scale, dx):
-    dx[...] = dy * scale
-
-
 @accel.define
 class NormalizeGradient(accel.Unit):
     """`dx = dy * scale` for each sample."""
@@ -154,7 +149,7 @@ class NormalizeGradient(accel.Unit):
     dx: accel.Array = accel.output("B ...")
 
     def steps(self) -> Steps:
-        yield normalize_gradient.bind(self.dy, self.scale, self.dx)
+        yield multiply.bind(self.dy, self.scale, self.dx)
 
     def reference(self, dy: Host, scale: Host) -> Results:
         return {"dx": dy * scale}

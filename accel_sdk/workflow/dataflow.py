@@ -23,7 +23,7 @@ class Dataflow:
                 if port.role == "output" and owns(unit, name):
                     self.producer[id(array)] = unit
                     self.outputs.append(array)
-                else:
+                elif name not in unit.__accel_inspects__:
                     self.consumers.setdefault(id(base_array(array)), []).append(unit)
 
     def sources(self, unit: BaseUnit) -> list[tuple[str, Array, BaseUnit]]:

@@ -8,12 +8,22 @@ import attrs
 from accel_sdk.errors import UsageError
 from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.memory.array import Array
-from accel_sdk.unit.declare.base import BaseUnit, home_device, initialised, linked, members, walk
+from accel_sdk.unit.declare.base import (
+    BaseUnit,
+    has_own_backward,
+    home_device,
+    initialised,
+    linked,
+    members,
+    walk,
+)
 from accel_sdk.unit.declare.ports import fields
 from accel_sdk.unit.execute.runner import Controlled
+from accel_sdk.unit.gradients.derived import DerivedGradient
 from accel_sdk.unit.persist import snapshot, state_dict
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow import all_reduce
+from accel_sdk.workflow.backward import Seed
 from accel_sdk.workflow.dataflow import base_array
 from accel_sdk.workflow.ranks import Ranks, ranks
 from accel_sdk.workflow.workflow import Workflow
@@ -67,6 +77,11 @@ class DataParallel(Workflow):
             raise UsageError(
                 f"every rank would do the same: list a loader in {self.name}, "
                 "or a unit of your own with a `shard` setting"
+            )
+        for seed in (unit for unit in units if isinstance(unit, Seed)):
+            raise UsageError(
+                f"{self.name} cannot weight the ranks' shares of {seed.loss.label}: a loss here "
+                "has outputs `loss` and `gradient`, and a `mean` setting"
             )
         updates = {unit: found for unit in units if (found := _updates(unit))}
         gradients = [gradient for found in updates.values() for gradient in found]
@@ -127,7 +142,8 @@ def ranks_of(unit: BaseUnit) -> Ranks:
 
 def _loads(unit: BaseUnit) -> bool:
     """A layer with a `shard`, such as dropout, only follows how its input is divided."""
-    return "shard" in fields(type(unit)).settings and not hasattr(unit, "backward")
+    is_layer = has_own_backward(unit) or isinstance(unit, DerivedGradient)
+    return "shard" in fields(type(unit)).settings and not is_layer
 
 
 def _updates(unit: BaseUnit) -> list[Array]:

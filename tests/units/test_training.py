@@ -7,14 +7,15 @@ import pytest
 
 import accel_sdk as accel
 from accel_sdk import units
+from accel_sdk.lang import kernel
 from accel_sdk.units import Dense, MeanSquaredError, backpropagate
 from units.layers import normal, ran, values
 
 X = normal(3, 2)
 
 
-def squared(layer):
-    return MeanSquaredError(x=layer.y, targets=np.zeros_like(X))
+def squared(layer, dtype=np.float32):
+    return MeanSquaredError(x=layer.y, targets=np.zeros_like(X, dtype))
 
 
 def assert_descends(layers, losses):
@@ -59,6 +60,92 @@ def test_a_decoder_trains_the_weights_that_it_shares():
     assert_descends([conv, back], [MeanSquaredError(x=back.y, targets=x)])
 
 
+@kernel
+def moments(x, gain, mean, spread):
+    mean[:] = (gain * x).mean(1)
+    spread[...] = np.tanh(gain * x - mean[:, None]) ** 2
+
+
+@accel.define
+class Moments(accel.Unit):
+    x: accel.Array = accel.input("B N")
+    gain: accel.Array = accel.parameter("N", init=0.7)
+    unused: accel.Array = accel.parameter(lambda unit: None)
+    mean: accel.Array = accel.output("B")
+    spread: accel.Array = accel.output("B N")
+
+    def steps(self):
+        yield moments.bind(self.x, self.gain, self.mean, self.spread)
+
+
+@kernel
+def quartic(x, loss):
+    loss[()] = (x**4).sum()
+
+
+@accel.define
+class Quartic(accel.Unit):
+    x: accel.Array = accel.input("...")
+    loss: accel.Array = accel.output("")
+
+    def steps(self):
+        yield quartic.bind(self.x, self.loss)
+
+
+def test_units_without_a_backward_are_layers_and_losses():
+    first = Dense(x=np.float64(X), features=2, activation="tanh")
+    both = Moments(x=first.y)
+    again = Moments(x=both.spread, gain=both.gain)
+    skip = units.Add(a=again.spread, b=first.y)
+    losses = [Quartic(x=both.mean), Quartic(x=first.weights), squared(skip, np.float64)]
+    assert_descends([first, accel.Workflow([both, again]), skip], losses)
+
+
+def test_gradients_pass_through_views():
+    first = Dense(x=np.float64(X), features=4, activation="tanh").init("numpy")
+    sliced = Dense(x=first.y[::-1, 1::2], features=2)
+    turned = Moments(x=first.y.T)
+    folded = Dense(x=first.y.reshape(6, 2), features=1)
+    ends = turned.mean, folded.y, first.y[0], first.weights[1]
+    losses = [squared(sliced, np.float64), *(Quartic(x=end) for end in ends)]
+    assert_descends([first, sliced, turned, folded], losses)
+
+
+def test_what_a_hand_written_gradient_leaves_out_is_derived():
+    x = np.float64(X)
+    first = Dense(x=x, features=2)
+    scaled = units.Normalize(x=np.float64(normal(4, 3, 2)), mean=first.y, scale=first.y)
+    error = squared(first, np.float64)
+    assert_descends([first, scaled, error], [Quartic(x=scaled.y), Quartic(x=error.loss)])
+
+
+@accel.define
+class Halves(accel.Unit):
+    inputs: list[accel.Array] = accel.input("B N", many=True)
+    parts: tuple[accel.Array, ...] = accel.output(
+        lambda unit: [array.shape for array in unit.inputs], each="inputs"
+    )
+
+    def steps(self):
+        return map(accel.copy.bind, self.inputs[::-1], self.parts)
+
+
+def test_lists_of_inputs_and_of_outputs_may_be_used_in_part():
+    first = Dense(x=np.float64(X), features=2)
+    swapped = Halves(inputs=[first.y, np.float64(X), first.y])
+    assert_descends([first, swapped], [Quartic(x=swapped.parts[0])])
+
+
+def test_a_loss_of_ones_own_stays_readable_and_falls(device):
+    layer = Moments(x=np.float32([[2, 0], [-1, 2]]))
+    loss = Quartic(x=layer.spread)
+    flow = ran(accel.Workflow([layer, loss, *backpropagate([layer], loss, rate=0.5)]), device)
+    first = float(loss.loss)
+    assert layer.mean.numpy() == pytest.approx([0.7, 0.35], rel=1e-5)
+    flow.run(20)
+    assert float(loss.loss) < first / 2
+
+
 def test_nothing_is_computed_for_what_comes_before_the_first_parameter():
     copy = units.Copy(x=X)
     dense = Dense(x=copy.y, features=2, transposed=True)
@@ -81,25 +168,27 @@ def test_mistakes_that_would_train_wrongly_are_refused():
     first = Dense(x=X, features=2, name="first").init("numpy")
     second = Dense(x=first.y, features=2, name="second")
     third = Dense(x=second.y, features=2)
-    sliced = Dense(x=first.y[:, :1], features=2)
     blend = units.BlendColumns(x=X, y=first.y)
-    scaled = units.Normalize(x=X[None], mean=first.y, scale=X)
-    opaque, softmax = units.AddGradient(dy=first.y), units.Softmax(x=first.y)
+    softmax, gated = units.Softmax(x=first.y), accel.When([second], flag=np.ones(1))
+    wide = accel.device("numpy").zeros((3, 4))
+    left, whole = Dense(x=X, features=2, y=wide[:, :2]), Dense(x=wide, features=2)
     for layers, loss, message in [
         ([second, first], squared(second), "list first before second"),
         ([first, first], squared(first), "first is listed twice"),
         ([first], squared(second), "no parameter of these layers has any effect"),
         ([first], units.CrossEntropy(x=first.y), "put a Softmax after first"),
         ([first, softmax], units.SoftmaxCrossEntropy(x=softmax.y), "takes logits"),
-        ([first, sliced], squared(sliced), "a view of first.y"),
+        ([left, whole], squared(whole), "link the view itself"),
         ([first, blend], squared(blend), "overwrites the `y` of first"),
-        ([first, scaled], squared(scaled), "no output `dmean`"),
+        ([first, gated], squared(second), "do not pass through When"),
         ([first, third], squared(third), "first.weights would never learn: list every layer"),
-        ([first, opaque], squared(first), "a layer is a unit with an output `y`"),
-        ([first], second, "a loss is a unit with `x` and `gradient`"),
+        ([first, first.y], squared(first), "a layer is a unit"),
+        ([first], units.AddGradient(dy=first.y), "a loss is a unit with `x` and `gradient`"),
     ]:
         with pytest.raises(accel.Error, match=message):
             backpropagate(layers, loss)
+    with pytest.raises(accel.ShapeError, match=r"second.y has shape .* a loss is one number"):
+        accel.Workflow([first, second, *backpropagate([first], second)]).init()
 
 
 def convnet(x, labels):

@@ -169,3 +169,7 @@ def test_what_cannot_be_divided_is_refused(monkeypatch):
     constant = units.MeanSquaredError(x=np.ones((1, 1)), targets=np.ones((1, 1)))
     with pytest.raises(accel.UsageError, match="must score what a loader"):
         accel.DataParallel([*parts(), constant])
+    loader = units.BatchLoader(data=np.ones((4, 1), np.float32), batch_size=1)
+    score = units.Dense(x=loader.y, features=1, name="score")
+    with pytest.raises(accel.UsageError, match=r"cannot weight the ranks' shares of score\.y"):
+        accel.DataParallel([loader, score, *units.backpropagate([], score)])

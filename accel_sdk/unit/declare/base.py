@@ -104,6 +104,8 @@ class BaseUnit:
     name: str
     __accel_state__: UnitState
     __accel_kind__: ClassVar[Literal["unit", "workflow", "unsaved"]] = "unit"
+    __accel_inspects__: ClassVar[frozenset[str]] = frozenset()
+    """Inputs that it only looks back at, so that they may still be a workflow's results."""
 
     def steps(self) -> Iterable[Step]:
         """The work of one run. It must depend on nothing but the unit's settings and ports."""
@@ -143,6 +145,10 @@ class BaseUnit:
     def __accel_members__(self) -> Iterator[tuple[str, BaseUnit]]:
         yield "", self
 
+    def __accel_follow__(self, name: str, value: Any) -> None:
+        """A field of the unit that it was derived from has been assigned."""
+        setattr(self, name, value)
+
 
 def state_of(unit: BaseUnit) -> UnitState:
     return unit.__accel_state__
@@ -172,6 +178,12 @@ def is_workflow(unit: BaseUnit) -> bool:
 
 def works_on_host(unit: BaseUnit) -> bool:
     return getattr(unit.on_run, "__func__", None) is not BaseUnit.on_run
+
+
+def has_own_backward(unit: BaseUnit) -> bool:
+    """Whether its author wrote one, rather than leave it to be derived."""
+    backward = getattr(unit, "backward", None)
+    return callable(backward) and getattr(backward, "__module__", "") != "accel_sdk.unit.unit"
 
 
 def initialised(unit: BaseUnit) -> BaseUnit:

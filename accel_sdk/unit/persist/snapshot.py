@@ -8,7 +8,14 @@ from typing import Any, TypeAlias
 
 from accel_sdk.errors import ArgumentError, Error, FileError, MissingFileError, SnapshotError
 from accel_sdk.frontend.identity import same
-from accel_sdk.unit.declare.base import BaseUnit, is_workflow, members, path_of, state_of
+from accel_sdk.unit.declare.base import (
+    BaseUnit,
+    has_own_backward,
+    is_workflow,
+    members,
+    path_of,
+    state_of,
+)
 from accel_sdk.unit.declare.ports import fields
 from accel_sdk.unit.persist import archive, atomic_write, state_dict
 from accel_sdk.unit.persist.archive import Entry, Snapshot
@@ -128,7 +135,7 @@ def _compare_units(snapshot: Snapshot, units: dict[str, BaseUnit]) -> None:
 
 def _defines(unit: BaseUnit, name: str, *values: object) -> bool:
     """Whether a setting says what function a layer is, as a stride does and a rate does not."""
-    if not hasattr(unit, "backward") or name == "seed" or name.endswith("filling"):
+    if not has_own_backward(unit) or name == "seed" or name.endswith("filling"):
         return False
     is_amount = "float" in str(fields(type(unit)).all[name].type)  # even where it is written `0`
     return not is_amount and any(type(value) in (int, str, tuple) for value in values)

@@ -1,0 +1,1 @@
+"""The gradient unit that any unit gets from its steps."""
