@@ -10,6 +10,7 @@ import itertools
 import multiprocessing
 import os
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -18,8 +19,16 @@ import warnings
 from typing import NamedTuple
 
 import accel_sdk as accel
-from accel_conformance.inputs.fuzzing import ARRAY_THEMES, THEMES, draw, draw_arrays, shrink
+from accel_conformance.inputs.fuzzing import (
+    ARRAY_THEMES,
+    THEMES,
+    draw,
+    draw_arrays,
+    draw_gradient,
+    shrink,
+)
 from accel_conformance.inputs.kernel_examples import build_together
+from accel_sdk.frontend.gradients import checkpoints, sweeps
 from accel_sdk.runtime.backends import tuning
 
 ALL_THEMES = [*THEMES, *ARRAY_THEMES]
@@ -46,6 +55,15 @@ SETTINGS = {
     "waves": (1, 8),
     "long_row": (2, 8, 32),
 }
+# Likewise for gradients, so that a short loop gets checkpoints, and too few of them.
+GRADIENT_SETTINGS = {
+    "sweeps._SHORT_LOOP": (0, 0, 3),
+    "sweeps._PRIVATE_LOOP": (0, 0, 3),
+    "checkpoints.FEWEST_SLOTS": (2, 2, 3),
+    "checkpoints._USUAL_SLOTS": (2, 3, 5),
+    "checkpoints._MOST_COPIES": (2, 4, 200),
+}
+GRADIENT_RUNS = [(600, ""), (3_000, "n"), (3_000, "d")]
 
 
 class Failure(NamedTuple):
@@ -53,12 +71,23 @@ class Failure(NamedTuple):
     message: str
 
 
+def setup(settings):
+    """The lines that put `settings` into effect."""
+    knobs = {name: value for name, value in settings.items() if name in SETTINGS}
+    lines = [f"{name} = {value}" for name, value in settings.items() if name not in knobs]
+    if lines:
+        lines.insert(0, "from accel_sdk.frontend.gradients import checkpoints, sweeps")
+    if knobs:
+        lines += "from accel_sdk.runtime.backends import tuning", f"tuning.attempt(device, {knobs})"
+    return lines
+
+
 def python_finishes(case):
     """A case's cost is only estimated, and a slow oracle must not pass for a device that hangs."""
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         signal.alarm(ORACLE_SECONDS)
-        return bool(case.expected)
+        return case.is_defined()
     except KeyboardInterrupt:
         return False
     finally:
@@ -71,11 +100,16 @@ def serve(spec, pipe):
     schedule = getattr(device.driver, "schedule", None)
     knobs = [name for name in SETTINGS if hasattr(schedule, name)]
     pipe.send((type(schedule).__name__, knobs, device.info.fetching_atomics))
+    usual = {module: dict(vars(module)) for module in (checkpoints, sweeps)}
     warnings.simplefilter("error")  # such as one of a race, where there is none
     while True:
         settings, work = pipe.recv()
         if settings != current:
-            tuning.attempt(device, current := settings)
+            if knobs:
+                tuning.attempt(device, {})
+            for module, names in usual.items():
+                vars(module).update(names)
+            exec("\n".join(setup(current := settings)), {"device": device})
         try:
             if isinstance(work, list):
                 pipe.send(build_together(device, [case.example() for case in work]))
@@ -136,8 +170,7 @@ def report(worker, settings, case, failure, builds):
 
     if builds:
         case = shrink(case, fails, builds // 10 if failure.kind == "hang" else builds)
-    setup = ["from accel_sdk.runtime.backends import tuning", f"tuning.attempt(device, {settings})"]
-    script = case.script(worker.spec, *(setup if settings else ()))
+    script = case.script(worker.spec, *setup(settings))
     print(f"\n# {failure.kind}: {failure.message}".replace("\n", "\n# ")[3:], script, sep="\n")
 
 
@@ -196,6 +229,44 @@ def fuzz(spec, options):
     return counts["failures"]
 
 
+def fuzz_gradients(spec, options):
+    """Gives the number of failures. A kernel is right if a run is decided, and none is wrong."""
+    worker, counts = Worker(spec, options.patience), collections.Counter()
+    reasons, drawn = collections.Counter(), themes(options.themes, None)
+    for number, theme in enumerate(itertools.islice(drawn, options.count), 1):
+        rng = random.Random(f"{options.seed} {number}")
+        choices = {name: SETTINGS[name] for name in worker.knobs} | GRADIENT_SETTINGS
+        settings = {name: rng.choice(each) for name, each in choices.items() if rng.random() < 0.85}
+        verdict = "undecided"
+        for case in draw_gradient(rng, theme, GRADIENT_RUNS, fetches=worker.fetches):
+            outcome = worker.ask(settings, case)
+            if isinstance(outcome, Failure):
+                verdict = "refused" if outcome.kind == "KernelError" else "wrong"
+                if verdict == "refused":
+                    reasons[reason(outcome)] += 1
+                if verdict == "wrong" or options.refusals:
+                    print(f"{spec}: {outcome.kind} in kernel {number}")
+                    report(worker, settings, case, outcome, options.builds)
+                break
+            verdict = "right" if outcome else verdict
+        counts[verdict] += 1
+        if counts["wrong"] >= options.failures:
+            break
+        if number % (BATCH * BATCHES_PER_PROCESS) == 0:
+            worker.stop()
+    worker.stop()
+    for text, count in reasons.most_common():
+        print(f"{count:5} refused: {text}")
+    totals = (f"{counts[n]:,} {n}" for n in ("right", "undecided", "refused", "wrong"))
+    print(f"{spec}: {counts.total():,} gradients: {', '.join(totals)}")
+    return counts["wrong"]
+
+
+def reason(refusal):
+    """Without the names in it, so that refusals of one kind are counted together."""
+    return re.sub(r"`\w*\d[^`]*`", "…", refusal.message.splitlines()[0])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("devices", nargs="*", help="specs; by default, every device")
@@ -206,13 +277,16 @@ def main():
     parser.add_argument("--builds", type=int, default=100, help="to spend on shrinking a failure")
     parser.add_argument("--patience", type=float, default=120, help="seconds until it is a hang")
     parser.add_argument("--refusals", action="store_true", help="show each kernel that is refused")
+    parser.add_argument("--gradients", action="store_true", help="check the kernels' gradients")
+    parser.add_argument("--count", type=int, default=1000, help="of gradients, for each device")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     print(f"seed {options.seed}")
     with tempfile.TemporaryDirectory() as folder:  # what is built once would only flood the caches
         os.environ.update(ACCEL_CACHE_DIR=folder, POCL_CACHE_DIR=folder, ACCEL_VERIFY_IR="1")
         specs = options.devices or [device.spec for device in accel.devices()]
-        return any([fuzz(spec, options) for spec in specs])  # noqa: C419
+        run = fuzz_gradients if options.gradients else fuzz
+        return any([run(spec, options) for spec in specs])  # noqa: C419
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import accel_sdk as accel
+from accel_conformance.checks.derivatives import check_derivative
 from accel_conformance.inputs import values
 from accel_conformance.inputs.context import SEEDS, Context
 from accel_conformance.inputs.kernel_examples import Example
@@ -51,7 +52,9 @@ def check_kernel(
 
     Unless `examples` is 0, each dimension then goes in turn to real sizes. The device, with any
     `implement` that it has, and `kernel.python` must both stay within the body's bounds, in what
-    they write and return. The arguments are left as they were. A failure is an `AssertionError`.
+    they write and return. A gradient must also agree with finite differences of its primal.
+
+    The arguments are left as they were. A failure is an `AssertionError`.
     """
     __tracebackhide__ = True
     if not isinstance(kernel, accel.Kernel):
@@ -71,6 +74,7 @@ def check_kernel(
             examples,
         )
     example.check(context)
+    check_derivative(context, example)
     if examples:
         stretch_kernel(context, example, step)
     context.score.require_decided(kernel.name)

@@ -134,8 +134,7 @@ def _grow_batch(unit: accel.Unit) -> bool:
 def verify(context: Context, unit: accel.Unit) -> None:
     """Checks an initialised unit, and uses it up."""
     with _example(context, unit):
-        if hasattr(unit, "backward"):
-            gradients.check_gradients(unit, np.random.default_rng(0), context.score)
+        gradients.check_gradients(context, unit)
         stateful = bool(unit.state_dict().keys() - unit.parameters().keys())
         for run in range(3 if stateful else 1):
             _check_run(context, unit, python=not run)
@@ -147,8 +146,8 @@ def verify(context: Context, unit: accel.Unit) -> None:
 def _verify_stretched(context: Context, unit: accel.Unit, quick: bool = False) -> None:
     """One run. What does not depend on size has been checked on small units."""
     with _example(context, unit):
-        if hasattr(unit, "backward") and not quick:
-            gradients.check_gradients(unit, np.random.default_rng(0), context.score)
+        if gradients.has_own_backward(unit) and not quick:
+            gradients.check_gradients(context, unit)
         _check_run(context, unit, stretched=True, stepwise=not quick)
 
 

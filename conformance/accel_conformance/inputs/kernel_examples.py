@@ -31,6 +31,8 @@ class Example:
 
     @classmethod
     def of(cls, kernel: accel.Kernel, /, *args: Any, **kwargs: Any) -> Self:
+        if kernel.derivative:
+            args, kwargs = kernel.derivative.by_keyword(args, kwargs)
         try:
             return cls(kernel, inspect.signature(kernel).bind(*args, **kwargs).arguments)
         except TypeError as error:

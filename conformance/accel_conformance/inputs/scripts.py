@@ -87,6 +87,8 @@ class Script:
 
     def name(self, thing: Any) -> str:
         """Imports a class, a kernel or a function, or quotes its source if nothing can."""
+        if own := getattr(thing, "derivative", None):
+            return self._derived(thing.name, own)
         function: Any = thing.function if isinstance(thing, accel.Kernel) else thing
         name, home = str(function.__name__), sys.modules.get(function.__module__)
         if str(function.__module__).startswith(_GENERATED):
@@ -102,6 +104,19 @@ class Script:
                 self.lines += _quoted(function)
         else:
             self.lines += _quoted(function)
+        return name
+
+    def _derived(self, name: str, own: Any) -> str:
+        self.imports.append("import accel_sdk as accel")
+        primal, wrt = self.name(own.primal), own.wrt[0] if own.is_single else own.wrt
+        if own.into:
+            self.imports.append("from accel_sdk.runtime.gradients import vjp_into")
+            call = f"vjp_into({primal}, {wrt!r}, {own.of!r}, {own.adds!r})"
+        elif own.cotangents:
+            call = f"accel.vjp({primal}, {wrt!r}, {own.of or None!r})"
+        else:
+            call = f"accel.{'value_and_' * own.with_value}grad({primal}, {wrt!r})"
+        self.lines.append(f"{name} = {call}")
         return name
 
     def value(self, value: Any, device: str | None = None) -> str:

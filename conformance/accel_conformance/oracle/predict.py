@@ -254,6 +254,10 @@ def _check_python(
         got = returned(python_run.in_python(kernel, step, hosts))
     except np.linalg.LinAlgError:  # where a kernel's small inverse gives infinities
         return
+    except accel.UsageError as error:
+        if type(error) is accel.UsageError:  # it is or calls a gradient, which has no Python
+            return
+        raise
     expect(got.keys() == results.keys(), f"{what} returns {[*got]}, not {[*results]}")
     for name, bounds in (allowed | results).items():
         if bounds is not None:

@@ -4,6 +4,7 @@ import ast
 import inspect
 import textwrap
 from collections.abc import Iterable, Mapping
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import accel_sdk as accel
 from accel_conformance.oracle import intervals as iv
 from accel_conformance.oracle import structs
 from accel_conformance.oracle.intervals import Intervals
+from accel_sdk.lang import stop_gradient
 
 # Of NumPy's functions and methods that are no ufuncs, those that round as a kernel does.
 _ALIKE = frozenset(
@@ -68,6 +70,28 @@ def has_other_formulas(function: Any, seen: set[Any] | None = None) -> bool:
                 elif has_other_formulas(callee, seen):
                     return True
     return False
+
+
+def stops_gradient(callee: Any, seen: set[Any] | None = None) -> bool:
+    """Whether a kernel, or anything that it names, uses `stop_gradient`."""
+    while own := getattr(callee, "derivative", None):
+        callee = own.primal
+    function = inspect.unwrap(getattr(callee, "function", callee))
+    seen = set() if seen is None else seen
+    if not inspect.isfunction(function) or function in seen:
+        return False
+    seen.add(function)
+    around = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
+    names = {*_names(function.__code__), *function.__code__.co_freevars}
+    modules = [vars(around[name]) for name in names if inspect.ismodule(around.get(name))]
+    named = [scope[name] for scope in (around, *modules) for name in names if name in scope]
+    return any(x is stop_gradient or (callable(x) and stops_gradient(x, seen)) for x in named)
+
+
+def _names(code: CodeType) -> set[str]:
+    """With those of its generators and inner functions."""
+    inner = (_names(each) for each in code.co_consts if isinstance(each, CodeType))
+    return set(code.co_names).union(*inner)
 
 
 def are_ordinary(arrays: Iterable[NDArray[Any]]) -> bool:

@@ -54,11 +54,11 @@ def mapped(name: str, value: Any, convert: Callable[[str, Any], Any]) -> Any:
     return made
 
 
-def returned(result: Any) -> dict[str, NDArray[Any]]:
+def returned(result: Any, name: str = "result") -> dict[str, NDArray[Any]]:
     """The arrays and numbers in a result, on the host, by names such as `result[0]`."""
     return {
-        name: value.numpy() if isinstance(value, accel.Array) else np.asarray(value)
-        for name, value in leaves({"result": result}).items()
+        part: value.numpy() if isinstance(value, accel.Array) else np.asarray(value)
+        for part, value in leaves({name: result}).items()
         if isinstance(value, accel.Array | np.ndarray | np.generic | int | float | complex)
     }
 

@@ -7,7 +7,17 @@ import attrs
 from accel_conformance.checks.batching import Check
 from accel_conformance.inputs.context import Level
 
-from . import constructs, faults, memory, primitives, random_kernels, reductions, units, workflows
+from . import (
+    constructs,
+    faults,
+    gradients,
+    memory,
+    primitives,
+    random_kernels,
+    reductions,
+    units,
+    workflows,
+)
 
 
 @attrs.frozen
@@ -26,6 +36,7 @@ LAYERS = (
     Layer("reductions", reductions.checks, after=("primitives",)),
     Layer("constructs", constructs.checks, after=("primitives",)),
     Layer("kernels", random_kernels.checks, after=("reductions", "constructs")),
+    Layer("gradients", gradients.checks, after=("reductions", "constructs")),
     Layer("units", units.checks, after=("reductions",)),
     Layer("workflows", workflows.checks, after=("units",)),
     Layer("faults", faults.checks, after=("memory",)),

@@ -12,6 +12,7 @@ from accel_conformance.checks.batching import Check
 from accel_conformance.inputs import values
 from accel_conformance.inputs.context import Context, Level
 from accel_conformance.inputs.fuzzing import ARRAY_THEMES, Case, draw, draw_arrays, shrink
+from accel_conformance.inputs.fuzzing.shrinking import C
 from accel_conformance.inputs.kernel_examples import Example
 from accel_conformance.oracle.compare import ConformanceError
 
@@ -39,10 +40,10 @@ def _within_bounds(context: Context, case: Case) -> None:
         case.example(kind).check(context)
 
 
-def _check(test: Callable[[Case], None], case: Case) -> None:
+def check_shrinking(test: Callable[[C], None], case: C) -> None:
     failures: list[ConformanceError] = []
 
-    def fails(case: Case) -> bool:
+    def fails(case: C) -> bool:
         try:
             test(case)
         except ConformanceError as failure:
@@ -79,7 +80,7 @@ def _programs(themes: tuple[str, ...], real: str, context: Context) -> None:
     context.device.require(np.dtype(real))
     for test, cases in zip((_exactly, _within_bounds), _cases(themes, real, context), strict=True):
         for case in cases:
-            _check(partial(test, context), case)
+            check_shrinking(partial(test, context), case)
 
 
 def _in_numpy(theme: str, real: str, context: Context) -> None:
@@ -88,7 +89,7 @@ def _in_numpy(theme: str, real: str, context: Context) -> None:
     for program in [draw_arrays(rng, theme, real) for _ in range(_ARRAY_PROGRAMS)]:
         for budget, long in _RUNS:
             try:
-                _check(partial(_exactly, context), program.case(rng, budget, long=long))
+                check_shrinking(partial(_exactly, context), program.case(rng, budget, long=long))
             except ConformanceError as failure:
                 if not isinstance(failure.__cause__, accel.KernelError):  # no device's fault
                     raise

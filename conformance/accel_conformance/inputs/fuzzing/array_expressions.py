@@ -1,9 +1,8 @@
 """Expressions of a given shape, in the program's one dtype. The shape `()` is a NumPy scalar."""
 
-from typing import Any
-
+from accel_conformance.inputs.fuzzing import smooth
 from accel_conformance.inputs.fuzzing.array_scope import ArrayScope, Shape
-from accel_conformance.inputs.fuzzing.scope import Choice
+from accel_conformance.inputs.fuzzing.grammar import Choice
 
 _choice: Choice[str] = Choice()
 # The slices of a group take equally many elements, whatever the length.
@@ -19,8 +18,7 @@ _WHOLE = ":", "::-1", "-9999:9999", "9999::-1"
 
 def array(scope: ArrayScope, shape: Shape) -> str:
     scope.charge(shape)
-    chooser: Any = _choice  # it needs only a scope's state and nest
-    return str(chooser(scope, shape))
+    return _choice(scope, shape)
 
 
 def real(scope: ArrayScope, shape: Shape) -> str:
@@ -201,6 +199,12 @@ def function(scope: ArrayScope, shape: Shape) -> str:
     second = array(inner, broadcastable(scope, shape))
     options = f"abs({first})", f"np.maximum({first}, {second})", f"np.minimum({second}, {first})"
     return scope.pick((*options, *[f"{first}.copy()"] * bool(shape)))
+
+
+@_choice.add(9, "gradient")
+def nonlinear(scope: ArrayScope, shape: Shape) -> str:
+    inner = scope.deeper()
+    return "".join(array(inner, shape) if c == "V" else c for c in smooth.template(scope))
 
 
 @_choice.add(1.5)

@@ -4,10 +4,10 @@ import random
 import re
 from collections.abc import Mapping
 
-from accel_conformance.inputs.fuzzing import array_expressions, array_statements
+from accel_conformance.inputs.fuzzing import array_expressions, array_statements, smooth
 from accel_conformance.inputs.fuzzing.array_scope import ArrayScope, ArrayState
+from accel_conformance.inputs.fuzzing.grammar import Rejected
 from accel_conformance.inputs.fuzzing.programs import Program
-from accel_conformance.inputs.fuzzing.scope import Rejected
 from accel_conformance.inputs.fuzzing.statements import under
 
 ARRAY_THEMES: Mapping[str, Mapping[str, float]] = {
@@ -17,13 +17,17 @@ ARRAY_THEMES: Mapping[str, Mapping[str, float]] = {
 _LIMITS = {"m": 1029, "n": 1029, "d": 9}
 
 
-def draw_arrays(rng: random.Random, theme: str, real: str | None = None) -> Program:
-    """`real` is the only float type to use, if given."""
+def draw_arrays(
+    rng: random.Random, theme: str, real: str | None = None, gradient: bool = False
+) -> Program:
+    """`real` and `gradient` are as for `draw`."""
     while True:
         floats = real or rng.choice(("float32", "float64"))
         pairs = {"float32": "complex64", "float64": "complex128"}[floats]
         dtype = rng.choice(("int64", "int64", "int64", "int32", floats, floats, pairs))
-        weights = dict(ARRAY_THEMES[theme])
+        if gradient:
+            dtype = real or rng.choice((floats, "float64"))
+        weights = {"gradient": float(gradient), **ARRAY_THEMES[theme]}
         weights |= {tag: 0 for tag in ("library", "rebinding", "helper") if rng.random() < 0.3}
         sizes = rng.choice(
             ("3", "3", "23", "4", "3d") if theme == "vectors" else ("n", "nnm", "nm3")
@@ -56,4 +60,4 @@ def _program(scope: ArrayScope, theme: str) -> Program:
     helpers = [text for text in state.helpers if re.findall(r"\w+", text)[1] in used]
     source = "\n\n".join([*helpers, "\n".join(["@kernel", *under(head, body)])])
     least = {name: int(name != state.empty) for name in "mnd"}
-    return Program(f"{source}\n", arguments, _LIMITS, state.work, least)
+    return Program(f"{smooth.with_rules(source)}\n", arguments, _LIMITS, state.work, least)

@@ -6,40 +6,25 @@ were applied to it, as in `n|1:|::2`. Their operands never change, so equal text
 
 from __future__ import annotations
 
-import collections
-import itertools
-import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import attrs
 
 from accel_conformance.inputs import values
 from accel_conformance.inputs.fuzzing.cases import Argument
-from accel_conformance.inputs.fuzzing.scope import Rejected
+from accel_conformance.inputs.fuzzing.grammar import BaseScope, BaseState
 
-T = TypeVar("T")
 Shape: TypeAlias = tuple[str, ...]
 
 
 @attrs.define
-class ArrayState:
-    rng: random.Random
-    weights: Mapping[str, float]
+class ArrayState(BaseState):
     dtype: str
     dimensions: Sequence[str]
     empty: str
     """The size that may be 0, so nothing takes one element or the maximum along it."""
     arguments: list[Argument] = attrs.Factory(list)
-    helpers: list[str] = attrs.Factory(list)
-    work: collections.Counter[Shape] = attrs.Factory(collections.Counter)
-    numbers: Iterator[int] = attrs.Factory(itertools.count)
-
-    def weight(self, *tags: str) -> float:
-        weight = 1.0
-        for tag in tags:
-            weight *= self.weights.get(tag, 1)
-        return weight
 
 
 @attrs.frozen
@@ -53,15 +38,12 @@ class Variable:
 
 
 @attrs.define
-class ArrayScope:
-    state: ArrayState
+class ArrayScope(BaseScope[ArrayState]):
     variables: list[Variable] = attrs.Factory(list)
     indices: list[tuple[str, str]] = attrs.Factory(list)
     """The loops' indices, each with its dimension."""
     subscripts: list[tuple[str, str]] = attrs.Factory(list)
     """Masks and slices that are held in variables, each with the dimension that it fits."""
-    nest: Shape = ()
-    depth: int = 2
     level: int = 0
     exits: tuple[str, ...] = ()
     in_parallel: bool = False
@@ -70,20 +52,6 @@ class ArrayScope:
     @property
     def is_complex(self) -> bool:
         return self.state.dtype.startswith("complex")
-
-    def require(self, condition: object) -> None:
-        if not condition:
-            raise Rejected
-
-    def pick(self, options: Sequence[T]) -> T:
-        self.require(options)
-        return self.state.rng.choice(options)
-
-    def chance(self, share: float) -> bool:
-        return self.state.rng.random() < share
-
-    def name(self, stem: str) -> str:
-        return f"{stem}{next(self.state.numbers)}"
 
     def deeper(self) -> ArrayScope:
         self.require(self.depth > 0)
@@ -120,7 +88,7 @@ class ArrayScope:
         self.require(not self.in_helper and "|" not in "".join(shape))
         layout: values.Layout = self.pick(values.LAYOUTS) if self.chance(0.2) else "dense"
         self.state.arguments.append(
-            Argument(name := self.name(stem), self.state.dtype, shape, layout)
+            Argument(name := self.state.name(stem), self.state.dtype, shape, layout)
         )
         return Variable(name, shape)
 

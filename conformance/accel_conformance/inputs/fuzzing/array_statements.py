@@ -1,20 +1,18 @@
 """Statements on arrays, which share, change and rebind what earlier expressions have read."""
 
-from typing import Any
-
 import attrs
 
 from accel_conformance.inputs.fuzzing import array_expressions as of
+from accel_conformance.inputs.fuzzing import smooth
 from accel_conformance.inputs.fuzzing.array_scope import ArrayScope, Shape, Variable
-from accel_conformance.inputs.fuzzing.scope import Choice
+from accel_conformance.inputs.fuzzing.grammar import Choice
 from accel_conformance.inputs.fuzzing.statements import under
 
 _choice: Choice[list[str]] = Choice()
 
 
 def block(scope: ArrayScope, most: int = 3, least: int = 1) -> list[str]:
-    chooser: Any = _choice  # it needs only a scope's state and nest
-    return [line for _ in range(scope.pick(range(least, most + 1))) for line in chooser(scope)]
+    return [line for _ in range(scope.pick(range(least, most + 1))) for line in _choice(scope)]
 
 
 def _view(scope: ArrayScope) -> tuple[str, Shape]:
@@ -52,14 +50,14 @@ def declare(scope: ArrayScope) -> list[str]:
     is_private = scope.chance(0.5) and not all(each.writable for each in scope.variables)
     text = _fresh(scope, shape) if is_private else of.array(scope, shape)
     writable = is_private or not (scope.in_parallel or scope.in_helper)
-    scope.variables.append(Variable(name := scope.name("v"), shape, writable))
+    scope.variables.append(Variable(name := scope.state.name("v"), shape, writable))
     return [f"{name} = {text}"]
 
 
 @_choice.add(2)
 def alias(scope: ArrayScope) -> list[str]:
     text, shape = _view(scope)
-    scope.variables.append(Variable(name := scope.name("w"), shape))
+    scope.variables.append(Variable(name := scope.state.name("w"), shape))
     return [f"{name} = {text}"]
 
 
@@ -67,7 +65,7 @@ def alias(scope: ArrayScope) -> list[str]:
 def hold_mask(scope: ArrayScope) -> list[str]:
     along = scope.dimension()
     text = of.mask(scope, (along,))
-    scope.subscripts.append((name := scope.name("keep"), along))
+    scope.subscripts.append((name := scope.state.name("keep"), along))
     return [f"{name} = {text}"]
 
 
@@ -85,6 +83,13 @@ def update(scope: ArrayScope) -> list[str]:
     return [f"{target.name} {scope.pick(('+=', '-='))} {value}"]
 
 
+@_choice.add(4, "gradient")
+def feed_back(scope: ArrayScope) -> list[str]:
+    """Its gradient needs the values that it overwrites."""
+    target, shape = _view(scope)
+    return [scope.pick(smooth.FEEDBACK).format(target, of.array(scope, shape))]
+
+
 @_choice.add(2)
 def element(scope: ArrayScope) -> list[str]:
     target = scope.variable(lambda each: each.writable and each.shape)
@@ -95,7 +100,7 @@ def element(scope: ArrayScope) -> list[str]:
 @_choice.add(2)
 def masked(scope: ArrayScope) -> list[str]:
     text, shape = _view(scope)
-    name, op = scope.name("mask"), scope.pick(("=", "=", "+="))
+    name, op = scope.state.name("mask"), scope.pick(("=", "=", "+="))
     covered = shape[: scope.pick((1, len(shape)))]
     value = f"{of.array(scope, shape)}[{name}]" if scope.chance(0.5) else _fresh(scope, ())
     return [f"{name} = {of.mask(scope, covered)}", f"{text}[{name}] {op} {value}"]
@@ -139,7 +144,7 @@ def leave(scope: ArrayScope) -> list[str]:
 
 @_choice.add(2.5)
 def serial(scope: ArrayScope) -> list[str]:
-    inner, name = scope.block(), scope.name("k")
+    inner, name = scope.block(), scope.state.name("k")
     scope.require(len(scope.nest) < 2)
     along = scope.pick(("d", "d", "3", scope.dimension()))
     inner.nest, inner.exits = (*scope.nest, along), ("break", "continue")
@@ -154,7 +159,7 @@ def serial(scope: ArrayScope) -> list[str]:
 def parallel(scope: ArrayScope) -> list[str]:
     """Iterations read the arrays that there are, and write only their rows of new ones."""
     scope.require(not scope.in_parallel and not scope.in_helper)
-    inner, index, along = scope.block(), scope.name("i"), scope.pick("mn")
+    inner, index, along = scope.block(), scope.state.name("i"), scope.pick("mn")
     inner.variables = [Variable(each.name, each.shape, False, False) for each in scope.variables]
     inner.indices.append((index, along))
     inner.nest, inner.exits, inner.in_parallel = (*scope.nest, along), ("continue",), True
@@ -162,7 +167,7 @@ def parallel(scope: ArrayScope) -> list[str]:
     for _ in range(scope.pick((1, 2))):
         shape = tuple(scope.dimension() for _ in range(scope.pick((1, 1, 1, 2))))
         if scope.level or scope.chance(0.4):
-            made.append(Variable(scope.name("o"), (along, *shape)))
+            made.append(Variable(scope.state.name("o"), (along, *shape)))
             lines.append(f"{made[-1].name} = {_fresh(scope, made[-1].shape)}")
         else:
             made.append(scope.argument((along, *shape), "o"))
@@ -171,7 +176,7 @@ def parallel(scope: ArrayScope) -> list[str]:
     for each in made:
         last.append(f"{each.name}[{index}] += {of.array(inner, each.shape[1:])}")
     if scope.chance(0.3):
-        made.append(total := Variable(scope.name("total"), (scope.dimension(),)))
+        made.append(total := Variable(scope.state.name("total"), (scope.dimension(),)))
         lines.append(f"{total.name} = np.zeros({total.shape[0]}, np.{scope.state.dtype})")
         last.append(f"{total.name} += {of.array(inner, total.shape)}")
     scope.variables += made
@@ -185,11 +190,11 @@ def helper(scope: ArrayScope) -> list[str]:
     given = [scope.variable(lambda each: "|" not in "".join(each.shape)) for _ in range(2)]
     parameters = [Variable(name, v.shape, v.writable) for name, v in zip("pq", given, strict=True)]
     inner = ArrayScope(scope.state, parameters, nest=scope.nest, level=2, in_helper=True)
-    shape, name = given[0].shape, scope.name("helper")
+    shape, name = given[0].shape, scope.state.name("helper")
     body = block(inner, 1, 0)
     body += under(f"if {of.condition(inner)}:", [f"return {of.array(inner, shape)}"])
     body += block(inner, 2, 0)
     body.append(f"return {of.array(inner, shape)}")
     scope.state.helpers.append("\n".join(under(f"def {name}(p, q, m, n, d):", body)))
-    scope.variables.append(result := Variable(scope.name("r"), shape, not scope.in_parallel))
+    scope.variables.append(result := Variable(scope.state.name("r"), shape, not scope.in_parallel))
     return [f"{result.name} = {name}({given[0].name}, {given[1].name}, m, n, d)"]

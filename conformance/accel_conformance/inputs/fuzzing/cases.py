@@ -88,9 +88,13 @@ class Case:
         except plain_python.Undefined:
             return []
 
+    def is_defined(self) -> bool:
+        """Whether Python has an answer. This does all of Python's work."""
+        return bool(self.expected)
+
     def check(self, device: accel.Device) -> int:
         """Launches one step three times, as a backend may record it. Gives the elements seen."""
-        if not self.expected:
+        if not self.is_defined():
             return 0
         try:
             step, padded = self.example().bind(device)
@@ -120,10 +124,11 @@ class Case:
 
     def script(self, spec: str, *setup: str) -> str:
         """A program that checks this again. The lines of `setup` may prepare `device`."""
-        details = dict(self.sizes), self.seed, self.stray, self.wraps
+        kind, (_, _, sizes, *rest) = type(self).__name__, attrs.astuple(self, recurse=False)
+        details = dict(sizes), *rest
         lines = [
             "import accel_sdk as accel",
-            "from accel_conformance.inputs.fuzzing import Argument, Case",
+            f"from accel_conformance.inputs.fuzzing import Argument, {kind}",
             "",
             f'source = """\n{self.source}"""',
             "arguments = (",
@@ -131,7 +136,7 @@ class Case:
             ")",
             f"device = accel.device({spec!r})",
             *setup,
-            f"Case(source, arguments, {', '.join(map(repr, details))}).check(device)",
+            f"{kind}(source, arguments, {', '.join(map(repr, details))}).check(device)",
         ]
         return "\n".join([*lines, ""])
 

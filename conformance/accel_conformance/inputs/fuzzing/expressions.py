@@ -7,8 +7,10 @@ rule, and serve the checks that work with bounds.
 
 import contextlib
 
+from accel_conformance.inputs.fuzzing import smooth
 from accel_conformance.inputs.fuzzing.cases import is_float
-from accel_conformance.inputs.fuzzing.scope import Choice, Index, Pins, Place, Rejected, Scope, Use
+from accel_conformance.inputs.fuzzing.grammar import Choice, Rejected
+from accel_conformance.inputs.fuzzing.scope import Index, Pins, Place, Scope, Use
 
 value: Choice[str] = Choice()  # of a given dtype
 small: Choice[str] = Choice()  # the same, and below 100 in size
@@ -192,6 +194,19 @@ def other_library(scope: Scope, dtype: str) -> str:
     templates += "erf(V)", "np.hypot(S, V)", f"np.arctan2(V, {positive})"
     templates += (f"({positive} ** {exponent})" for exponent in (unit, 3, -2, 1.5, -0.5))
     return fill(scope.pick(templates), scope.deeper(), dtype)
+
+
+@value.add(14, "gradient")
+def nonlinear(scope: Scope, dtype: str) -> str:
+    scope.require(is_float(dtype))
+    return fill(smooth.template(scope), scope.deeper(), dtype)
+
+
+@small.add(2, "gradient")
+def nonlinear_term(scope: Scope, dtype: str) -> str:
+    """What is accumulated must need its operands too."""
+    scope.require(is_float(dtype))
+    return fill(scope.pick(("(S * np.sin(V))", "np.tanh(V)", "(S * S)")), scope.deeper(), dtype)
 
 
 @value.add(2, "plain")

@@ -11,7 +11,8 @@ from accel_conformance.inputs.fuzzing.expressions import (
     span,
     value,
 )
-from accel_conformance.inputs.fuzzing.scope import Choice, Index, Region, Scope
+from accel_conformance.inputs.fuzzing.grammar import Choice
+from accel_conformance.inputs.fuzzing.scope import Index, Region, Scope
 from accel_conformance.inputs.fuzzing.statements import (
     Lines,
     block,

@@ -11,9 +11,10 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from accel_conformance.inputs.fuzzing import nests, statements
+from accel_conformance.inputs.fuzzing import nests, smooth, statements
 from accel_conformance.inputs.fuzzing.cases import Argument, Case, extent
-from accel_conformance.inputs.fuzzing.scope import KernelState, Rejected, Scope
+from accel_conformance.inputs.fuzzing.grammar import Rejected
+from accel_conformance.inputs.fuzzing.scope import KernelState, Scope
 
 
 def _without(*tags: str) -> dict[str, float]:
@@ -58,6 +59,8 @@ THEMES: Mapping[str, Mapping[str, float]] = {
     "stencils": _PLAIN | {"edge": 4, "boundary": 2, "serial": 2, "columns": 0.3},
     "nests": _PLAIN | {"nests": 2, "edge": 0.2, "guard": 0.3},
 }
+# Whatever is piecewise constant passes no gradient on, and a scalar's is found on the host.
+_FOR_GRADIENTS = {"gradient": 1, "rounded_exponential": 0.2, "position": 0.4, "scalar": 3}
 _OPTIONAL = "branch exit guard atomic local helper nesting reduction tuple ragged random".split()
 _WIDE = "float32", "float32", "float64", "int32", "int32", "int64", "uint32", "uint64"
 _NARROW = "int8", "uint8", "int16", "uint16", "float16", "bool"
@@ -115,13 +118,16 @@ def draw(
     real: str | None = None,
     inexact: bool = False,
     fetches: bool = True,
+    gradient: bool = False,
 ) -> Program:
     """`real` is the only float type to use, if given. `inexact` adds library functions.
 
-    `fetches` allows atomics that give the old value, which a device may lack.
+    `fetches` allows atomics that give the old value, which a device may lack. `gradient` draws
+    a kernel that is worth differentiating: mostly floats, in functions that are not linear.
     """
     while True:
-        weights = {"inexact": float(inexact), "plain": 0, **THEMES[theme]}
+        weights = {"inexact": float(inexact), "plain": 0, "gradient": 0, **THEMES[theme]}
+        weights |= _FOR_GRADIENTS if gradient else {}
         weights["fetch"] = float(fetches and not inexact)  # bounds cannot follow an order
         for tag in _OPTIONAL:
             if weights.get(tag, 1) <= 1 and rng.random() < 0.3:
@@ -133,6 +139,9 @@ def draw(
         dtypes += [rng.choice(_NARROW)] * scope.chance(0.3, "narrow")
         if inexact or state.weight("floats") > 1:
             dtypes[0] = rng.choice(("float32", "float64"))
+        if gradient:
+            floats = rng.choice(("float32", "float64", "float64", "float64"))
+            dtypes = [floats] * 4 + [each for each in dtypes[1:] if each != "float16"]
         state.dtypes = [real if real and d in ("float32", "float64") else d for d in dtypes]
         try:
             return _program(scope)
@@ -164,5 +173,6 @@ def _program(scope: Scope) -> Program:
     # Its sums are exact in any order, and it divides no floats.
     is_fast = state.weight("plain") and not state.weight("inexact") and scope.chance(0.4)
     decorator = "@kernel(fastmath=True)" if is_fast else "@kernel"
-    source = "\n\n".join([*state.helpers, "\n".join([decorator, *statements.under(head, body)])])
+    functions = [*state.helpers, "\n".join([decorator, *statements.under(head, body)])]
+    source = smooth.with_rules("\n\n".join(functions))
     return Program(f"{source}\n", arguments, state.limits, state.work)

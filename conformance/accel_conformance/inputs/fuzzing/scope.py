@@ -7,52 +7,20 @@ update it by one atomic operation, or each owns the elements that have its indic
 from __future__ import annotations
 
 import collections
-import itertools
-import math
-import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
 
 from accel_conformance.inputs import values
 from accel_conformance.inputs.fuzzing.cases import Argument, computed_as
+from accel_conformance.inputs.fuzzing.grammar import BaseScope, BaseState
 
 T = TypeVar("T")
 Use: TypeAlias = Literal["read", "write", "add", "max", "min", "xor", "fetch"]
 Pins: TypeAlias = dict[int, str]  # the index that an iteration must use on each of some axes
 
 _MAX_RANK = 4
-
-
-class Rejected(Exception):
-    """A production cannot be used here, so another is drawn."""
-
-
-class Choice(Generic[T]):
-    """The productions of one nonterminal. A theme scales each weight by its name and its tags."""
-
-    def __init__(self) -> None:
-        self.productions: list[tuple[Callable[..., T], float, tuple[str, ...]]] = []
-
-    def add(self, weight: float, *tags: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
-        def register(production: Callable[..., T]) -> Callable[..., T]:
-            self.productions.append((production, weight, (production.__name__, *tags)))
-            return production
-
-        return register
-
-    def __call__(self, scope: Scope, *details: Any) -> T:
-        state = scope.state
-        state.work[scope.nest] += 1
-        options = {p: w * state.weight(*tags) for p, w, tags in self.productions}
-        while any(options.values()):
-            (production,) = state.rng.choices(list(options), list(options.values()))
-            try:
-                return production(scope, *details)
-            except Rejected:
-                del options[production]
-        raise Rejected
 
 
 @attrs.frozen
@@ -87,47 +55,28 @@ class Region:
 
 
 @attrs.define
-class KernelState:
-    """What all the scopes of one kernel share."""
-
-    rng: random.Random
-    weights: Mapping[str, float]
+class KernelState(BaseState):
     dtypes: Sequence[str]
     fuel: int
     """How many more statements may have others inside them."""
     arguments: dict[Place, Argument] = attrs.Factory(dict)
-    helpers: list[str] = attrs.Factory(list)
     limits: dict[str, int] = attrs.Factory(dict)
     """The most that a size may be, if a local array is to hold that many."""
-    work: collections.Counter[tuple[str, ...]] = attrs.Factory(collections.Counter)
-    """Roughly how many operations stand inside each nest of loops."""
     written: Place | None = None
     """The array of the latest store. Using it again is the way to find a stale copy."""
-    numbers: Iterator[int] = attrs.Factory(itertools.count)
-
-    def weight(self, *tags: str) -> float:
-        return math.prod(self.weights.get(tag, 1) for tag in tags)
-
-    def name(self, stem: str) -> str:
-        return f"{stem}{next(self.numbers)}"
 
 
 @attrs.define
-class Scope:
-    state: KernelState
+class Scope(BaseScope[KernelState]):
     places: list[Place] = attrs.Factory(list)
     indices: list[Index] = attrs.Factory(list)
     regions: tuple[Region, ...] = ()
-    nest: tuple[str, ...] = ()
-    """The dimensions of all the loops around it."""
     exits: tuple[Callable[[Scope], str], ...] = ()
     """What writes each statement that may leave from here."""
     sealed: frozenset[Place] | None = None
     """Within an expression, the only places that may change are private, and not among these."""
     accumulators: tuple[tuple[Place, Use], ...] = ()
     """Variables from outside the parallel loop, which it may only combine terms into."""
-    depth: int = 2
-    """How much further expressions may nest."""
 
     def child(self, **changes: Any) -> Scope:
         return attrs.evolve(self, places=[*self.places], indices=[*self.indices], **changes)
@@ -143,20 +92,9 @@ class Scope:
         inner.indices += indices
         return inner
 
-    def require(self, condition: object) -> None:
-        if not condition:
-            raise Rejected
-
-    def pick(self, options: Sequence[T]) -> T:
-        self.require(options)
-        return self.state.rng.choice(options)
-
     def latest(self, options: Sequence[T]) -> T:
         """Any of them, but most often the last."""
         return self.pick(options[-1:] if self.chance(0.6) else options)
-
-    def chance(self, odds: float, *tags: str) -> bool:
-        return self.state.rng.random() < odds * self.state.weight(*tags)
 
     def dtype(self) -> str:
         return computed_as(self.pick(self.state.dtypes))

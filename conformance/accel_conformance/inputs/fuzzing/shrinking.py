@@ -3,14 +3,16 @@
 import ast
 import copy
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
 from accel_conformance.inputs.fuzzing.cases import Case
 
+C = TypeVar("C", bound=Case)
 
-def shrink(case: Case, fails: Callable[[Case], bool], builds: int) -> Case:
+
+def shrink(case: C, fails: Callable[[C], bool], builds: int) -> C:
     """The smallest that still `fails`, of as many as may be tried in `builds`."""
     case, skipped = _with_smaller_sizes(case, fails), 0
     while builds > 0:
@@ -27,7 +29,7 @@ def shrink(case: Case, fails: Callable[[Case], bool], builds: int) -> Case:
     return _with_smaller_sizes(case, fails)
 
 
-def _with_smaller_sizes(case: Case, fails: Callable[[Case], bool]) -> Case:
+def _with_smaller_sizes(case: C, fails: Callable[[C], bool]) -> C:
     for name, size in case.sizes.items():
         for less in (2, 3, 5, 8, 9, 32, 33, 40, 70, 300):
             smaller = attrs.evolve(case, sizes={**case.sizes, name: less})
@@ -37,13 +39,13 @@ def _with_smaller_sizes(case: Case, fails: Callable[[Case], bool]) -> Case:
     return case
 
 
-def _with_text(case: Case, module: ast.Module) -> Case:
+def _with_text(case: C, module: ast.Module) -> C:
     """Without the helpers and the arguments that are left unused."""
     functions = [copy.deepcopy(f) for f in module.body if isinstance(f, ast.FunctionDef)]
     *helpers, kernel = functions
     used = _names(kernel)
     for helper in reversed(helpers):
-        if helper.name in used:
+        if helper.name in used or any(_names(each) & used for each in helper.decorator_list):
             used |= _names(helper)
         else:
             functions.remove(helper)
@@ -76,6 +78,8 @@ def _cuts(node: Any) -> Iterator[Any]:
             yield from ([*node[:n], less, *node[n + 1 :]] for less in _cuts(item))
     elif isinstance(node, ast.Return) and isinstance(node.value, ast.Tuple):
         yield from (ast.Return(part) for part in node.value.elts)
+    elif isinstance(node, ast.FunctionDef) and node.name.endswith("_vjp"):
+        return  # a rule must give every gradient
     elif isinstance(node, ast.While):
         yield from (_with(node, "body", [node.body[0], *less]) for less in _cuts(node.body[1:]))
     elif isinstance(node, ast.AST) and not isinstance(node, ast.Subscript) and not _is_atomic(node):

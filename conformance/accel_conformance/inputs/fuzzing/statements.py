@@ -4,10 +4,11 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from accel_conformance.inputs.fuzzing import expressions
+from accel_conformance.inputs.fuzzing import expressions, smooth
 from accel_conformance.inputs.fuzzing.cases import computed_as, is_float
 from accel_conformance.inputs.fuzzing.expressions import condition, fill, index, small, span, value
-from accel_conformance.inputs.fuzzing.scope import Choice, Index, Place, Region, Scope, Use
+from accel_conformance.inputs.fuzzing.grammar import Choice
+from accel_conformance.inputs.fuzzing.scope import Index, Place, Region, Scope, Use
 
 Lines: TypeAlias = list[str]
 
@@ -126,6 +127,19 @@ def _assignable(scope: Scope) -> Place:
 def assign(scope: Scope) -> Lines:
     place = _assignable(scope)
     return [f"{place.name} {scope.pick(('=', '+=', '+=', '-='))} {value(scope, place.dtype)}"]
+
+
+@statement.add(5, "gradient")
+def feed_back(scope: Scope) -> Lines:
+    """Its gradient needs the value that it overwrites."""
+    if scope.chance(0.5):
+        place = _assignable(scope)
+        name = place.name
+    else:
+        place, at = expressions.target(scope, "write", scope.dtype())
+        name, scope.state.written = f"{place.name}[{at}]", place
+    scope.require(is_float(place.dtype))
+    return [scope.pick(smooth.FEEDBACK).format(name, value(scope, place.dtype))]
 
 
 @statement.add(0.7, "tuple")
