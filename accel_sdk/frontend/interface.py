@@ -42,6 +42,8 @@ class Opaque(Protocol):
     writes: frozenset[str]
     implementations: dict[str, list[Callable[..., Any]]]
 
+    def implementations_for(self, device: Any) -> list[Callable[..., Any]]: ...
+
     def apply(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any: ...
 
     def __hash__(self) -> int: ...
@@ -55,6 +57,9 @@ class HostFunction:
     function: Callable[..., Any]
     writes: frozenset[str]
     implementations: dict[str, list[Callable[..., Any]]] = attrs.Factory(dict)
+
+    def implementations_for(self, device: Any) -> list[Callable[..., Any]]:
+        return self.implementations.get(device.backend, [])
 
     def apply(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         return function(**arguments)

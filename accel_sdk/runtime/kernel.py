@@ -61,6 +61,7 @@ class Kernel(KernelFunction):
     def _take(self, signature: inspect.Signature) -> None:
         self.signature, self._parameters = signature, signature.parameters
         self.implementations: dict[str, list[Callable[..., Any]]] = {}
+        self._conditions: dict[tuple[str, Callable[..., Any]], Callable[[Any], bool]] = {}
         positional = all(p.kind < p.VAR_POSITIONAL for p in self._parameters.values())
         self._arity = len(self._parameters) if positional else -1
         self._in_order = in_order(signature)
@@ -133,20 +134,33 @@ class Kernel(KernelFunction):
             )
         return text
 
-    def implement(self, backend: str) -> Callable[[F], F]:
+    def implement(
+        self, backend: str, *, when: Callable[[Any], bool] | None = None
+    ) -> Callable[[F], F]:
         """Registers a faster way to run this kernel on one backend.
 
         The function takes the device and the kernel's arguments, and returns a callable that
-        launches the work, or `NotImplemented` to let the body run.
+        launches the work, or `NotImplemented` to let the body run. A device for which `when` is
+        false never calls it, and so may fuse the body with its neighbours.
         """
         if not isinstance(backend, str) or not backend.replace("-", "_").isidentifier():
             raise ArgumentError(f"`implement` takes the name of a backend, not {backend!r}")
 
         def register(implementation: F) -> F:
             self.implementations.setdefault(backend, []).append(implementation)
+            if when:
+                self._conditions[backend, implementation] = when
             return implementation
 
         return register
+
+    def implementations_for(self, device: Any) -> list[Callable[..., Any]]:
+        """Those that this device may call, oldest first."""
+        return [
+            each
+            for each in self.implementations.get(device.backend, ())
+            if self._conditions.get((device.backend, each), lambda device: True)(device)
+        ]
 
     def custom_vjp(self, rule: F) -> F:
         """Replaces its derivative with `rule`, which is written in the kernel language.

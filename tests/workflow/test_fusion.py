@@ -128,6 +128,24 @@ def test_explain_says_why_a_fusion_was_refused(kinds, reason):
     assert reason in both("numpy", lambda: chain(normal(4, 4), kinds)).explain()
 
 
+@pytest.mark.parametrize(("applies", "launches", "calls"), [(True, 2, 1), (False, 1, 0)])
+def test_an_implementation_for_other_devices_leaves_the_body_to_fuse(
+    opencl, monkeypatch, applies, launches, calls
+):
+    called = []
+    monkeypatch.setitem(accel.matmul.implementations, "opencl", [])
+
+    @accel.matmul.implement("opencl", when=lambda device: applies)
+    def _(device, *arguments, **named):
+        called.append(device)
+        return NotImplemented
+
+    layer = units.Dense(x=normal(7, 5), features=11, activation="relu")
+    flow = accel.Workflow([layer]).init(opencl)
+    flow.run()
+    assert (flow.launches, min(len(called), 1)) == (launches, calls)
+
+
 def test_a_listed_output_in_the_middle_of_a_chain_is_still_written(device):
     a, b, c = chain(x := normal(9), [Scale] * 3)
     flow = accel.Workflow([a, b, c], outputs=[a.y, c.y]).init(device)

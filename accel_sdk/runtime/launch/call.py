@@ -226,7 +226,7 @@ def implemented(
     """The launch from the newest implementation that takes these arguments, if any does."""
     if kernel is None:
         return None
-    for implementation in reversed(kernel.implementations.get(device.backend, ())):
+    for implementation in reversed(kernel.implementations_for(device)):
         launch = kernel.apply(functools.partial(implementation, device), arguments)
         if launch is NotImplemented:
             continue

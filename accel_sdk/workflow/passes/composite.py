@@ -27,7 +27,7 @@ def obstacle(task: Task) -> str:
     step = task.step
     if type(step) is not Call:
         return f"{step.name} is not a plain kernel"
-    if step.kernel and step.kernel.implementations.get(step.device.backend):
+    if step.kernel and step.kernel.implementations_for(step.device):
         return f"{step.name} has an implementation of its own"
     if step.variant.own:
         return f"{step.name} has arrays of its own"

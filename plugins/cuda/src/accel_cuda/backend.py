@@ -97,10 +97,9 @@ def to_pycuda(array: accel.Array) -> Any:
     )
 
 
-@accel.matmul.implement("cuda")
+@accel.matmul.implement("cuda", when=lambda device: device.driver.blas is not None)
 def _(device: accel.Device, *arguments: Any, **named: Any) -> Any:
-    blas = device.driver.blas
-    return NotImplemented if blas is None else blas.matmul(*arguments, **named)
+    return device.driver.blas.matmul(*arguments, **named)
 
 
 @accel.hookimpl
