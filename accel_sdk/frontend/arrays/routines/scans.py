@@ -6,7 +6,8 @@ import numpy as np
 
 from accel_sdk.frontend.arrays.routines.intrinsics import parallel, precedes
 
-_BLOCK = 1024  # elements that one iteration of a scan takes
+_BLOCK = 256  # elements that one iteration of a scan takes
+_LONG_LINE, _FEW_LINES = 8192, 256  # which are worth cutting into blocks
 
 
 def diff(a, n=1, axis=-1):
@@ -34,23 +35,36 @@ def gradient(f, spacing=1.0, *, axis=None):
 
 
 def _scan(x, out, op):
-    """Along the last axis. A long line goes in blocks, each from the total of those before."""
+    """Along the last axis."""
+    if x.shape[-1] > _LONG_LINE and math.prod((1, *x.shape[:-1])) <= _FEW_LINES:
+        _scan_in_blocks(x, out, op, 2)
+    else:
+        _scan_lines(x, out, op)
+
+
+def _scan_lines(x, out, op):
     n = x.shape[-1]
-    if x.ndim > 1 or n <= 8 * _BLOCK:
-        for i in parallel(x.shape[:-1]):
-            _scan_from(x[(*i, 0)] if n > 0 else x.dtype.type(0), x[i], out[i], 1, n, op)
-            if n > 0:
-                out[(*i, 0)] = x[(*i, 0)]
-        return
-    blocks = (n + _BLOCK - 1) // _BLOCK
-    ends = np.empty(blocks, x.dtype)
-    for k in parallel(blocks):
-        ends[k] = op.reduce(x[k * _BLOCK : (k + 1) * _BLOCK], dtype=x.dtype)
-    _scan_from(ends[0], ends, ends, 1, blocks, op)
-    for k in parallel(blocks):
-        start = k * _BLOCK
-        out[start] = first = op(ends[max(k - 1, 0)], x[start]) if k else x[start]
-        _scan_from(first, x, out, start + 1, min(start + _BLOCK, n), op)
+    for i in parallel(x.shape[:-1]):
+        _scan_from(x[(*i, 0)] if n > 0 else x.dtype.type(0), x[i], out[i], 1, n, op)
+        if n > 0:
+            out[(*i, 0)] = x[(*i, 0)]
+
+
+def _scan_in_blocks(x, out, op, levels):
+    """Each block starts from the total of those before, which is a scan of the blocks' totals."""
+    n = x.shape[-1]
+    shape = (*x.shape[:-1], (n + _BLOCK - 1) // _BLOCK)
+    totals, ends = np.empty(shape, x.dtype), np.empty(shape, x.dtype)
+    for *i, k in parallel(shape):
+        totals[(*i, k)] = op.reduce(x[tuple(i)][k * _BLOCK : (k + 1) * _BLOCK], dtype=x.dtype)
+    if levels > 1:
+        _scan_in_blocks(totals, ends, op, levels - 1)
+    else:
+        _scan_lines(totals, ends, op)
+    for *i, k in parallel(shape):
+        line, result, start = x[tuple(i)], out[tuple(i)], k * _BLOCK
+        result[start] = first = op(ends[(*i, max(k - 1, 0))], line[start]) if k else line[start]
+        _scan_from(first, line, result, start + 1, min(start + _BLOCK, n), op)
 
 
 def _scan_from(total, x, out, start, stop, op):
@@ -80,18 +94,17 @@ def cumprod(a, axis=None, dtype=None):
 def flatnonzero(a):
     mask = np.ravel(a).astype(bool)
     blocks = (len(mask) + _BLOCK - 1) // _BLOCK
-    starts, found, total = np.empty(blocks, np.int64), np.empty(len(mask), np.int64), 0
+    counts, found = np.zeros(blocks + 1, np.int64), np.empty(len(mask), np.int64)
     for k in parallel(blocks):
-        starts[k] = np.count_nonzero(mask[k * _BLOCK : (k + 1) * _BLOCK])
-    for k in range(blocks):
-        starts[k], total = total, total + starts[k]
+        counts[k + 1] = np.count_nonzero(mask[k * _BLOCK : (k + 1) * _BLOCK])
+    starts = np.cumsum(counts)
     for k in parallel(blocks):
         at = starts[k]
         for i in range(k * _BLOCK, min((k + 1) * _BLOCK, len(mask))):
             if mask[i]:
                 found[at] = i
                 at += 1
-    return found[:total]
+    return found[: starts[blocks]]
 
 
 def unravel_index(indices, shape):
