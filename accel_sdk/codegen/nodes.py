@@ -196,6 +196,7 @@ class EntryPoint:
     program: ir.Program
     body: ir.Body
     group_size: int
+    resident: int = 1  # the groups that must have registers on a core at once
     extra: tuple[ir.Var, ...] = ()
     aliased: frozenset[ir.Array] = frozenset()
     """The arrays that an item may read after another has written them."""

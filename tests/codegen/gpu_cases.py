@@ -17,6 +17,7 @@ from accel_sdk.lang import (
     atomic_add,
     atomic_max,
     atomic_min,
+    exp,
     flat_index,
     function,
     kernel,
@@ -183,6 +184,109 @@ def product(a, b, out):
         out[i, j] = sum(a[i, k] * b[k, j] for k in range(a.shape[1])) + out[i, j]
 
 
+@kernel
+def batched_product(a, b, out):
+    for n, i, h, j in parallel(out.shape):
+        out[n, i, h, j] = sum(a[n, h, i, k] * b[n, k, h, j] for k in range(a.shape[3]))
+
+
+@kernel
+def scale_rows(x, y):
+    """Its loops share a load and a function, and it may run in place."""
+    rows, columns = x.shape
+    for i in parallel(rows):
+        peak = max(x[i, k] for k in range(columns))
+        count = sum(int(exp(x[i, k] - peak) > 0.5) for k in range(columns))
+        for k in parallel(columns):
+            y[i, k] = x[i, k] + count * int(exp(x[i, k] - peak) > 0.2)
+
+
+@kernel
+def scale_in_place(x):
+    scale_rows(x, x)
+
+
+@kernel
+def centre_columns(x, y, winner):
+    rows, columns = x.shape
+    for j in parallel(columns):
+        winner[j] = argmin(x[i, j] for i in range(rows))
+        total = sum(x[i, j] for i in range(1, rows))
+        for i in parallel(rows):
+            y[i, j] = x[i, j] - total
+
+
+@kernel
+def sum_clauses(x, channels, planes, total):
+    a, b, c = x.shape
+    for k in parallel(c):
+        channels[k] += sum(x[i, j, k] for i in range(a) for j in range(b))
+    for i in parallel(a):
+        planes[i] = max(x[i, j, k] + j for j in range(b) for k in range(c))
+    total[()] = sum(x[i, j, k] for i in range(a) for j in range(b) for k in range(c))
+
+
+@kernel
+def swap_fields(x, y, z):
+    for i in parallel(len(y)):
+        y[i, 0], y[i, 1] = x[i, 1], x[i, 0]
+        if x[i, 0] > 0:
+            z[i, 0], z[i, 2] = 1, x[i, 1]
+
+
+@kernel
+def add_transposed(a, b, y):
+    for n, i, j in parallel(y.shape):
+        y[n, i, j] = a[n, j, i] - b[j, i] * i + y[n, i, j]
+
+
+@kernel
+def running_totals(x, y, last):
+    for i in parallel(len(x)):
+        total = y[i, 0] = x[i, 0]
+        for k in range(1, x.shape[1]):
+            total += x[i, k]
+            y[i, k] = total
+        last[i] = y[i, x.shape[1] - 1]
+
+
+@kernel
+def scan(x, y):
+    y[...] = np.cumsum(x, -1)
+
+
+@kernel
+def count_in_rows(x, taken, last):
+    for i in parallel(len(x)):
+        for k in parallel(x.shape[1]):
+            if x[i, k] > 0:
+                slot = atomic_add(taken, i, 1)
+                atomic_max(last, i, slot)
+
+
+@kernel
+def add_zeros(terms, y):
+    for i, j in parallel(terms.shape):
+        atomic_add(y, j, terms[i, j])
+
+
+@kernel
+def signs_after_zeros(terms, y, signs):
+    add_zeros(terms, y)
+    for j in parallel(len(y)):
+        signs[j] = np.copysign(np.float32(1), y[j])
+
+
+def _reversed(*shape):
+    return Part(numbers(*shape), lambda a: a[::-1])
+
+
+def _zeros(count):
+    terms, y = np.zeros((2, count), np.float32), np.zeros(count, np.float32)
+    terms[:, ::2], y[::3], y[1::5] = -0.0, -0.0, 3
+    return terms, y, blank(count)
+
+
 def _shifted(rows, columns, by):
     return Part(
         numbers(rows * columns + 8), lambda a: a[by : by + rows * columns].reshape(rows, -1)
@@ -272,6 +376,56 @@ CASES = {
             for m, n, k in [(67, 5, 19), (3, 2, 530), (2, 3, 0), (0, 3, 2), (130, 129, 9)]
         ],
     ),
+    "product, reversed": (product, [[_reversed(9, 5), _reversed(5, 7), _reversed(9, 7)]]),
+    "batched product": (
+        batched_product,
+        [
+            [numbers(n, h, m, k), numbers(n, k, h, 17), blank(n, m, h, 17)]
+            for n, h, m, k in [(2, 2, 18, 5), (1, 1, 16, 520), (3, 2, 4, 5), (2, 2, 16, 0)]
+        ],
+    ),
+    "rows in registers": (
+        scale_rows,
+        [[numbers(*s), blank(*s)] for s in [(70, 33), (3, 1030), (300, 5)]],
+    ),
+    "rows in place": (scale_in_place, [[numbers(*s)] for s in [(9, 45), (1, 9001), (300, 5)]]),
+    "split rows": (centre_rows, [[_with_nans(3, 8300), blank(3, 8300), blank(3, dtype=np.int32)]]),
+    "split columns": (
+        centre_columns,
+        [[numbers(*s), blank(*s), blank(s[1], dtype=np.int32)] for s in [(2801, 3), (70, 130)]],
+    ),
+    "several clauses": (
+        sum_clauses,
+        [[numbers(a, b, c), blank(c), blank(a), blank()] for a, b, c in [(2, 900, 10), (3, 2, 2)]],
+    ),
+    "short rows": (
+        swap_fields,
+        [
+            [numbers(300, 2), blank(300, 2), blank(300, 3, dtype=np.int8)],
+            [
+                _reversed(310, 5),
+                Part(blank(300, 7), lambda a: a[:, 1:5]),
+                blank(301, 4, dtype="i1"),
+            ],
+        ],
+    ),
+    "transposes": (
+        add_transposed,
+        [
+            [_reversed(n, j, i), numbers(j, i), blank(n, i, j)]
+            for n, i, j in [(2, 37, 65), (2, 3, 40)]
+        ],
+    ),
+    "recurrences": (
+        running_totals,
+        [[_reversed(*s), blank(*s), blank(s[0])] for s in [(35, 70), (2, 33), (0, 40)]],
+    ),
+    "scans": (scan, [[numbers(*s), blank(*s)] for s in [(8500,), (2, 8300)]]),
+    "rows with returning atomics": (
+        count_in_rows,
+        [[numbers(3, 70), np.zeros(3, np.int32), np.zeros(3, np.int32)]],
+    ),
+    "atomic sums of zeros": (signs_after_zeros, [_zeros(30), _zeros(4200)]),
 }
 
 

@@ -71,14 +71,16 @@ def test_every_library_unit_is_clean(simulator, silence, unit, monkeypatch):
 
 @attrs.frozen
 class Careless:
-    """A schedule that leaves out the `n`th barrier of its source."""
+    """A schedule that leaves out the `n`th barrier of its source, counted from `start`."""
 
     schedule: GpuSchedule
     n: int
+    start: str = ""
 
     def generate(self, programs):
         module = self.schedule.generate(programs)
-        found = list(re.finditer(r"barrier\(.*\)", module.source))[self.n]
+        start = module.source.index(self.start)
+        found = list(re.compile(r"barrier\(.*\)").finditer(module.source, start))[self.n]
         source = module.source[: found.start()] + module.source[found.end() :]
         return attrs.evolve(module, source=source)
 
@@ -88,6 +90,9 @@ CALLS = {
     "nested loops": (cases.mirror_rows, [numbers(1, 40), blank(1, 40), 1]),
     "scatter": (cases.scatter, cases.CASES["scatter"][1][0]),
     "product": (cases.product, [numbers(3, 9), numbers(9, 5), blank(3, 5)]),
+    "short rows": (cases.swap_fields, cases.CASES["short rows"][1][0]),
+    "transpose": (cases.add_transposed, [numbers(9, 64, 64), numbers(64, 64), blank(9, 64, 64)]),
+    "recurrence": (cases.running_totals, cases.CASES["recurrences"][1][0]),
 }
 
 
@@ -95,6 +100,7 @@ CALLS = {
 @pytest.mark.parametrize("name", CALLS)
 def test_a_missing_barrier_is_reported(simulator, capfd, name, n):
     device = cases.limited(simulator, max_group_size=16)
-    device.driver.schedule = Careless(device.driver.schedule, n + (name == "nested loops"))
+    entry = {"nested loops": "_group(", "recurrence": "_chunks("}.get(name, "")
+    device.driver.schedule = Careless(device.driver.schedule, n + (name == "nested loops"), entry)
     cases.results(device, *CALLS[name])
     assert "data race" in capfd.readouterr().err

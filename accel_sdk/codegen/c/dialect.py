@@ -28,7 +28,8 @@ class Dialect:
     float64_preamble: str = ""
     """Follows it in the modules that use float64."""
     kernel: str
-    """What precedes an entry point's name. `$size` is its group size."""
+    """What precedes an entry point's name. `$size` is its group size, and `$resident` is how many
+    groups should fit on a core at once."""
     function: str
     """What precedes a helper's return type."""
     routine: str = "static __attribute__((noinline))"

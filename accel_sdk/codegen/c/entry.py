@@ -61,7 +61,8 @@ def _printed(library: Library, entry: EntryPoint) -> tuple[Printer, dict[Any, _R
 
 
 def _head(library: Library, entry: EntryPoint) -> str:
-    return f"{library.dialect.kernel.replace('$size', str(entry.group_size))} {entry.name}"
+    head = library.dialect.kernel.replace("$size", str(entry.group_size))
+    return f"{head.replace('$resident', str(entry.resident))} {entry.name}"
 
 
 def print_entry(library: Library, entry: EntryPoint) -> str:

@@ -19,6 +19,12 @@ from accel_sdk.ir.text import tag
 from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes.pipeline import rewrites
 
+_ZERO = """\
+union { $T value; $U bits; } term;
+term.value = value;
+if (term.bits == 0) $swap;  // adding 0 changes only a -0, and adding -0 nothing
+if (term.bits == 0 || term.bits == $sign) return;
+"""
 _RETRY = """\
 union { $T value; $U bits; } seen, wanted;
 seen.bits = 0;  // a guess: a plain read would race with the others' updates
@@ -105,6 +111,10 @@ def update(op: str, dtype: ir.DType, local: bool, library: Library) -> str:
     if not native or dtype == np.float32:
         bits = library.fill(f"({space}$U *)target", dtype)
         template = dialect.atomics[fetches.swap(dtype)]
+        if op == "add" and dtype.kind == "f":
+            sign = library.constant(dtype.type(-0.0).view(f"u{dtype.itemsize}"))
+            swap = library.fill(template, dtype, a=bits, b=sign, c="0")
+            body += library.fill(_ZERO, dtype, sign=sign, swap=swap)
         swap = library.fill(template, dtype, a=bits, b="expected", c="wanted.bits")
         combined = library.apply(op, dtype, "seen.value", "value")
         body += library.fill(_RETRY, dtype, swap=swap, combined=combined)

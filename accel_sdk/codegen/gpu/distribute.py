@@ -12,12 +12,21 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.codegen import arithmetic
-from accel_sdk.codegen.arithmetic import ZERO, Term, add, div, equal, mod, mul, sub
+from accel_sdk.codegen.arithmetic import ZERO, Term, add, div, equal, less, mod, mul, sub
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.c.library import Library
 from accel_sdk.codegen.gpu import packs
-from accel_sdk.codegen.gpu.nodes import GROUP, ITEM, PACK_BYTES, Cyclic, GpuContext, Together
+from accel_sdk.codegen.gpu.nodes import (
+    ACTIVE,
+    GROUP,
+    ITEM,
+    PACK_BYTES,
+    Cyclic,
+    GpuContext,
+    Together,
+)
 from accel_sdk.codegen.nodes import Routine, Shared, Unroll
+from accel_sdk.ir.analysis.effects import has_loop
 from accel_sdk.ir.analysis.locality import along_memory, collapsible
 from accel_sdk.passes.loops import hoist_bounds, nest
 from accel_sdk.passes.pipeline import rewrites
@@ -90,6 +99,9 @@ def assign_iterations_to_items(shared: Shared, context: GpuContext) -> ir.Body:
     """Ties in a search go to the lower group, so there each takes a stretch of its own."""
     (loop,), out = shared.body, Builder(context.names)
     remark(loop.axes, "parallel: neighbouring work-items take neighbouring iterations", "items")
+    if isinstance(loop, ir.Parallel) and has_loop(loop.body):
+        cyclic = Cyclic((loop,), add(mul(GROUP, ACTIVE), ITEM), mul(context.groups, ACTIVE))
+        return (ir.If(less(ITEM, ACTIVE), (cyclic,)),)
     if not (isinstance(loop, Accumulate) and loop.position):
         return (Cyclic((loop,), *everyone(context)),)
     (axis,), (size,) = loop.axes, out.extents(loop.axes)

@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import attrs
 import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.codegen import stages
+from accel_sdk.codegen.gpu.nodes import Uniforms
 from accel_sdk.codegen.module import Launcher, Signature
 from accel_sdk.codegen.stages import Stage
 from accel_sdk.protocols import Capturable, Driver, Launch, View
-
-Uniforms: TypeAlias = Mapping[str, Any]
 
 
 @attrs.frozen
@@ -35,7 +34,7 @@ class Run:
     nbytes: int = 0
 
 
-Plan: TypeAlias = Callable[[Uniforms], list[Run]]
+Plan: TypeAlias = Callable[[Uniforms, Sequence[View]], list[Run]]
 
 
 def iterations(axes: Sequence[ir.Range], uniforms: Uniforms) -> int | None:
@@ -64,7 +63,7 @@ class GpuKernel:
     def bind(
         self, driver: Driver, launcher: Launcher, views: Sequence[View], uniforms: Uniforms
     ) -> Launch:
-        runs = {stage: plan(uniforms) for stage, plan in self.plans.items()}
+        runs = {stage: plan(uniforms, views) for stage, plan in self.plans.items()}
         counts = {stage.groups.name: np.int64(r.groups) for stage in runs for r in runs[stage]}
         extra = max((run.nbytes for each in runs.values() for run in each), default=0)
         nbytes = self.staged.scratch_bytes + extra

@@ -1,6 +1,7 @@
 """What the gpu schedule's passes are told, and the nodes in which they tell one another."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
 
 import attrs
 import numpy as np
@@ -15,7 +16,11 @@ from accel_sdk.passes.pipeline import Context
 
 INT = np.dtype(np.int32)
 ITEM, GROUP = ir.Var("item'0", INT), ir.Var("group'0", ir.INDEX)
+PARTS = ir.Uniform("parts each", ir.INDEX)  # into which a product's depth or a row is cut
+ACTIVE = ir.Uniform("active items", INT)  # of a group, in a loop whose iterations are long
 PACK_BYTES = 16  # that an item can move in one access
+
+Uniforms: TypeAlias = Mapping[str, Any]
 
 LOCAL_BARRIER, MEMORY_BARRIER, WARP_BARRIER = (
     Do(Builtin(name)) for name in ("barrier", "memory_barrier", "warp.barrier")
@@ -55,9 +60,14 @@ class GpuContext(Context):
     size: int  # of a group
     warp_size: int
     copy_bytes: int  # of local memory, for the group's copies of arrays that it updates atomically
+    staging_bytes: int  # likewise, for what it reads and writes on its items' behalf
+    fastmath: bool
     free_scratch: int  # the offset from which on no stage uses it
     team: int = 1  # the items that work on one row together: a warp, or the group
+    slots: int = 0  # the elements of a row that each of them may keep in registers
+    staging: Literal["", "rows", "tiles", "chunks"] = ""
     tiling: Tiling | None = None
+    narrow: bool = False  # whether its counts and offsets fit in 32 bits
     sums_parts: bool = False  # of a product that was cut along its depth
 
     @property

@@ -18,7 +18,21 @@ from accel_sdk.codegen.c.dialect import Dialect
 from accel_sdk.codegen.c.entry import print_entry
 from accel_sdk.codegen.c.library import Library
 from accel_sdk.codegen.c.names import Identifiers
-from accel_sdk.codegen.gpu import all_reduce, atomics, distribute, nodes, predication, product, team
+from accel_sdk.codegen.gpu import (
+    all_reduce,
+    atomics,
+    distribute,
+    fma,
+    held_rows,
+    narrow,
+    nodes,
+    predication,
+    product,
+    recurrences,
+    short_rows,
+    team,
+    transpose,
+)
 from accel_sdk.codegen.gpu.launch import Entry, GpuKernel, batches
 from accel_sdk.codegen.gpu.nodes import GROUP, INT, ITEM, AllReduce, GpuContext, Together
 from accel_sdk.codegen.gpu.plans import Planner
@@ -28,19 +42,27 @@ from accel_sdk.errors import UsageError
 from accel_sdk.ir.analysis.cost import nbytes
 from accel_sdk.ir.tree import statements
 from accel_sdk.passes import normalise, pipeline, strength
+from accel_sdk.passes.lift_loops import lift_nested_loops
+from accel_sdk.passes.merge_reductions import merge_reductions
 from accel_sdk.passes.names import Names
+from accel_sdk.passes.range_tests import merge_range_tests
 from accel_sdk.passes.reductions import opened, serialise_reductions
 
 PROGRAM_PASSES = (ir.lower_samples,)
-LOOP_PASSES = (*normalise.PASSES, normalise.merge_nests)
+LOOP_PASSES = (*normalise.PASSES, lift_nested_loops, normalise.merge_nests, merge_reductions)
 PASSES = (
     # The stage's own loops are `Shared`.
     product.tile_products,
+    short_rows.stage_short_rows,
+    transpose.tile_transposes,
+    recurrences.stream_recurrences,
     distribute.assign_rows_to_teams,
     distribute.assign_iterations_to_items,
+    held_rows.hold_rows,
     predication.predicate_barriers,
     team.share_within_teams,
     # Every loop that items share is `Cyclic`.
+    held_rows.unroll_slots,
     distribute.flatten_loops,
     distribute.serialise_nested_loops,
     serialise_reductions,
@@ -51,9 +73,13 @@ PASSES = (
     all_reduce.lower_all_reduces,
     lowering.clear_scratch_locals,
     lowering.hoist_shared_buffers,
+    narrow.narrow_offsets,
+    merge_range_tests,
     strength.reduce_strength,
+    fma.fuse_multiply_adds,
 )
 _SCATTER_BYTES = 16 << 10  # of local memory; more would leave a core room for too few groups
+_STAGING_BYTES = 24 << 10  # likewise
 
 
 @attrs.frozen(kw_only=True)
@@ -103,10 +129,13 @@ class GpuSchedule:
             points = _EntryPoints(schedule, program, staged, names, library, identifiers, texts)
             planner = Planner(
                 entry=points.add,
+                names=names,
+                free_scratch=staged.scratch_bytes,
                 groups=self.groups,
                 dialect=self.dialect,
                 cores=self.cores,
                 group_size=schedule.group_size,
+                staging_bytes=_staging_bytes(self),
                 warp_size=self.warp_size,
                 waves=self.waves,
                 long_row=self.long_row,
@@ -126,6 +155,10 @@ class GpuSchedule:
         """For `count` iterations, `each` to a group. None is a count that only the device knows."""
         most = self.cores * (waves or self.waves)
         return most if count is None else max(min(-(-count // each), most), 1)
+
+
+def _staging_bytes(schedule: GpuSchedule) -> int:
+    return min(_STAGING_BYTES, schedule.local_bytes // 2)
 
 
 @attrs.frozen
@@ -153,6 +186,8 @@ class _EntryPoints:
             size=size,
             warp_size=schedule.warp_size,
             copy_bytes=room,
+            staging_bytes=_staging_bytes(schedule),
+            fastmath=program.fastmath,
             free_scratch=staged.scratch_bytes,
             **shape,
         )
@@ -165,6 +200,8 @@ class _EntryPoints:
             program=program,
             body=staged.with_views(where + body),
             group_size=size,
+            # A tile's barriers leave a core idle, unless it has another group to run.
+            resident=2 if context.narrow else 1,
             aliased=frozenset({SCRATCH, *(ir.written(program.body) if waits else ())}),
         )
         self.texts.append(print_entry(self.library, entry))

@@ -15,13 +15,17 @@ from accel_sdk import ir
 from accel_sdk.codegen.arithmetic import equal
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.gpu import nodes
+from accel_sdk.codegen.gpu.distribute import coalesced
 from accel_sdk.codegen.gpu.nodes import INT, AllReduce, Cyclic, GpuContext, Together
 from accel_sdk.codegen.lowering import code, park
 from accel_sdk.codegen.nodes import Buffer
+from accel_sdk.ir.analysis import affine
 from accel_sdk.ir.analysis.effects import declarations, escapes, scattered
 from accel_sdk.ir.tree import bodies, statements, unknown
 from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.reductions import BLOCK, Accumulate, in_blocks, opened
+
+_NEAR = 8  # elements, within which two are likely to come from memory together
 
 
 def shared_loops(body: ir.Body) -> list[ir.Parallel | ir.Reduce]:
@@ -35,15 +39,51 @@ def shared_loops(body: ir.Body) -> list[ir.Parallel | ir.Reduce]:
     return found
 
 
+def is_sideways(loop: ir.Parallel) -> bool:
+    """Whether it is neighbouring rows that read neighbouring elements, as in a sum down columns."""
+    outer, beside, votes = coalesced(loop)[-1].index, False, 0
+    for nested in shared_loops(loop.body):
+        inner = coalesced(nested)[-1].index
+        for access in ir.accesses(nested.body):
+            down, along = _gap(access, outer, loop.body), _gap(access, inner, nested.body)
+            beside |= down == "near"
+            votes += {("near", "far"): 1, ("far", "near"): -1}.get((down, along), 0)
+    return beside and votes >= 0
+
+
+def _gap(access: ir.Access, index: ir.Var, body: ir.Body) -> str:
+    """How far apart the elements of two successive iterations lie."""
+    steps = [affine.step(part, index, body) for part in access.index]
+    if (unit := access.array.unit_axis) is None or all(step == 0 for step in steps):
+        return "none"
+    step = steps.pop(unit)
+    return "near" if step and abs(step) < _NEAR and all(n == 0 for n in steps) else "far"
+
+
 def obstacle(body: ir.Body) -> str:
     """Why a team's members could not share the loops in `body`. It is empty if they could."""
-    if ir.find(body, ir.Fetch):  # every member would repeat it
-        return "the old value of an atomic is used"
+    places = _exclusive_places(body)
+    if len(ir.find(body, ir.Fetch)) > len(ir.find(tuple(places), ir.Fetch)):
+        return "the old value of an atomic is used"  # and every member would repeat it
     for loop in shared_loops(body):
         private = {array for array in ir.written(loop) if array.space == "private"}
         if (ir.assigned(loop) | private) - set(declarations(loop.body)):
             return "it changes a variable or a `local` array from outside it"
-    return "" if all(scattered(body).values()) else "atomics are mixed with other uses of an array"
+    for array in (array for array, op in scattered(body).items() if not op):
+        whole, *parts = (
+            sum(access.array == array for access in ir.accesses(tree)) for tree in (body, *places)
+        )
+        if whole not in parts:
+            return "atomics are mixed with other uses of an array"
+    return ""
+
+
+def _exclusive_places(row: ir.Body) -> list[ir.Body]:
+    """The parts of a row that run once, and in which no work is repeated by several members."""
+    if len(row) == 1 and isinstance(row[0], ir.Block):
+        return _exclusive_places(row[0].body)
+    end = max((n + 1 for n, each in enumerate(row) if shared_loops((each,))), default=0)
+    return [*(each.body for each in row if isinstance(each, ir.Parallel)), row[end:]]
 
 
 def may_wait(statement: ir.Stmt) -> bool:

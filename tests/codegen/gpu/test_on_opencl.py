@@ -5,6 +5,7 @@ import pytest
 
 import accel_sdk as accel
 from accel_sdk.codegen import CpuSchedule, GpuSchedule
+from accel_sdk.codegen.gpu import narrow
 from codegen import gpu_cases as cases
 
 
@@ -20,6 +21,12 @@ def test_a_failed_guard_leaves_no_item_waiting(gpu):
 @pytest.mark.parametrize("name", ["rows", "whole arrays", "scatter", "product"])
 def test_groups_of_one_item_are_enough(gpu, name):
     cases.check(cases.limited(gpu, max_group_size=1), name)
+
+
+@pytest.mark.parametrize("name", ["convolution", "product", "batched product"])
+def test_products_too_large_for_32_bits_count_in_64(gpu, name, monkeypatch):
+    monkeypatch.setattr(narrow, "LIMIT", 0)
+    cases.check(cases.limited(gpu), name)
 
 
 def test_a_loop_counts_past_32_bits(gpu):

@@ -16,9 +16,9 @@ CHANGES = {
         """
         barrier()
         for n in 0..4, Unroll(count=0):
-            left_slab[(item + (n * 64)) % 8, (item + (n * 64)) / 8] = left_next[n]
+            left_slab[item & 7, (item >> 3) + (n * 8)] = left_next[n]
         for n in 0..4, Unroll(count=0):
-            right_slab[(item + (n * 64)) / 32, (item + (n * 64)) % 32] = right_next[n]
+            ...
         barrier()
         """,
     ),

@@ -9,7 +9,10 @@ import pytest
 
 import accel_sdk as accel
 from accel_opencl.dialect import OPENCL, OPENCL_WITH_LONG_ATOMICS
+from accel_sdk import ir, lang
 from accel_sdk.codegen import GpuSchedule, Warp
+from accel_sdk.codegen.gpu import narrow
+from accel_sdk.lang import parallel
 from codegen import gpu_cases as cases
 
 LARGE = GpuSchedule(
@@ -46,7 +49,9 @@ def launches(step, schedule=LARGE):
 @pytest.mark.parametrize(
     ("rows", "columns", "kind"),
     [
-        (5000, 10, "each"),
+        (100, 5, "each"),
+        (100, 10, "warp"),
+        (5000, 10, "rows"),
         (5000, 32, "warp"),
         (5000, 1024, "warp"),
         (5000, 1025, "group"),
@@ -59,10 +64,60 @@ def test_a_row_gets_a_team_that_suits_its_length(rows, columns, kind):
     assert [found[0] for found in launches(cases.centre_rows.bind(*arrays))] == [kind]
 
 
-@pytest.mark.parametrize(("columns", "kind"), [(5000, "each"), (8, "group")])
-def test_many_columns_are_summed_side_by_side(columns, kind):
-    step = cases.sum_columns.bind(ghost(2000, columns), ghost(columns))
-    assert [found[0] for found in launches(step)] == [kind]
+@pytest.mark.parametrize(
+    ("rows", "columns", "expected"),
+    [
+        (2000, 8, [("group", 8, 256)]),
+        (2000, 5000, [("each", 411, 256), ("each", 157, 256)]),
+        (400_000, 64, [("each", 400, 256), ("part", 64, 256)]),
+        (100, 60_000, [("each", 235, 256)]),
+    ],
+)
+def test_columns_are_summed_side_by_side_and_split_if_they_are_few(rows, columns, expected):
+    assert launches(cases.sum_columns.bind(ghost(rows, columns), ghost(columns))) == expected
+
+
+def test_a_few_long_rows_take_a_launch_for_each_loop():
+    arrays = ghost(4, 1 << 20), ghost(4, 1 << 20), ghost(4, dtype=np.int32)
+    assert launches(cases.centre_rows.bind(*arrays)) == [("part", 400, 256)] * 4
+
+
+def test_every_clause_of_a_sum_is_shared():
+    step = cases.sum_clauses.bind(ghost(2, 2, 1 << 20), ghost(1 << 20), ghost(2), ghost())
+    assert launches(step)[-2:] == [("reduce", 800, 256), ("merge", 1, 32)]
+
+
+def test_few_long_iterations_are_spread_over_the_cores():
+    step = cases.running_totals.bind(ghost(4096, 99).T, ghost(4096, 99).T, ghost(99))
+    assert launches(step) == [("each", 4, 256)]
+
+
+@pytest.mark.parametrize(("batch", "side", "kind"), [(64, 512, "tile128"), (9000, 8, "each")])
+def test_a_batch_of_products_is_tiled_unless_they_are_small(batch, side, kind):
+    arrays = ghost(batch, 1, side, 9), ghost(batch, 9, 1, side), ghost(batch, side, 1, side)
+    assert [found[0] for found in launches(cases.batched_product.bind(*arrays))] == [kind]
+
+
+@pytest.mark.parametrize(("step", "kind"), [(2**30 - 2**16, "tile64"), (2**30, "wide")])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_product_counts_in_32_bits_only_if_its_offsets_fit(step, sign, kind):
+    a = ghost(3, step, dtype=np.int8)[::sign, :2]
+
+    @lang.kernel
+    def widened(a, b, out):
+        for i, j in parallel(out.shape):
+            out[i, j] = sum(np.float32(a[i, k]) * b[k, j] for k in range(a.shape[1]))
+
+    assert [found[0] for found in launches(widened.bind(a, ghost(2, 2), ghost(3, 2)))] == [kind]
+
+
+@pytest.mark.parametrize("divisor", [1, 2, 3, 7, 641, 2**16, 2**16 + 1, 2**30 + 1, narrow.LIMIT])
+def test_a_reciprocal_divides_every_count_exactly(divisor):
+    axes = [ir.Range(ir.Var(name, ir.INDEX), ir.index(0), ir.index(divisor)) for name in "ij"]
+    multiplier, shift = map(int, narrow.reciprocals(axes, {}).values())
+    top = (2**31 - 1) // divisor * divisor
+    for n in (0, divisor - 1, divisor, top - 1, top, 2**31 - 1):
+        assert n * multiplier >> shift == n // divisor
 
 
 @pytest.mark.parametrize(
@@ -97,7 +152,8 @@ def test_the_cases_reach_every_kind_of_entry_point():
         schedule = attrs.evolve(LARGE, cores=cores)
         steps = [step_of(n, k) for n, (_, calls) in cases.CASES.items() for k in range(len(calls))]
         kinds = {found[0] for step in steps for found in launches(step, schedule)}
-        assert kinds == set("each warp group reduce merge serial tile64 tile128 sum".split())
+        plain = "each warp group reduce merge serial tile64 tile128 sum"
+        assert kinds == set(f"{plain} part rows tiles chunks".split())
 
 
 @pytest.mark.parametrize(
@@ -105,7 +161,7 @@ def test_the_cases_reach_every_kind_of_entry_point():
 )
 def test_every_launch_keeps_within_the_limits_of_the_device(items, local_bytes):
     schedule = attrs.evolve(LARGE, max_group_size=items, local_bytes=local_bytes)
-    sizes = {"float": 4, "double": 8, "long": 8, "int": 4, "short": 2}
+    sizes = {"float": 4, "double": 8, "long": 8, "int": 4, "short": 2, "char": 1}
     for name in cases.CASES:
         step = step_of(name)
         assert all(size <= items for _, _, size in launches(step, schedule))

@@ -17,8 +17,8 @@ CUDA = Dialect(
     preamble=(
         "#define INFINITY __int_as_float(0x7f800000)\n#define NAN __int_as_float(0x7fc00000)\n"
     ),
-    # Without the 1, ptxas spills a register or two to fit one more block on a multiprocessor.
-    kernel='extern "C" __global__ __launch_bounds__($size, 1)\nvoid',
+    # Without the second, ptxas spills a register or two to fit one more block on a multiprocessor.
+    kernel='extern "C" __global__ __launch_bounds__($size, $resident)\nvoid',
     function="static __device__ __forceinline__",
     routine="static __device__ __noinline__",
     restrict="__restrict__",
