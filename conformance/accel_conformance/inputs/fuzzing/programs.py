@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from accel_conformance.inputs.fuzzing import nests, smooth, statements
+from accel_conformance.inputs.fuzzing import group_nests, nests, smooth, statements
 from accel_conformance.inputs.fuzzing.cases import Argument, Case, extent
 from accel_conformance.inputs.fuzzing.grammar import Rejected
 from accel_conformance.inputs.fuzzing.scope import KernelState, Scope
@@ -58,6 +58,7 @@ THEMES: Mapping[str, Mapping[str, float]] = {
     "anything": {},
     "stencils": _PLAIN | {"edge": 4, "boundary": 2, "serial": 2, "columns": 0.3},
     "nests": _PLAIN | {"nests": 2, "edge": 0.2, "guard": 0.3},
+    "groups": _PLAIN | {"groups": 2},
 }
 # Whatever is piecewise constant passes no gradient on, and a scalar's is found on the host.
 _FOR_GRADIENTS = {"gradient": 1, "rounded_exponential": 0.2, "position": 0.4, "scalar": 3}
@@ -153,6 +154,8 @@ def _program(scope: Scope) -> Program:
     state = scope.state
     if state.weight("plain", "nests") > 1:
         body = nests.nest(scope)
+    elif state.weight("plain", "groups") > 1:
+        body = group_nests.nest(scope)
     elif scope.chance(0.15, "top level", "several loops"):
         scope.exits = (lambda scope: "return",)
         body = statements.block(scope)
