@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PEERS := .venv-peers
 EMULATED := $(BIN)/python tests/cuda/emulator/run.py
 
-.PHONY: setup conform test fuzz fuzz-gradients lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-install gpu-check bench dist
+.PHONY: setup conform test fuzz fuzz-gradients lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-install gpu-check gpu-counts bench dist
 
 conform: setup
 	$(BIN)/accel devices
@@ -56,11 +56,16 @@ bench: setup $(PEERS)/ready
 	$(PEERS)/bin/python benchmarks/gradients.py
 	$(PEERS)/bin/python benchmarks/in_torch.py
 
+gpu-counts: setup
+	$(PIP) 'cuda-bindings==13.0.*' 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-nvdisasm==13.*'
+	$(BIN)/python benchmarks/gpu_counts.py $(ONLY)
+
 test-mutants: setup
 	$(BIN)/python tests/conformance/broken/mutate.py
 
 test-cuda: setup
 	$(BIN)/python tools/build_pycuda.py
+	$(PIP) 'nvidia-cuda-nvdisasm==13.*'
 	$(EMULATED) $(BIN)/python -m pytest tests/cuda
 	$(EMULATED) $(BIN)/accel conform --device cuda
 
