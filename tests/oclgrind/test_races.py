@@ -36,7 +36,8 @@ def opened():
 @pytest.fixture
 def silence(capfd):
     yield
-    assert capfd.readouterr().err == ""
+    # check_unit's own notes go there too.
+    assert re.sub(r"(?m)^\w+: its gradient is unsupported: .*\n", "", capfd.readouterr().err) == ""
 
 
 @pytest.mark.parametrize("name", cases.CASES)

@@ -118,9 +118,9 @@ def stage_short_rows(shared: Shared, context: GpuContext) -> ir.Body | None:
     with strided(out, mul(GROUP, each), total, mul(context.groups, each)) as first:
         rows = out.let("rows", ir.Cast(minimum(each, sub(total, first)), INT))
         for array in arrays:
-            is_needed = less(_overwritten(array, loop.body), array.shape[-1])
-            with out.when(is_needed), elements(array) as (home, copy):
-                out.store(copy, home)
+            if (stored := _overwritten(array, loop.body)) != array.shape[-1]:
+                with out.when(less(stored, array.shape[-1])), elements(array) as (home, copy):
+                    out.store(copy, home)
         out.emit(LOCAL_BARRIER)
         with out.when(less(ITEM, rows)):
             locate(out, loop.axes, add(first, ITEM), sizes)
