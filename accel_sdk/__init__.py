@@ -35,6 +35,7 @@ from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.texture import Texture
 from accel_sdk.runtime.native.program import NativeProgram
 from accel_sdk.unit.declare.ports import counter, input, output, parameter, state
+from accel_sdk.unit.from_kernel import as_unit
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.control import Until, When
 from accel_sdk.workflow.modes import Mode
@@ -78,6 +79,7 @@ __all__ = [
     "Workflow",
     "as_jax",
     "as_torch",
+    "as_unit",
     "broken_plugins",
     "copy",
     "counter",

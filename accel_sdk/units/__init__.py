@@ -16,6 +16,7 @@ from accel_sdk.units.arithmetic import (
     Normalize,
     NormalizeGradient,
 )
+from accel_sdk.units.attention import Attention
 from accel_sdk.units.boltzmann import ContrastiveDivergence
 from accel_sdk.units.columns import BlendColumns, BlendColumnsGradient, Concat, ConcatGradient
 from accel_sdk.units.convolution import Conv2D, Conv2DGradient
@@ -23,6 +24,7 @@ from accel_sdk.units.deconvolution import ConvTranspose2D, ConvTranspose2DGradie
 from accel_sdk.units.dense import Dense, DenseGradient
 from accel_sdk.units.descent import GradientDescent
 from accel_sdk.units.dropout import Dropout, DropoutGradient
+from accel_sdk.units.embedding import Embedding
 from accel_sdk.units.histogram import Histogram, RowHistograms
 from accel_sdk.units.images import ImageLoader
 from accel_sdk.units.kmeans import KMeans
@@ -30,11 +32,22 @@ from accel_sdk.units.kohonen import KohonenMap, KohonenTrainer
 from accel_sdk.units.loader import BatchLoader
 from accel_sdk.units.losses import CrossEntropy, MeanSquaredError, SoftmaxCrossEntropy
 from accel_sdk.units.mirror import Mirror
-from accel_sdk.units.pooling import AvgPool2D, AvgPool2DGradient, MaxPool2D, MaxPool2DGradient
+from accel_sdk.units.normalization import BatchNorm, LayerNorm, RMSNorm
+from accel_sdk.units.pooling import (
+    AvgPool2D,
+    AvgPool2DGradient,
+    GlobalAvgPool2D,
+    GlobalMaxPool2D,
+    MaxPool2D,
+    MaxPool2DGradient,
+)
 from accel_sdk.units.random import Normal, Uniform
 from accel_sdk.units.resampling import Downsample, Rotate
+from accel_sdk.units.schedule import ClipGradients, Schedule
+from accel_sdk.units.sequential import Sequential
 from accel_sdk.units.softmax import Softmax, SoftmaxGradient
 from accel_sdk.units.training import backpropagate
+from accel_sdk.units.transpose import Transpose
 
 __all__ = [
     "Activation",
@@ -42,11 +55,14 @@ __all__ = [
     "Adam",
     "Add",
     "AddGradient",
+    "Attention",
     "AvgPool2D",
     "AvgPool2DGradient",
     "BatchLoader",
+    "BatchNorm",
     "BlendColumns",
     "BlendColumnsGradient",
+    "ClipGradients",
     "Concat",
     "ConcatGradient",
     "ContrastiveDivergence",
@@ -62,12 +78,16 @@ __all__ = [
     "Downsample",
     "Dropout",
     "DropoutGradient",
+    "Embedding",
+    "GlobalAvgPool2D",
+    "GlobalMaxPool2D",
     "GradientDescent",
     "Histogram",
     "ImageLoader",
     "KMeans",
     "KohonenMap",
     "KohonenTrainer",
+    "LayerNorm",
     "MaxPool2D",
     "MaxPool2DGradient",
     "MeanSquaredError",
@@ -77,11 +97,15 @@ __all__ = [
     "Normal",
     "Normalize",
     "NormalizeGradient",
+    "RMSNorm",
     "Rotate",
     "RowHistograms",
+    "Schedule",
+    "Sequential",
     "Softmax",
     "SoftmaxCrossEntropy",
     "SoftmaxGradient",
+    "Transpose",
     "Uniform",
     "backpropagate",
 ]

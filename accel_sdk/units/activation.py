@@ -1,15 +1,19 @@
 """Activation functions, alone and as the last part of a layer."""
 
+import math
 from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
 import accel_sdk as accel
-from accel_sdk.lang import Const, exp, expm1, function, kernel, log1p, parallel, tanh
+from accel_sdk.lang import Const, erf, exp, expm1, function, kernel, log1p, parallel, tanh
 from accel_sdk.units.common import Host, Results, Steps
 
-Name: TypeAlias = Literal["relu", "softplus", "sigmoid", "tanh", "scaled_tanh"]
+Monotonic: TypeAlias = Literal["relu", "softplus", "sigmoid", "tanh", "scaled_tanh"]
+Name: TypeAlias = Literal[Monotonic, "gelu", "gelu_tanh", "silu"]
+
+_erf = np.vectorize(math.erf, otypes=[float])
 
 HEIGHT, SLOPE = 1.7159, 0.6666  # LeCun's: the scaled tanh takes ±1 to ±1
 
@@ -26,6 +30,12 @@ def activated(name, z):
         return tanh(z)
     if name == "scaled_tanh":
         return HEIGHT * tanh(SLOPE * z)
+    if name == "gelu":
+        return 0.5 * z * (1 + erf(z * math.sqrt(0.5)))
+    if name == "gelu_tanh":
+        return 0.5 * z * (1 + tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z * z * z)))
+    if name == "silu":
+        return z / (1 + exp(-z))
     return z
 
 
@@ -43,17 +53,29 @@ def derivative(name, y):
     return HEIGHT * SLOPE - SLOPE / HEIGHT * y * y
 
 
-# Each function, and its derivative in terms of its value.
-REFERENCES: dict[Name | None, tuple[Callable[[Host], Host], Callable[[Host], Host]]] = {
-    None: (lambda z: z, np.ones_like),
-    "relu": (lambda z: np.maximum(z, 0), lambda y: y > 0),
-    "softplus": (lambda z: np.logaddexp(z, 0), lambda y: -np.expm1(-y)),
-    "sigmoid": (lambda z: 1 / (1 + np.exp(-z)), lambda y: y * (1 - y)),
-    "tanh": (np.tanh, lambda y: 1 - y**2),
-    "scaled_tanh": (
-        lambda z: HEIGHT * np.tanh(SLOPE * z),
-        lambda y: HEIGHT * SLOPE * (1 - (y / HEIGHT) ** 2),
-    ),
+def is_monotonic(name: Name | None) -> bool:
+    """Whether its value tells its derivative, which saves the gradient computing it again."""
+    return name is None or name in get_args(Monotonic)
+
+
+REFERENCES: dict[Name | None, Callable[[Host], Host]] = {
+    None: lambda z: z,
+    "relu": lambda z: np.maximum(z, 0),
+    "softplus": lambda z: np.logaddexp(z, 0),
+    "sigmoid": lambda z: 1 / (1 + np.exp(-z)),
+    "tanh": np.tanh,
+    "scaled_tanh": lambda z: HEIGHT * np.tanh(SLOPE * z),
+    "gelu": lambda z: z * (1 + _erf(z / 2**0.5)) / 2,
+    "gelu_tanh": lambda z: z * (1 + np.tanh((2 / np.pi) ** 0.5 * (z + 0.044715 * z**3))) / 2,
+    "silu": lambda z: z / (1 + np.exp(-z)),
+}
+DERIVATIVES: dict[Monotonic | None, Callable[[Host], Host]] = {  # in terms of the value
+    None: np.ones_like,
+    "relu": lambda y: y > 0,
+    "softplus": lambda y: -np.expm1(-y),
+    "sigmoid": lambda y: y * (1 - y),
+    "tanh": lambda y: 1 - y**2,
+    "scaled_tanh": lambda y: HEIGHT * SLOPE * (1 - (y / HEIGHT) ** 2),
 }
 
 
@@ -80,7 +102,8 @@ class Activation(accel.Unit):
     """`y = f(x)`, where `function` names f.
 
     "relu" is max(x, 0), "softplus" is log(1 + exp(x)), "sigmoid" is 1 / (1 + exp(-x)), and
-    "scaled_tanh" is 1.7159 tanh(0.6666 x), beside the plain "tanh".
+    "scaled_tanh" is 1.7159 tanh(0.6666 x), beside the plain "tanh". "silu" is x sigmoid(x). "gelu"
+    is x (1 + erf(x / sqrt(2))) / 2, and "gelu_tanh" is its usual approximation by tanh.
     """
 
     function: Name = "relu"
@@ -91,9 +114,11 @@ class Activation(accel.Unit):
         yield activate.bind(self.x, self.y, self.function)
 
     def reference(self, x: Host) -> Results:
-        return {"y": REFERENCES[self.function][0](x)}
+        return {"y": REFERENCES[self.function](x)}
 
-    def backward(self, dy: accel.Array) -> "ActivationGradient":
+    def backward(self, dy: accel.Array) -> Any:
+        if not is_monotonic(self.function):
+            return super().backward(dy)
         return self.derive(ActivationGradient, dy=dy)
 
 
@@ -101,7 +126,7 @@ class Activation(accel.Unit):
 class ActivationGradient(accel.Unit):
     """`dx = dy * f'`, with f' computed from the activation's output `y`."""
 
-    function: Name = "relu"
+    function: Monotonic = "relu"
     y: accel.Array = accel.input("...")
     dy: accel.Array = accel.input("...", "y")
     dx: accel.Array = accel.output("...")
@@ -110,4 +135,4 @@ class ActivationGradient(accel.Unit):
         yield activation_gradient.bind(self.y, self.dy, self.dx, self.function)
 
     def reference(self, y: Host, dy: Host) -> Results:
-        return {"dx": dy * REFERENCES[self.function][1](y)}
+        return {"dx": dy * DERIVATIVES[self.function](y)}

@@ -8,7 +8,7 @@ import numpy as np
 import accel_sdk as accel
 from accel_sdk.lang import expm1, kernel, parallel, sqrt
 from accel_sdk.units.common import Host, Results, Steps, as_float, widened
-from accel_sdk.units.descent import Optimizer, like_bias
+from accel_sdk.units.descent import Optimizer, like_bias, scaled
 
 _FRACTION = [attrs.validators.ge(0.0), attrs.validators.lt(1.0)]
 
@@ -23,12 +23,16 @@ def count_step(runs, corrections, log_beta1, log_beta2):
 
 
 @kernel
-def adapt(value, gradient, first, second, corrections, rate, decay, beta1, beta2, epsilon):
+def adapt(
+    value, gradient, first, second, corrections, rate_factor, gradient_factor,
+    rate, decay, beta1, beta2, epsilon,
+):  # fmt: skip
     for i in parallel(value.shape):
-        first[i] = mean = beta1 * first[i] + (1 - beta1) * gradient[i]
-        second[i] = power = beta2 * second[i] + (1 - beta2) * gradient[i] * gradient[i]
+        slope, pace = scaled(gradient[i], gradient_factor), scaled(rate, rate_factor)
+        first[i] = mean = beta1 * first[i] + (1 - beta1) * slope
+        second[i] = power = beta2 * second[i] + (1 - beta2) * slope * slope
         direction = mean * corrections[0] / (sqrt(power * corrections[1]) + epsilon)
-        value[i] = (1 - rate * decay) * value[i] - rate * direction
+        value[i] = (1 - pace * decay) * value[i] - pace * direction
 
 
 def _wide(unit: "Adam") -> np.dtype[np.generic]:
@@ -45,8 +49,9 @@ class Adam(Optimizer):
         direction = first / (1 - beta1**runs) / (sqrt(second / (1 - beta2**runs)) + epsilon)
         weights -= rate * (direction + decay * weights)
 
-    The bias has `bias_rate` and `bias_decay`, and shares the weights' setting wherever its own is
-    None. The moments of float16 weights are float32.
+    So `decay` is decoupled, as in AdamW. The bias has `bias_rate` and `bias_decay`, and shares the
+    weights' setting wherever its own is None. The moments of float16 weights are float32.
+    `rate_factor` and `gradient_factor` are as for `GradientDescent`.
     """
 
     rate: float = 0.001
@@ -68,14 +73,15 @@ class Adam(Optimizer):
         yield count_step.bind(self.runs, corrections, *logs)
         for name, settings in self._parts("rate", "decay"):
             ports = name, f"d{name}", f"{name}_first", f"{name}_second"
-            arrays = (getattr(self, port) for port in ports)
-            yield adapt.bind(*arrays, corrections, *settings, *betas, as_float(self.epsilon))
+            arrays = *(getattr(self, port) for port in ports), corrections, *self._factors()
+            yield adapt.bind(*arrays, *settings, *betas, as_float(self.epsilon))
 
     def reference(self, **ports: Host) -> Results:
         runs = int(ports["runs"]) + 1
         results: Results = {"runs": np.int64(runs)}
         for name, (rate, decay) in self._parts("rate", "decay"):
-            value, gradient = ports[name], ports[f"d{name}"]
+            value, gradient = ports[name], ports[f"d{name}"] * ports.get("gradient_factor", 1)
+            rate = rate * ports.get("rate_factor", 1)
             first = self.beta1 * ports[f"{name}_first"] + (1 - self.beta1) * gradient
             second = self.beta2 * ports[f"{name}_second"] + (1 - self.beta2) * gradient**2
             spread = np.sqrt(second / (1 - self.beta2**runs)) + self.epsilon

@@ -1,8 +1,59 @@
 """Elementwise arithmetic."""
 
+from typing import Any, ClassVar
+
+import numpy as np
+
 import accel_sdk as accel
-from accel_sdk.lang import kernel
-from accel_sdk.units.common import ANYTHING, NUMBERS, Host, Results, Steps
+from accel_sdk.lang import Const, kernel
+from accel_sdk.units.common import ANYTHING, NUMBERS, Host, Results, Shape, Steps
+
+
+def _broadcast(unit: "Binary | MultiplyGradient") -> Shape:
+    try:
+        return np.broadcast_shapes(unit.a.shape, unit.b.shape)
+    except ValueError:
+        a, b = (f"{x.label} has shape {x.shape}" for x in (unit.a, unit.b))
+        raise accel.ShapeError(f"{unit.name}: {a} and {b}, which do not broadcast") from None
+
+
+def _any_shape(_: object) -> None:
+    """Another port's shape checks it."""
+
+
+def _example(draw: Any) -> dict[str, Any]:
+    rows, columns = draw.size(), draw.size()
+    full, column = (rows, columns), (rows, 1)
+    a, b = draw.choice((full, full), (full, (columns,)), (column, (2, 1, columns)), ((), full))
+    return {"a": a, "b": b}
+
+
+@accel.define
+class Binary(accel.Unit):
+    a: accel.Array = accel.input("...", NUMBERS)
+    b: accel.Array = accel.input(_any_shape, "a")
+    y: accel.Array = accel.output(_broadcast)
+
+    example = staticmethod(_example)
+
+
+@kernel
+def sum_products(dy, factor, out, axes: Const):
+    out[...] = (dy if factor is None else dy * factor).sum(axes, keepdims=True)
+
+
+def _unbroadcast(dy: accel.Array, factor: accel.Array | None, out: accel.Array) -> accel.Step:
+    """Sums `dy * factor` over the axes along which an array like `out` was repeated."""
+    if out.shape == dy.shape:
+        return accel.copy.bind(dy, out) if factor is None else multiply.bind(dy, factor, out)
+    out = out[(None,) * (dy.ndim - out.ndim)]
+    axes = tuple(axis for axis in range(dy.ndim) if out.shape[axis] != dy.shape[axis])
+    return sum_products.bind(dy, factor, out, axes)
+
+
+def _summed_to(dy: Host, shape: Shape) -> Any:
+    total = dy.sum(tuple(range(dy.ndim - len(shape))))
+    return total.sum(tuple(axis for axis, n in enumerate(shape) if n == 1), keepdims=True)
 
 
 @kernel
@@ -11,12 +62,8 @@ def add(a, b, y):
 
 
 @accel.define
-class Add(accel.Unit):
-    """`y = a + b`, for arrays of one shape."""
-
-    a: accel.Array = accel.input("...", NUMBERS)
-    b: accel.Array = accel.input("...", "a")
-    y: accel.Array = accel.output("...")
+class Add(Binary):
+    """`y = a + b`, with NumPy's broadcasting."""
 
     def steps(self) -> Steps:
         yield add.bind(self.a, self.b, self.y)
@@ -25,23 +72,37 @@ class Add(accel.Unit):
         return {"y": a + b}
 
     def backward(self, dy: accel.Array) -> "AddGradient":
-        return AddGradient(dy=dy)
+        return self.derive(AddGradient, dy=dy)
+
+
+def _sum_shape(unit: "AddGradient") -> Shape | None:
+    return None if unit.a is None or unit.b is None else _broadcast(unit)  # type: ignore[arg-type]
 
 
 @accel.define
 class AddGradient(accel.Unit):
-    """`da = db = dy`."""
+    """`da = db = dy`, summed wherever `a` or `b` was broadcast. Those give only their shapes."""
 
-    dy: accel.Array = accel.input("...")
-    da: accel.Array = accel.output("...")
-    db: accel.Array = accel.output("...")
+    __accel_inspects__: ClassVar = frozenset({"a", "b"})
+
+    dy: accel.Array = accel.input(_sum_shape)
+    a: accel.Array | None = accel.input(_any_shape, NUMBERS, optional=True)
+    b: accel.Array | None = accel.input(_any_shape, NUMBERS, optional=True)
+    da: accel.Array = accel.output(lambda unit: (unit.dy if unit.a is None else unit.a).shape)
+    db: accel.Array = accel.output(lambda unit: (unit.dy if unit.b is None else unit.b).shape)
+
+    @staticmethod
+    def example(draw: Any) -> dict[str, Any]:
+        shapes = _example(draw)
+        return shapes | {"dy": np.broadcast_shapes(*shapes.values())}
 
     def steps(self) -> Steps:
-        yield accel.copy.bind(self.dy, self.da)
-        yield accel.copy.bind(self.dy, self.db)
+        yield _unbroadcast(self.dy, None, self.da)
+        yield _unbroadcast(self.dy, None, self.db)
 
-    def reference(self, dy: Host) -> Results:
-        return {"da": dy, "db": dy}
+    def reference(self, dy: Host, a: Host | None = None, b: Host | None = None) -> Results:
+        da, db = (dy if x is None else _summed_to(dy, x.shape) for x in (a, b))
+        return {"da": da, "db": db}
 
 
 @kernel
@@ -50,12 +111,8 @@ def multiply(a, b, y):
 
 
 @accel.define
-class Multiply(accel.Unit):
-    """`y = a * b`, for arrays of one shape."""
-
-    a: accel.Array = accel.input("...", NUMBERS)
-    b: accel.Array = accel.input("...", "a")
-    y: accel.Array = accel.output("...")
+class Multiply(Binary):
+    """`y = a * b`, with NumPy's broadcasting."""
 
     def steps(self) -> Steps:
         yield multiply.bind(self.a, self.b, self.y)
@@ -69,20 +126,22 @@ class Multiply(accel.Unit):
 
 @accel.define
 class MultiplyGradient(accel.Unit):
-    """`da = dy * b` and `db = dy * a`."""
+    """`da = dy * b` and `db = dy * a`, summed wherever `a` or `b` was broadcast."""
 
     a: accel.Array = accel.input("...")
-    b: accel.Array = accel.input("...", "a")
-    dy: accel.Array = accel.input("...", "a")
+    b: accel.Array = accel.input(_any_shape, "a")
+    dy: accel.Array = accel.input(_broadcast, "a")
     da: accel.Array = accel.output("...")
-    db: accel.Array = accel.output("...")
+    db: accel.Array = accel.output(lambda unit: unit.b.shape)
+
+    example = staticmethod(_example)
 
     def steps(self) -> Steps:
-        yield multiply.bind(self.dy, self.b, self.da)
-        yield multiply.bind(self.dy, self.a, self.db)
+        yield _unbroadcast(self.dy, self.b, self.da)
+        yield _unbroadcast(self.dy, self.a, self.db)
 
     def reference(self, a: Host, b: Host, dy: Host) -> Results:
-        return {"da": dy * b, "db": dy * a}
+        return {"da": _summed_to(dy * b, a.shape), "db": _summed_to(dy * a, b.shape)}
 
 
 @accel.define

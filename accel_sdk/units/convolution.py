@@ -20,17 +20,23 @@ class ConvBase(layer.Affine):
     size: Pair = attrs.field(validator=pair)
     stride: Pair = attrs.field(default=1, validator=pair)
     padding: Padding = attrs.field(default=0, validator=margins)
+    dilation: Pair = attrs.field(default=1, validator=pair)
+    groups: int = attrs.field(default=1, validator=attrs.validators.gt(0))
     x: accel.Array = accel.input("B H W C")
 
     @staticmethod
-    def example(draw: Any) -> dict[str, Any]:
-        window, (height, width) = Window.example(draw)
+    def example(draw: Any, dilation: Shape = (1, 1)) -> dict[str, Any]:
+        window, (height, width) = Window.example(draw, dilation)
         sizes = {"filters": draw.size(), "B": draw.size(), "H": height, "W": width}
-        return window.settings() | sizes
+        return window.settings() | sizes | {"dilation": dilation, "groups": 1}
 
 
 def _window(unit: ConvBase) -> Window:
-    return Window.of(unit.size, unit.stride, unit.padding)
+    return Window.of(unit.size, unit.stride, unit.padding, unit.dilation)
+
+
+def _is_plain(unit: ConvBase) -> bool:
+    return unit.groups == 1 and _window(unit).dilation == (1, 1)
 
 
 def _y_shape(unit: ConvBase) -> Shape:
@@ -66,7 +72,12 @@ def _first_filters(unit: "Conv2D", shape: Shape, rng: np.random.Generator) -> Ho
 
 
 def _by_neuron_shape(unit: ConvBase) -> Shape:
-    return (unit.filters, *_window(unit).size, unit.x.shape[3])
+    if unit.filters % unit.groups or unit.x.shape[3] % unit.groups:
+        raise accel.ShapeError(
+            f"{unit.name} has {unit.groups} groups, which must divide both its {unit.filters} "
+            f"filters and the {unit.x.shape[3]} channels of its `x`"
+        )
+    return (unit.filters, *_window(unit).size, unit.x.shape[3] // unit.groups)
 
 
 def _limits(unit: "Conv2D") -> tuple[float, float]:
@@ -82,6 +93,10 @@ class Conv2D(ConvBase, Layer):
     OH = (H + top + bottom - ky) // sy + 1, and OW likewise. `weights` are (filters, ky, kx, C), or
     (ky, kx, C, filters) if `transposed`. Patches are never stored, at any batch size.
 
+    `dilation` spaces a filter's taps, so that it covers (ky - 1) dy + 1 rows. `groups` splits the
+    channels and the filters into that many convolutions side by side, and the weights then have
+    C / groups channels.
+
     The other settings are those of `Dense`, and a "gabor" `filling` gives waves at evenly spread
     angles. The default `scale` is min(0.05, 1 / (`input_max` sqrt(ky kx C))), with the second term
     divided by 3 for a gaussian filling.
@@ -94,22 +109,35 @@ class Conv2D(ConvBase, Layer):
     weights: accel.Array = accel.parameter(_weights_shape, init=_first_filters)
     bias: accel.Array = accel.parameter(_bias_shape, init=partial(first_bias, _limits))
 
+    @staticmethod
+    def example(draw: Any) -> dict[str, Any]:  # type: ignore[override]
+        plain = ConvBase.example(draw, draw.choice((1, 1), (1, 1), (2, 3)))
+        kind, groups = draw.choice("plain", "plain", "grouped", "depthwise"), draw.size(2, 4)
+        each = (1, 1) if kind == "depthwise" else (draw.size(), draw.size(2))
+        grouped = {"groups": groups, "C": groups * each[0], "filters": groups * each[1]}
+        return plain if kind == "plain" else plain | grouped
+
     def steps(self) -> Steps:
-        yield _window(self).gather(self.x, layer.by_neuron(self, self.weights), self.y)
+        yield _window(self).gather(self.x, layer.by_neuron(self, self.weights), self.y, self.groups)
         yield from self._finish(self.y, self.bias)
 
     def reference(self, x: Host, weights: Host, bias: Host | None = None) -> Results:
-        filters = layer.by_neuron(self, weights)
-        z = np.einsum("bijuvc,fuvc->bijf", _window(self).patches(x), filters)
+        filters = np.split(layer.by_neuron(self, weights), self.groups)
+        patches = np.split(_window(self).patches(x), self.groups, -1)
+        pairs = zip(patches, filters, strict=True)
+        z = np.concatenate([np.einsum("bijuvc,fuvc->bijf", *pair) for pair in pairs], -1)
         return {"y": self._host_finish(z, bias)}
 
-    def backward(self, dy: accel.Array) -> "Conv2DGradient":
-        return self.derive(Conv2DGradient, dy=dy)
+    def backward(self, dy: accel.Array) -> Any:
+        return self._gradient(Conv2DGradient, dy) if _is_plain(self) else super().backward(dy)
 
 
 @accel.define
 class Conv2DGradient(ConvBase, LayerGradient):
-    """The gradients of `Conv2D`, summed over the batch. Without `need_dx` there is no `dx`."""
+    """The gradients of `Conv2D`, summed over the batch. Without `need_dx` there is no `dx`.
+
+    It takes no `groups` or `dilation`. A layer that has them derives its gradient from its steps.
+    """
 
     y: accel.Array = accel.input(_y_shape, "x")
     dy: accel.Array = accel.input(_y_shape, "x")
@@ -119,6 +147,10 @@ class Conv2DGradient(ConvBase, LayerGradient):
     dbias: accel.Array = accel.output(_bias_shape)
 
     def steps(self) -> Steps:
+        if not _is_plain(self):
+            raise accel.UsageError(
+                f"{self.name} takes no `groups` or `dilation`: set them, and then call `backward`"
+            )
         delta = yield from self._delta(self.y, self.dy, self.dbias)
         if self.need_dx:
             yield from _window(self).spread(delta, layer.by_neuron(self, self.weights), self.dx)

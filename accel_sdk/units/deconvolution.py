@@ -134,8 +134,8 @@ class ConvTranspose2D(ConvTransposeBase, Layer):
         images = _window(self).fold(patches, _y_shape(self)[1:3])
         return {"y": self._host_finish(_host_average(self, images), bias)}
 
-    def backward(self, dy: accel.Array) -> "ConvTranspose2DGradient":
-        return self.derive(ConvTranspose2DGradient, dy=dy)
+    def backward(self, dy: accel.Array) -> Any:
+        return self._gradient(ConvTranspose2DGradient, dy)
 
 
 @accel.define

@@ -92,8 +92,8 @@ class Dense(DenseBase, Layer):
         z = x.reshape(_sizes(self)[:2]) @ layer.by_neuron(self, weights).T
         return {"y": self._host_finish(z, bias).reshape(_y_shape(self))}
 
-    def backward(self, dy: accel.Array) -> "DenseGradient":
-        return self.derive(DenseGradient, dy=dy)
+    def backward(self, dy: accel.Array) -> Any:
+        return self._gradient(DenseGradient, dy)
 
 
 @accel.define

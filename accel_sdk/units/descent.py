@@ -6,24 +6,31 @@ from typing import Literal
 import numpy as np
 
 import accel_sdk as accel
-from accel_sdk.lang import Const, kernel, parallel, sign
+from accel_sdk.lang import Const, function, kernel, parallel, sign
 from accel_sdk.units.common import Host, Results, Shape, Steps, as_float, given, widened
+
+
+@function
+def scaled(value, factor):
+    return value if factor is None else value * factor[()]
 
 
 @kernel
 def descend(
-    value, gradient, velocity, store, totals,
-    rate, decay, l1, momentum, orthogonality, accumulate: Const, apply: Const,
+    value, gradient, velocity, store, totals, rate_factor, gradient_factor,
+    rate, decay, l1, momentum, orthogonality, accumulate: Const, apply: Const, decoupled: Const,
 ):  # fmt: skip
     for i in parallel(value.shape):
-        slope = gradient[i]
+        slope, pull = scaled(gradient[i], gradient_factor), 0.0
         if decay * (1 - l1) != 0:
-            slope += decay * (1 - l1) * value[i]
+            pull += decay * (1 - l1) * value[i]
         if decay * l1 != 0:
-            slope += decay * l1 / 2 * sign(value[i])
+            pull += decay * l1 / 2 * sign(value[i])
+        if decay != 0 and not decoupled:
+            slope += pull
         if totals is not None:
             slope += orthogonality / value.shape[0] * (totals[i[1:]] - value[i])
-        step = -rate * slope
+        step = -scaled(rate, rate_factor) * slope
         if accumulate == "store":
             store[i] = step
         elif accumulate == "add":
@@ -33,7 +40,7 @@ def descend(
             store[i] = 0
         velocity[i] = step + momentum * velocity[i]
         if apply:
-            value[i] += velocity[i]
+            value[i] += velocity[i] - scaled(rate, rate_factor) * pull if decoupled else velocity[i]
 
 
 @kernel
@@ -54,6 +61,8 @@ class Optimizer(accel.Unit):
 
     dweights: accel.Array = accel.input("...")
     dbias: accel.Array | None = accel.input("N", "dweights", optional=True)
+    rate_factor: accel.Array | None = accel.input("", optional=True)
+    gradient_factor: accel.Array | None = accel.input("", optional=True)
     weights: accel.Array = accel.state("...")
     bias: accel.Array = accel.state(like_bias)
 
@@ -63,6 +72,9 @@ class Optimizer(accel.Unit):
         if self.dbias is not None:
             pairs = ((getattr(self, f"bias_{name}"), getattr(self, name)) for name in settings)
             yield "bias", [as_float(shared if own is None else own) for own, shared in pairs]
+
+    def _factors(self) -> tuple[accel.Array | None, accel.Array | None]:
+        return self.rate_factor, self.gradient_factor
 
 
 @accel.define
@@ -78,6 +90,10 @@ class GradientDescent(Optimizer):
     "flush" the store into it. Neurons are the first axis, or the last if `transposed`. The bias has
     no orthogonality term. It has `bias_rate`, `bias_decay`, `bias_l1` and `bias_momentum`, and
     shares the weights' setting wherever its own is None.
+
+    If `decoupled`, the term with `decay` bypasses the velocity, and goes straight to the weights.
+    `rate_factor` multiplies the rates, and `gradient_factor` the gradients: they are for the `y` of
+    a `Schedule` and of `ClipGradients`.
     """
 
     rate: float = 0.01
@@ -92,6 +108,7 @@ class GradientDescent(Optimizer):
     accumulate: Literal["none", "store", "add", "flush"] = "none"
     apply: bool = True
     transposed: bool = False
+    decoupled: bool = False
     weights_velocity: accel.Array = accel.state("...")
     bias_velocity: accel.Array = accel.state(like_bias)
     weights_store: accel.Array = accel.state(
@@ -113,16 +130,16 @@ class GradientDescent(Optimizer):
                 arrays = [a.T if self.transposed and a is not None else a for a in arrays]
                 totals = self.scratch(arrays[0].shape[1:], widened(self.weights))
                 yield sum_neurons.bind(arrays[0], totals)
-            orthogonality = as_float(self.orthogonality)
-            yield descend.bind(
-                *arrays, totals, *settings, orthogonality, self.accumulate, self.apply
-            )
+            modes = as_float(self.orthogonality), self.accumulate, self.apply, self.decoupled
+            yield descend.bind(*arrays, totals, *self._factors(), *settings, *modes)
 
     def reference(self, **ports: Host) -> Results:
         results = {}
         for name, (rate, decay, l1, momentum) in self._parts("rate", "decay", "l1", "momentum"):
-            value = ports[name]
-            slope = ports[f"d{name}"] + decay * ((1 - l1) * value + l1 / 2 * np.sign(value))
+            value, rate = ports[name], rate * ports.get("rate_factor", 1)
+            pull = decay * ((1 - l1) * value + l1 / 2 * np.sign(value))
+            slope = ports[f"d{name}"] * ports.get("gradient_factor", 1)
+            slope = slope if self.decoupled else slope + pull
             if self._decorrelates(name):
                 axis = -1 if self.transposed else 0
                 others = value.sum(axis, keepdims=True) - value
@@ -134,5 +151,6 @@ class GradientDescent(Optimizer):
                 results[f"{name}_store"] = stored[self.accumulate]
                 step = total if self.accumulate == "flush" else step
             results[f"{name}_velocity"] = velocity = step + momentum * ports[f"{name}_velocity"]
-            results[name] = value + velocity if self.apply else value
+            change = velocity - rate * pull if self.decoupled else velocity
+            results[name] = value + change if self.apply else value
         return results

@@ -7,7 +7,15 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import kernel
-from accel_sdk.units.activation import REFERENCES, Name, activation_gradient, finish_layer
+from accel_sdk.units.activation import (
+    DERIVATIVES,
+    REFERENCES,
+    Monotonic,
+    Name,
+    activation_gradient,
+    finish_layer,
+    is_monotonic,
+)
 from accel_sdk.units.common import A, Filling, Host, Shape, Steps, fill, viewed
 
 
@@ -50,8 +58,14 @@ class Layer(Affine):
         if self.use_bias or self.activation:
             yield finish_layer.bind(y, bias if self.use_bias else None, self.activation)
 
+    def _gradient(self, cls: "type[LayerGradient]", dy: accel.Array) -> Any:
+        """The hand-written unit works from `y`, where the derived one computes the layer again."""
+        if not is_monotonic(self.activation):
+            return accel.Unit.backward(self, dy)
+        return self.derive(cls, dy=dy)
+
     def _host_finish(self, z: Host, bias: Host | None) -> Host:
-        return REFERENCES[self.activation][0](z + bias if self.use_bias else z)
+        return REFERENCES[self.activation](z + bias if self.use_bias else z)
 
 
 Limits: TypeAlias = Callable[[Any], tuple[float, float]]
@@ -75,6 +89,7 @@ def first_bias(limits: Limits, unit: Layer, shape: Shape, rng: np.random.Generat
 
 @accel.define
 class LayerGradient(Affine):
+    activation: Monotonic | None = None
     need_dx: bool = True
 
     def _delta(
@@ -91,4 +106,4 @@ class LayerGradient(Affine):
         return delta
 
     def _host_delta(self, y: Host, dy: Host) -> Host:
-        return dy * REFERENCES[self.activation][1](y)
+        return dy * DERIVATIVES[self.activation](y)

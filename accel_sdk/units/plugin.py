@@ -7,4 +7,5 @@ import accel_sdk as accel
 def accel_units() -> list[type[accel.Unit]]:
     from accel_sdk import units
 
-    return [item for name in units.__all__ if isinstance(item := getattr(units, name), type)]
+    classes = (item for name in units.__all__ if isinstance(item := getattr(units, name), type))
+    return [cls for cls in classes if cls.ports()]

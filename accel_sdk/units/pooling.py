@@ -9,62 +9,83 @@ import numpy as np
 import accel_sdk as accel
 from accel_sdk.lang import Const, function, isnan, kernel, parallel, where
 from accel_sdk.units.common import Host, Results, Shape, Steps
-from accel_sdk.units.window import Pair, Window, pair
+from accel_sdk.units.window import Padding, Pair, Window, margins, pair, pixel
 
 
 @accel.define
 class Pool(accel.Unit):
     size: Pair = attrs.field(default=2, validator=pair)
     stride: Pair | None = attrs.field(default=None, validator=pair)
+    padding: Padding = attrs.field(default=0, validator=margins)
     x: accel.Array = accel.input("B H W C")
 
     @classmethod
     def example(cls, draw: Any) -> dict[str, Any]:
-        size, stride = draw.choice(((2, 2), None), ((3, 2), (2, 3)), ((1, 3), 1))
+        size, stride, padding = draw.choice(
+            ((2, 2), None, 0), ((3, 2), (2, 3), 0), ((1, 3), 1, 0), ((3, 2), 2, ((1, 2), (0, 1)))
+        )
         height, width = (extent + draw.size(0) for extent in size)
-        return {"size": size, "stride": stride, "B": draw.size(), "H": height, "W": width}
+        sizes = {"B": draw.size(), "H": height, "W": width}
+        return {"size": size, "stride": stride, "padding": padding} | sizes
 
-    def _geometry(self) -> tuple[Shape, Shape]:
-        return _window(self).size, _window(self).stride
+    def _geometry(self) -> tuple[Shape, Shape, Shape | None]:
+        window = _window(self)
+        return (
+            window.size,
+            window.stride,
+            window.before if any(window.before + window.after) else None,
+        )
 
 
 def _window(unit: Pool) -> Window:
-    return Window.of(unit.size, unit.stride or unit.size)
+    return Window.of(unit.size, unit.stride or unit.size, unit.padding)
 
 
 def _y_shape(unit: Pool) -> Shape:
-    return _window(unit).maps_shape(f"{unit.name}.x", unit.x.shape, unit.x.shape[3])
+    window = _window(unit)
+    if any(
+        max(a, b) >= n for a, b, n in zip(window.before, window.after, window.size, strict=True)
+    ):
+        raise accel.ShapeError(
+            f"{unit.name}: a window of {window.size} fits in a padding of {unit.padding}"
+        )
+    return window.maps_shape(f"{unit.name}.x", unit.x.shape, unit.x.shape[3])
 
 
 @function
-def under(x, b, i, j, c, k, size, stride):
+def under(x, b, i, j, c, k, size, stride, before, fill):
     """Pixel `k` of the window at stop (i, j)."""
-    return x[b, i * stride[0] + k // size[1], j * stride[1] + k % size[1], c]
+    row, column = i * stride[0] + k // size[1], j * stride[1] + k % size[1]
+    if before is None:
+        return x[b, row, column, c]
+    return pixel(x, b, row - before[0], column - before[1], c, fill)
 
 
 @kernel
-def max_pool(x, y, winner, size: Const, stride: Const):
+def max_pool(x, y, winner, size: Const, stride: Const, before: Const):
     for b, i, j, c in parallel(y.shape):
-        peak, place = under(x, b, i, j, c, 0, size, stride), np.int32(0)
+        peak, place = under(x, b, i, j, c, 0, size, stride, before, -np.inf), np.int32(0)
         for k in range(1, size[0] * size[1]):
-            value = under(x, b, i, j, c, k, size, stride)
+            value = under(x, b, i, j, c, k, size, stride, before, -np.inf)
             beats = (value > peak) | (isnan(value) & ~isnan(peak))
             peak, place = where(beats, value, peak), where(beats, np.int32(k), place)
         y[b, i, j, c], winner[b, i, j, c] = peak, place
 
 
 @kernel
-def average_pool(x, y, size: Const, stride: Const):
+def average_pool(x, y, size: Const, stride: Const, before: Const):
     for b, i, j, c in parallel(y.shape):
         area = size[0] * size[1]
-        y[b, i, j, c] = sum(under(x, b, i, j, c, k, size, stride) for k in range(area)) / area
+        total = sum(under(x, b, i, j, c, k, size, stride, before, 0) for k in range(area))
+        y[b, i, j, c] = total / area
 
 
 @kernel
-def unpool(dy, winner, dx, size: Const, stride: Const):
+def unpool(dy, winner, dx, size: Const, stride: Const, before: Const):
     """Each pixel collects from the windows that it won, or with no `winner` from all over it."""
-    for b, row, column, c in parallel(dx.shape):
-        total = 0.0
+    top, left = (0, 0) if before is None else before
+    for b, m, n, c in parallel(dx.shape):
+        total, row, column = 0.0, m + top, n + left
         for back in range(-(-size[0] // stride[0])):
             for aside in range(-(-size[1] // stride[1])):
                 i, j = row // stride[0] - back, column // stride[1] - aside
@@ -75,16 +96,17 @@ def unpool(dy, winner, dx, size: Const, stride: Const):
                         total += share / (size[0] * size[1])
                     else:
                         total += share if winner[b, i, j, c] == u * size[1] + v else 0
-        dx[b, row, column, c] = total
+        dx[b, m, n, c] = total
 
 
 @accel.define
 class MaxPool2D(Pool):
     """`y` is the largest value in each window of the images `x`, channel by channel.
 
-    `size` and `stride` are integers or (y, x) pairs, and `stride` defaults to `size`. Windows lie
-    wholly inside the image, so the size of `y` is rounded down. `argmax` is the winner's place in
-    its window, counted row by row; the first of a tie wins, and a NaN beats any number.
+    `size` and `stride` are integers or (y, x) pairs, and `stride` defaults to `size`. `padding` is
+    as for `Conv2D`, is less than `size`, and counts as -inf. The size of `y` is rounded down.
+    `argmax` is the winner's place in its window, counted row by row; the first of a tie wins, and a
+    NaN beats any number.
     """
 
     y: accel.Array = accel.output(_y_shape)
@@ -95,7 +117,7 @@ class MaxPool2D(Pool):
 
     def reference(self, x: Host) -> Results:
         window = _window(self)
-        patches = window.patches(x)
+        patches = window.patches(x, -np.inf)
         patches = patches.reshape(*patches.shape[:3], math.prod(window.size), x.shape[3])
         return {"y": patches.max(3), "argmax": patches.argmax(3)}
 
@@ -127,7 +149,10 @@ class MaxPool2DGradient(Pool):
 
 @accel.define
 class AvgPool2D(Pool):
-    """`y` is the mean of each window of the images `x`. The settings are those of `MaxPool2D`."""
+    """`y` is the mean of each window of the images `x`.
+
+    The settings are those of `MaxPool2D`, but the padding is zeros, which count in the mean.
+    """
 
     y: accel.Array = accel.output(_y_shape)
 
@@ -155,3 +180,36 @@ class AvgPool2DGradient(Pool):
         window = _window(self)
         shares = dy[:, :, :, None, None] / np.full((*window.size, 1), math.prod(window.size))
         return {"dx": window.fold(shares, x.shape[1:3])}
+
+
+@kernel
+def global_pool(x, y, takes_peak: Const):
+    y[...] = x.max((1, 2)) if takes_peak else x.mean((1, 2))
+
+
+@accel.define
+class GlobalAvgPool2D(accel.Unit):
+    """`y` is the mean of each channel of each image."""
+
+    x: accel.Array = accel.input("B H W C")
+    y: accel.Array = accel.output("B C")
+
+    def steps(self) -> Steps:
+        yield global_pool.bind(self.x, self.y, False)
+
+    def reference(self, x: Host) -> Results:
+        return {"y": x.sum((1, 2)) / (x.shape[1] * x.shape[2])}
+
+
+@accel.define
+class GlobalMaxPool2D(accel.Unit):
+    """`y` is the largest value of each channel of each image."""
+
+    x: accel.Array = accel.input("B H W C")
+    y: accel.Array = accel.output("B C")
+
+    def steps(self) -> Steps:
+        yield global_pool.bind(self.x, self.y, True)
+
+    def reference(self, x: Host) -> Results:
+        return {"y": x.max((1, 2), initial=-np.inf)}

@@ -7,14 +7,18 @@ import accel_sdk as accel
 from accel_sdk.units.arithmetic import Add
 from accel_sdk.units.descent import GradientDescent
 from accel_sdk.units.losses import CrossEntropy, SoftmaxCrossEntropy
+from accel_sdk.units.schedule import ClipGradients
 from accel_sdk.units.softmax import Softmax
 from accel_sdk.workflow.backward import BackwardPass, flattened, links, loss_of
 
 
 def backpropagate(
-    layers: Sequence[accel.Unit],
+    layers: accel.Unit | Sequence[accel.Unit],
     loss: accel.Unit | Sequence[accel.Unit],
     optimizer: Callable[..., accel.Unit] = GradientDescent,
+    *,
+    schedule: accel.Unit | None = None,
+    clip: float | None = None,
     **settings: Any,
 ) -> list[accel.Unit]:
     """The gradient units for `layers`, last first, and then an `optimizer` for each that learns.
@@ -24,8 +28,12 @@ def backpropagate(
     in the order in which they run. They may branch, share parameters and read views of each other's
     outputs. Every parameter learns, and so must lead to a loss through these layers. `settings` go
     to every optimizer.
+
+    `schedule` is a `Schedule`, or any unit whose `y` is a number to multiply the rates by. `clip`
+    limits the length of all the gradients together. The units for both are in the list.
     """
-    layers, losses = list(flattened(layers)), loss if isinstance(loss, Sequence) else [loss]
+    layers = list(flattened([layers] if isinstance(layers, accel.Unit) else layers))
+    losses = loss if isinstance(loss, Sequence) else [loss]
     starts = [_start(each, layers) for each in losses]
     pairs = list(zip(losses, starts, strict=True))
     layers += [each for each, (_, gradient) in pairs if gradient is None and each not in layers]
@@ -35,8 +43,18 @@ def backpropagate(
             raise accel.UsageError(f"no parameter of these layers has any effect on {each.name}")
         backward.give(start, backward.seed(start) if gradient is None else gradient)
     backward.reverse()
+    steering: dict[str, Any] = {}
+    if clip is not None:
+        learning = {id(array) for layer in layers for _, array in links(layer, "parameter")}
+        gradients = [gradient for key, gradient in backward.gradients.items() if key in learning]
+        steering["gradient_factor"] = ClipGradients(gradients=gradients, limit=clip)
+    if schedule is not None:
+        if not (isinstance(schedule, accel.Unit) and "y" in schedule.ports()):
+            raise accel.ArgumentError(f"`schedule` takes a units.Schedule, not {schedule!r}")
+        steering["rate_factor"] = schedule
+    settings |= {port: unit.y for port, unit in steering.items()}
     updates = (_updates(layer, backward.gradients, optimizer, settings) for layer in layers)
-    return [*backward.units, *(update for own in updates for update in own)]
+    return [*backward.units, *steering.values(), *(update for own in updates for update in own)]
 
 
 def _start(loss: accel.Unit, layers: Sequence[Any]) -> tuple[accel.Array, accel.Array | None]:

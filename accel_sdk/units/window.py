@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 import accel_sdk as accel
-from accel_sdk.lang import function, kernel, parallel
+from accel_sdk.lang import Const, function, kernel, parallel
 from accel_sdk.units.common import Host, Shape, Steps, must
 
 Pair: TypeAlias = int | tuple[int, int]
@@ -34,21 +34,52 @@ margins = must(
 
 
 @function
-def pixel(images, b, row, column, c):
-    """Zero outside the image."""
+def pixel(images, b, row, column, c, fill=0):
+    """`fill` outside the image."""
     _, height, width, _ = images.shape
-    return images[b, row, column, c] if 0 <= row < height and 0 <= column < width else 0
+    return images[b, row, column, c] if 0 <= row < height and 0 <= column < width else fill
+
+
+@function
+def tap(images, b, i, j, u, v, c, steps):
+    """The pixel under tap (u, v) of the window at stop (i, j)."""
+    (down, across), (top, left), (tall, wide) = steps
+    return pixel(images, b, i * down + u * tall - top, j * across + v * wide - left, c)
 
 
 @kernel
-def correlate(images, filters, maps, down, across, top, left):
-    _, height, width, channels = filters.shape
+def correlate(images, filters, maps, stride, before, dilation: Const = (1, 1)):
+    (_, height, width, channels), steps = filters.shape, (stride, before, dilation)
     for b, i, j, f in parallel(maps.shape):
         maps[b, i, j, f] = sum(
-            pixel(images, b, i * down + u - top, j * across + v - left, c) * filters[f, u, v, c]
+            tap(images, b, i, j, u, v, c, steps) * filters[f, u, v, c]
             for u in range(height)
             for v in range(width)
             for c in range(channels)
+        )
+
+
+@kernel
+def correlate_groups(images, filters, maps, stride, before, dilation: Const, groups):
+    (count, height, width, channels), steps = filters.shape, (stride, before, dilation)
+    each = count // groups
+    for g, b, i, j, f in parallel(groups, *maps.shape[:3], each):
+        maps[b, i, j, g * each + f] = sum(
+            tap(images, b, i, j, u, v, g * channels + c, steps) * filters[g * each + f, u, v, c]
+            for u in range(height)
+            for v in range(width)
+            for c in range(channels)
+        )
+
+
+@kernel
+def correlate_channels(images, filters, maps, stride, before, dilation: Const, size: Const):
+    """With a group for each channel and each filter, there is no matrix product to gain from."""
+    for b, i, j, c in parallel(maps.shape):
+        maps[b, i, j, c] = sum(
+            tap(images, b, i, j, u, v, c, (stride, before, dilation)) * filters[c, u, v, 0]
+            for u in range(size[0])
+            for v in range(size[1])
         )
 
 
@@ -86,19 +117,23 @@ class Window:
     stride: Shape
     before: Shape
     after: Shape
+    dilation: Shape = (1, 1)
 
     @classmethod
-    def of(cls, size: Pair | Shape, stride: Pair | Shape, padding: Padding = 0) -> Self:
-        parts = _both(size), _both(stride), *zip(*map(_both, _both(padding)), strict=True)
+    def of(
+        cls, size: Pair | Shape, stride: Pair | Shape, padding: Padding = 0, dilation: Pair = 1
+    ) -> Self:
+        sides = zip(*map(_both, _both(padding)), strict=True)
+        parts = _both(size), _both(stride), *sides, _both(dilation)
         return cls(*(tuple(map(int, part)) for part in parts))
 
     @classmethod
-    def example(cls, draw: Any) -> tuple[Self, Shape]:
+    def example(cls, draw: Any, dilation: Shape = (1, 1)) -> tuple[Self, Shape]:
         """For conformance: a window, and the height and width of an image that it fits."""
         size = draw.size(1, 4), draw.size(1, 4)
         stride = draw.choice((1, 1), (2, 3), (2, 1))
         before, after = ((draw.size(0, 2), draw.size(0, 2)) for _ in "ab")
-        window = cls(size, stride, before, after)
+        window = cls(size, stride, before, after, dilation)
         height, width = (max(least, 1) + draw.size(0) for least in window.reach((1, 1)))
         return window, (height, width)
 
@@ -106,28 +141,40 @@ class Window:
         padding = tuple(zip(self.before, self.after, strict=True))
         return {"size": self.size, "stride": self.stride, "padding": padding}
 
+    @property
+    def span(self) -> Shape:
+        """The height and width that it covers, with the gaps between its taps."""
+        return tuple((n - 1) * gap + 1 for n, gap in zip(self.size, self.dilation, strict=True))
+
     def output_size(self, image: Shape) -> Shape:
         """The height and width of the maps of an image, which are 0 if the window does not fit."""
-        axes = zip(image, self.size, self.stride, self.before, self.after, strict=True)
+        axes = zip(image, self.span, self.stride, self.before, self.after, strict=True)
         return tuple(max((n + a + b - size) // stride + 1, 0) for n, size, stride, a, b in axes)
 
     def reach(self, stops: Shape) -> Shape:
         """The height and width of the smallest image that has these `stops`."""
-        axes = zip(stops, self.size, self.stride, self.before, self.after, strict=True)
+        axes = zip(stops, self.span, self.stride, self.before, self.after, strict=True)
         return tuple((n - 1) * stride + size - a - b for n, size, stride, a, b in axes)
 
     def maps_shape(self, name: str, images: Shape, channels: int) -> Shape:
         if not all(stops := self.output_size(images[1:3])):
             padded = np.add(images[1:3], self.before) + self.after
             raise accel.ShapeError(
-                f"{name} has shape {images}, and a window of {self.size} does not fit "
+                f"{name} has shape {images}, and a window of {self.span} does not fit "
                 f"{padded[0]} by {padded[1]} pixels: images are (batch, height, width, channels)"
             )
         return (images[0], *stops, channels)
 
-    def gather(self, images: accel.Array, filters: accel.Array, maps: accel.Array) -> accel.Step:
-        """Fills `maps` with the product of each filter and each patch."""
-        return correlate.bind(images, filters, maps, *self.stride, *self.before)
+    def gather(
+        self, images: accel.Array, filters: accel.Array, maps: accel.Array, groups: int = 1
+    ) -> accel.Step:
+        """Fills `maps` with the product of each filter and each patch of its group's channels."""
+        arguments = images, filters, maps, self.stride, self.before, self.dilation
+        if groups == 1:
+            return correlate.bind(*arguments)
+        if groups == len(filters) == images.shape[3]:
+            return correlate_channels.bind(*arguments, self.size)
+        return correlate_groups.bind(*arguments, groups)
 
     def match(self, images: accel.Array, maps: accel.Array, filters: accel.Array) -> accel.Step:
         """Fills `filters` with the sum of all patches, each weighted by its pixel of a map."""
@@ -147,13 +194,15 @@ class Window:
             top, left = taps.shape[1] - 1 - int(i), taps.shape[2] - 1 - int(j)
             for rows, met in _bands(lattice.shape[1], maps.shape[1], taps.shape[1], top):
                 above = top - rows.start - met.start
-                yield correlate.bind(maps, taps[:, met], lattice[:, rows], 1, 1, above, left)
+                yield correlate.bind(maps, taps[:, met], lattice[:, rows], (1, 1), (above, left))
 
-    def patches(self, images: Host) -> Host:
+    def patches(self, images: Host, fill: float = 0) -> Host:
         """For references: what lies under the window at each stop, as (B, OH, OW, ky, kx, C)."""
-        padded = np.pad(images, [(0, 0), *zip(self.before, self.after, strict=True), (0, 0)])
-        views = np.lib.stride_tricks.sliding_window_view(padded, self.size, (1, 2))
-        return np.moveaxis(views[:, :: self.stride[0], :: self.stride[1]], 3, -1)
+        sides = [(0, 0), *zip(self.before, self.after, strict=True), (0, 0)]
+        padded = np.pad(images, sides, constant_values=fill)
+        views = np.lib.stride_tricks.sliding_window_view(padded, self.span, (1, 2))
+        (down, across), (tall, wide) = self.stride, self.dilation
+        return np.moveaxis(views[:, ::down, ::across, :, ::tall, ::wide], 3, -1)
 
     def fold(self, patches: Host, image: Shape) -> Host:
         """For references: images of this height and width in which `patches` are added up."""

@@ -112,13 +112,18 @@ def _results(unit: Unit) -> Iterator[tuple[str, Array]]:
 
 
 class BackwardPass:
-    """`units` are the gradient units so far. `add` makes the unit that sums two gradients."""
+    """`units` are the gradient units so far. `add` makes the unit that sums two gradients.
 
-    def __init__(self, layers: Sequence[Unit], add: Callable[..., Any]) -> None:
+    The gradients lead to the parameters, and to any `inputs`.
+    """
+
+    def __init__(
+        self, layers: Sequence[Unit], add: Callable[..., Any], inputs: Iterable[Array] = ()
+    ) -> None:
         self.layers, self._add = layers, add
         self.units: list[Unit] = []
         self.gradients: dict[int, Array] = {}  # by the id of an array
-        self._learning: dict[int, Array] = {}  # the parameters, and what depends on them
+        self._learning = {id(a): a for a in inputs}  # the parameters too, and what depends on them
         self._check_order()
         for layer in layers:
             self._learning |= {id(array): array for _, array in links(layer, "parameter")}

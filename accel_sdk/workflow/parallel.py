@@ -92,8 +92,10 @@ class DataParallel(Workflow):
             )
         local: set[int] = set()  # the arrays that depend on this rank's samples
         merged = {id(array) for unit in updates for *_, array in linked(unit)}
+        readers = (u for u in units if u in updates or hasattr(u, "__accel_reads_gradients__"))
+        first_reader = next(readers, None)
         for unit in units:
-            if updates and unit is next(iter(updates)):
+            if updates and unit is first_reader:
                 self._before[unit] = [all_reduce.AllReduce(arrays=gradients)]
                 local -= {id(base_array(gradient)) for gradient in gradients}
             ports = [(port.role, id(base_array(array))) for _, port, array in linked(unit)]

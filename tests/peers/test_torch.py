@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 import accel_sdk as accel
 from accel_sdk import units
+from peers.beside_torch import assert_agree, assert_layer_agrees, leaf, pixels, planes
 
 # Image height and width, window, stride, padding.
 GEOMETRIES = [
@@ -23,47 +24,13 @@ ACTIVATIONS = {
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
     "scaled_tanh": lambda z: 1.7159 * torch.tanh(0.6666 * z),
+    "gelu": F.gelu,
+    "gelu_tanh": lambda z: F.gelu(z, approximate="tanh"),
+    "silu": F.silu,
 }
 
 batches = pytest.mark.parametrize("batch", [1, 17])
 geometries = pytest.mark.parametrize(("image", "size", "stride", "padding"), GEOMETRIES)
-
-
-@pytest.fixture
-def draw():
-    rng = np.random.default_rng(0)
-    return lambda *shape: rng.standard_normal(shape, np.float32)
-
-
-def leaf(array):
-    return torch.tensor(np.asarray(array), dtype=torch.float64, requires_grad=True)
-
-
-def planes(images):
-    return images.permute(0, 3, 1, 2)
-
-
-def pixels(images):
-    return images.permute(0, 2, 3, 1)
-
-
-def assert_agree(ours, theirs):
-    theirs = theirs.detach().numpy()
-    assert ours.shape == theirs.shape
-    np.testing.assert_allclose(ours.numpy(), theirs, rtol=0, atol=1e-5 * np.abs(theirs).max())
-
-
-def assert_layer_agrees(device, draw, layer, peer, *ports):
-    """`peer` takes the layer's `ports` as tensors, and gives `y`."""
-    layer.init(device).run()
-    leaves = [leaf(getattr(layer, port)) for port in ports]
-    y, dy = peer(*leaves), draw(*layer.y.shape)
-    assert_agree(layer.y, y)
-    y.backward(leaf(dy))
-    backward = layer.backward(dy).init(device)
-    backward.run()
-    for port, tensor in zip(ports, leaves, strict=True):
-        assert_agree(getattr(backward, f"d{port}"), tensor.grad)
 
 
 @batches

@@ -1,8 +1,7 @@
 """Takes a step apart into a kernel and its arguments, so that it can be bound to other arrays."""
 
 import functools
-import linecache
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -10,7 +9,6 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.errors import UsageError
 from accel_sdk.frontend.translate import ArrayKind, Fields, Fixed, Kind
-from accel_sdk.frontend.vocabulary import Const
 from accel_sdk.passes.slicing import backward_slice
 from accel_sdk.runtime.builtin import copy, matmul
 from accel_sdk.runtime.gradients import vjp_into
@@ -23,6 +21,7 @@ from accel_sdk.runtime.launch.textured_call import TexturedCall
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.texture import Texture
+from accel_sdk.runtime.wrappers import wrapper
 
 Arrays = Mapping[str, Array]
 
@@ -150,7 +149,7 @@ class _Flattener:
         listed = ", ".join(f"{p.name}={x}" if p.kind == p.KEYWORD_ONLY else x for p, x in pairs)
         names = (name + ": Const" * (name in self.constants) for name in self.values)
         body = f"{'result_ = ' * bool(stores)}kernel_({listed})", *stores
-        self.kernel = _wrapper(kernel, ", ".join(names), body, tuple(self.types))
+        self.kernel = wrapper(kernel, ", ".join(names), body, tuple(self.types))
 
     def _spelled(self, name: str) -> str:
         """The expression for an argument or a part of one, in the wrapper's parameters."""
@@ -183,14 +182,3 @@ class _Flattener:
         own = name if name.isidentifier() else f"part{len(self.values)}_"
         self.values[own] = value
         return own
-
-
-@functools.lru_cache(1024)
-def _wrapper(kernel: Kernel, parameters: str, body: Sequence[str], types: Sequence[type]) -> Kernel:
-    """A kernel is translated from its text, which goes where tracebacks would look for it."""
-    text = "\n    ".join([f"def {kernel.name}({parameters}):", *body]) + "\n"
-    file = f"<{kernel.name} {hash((kernel, text, types)) % 2**64:x}>"
-    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
-    names = {"Const": Const, "kernel_": kernel} | {f"types_{n}": t for n, t in enumerate(types)}
-    exec(compile(text, file, "exec"), names, defined := dict[str, Callable[..., Any]]())
-    return Kernel(defined[kernel.name], kernel.fastmath)

@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import attrs
+
 from accel_sdk.unit.declare.base import BaseUnit, UnitState, state_of, walk
+from accel_sdk.unit.declare.ports import fields
 from accel_sdk.unit.persist import cloning
 
 
@@ -11,8 +14,18 @@ def reduce(unit: BaseUnit) -> tuple[Any, ...]:
     return _restored, (type(unit), state_of(unit).portable()), cloning.attributes(unit) | links
 
 
+def _with_defaults(cls: type[BaseUnit]) -> BaseUnit:
+    """For the settings and optional inputs that its class has gained since it was pickled."""
+    unit, declared = cls.__new__(cls), fields(cls)
+    for name in (*declared.settings, *declared.inputs):
+        default = declared.all[name].default
+        if default is not attrs.NOTHING and not isinstance(default, attrs.Factory):  # type: ignore[arg-type]
+            vars(unit)[name] = default
+    return unit
+
+
 def _restored(cls: type[BaseUnit], state: dict[str, Any]) -> BaseUnit:
-    unit = cls.__new__(cls)
+    unit = _with_defaults(cls)
     unit.__accel_state__ = UnitState(**state)
     return unit
 
@@ -26,7 +39,7 @@ def _blank(cls: type[BaseUnit]) -> BaseUnit:
             setattr(state_of(unit), name, attributes.pop(f"_{name}"))
         getattr(unit, "__setstate__", vars(unit).update)(attributes)
 
-    unit = cls.__new__(cls)
+    unit = _with_defaults(cls)
     vars(unit)["__setstate__"] = upgrade  # on the instance, to come before any of its author's
     return unit
 

@@ -1,0 +1,87 @@
+"""Scaled dot-product attention."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import accel_sdk as accel
+from accel_sdk.lang import Const, kernel, parallel, stop_gradient
+from accel_sdk.units.common import FLOATS, Host, Results, Steps, widened
+
+_QUERIES = 128  # whose scores are held at once
+
+
+@kernel
+def attend(q, k, v, mask, y, scores, scale, causal: Const):
+    (_, _, queries, depth), (_, _, block, keys) = q.shape, scores.shape
+    for first in range(0, queries, block):
+        for b, h, n, j in parallel(scores.shape):
+            i = min(first + n, queries - 1)
+            score = sum(q[b, h, i, d] * k[b, h, j, d] for d in range(depth)) * scale
+            if mask is not None:
+                given = np.broadcast_to(mask, (*q.shape[:3], keys))[b, h, i, j]
+                score = (score if given else -np.inf) if mask.dtype == bool else score + given
+            scores[b, h, n, j] = -np.inf if causal and j > i else score
+        for row in parallel(scores.shape[:3]):
+            peak = stop_gradient(scores[row].max())
+            scores[row] = np.exp(scores[row] - (0 if peak == -np.inf else peak))
+            total = scores[row].sum()
+            scores[row] *= 1 / (total + (total == 0))
+        for b, h, n, d in parallel(*scores.shape[:3], v.shape[3]):
+            mix = sum(scores[b, h, n, j] * v[b, h, j, d] for j in range(keys))
+            if first + n < queries:
+                y[b, h, first + n, d] = mix
+
+
+def _check_mask(unit: "Attention") -> None:
+    """It has no one shape."""
+    if unit.mask is not None:
+        shape, full = unit.mask.shape, (*unit.q.shape[:3], unit.k.shape[2])
+        if len(shape) > 4 or any(n not in (1, m) for n, m in zip(shape[::-1], full[::-1])):  # noqa: B905
+            raise accel.ShapeError(
+                f"{unit.name}.mask has shape {shape}, which does not broadcast to {full}: "
+                "one for each sample's keys is (B, 1, 1, S)"
+            )
+
+
+@accel.define
+class Attention(accel.Unit):
+    """`y = softmax(q @ k.T / sqrt(D)) @ v`, for each of B samples and H heads.
+
+    `mask` broadcasts to (B, H, T, S). It is either True where a query may look at a key, or floats
+    that are added to the scores. With `causal`, query i looks only at keys 0 to i. A query that may
+    look at no key gives zeros. Scores are held for 128 queries at a time, so memory does not grow
+    as T times S.
+    """
+
+    causal: bool = False
+    q: accel.Array = accel.input("B H T D")
+    k: accel.Array = accel.input("B H S D", "q")
+    v: accel.Array = accel.input("B H S E", "q")
+    mask: accel.Array | None = accel.input(_check_mask, (np.dtype(bool), *FLOATS), optional=True)
+    y: accel.Array = accel.output("B H T E")
+
+    @classmethod
+    def example(cls, draw: Any) -> dict[str, Any]:
+        batch, queries, keys = draw.size(1, 3), draw.size(), draw.size()
+        mask = draw.choice(None, (batch, 1, 1, keys), (queries, keys))
+        return {"B": batch, "H": draw.size(1, 3), "T": queries, "S": keys, "mask": mask}
+
+    def steps(self) -> Steps:
+        batch, heads, queries, depth = self.q.shape
+        block = math.ceil(queries / math.ceil(queries / _QUERIES)) if queries else 1
+        scores = self.scratch((batch, heads, block, self.k.shape[2]), widened(self.q))
+        scale = 1 / math.sqrt(depth or 1)
+        yield attend.bind(self.q, self.k, self.v, self.mask, self.y, scores, scale, self.causal)
+
+    def reference(self, q: Host, k: Host, v: Host, mask: Host | None = None) -> Results:
+        scores = q @ k.swapaxes(2, 3) / math.sqrt(q.shape[3] or 1)
+        if mask is not None:
+            scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+        if self.causal:
+            scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+        peak = scores.max(3, keepdims=True, initial=-np.inf)
+        rise = np.exp(scores - np.where(peak == -np.inf, 0, peak))
+        total = rise.sum(3, keepdims=True)
+        return {"y": rise / np.where(total == 0, 1, total) @ v}

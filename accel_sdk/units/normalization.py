@@ -1,0 +1,129 @@
+"""Layers that standardise their input."""
+
+import math
+from typing import Any
+
+import attrs
+import numpy as np
+from attrs.validators import ge, le
+
+import accel_sdk as accel
+from accel_sdk.lang import kernel, parallel, sqrt
+from accel_sdk.units.common import Host, Results, Steps, as_float, viewed, widened
+
+
+@kernel
+def layer_norm(x, weights, bias, y, epsilon):
+    for i in parallel(x.shape[:-1]):
+        centred = x[i] - x[i].mean()
+        y[i] = centred * (1 / sqrt(np.mean(centred**2) + epsilon)) * weights + bias
+
+
+@accel.define
+class LayerNorm(accel.Unit):
+    """`y = (x - mean) / sqrt(variance + epsilon) * weights + bias`, over the last axis."""
+
+    epsilon: float = attrs.field(default=1e-5, validator=ge(0))
+    x: accel.Array = accel.input("... C")
+    y: accel.Array = accel.output("... C")
+    weights: accel.Array = accel.parameter("C", init=1)
+    bias: accel.Array = accel.parameter("C")
+
+    def steps(self) -> Steps:
+        yield layer_norm.bind(self.x, self.weights, self.bias, self.y, as_float(self.epsilon))
+
+    def reference(self, x: Host, weights: Host, bias: Host) -> Results:
+        centred = x - _mean(x, -1)
+        return {"y": centred / np.sqrt(_mean(centred**2, -1) + self.epsilon) * weights + bias}
+
+
+@kernel
+def rms_norm(x, weights, y, epsilon):
+    for i in parallel(x.shape[:-1]):
+        y[i] = x[i] * (1 / sqrt(np.mean(x[i] ** 2) + epsilon)) * weights
+
+
+@accel.define
+class RMSNorm(accel.Unit):
+    """`y = x / sqrt(mean(x**2) + epsilon) * weights`, over the last axis."""
+
+    epsilon: float = attrs.field(default=1e-5, validator=ge(0))
+    x: accel.Array = accel.input("... C")
+    y: accel.Array = accel.output("... C")
+    weights: accel.Array = accel.parameter("C", init=1)
+
+    def steps(self) -> Steps:
+        yield rms_norm.bind(self.x, self.weights, self.y, as_float(self.epsilon))
+
+    def reference(self, x: Host, weights: Host) -> Results:
+        return {"y": x / np.sqrt(_mean(x**2, -1) + self.epsilon) * weights}
+
+
+@kernel
+def measure(rows, mean, variance):
+    mean[:] = rows.mean(0)
+    variance[:] = np.mean((rows - mean) ** 2, 0)
+
+
+@kernel
+def track(running, value, momentum, gain):
+    running += momentum * (gain * value - running)
+
+
+@kernel
+def invert(variance, weights, gains, epsilon):
+    gains[:] = weights / sqrt(variance + epsilon)
+
+
+@kernel
+def standardise(x, mean, gains, bias, y):
+    for i in parallel(y.shape):
+        y[i] = (x[i] - mean[i[-1]]) * gains[i[-1]] + bias[i[-1]]
+
+
+@accel.define
+class BatchNorm(accel.Unit):
+    """`y = (x - mean) / sqrt(variance + epsilon) * weights + bias`, for each channel.
+
+    Channels are the last axis. While `training`, it uses the statistics of the batch, and moves the
+    state `mean` and `variance` by `momentum` of the way to them, with the variance unbiased.
+    Otherwise it uses that state, and leaves it alone.
+    """
+
+    epsilon: float = attrs.field(default=1e-5, validator=ge(0))
+    momentum: float = attrs.field(default=0.1, validator=[ge(0), le(1)])
+    training: bool = True
+    x: accel.Array = accel.input("B ... C")
+    y: accel.Array = accel.output("B ... C")
+    weights: accel.Array = accel.parameter("C", init=1)
+    bias: accel.Array = accel.parameter("C")
+    mean: accel.Array = accel.state("C")
+    variance: accel.Array = accel.state("C", init=1, within=(0, math.inf))
+
+    def steps(self) -> Steps:
+        count, channels = math.prod(self.x.shape[:-1]), self.x.shape[-1]
+        mean, variance, wide = self.mean, self.variance, widened(self.x)
+        if self.training and count:
+            mean, variance = self.scratch(channels, wide), self.scratch(channels, wide)
+            yield measure.bind((yield from viewed(self, self.x, count, channels)), mean, variance)
+            momentum = as_float(self.momentum)
+            yield track.bind(self.mean, mean, momentum, 1.0)
+            yield track.bind(self.variance, variance, momentum, count / max(count - 1, 1))
+        gains = self.scratch(channels, wide)
+        yield invert.bind(variance, self.weights, gains, as_float(self.epsilon))
+        yield standardise.bind(self.x, mean, gains, self.bias, self.y)
+
+    def reference(self, x: Host, weights: Host, bias: Host, mean: Host, variance: Host) -> Results:
+        results, axes, count = {}, tuple(range(x.ndim - 1)), math.prod(x.shape[:-1])
+        running = {"mean": mean, "variance": variance}
+        if self.training and count:
+            mean = x.sum(axes) / count
+            variance = ((x - mean) ** 2).sum(axes) / count
+            seen = {"mean": mean, "variance": variance * count / max(count - 1, 1)}
+            results = {n: old + self.momentum * (seen[n] - old) for n, old in running.items()}
+        y = (x - mean) / np.sqrt(variance + self.epsilon) * weights + bias
+        return running | results | {"y": y}
+
+
+def _mean(x: Host, axis: int) -> Any:
+    return x.sum(axis, keepdims=True) / max(x.shape[axis], 1)
