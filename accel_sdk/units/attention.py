@@ -7,15 +7,17 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import Const, kernel, parallel, stop_gradient
-from accel_sdk.units.common import FLOATS, Host, Results, Steps, widened
+from accel_sdk.units.common import FLOATS, Host, Results, Steps
 
 _QUERIES = 128  # whose scores are held at once
 
 
 @kernel
-def attend(q, k, v, mask, y, scores, scale, causal: Const):
-    (_, _, queries, depth), (_, _, block, keys) = q.shape, scores.shape
+def attend(q, k, v, mask, y, block, causal: Const):
+    (batch, heads, queries, depth), keys = q.shape, k.shape[2]
+    scale, dtype = 1 / math.sqrt(max(depth, 1)), np.result_type(q.dtype, np.float32)
     for first in range(0, queries, block):
+        scores = np.empty((batch, heads, block, keys), dtype)
         for b, h, n, j in parallel(scores.shape):
             i = min(first + n, queries - 1)
             score = sum(q[b, h, i, d] * k[b, h, j, d] for d in range(depth)) * scale
@@ -23,15 +25,15 @@ def attend(q, k, v, mask, y, scores, scale, causal: Const):
                 given = np.broadcast_to(mask, (*q.shape[:3], keys))[b, h, i, j]
                 score = (score if given else -np.inf) if mask.dtype == bool else score + given
             scores[b, h, n, j] = -np.inf if causal and j > i else score
-        for row in parallel(scores.shape[:3]):
+        shares = np.empty((batch, heads, block), dtype)
+        for row in parallel(shares.shape):
             peak = stop_gradient(scores[row].max())
             scores[row] = np.exp(scores[row] - (0 if peak == -np.inf else peak))
-            total = scores[row].sum()
-            scores[row] *= 1 / (total + (total == 0))
-        for b, h, n, d in parallel(*scores.shape[:3], v.shape[3]):
+            shares[row] = 1 if peak == -np.inf else 1 / scores[row].sum()
+        for b, h, n, d in parallel(batch, heads, block, v.shape[3]):
             mix = sum(scores[b, h, n, j] * v[b, h, j, d] for j in range(keys))
             if first + n < queries:
-                y[b, h, first + n, d] = mix
+                y[b, h, first + n, d] = mix * shares[b, h, n]
 
 
 def _check_mask(unit: "Attention") -> None:
@@ -69,11 +71,9 @@ class Attention(accel.Unit):
         return {"B": batch, "H": draw.size(1, 3), "T": queries, "S": keys, "mask": mask}
 
     def steps(self) -> Steps:
-        batch, heads, queries, depth = self.q.shape
+        queries = self.q.shape[2]
         block = math.ceil(queries / math.ceil(queries / _QUERIES)) if queries else 1
-        scores = self.scratch((batch, heads, block, self.k.shape[2]), widened(self.q))
-        scale = 1 / math.sqrt(depth or 1)
-        yield attend.bind(self.q, self.k, self.v, self.mask, self.y, scores, scale, self.causal)
+        yield attend.bind(self.q, self.k, self.v, self.mask, self.y, block, self.causal)
 
     def reference(self, q: Host, k: Host, v: Host, mask: Host | None = None) -> Results:
         scores = q @ k.swapaxes(2, 3) / math.sqrt(q.shape[3] or 1)

@@ -33,8 +33,8 @@ class LayerNorm(accel.Unit):
         yield layer_norm.bind(self.x, self.weights, self.bias, self.y, as_float(self.epsilon))
 
     def reference(self, x: Host, weights: Host, bias: Host) -> Results:
-        centred = x - _mean(x, -1)
-        return {"y": centred / np.sqrt(_mean(centred**2, -1) + self.epsilon) * weights + bias}
+        centred = x - _row_means(x)
+        return {"y": centred / np.sqrt(_row_means(centred**2) + self.epsilon) * weights + bias}
 
 
 @kernel
@@ -56,7 +56,7 @@ class RMSNorm(accel.Unit):
         yield rms_norm.bind(self.x, self.weights, self.y, as_float(self.epsilon))
 
     def reference(self, x: Host, weights: Host) -> Results:
-        return {"y": x / np.sqrt(_mean(x**2, -1) + self.epsilon) * weights}
+        return {"y": x / np.sqrt(_row_means(x**2) + self.epsilon) * weights}
 
 
 @kernel
@@ -71,14 +71,8 @@ def track(running, value, momentum, gain):
 
 
 @kernel
-def invert(variance, weights, gains, epsilon):
-    gains[:] = weights / sqrt(variance + epsilon)
-
-
-@kernel
-def standardise(x, mean, gains, bias, y):
-    for i in parallel(y.shape):
-        y[i] = (x[i] - mean[i[-1]]) * gains[i[-1]] + bias[i[-1]]
+def standardise(x, mean, variance, weights, bias, y, epsilon):
+    y[...] = (x - mean) * (weights / sqrt(variance + epsilon)) + bias
 
 
 @accel.define
@@ -109,9 +103,8 @@ class BatchNorm(accel.Unit):
             momentum = as_float(self.momentum)
             yield track.bind(self.mean, mean, momentum, 1.0)
             yield track.bind(self.variance, variance, momentum, count / max(count - 1, 1))
-        gains = self.scratch(channels, wide)
-        yield invert.bind(variance, self.weights, gains, as_float(self.epsilon))
-        yield standardise.bind(self.x, mean, gains, self.bias, self.y)
+        arrays = self.x, mean, variance, self.weights, self.bias, self.y
+        yield standardise.bind(*arrays, as_float(self.epsilon))
 
     def reference(self, x: Host, weights: Host, bias: Host, mean: Host, variance: Host) -> Results:
         results, axes, count = {}, tuple(range(x.ndim - 1)), math.prod(x.shape[:-1])
@@ -125,5 +118,5 @@ class BatchNorm(accel.Unit):
         return running | results | {"y": y}
 
 
-def _mean(x: Host, axis: int) -> Any:
-    return x.sum(axis, keepdims=True) / max(x.shape[axis], 1)
+def _row_means(x: Host) -> Any:
+    return x.sum(-1, keepdims=True) / max(x.shape[-1], 1)

@@ -1,11 +1,14 @@
 """How a matrix product is cut up for the caches, and the routines that multiply its blocks."""
 
+import math
+
 import attrs
 
 from accel_sdk import ir
 from accel_sdk.codegen.c.library import Library
 from accel_sdk.codegen.cpu.nodes import LINE, Binding
 from accel_sdk.codegen.cpu.routines import Vectors, indented
+from accel_sdk.ir.analysis.cost import constant_trips
 
 DEPTH = 256  # of a packed block
 BAND = 48  # rows of the left factor that are packed at once
@@ -22,6 +25,7 @@ class Blocking:
     """Of one product. The sizes of its blocks are uniforms, which are chosen when it is bound."""
 
     product: ir.Contraction
+    batch: tuple[ir.Range, ...]  # the axes that count several products
     vector_bytes: int
     name: str
 
@@ -54,21 +58,37 @@ class Blocking:
         return [ir.Uniform(f"{part}'{self.name}", ir.INDEX) for part in parts]
 
 
+def _pays(m: int, n: int, k: int) -> bool:
+    """For one product of a batch."""
+    return min(m, n // 2, k) >= 4 and m * n * k >= 2048
+
+
+def may_pay(blocking: Blocking) -> bool:
+    """False if constant extents show that it never will."""
+    spans = blocking.product.rows, blocking.product.columns, blocking.product.depth
+    return _pays(*(math.prod(constant_trips(axis) or 2048 for axis in axes) for axes in spans))
+
+
 def block_sizes(blocking: Blocking, binding: Binding) -> None:
+    """Blocks have no rows if the plain loop is to run instead."""
     product, lanes, width = blocking.product, blocking.lanes, blocking.width
-    spans = product.rows, product.columns, product.depth
-    m, n, k = (ir.estimate_trips(axes, binding.uniforms) for axes in spans)
-    items = max(min(binding.threads, m * n * (k // lanes + 1) // binding.chunk), 1)
+    spans = product.rows, product.columns, product.depth, blocking.batch
+    m, n, k, count = (ir.estimate_trips(axes, binding.uniforms) for axes in spans)
+    if blocking.batch and not _pays(m, n, k):
+        for uniform in blocking.uniforms:
+            binding.set(uniform, 0)
+        return
+    items = max(min(binding.threads, count * m * n * (k // lanes + 1) // binding.chunk), 1)
 
     def sizes(down: int) -> tuple[int, int]:
         rows = _ceil(m, max(down, _ceil(m, _MAX_ROWS)))
-        columns = _ceil(n, max(_ceil(items, down), _ceil(n, _MAX_COLUMNS)))
+        columns = _ceil(n, max(_ceil(items, down * count or 1), _ceil(n, _MAX_COLUMNS)))
         return (_ceil(rows, _TILE_ROWS) or 1) * _TILE_ROWS, (_ceil(columns, lanes) or 1) * lanes
 
     def duration(block: tuple[int, int]) -> int:
         """Packing an element takes about as long as one vector's multiply-add."""
         rows, columns = block
-        turns = _ceil(_ceil(m, rows) * _ceil(n, columns), items)
+        turns = _ceil(count * _ceil(m, rows) * _ceil(n, columns), items)
         return turns * (rows * columns // lanes + rows + columns)
 
     rows, columns = min(map(sizes, range(1, items + 1)), key=duration)
@@ -77,7 +97,7 @@ def block_sizes(blocking: Blocking, binding: Binding) -> None:
     held = rows if k > depth else BAND  # one pass needs no sums from an earlier one
     elements = BAND * blocking.pitch + DEPTH * padded + held * (padded + lanes)
     each = _ceil(elements * blocking.dtype.itemsize, LINE) * LINE
-    binding.items = max(min(items, _ceil(m, rows) * _ceil(n, columns)), 1)
+    binding.items = max(min(items, count * _ceil(m, rows) * _ceil(n, columns)), 1)
     values = rows, columns, depth, binding.reserve(binding.items * each), each
     for uniform, value in zip(blocking.uniforms, values, strict=True):
         binding.set(uniform, value)

@@ -16,10 +16,12 @@ from accel_sdk.codegen.cpu import blocking, partition
 from accel_sdk.codegen.cpu.blocking import BAND, DEPTH, block_sizes
 from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Request
 from accel_sdk.codegen.nodes import Shared, Vectorise
+from accel_sdk.ir.analysis.contraction import batched
 from accel_sdk.ir.analysis.effects import is_vectorisable
 from accel_sdk.ir.analysis.locality import along_memory
 from accel_sdk.ir.primitives import apply
 from accel_sdk.passes.pipeline import rewrites
+from accel_sdk.passes.remarks import remark
 
 _SHORT = 8  # elements of a row that is not worth a loop
 _Span: TypeAlias = tuple[ir.Expr, ir.Expr]
@@ -28,9 +30,24 @@ _Axes: TypeAlias = Sequence[ir.Range]
 
 @rewrites(Shared)
 def block_products(shared: Shared, context: CpuContext) -> ir.Body | None:
-    """If the stage's loop is a contraction, each item takes whole blocks of its result."""
-    product = lowering.product_in(*shared.body)
-    return _Product(product, context).write() if product else None
+    """If the stage's loop is a contraction, each item takes whole blocks of its result.
+
+    For a batch of them the plain loop is kept too, as that suits tiny matrices.
+    """
+    (loop,) = shared.body
+    if isinstance(loop, ir.Parallel) and not ir.contraction(loop) and (found := batched(loop)):
+        writer = _Product(found[1], context, found[0])
+        if not blocking.may_pay(writer.blocking):
+            return None
+        remark(
+            loop.axes, "parallel, and blocked as a batch of matrix products unless they are tiny"
+        )
+        is_blocked = less(0, writer.blocking.uniforms[0])
+        return ir.If(is_blocked, context.names.copy(writer.write()), (shared,)), writer.request
+    if product := lowering.product_in(loop):
+        writer = _Product(product, context)
+        return writer.request, *writer.write()
+    return None
 
 
 def _runs_along(factor: ir.Factor, axes: _Axes) -> bool:
@@ -42,13 +59,13 @@ def _length(span: _Span) -> ir.Expr:
 
 
 class _Product:
-    def __init__(self, product: ir.Contraction, context: CpuContext) -> None:
+    def __init__(self, product: ir.Contraction, context: CpuContext, batch: _Axes = ()) -> None:
         self.product, self.context, self.out = product, context, Builder(context.names)
-        self.blocking = cut = blocking.Blocking(product, context.vector_bytes, context.items.name)
+        cut = blocking.Blocking(product, tuple(batch), context.vector_bytes, context.items.name)
+        self.blocking, self.request = cut, Request(functools.partial(block_sizes, cut))
         left, out = product.left, self.out
         self.by_column = _runs_along(left, product.rows) and not _runs_along(left, product.depth)
         _, columns, _, start, each = cut.uniforms
-        out.emit(Request(functools.partial(block_sizes, cut)))
         padded = out.let("padded", mul(arithmetic.ceil_div(columns, cut.width), cut.width))
         self.pitch = out.let("pitch", add(padded, cut.lanes))
         self.left = out.scratch("packed left", cut.dtype, add(start, mul(ITEM, each)))
@@ -62,8 +79,8 @@ class _Product:
         spans = {"m": product.rows, "n": product.columns, "k": product.depth}
         m, n, k = (out.let(hint, mul(*map(arithmetic.count, axes))) for hint, axes in spans.items())
         across = out.let("across", arithmetic.ceil_div(n, width))
-        total = mul(across, arithmetic.ceil_div(m, height))
-        with out.loop("block", ITEM, total, self.context.items) as block:
+        each = out.let("blocks", mul(across, arithmetic.ceil_div(m, height)))
+        with self.share(each) as block:
             top = out.let("top", mul(div(block, across), height))
             leftmost = out.let("leftmost", mul(mod(block, across), width))
             down = top, out.let("bottom", minimum(add(top, height), m))
@@ -84,6 +101,22 @@ class _Product:
                     with out.when(arithmetic.equal(slab[1], k)):
                         self.finish(sums, band, span)
         return out.body
+
+    @contextlib.contextmanager
+    def share(self, each: ir.Expr) -> Iterator[ir.Expr]:
+        """Loops over this item's blocks, of which each product of a batch has so many."""
+        out, batch = self.out, self.blocking.batch
+        if not batch:
+            with out.loop("block", ITEM, each, self.context.items) as block:
+                yield block
+            return
+        total = out.let("total", mul(each, *map(arithmetic.count, batch)))
+        with out.loop("block", *partition.chunk(out, total, self.context.items)) as block:
+            rest = div(block, each)
+            for axis in reversed(batch):
+                out.emit(ir.Let(axis.index, mod(rest, axis.stop)))
+                rest = div(rest, axis.stop)
+            yield mod(block, each)
 
     @contextlib.contextmanager
     def blocks(self, hint: str, span: _Span, step: int) -> Iterator[_Span]:

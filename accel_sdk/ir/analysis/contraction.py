@@ -43,6 +43,15 @@ def contraction(loop: ir.Parallel) -> Contraction | None:
     return found if isinstance(found := _matched(loop), Contraction) else None
 
 
+def batched(loop: ir.Parallel) -> tuple[tuple[ir.Range, ...], Contraction] | None:
+    """The fewest leading axes for each iteration of which the others are a matrix product."""
+    for count in range(1, len(loop.axes) - 1):
+        batch, rest = loop.axes[:count], ir.Parallel(loop.axes[count:], loop.body)
+        if all(map(_from_zero, batch)) and (product := contraction(rest)):
+            return batch, product
+    return None
+
+
 def obstacle(loop: ir.Parallel) -> str:
     """Why a loop that sums products of floats is no contraction. It is empty for any other loop."""
     if len(loop.axes) < 2:
