@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PEERS := .venv-peers
 EMULATED := $(BIN)/python tests/cuda/emulator/run.py
 
-.PHONY: setup conform test fuzz fuzz-gradients lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-install gpu-check bench dist
+.PHONY: setup conform test fuzz fuzz-gradients lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-models test-install gpu-check bench dist
 
 conform: setup
 	$(BIN)/accel devices
@@ -55,6 +55,7 @@ bench: setup $(PEERS)/ready
 	$(PEERS)/bin/python benchmarks/fluid_in_warp.py
 	$(PEERS)/bin/python benchmarks/gradients.py
 	$(PEERS)/bin/python benchmarks/in_torch.py
+	$(PEERS)/bin/python benchmarks/models.py
 
 test-mutants: setup
 	$(BIN)/python tests/conformance/broken/mutate.py
@@ -91,6 +92,10 @@ gpu-check: setup
 test-peers: setup
 	$(PIP) --constraint benchmarks/peers.txt torch jax
 	$(BIN)/python -m pytest tests/peers
+
+test-models: setup
+	$(PIP) --constraint benchmarks/peers.txt torch transformers -e '.[models]'
+	$(BIN)/python -m pytest tests/models
 
 dist: setup
 	rm -rf dist

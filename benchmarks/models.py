@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 import torch
 import torch_models
+
 from gradients import median_times
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))

@@ -19,16 +19,16 @@ def autoencoder(
     """Squeezes 28 x 28 bytes into 7 x 7 x 4 values and back. Gives workflow, loader and loss."""
     loader = units.BatchLoader(data=images[..., None], batch_size=batch_size)
     ones = np.ones((*images.shape[1:], 1), np.float32)
-    pixels = units.Normalize(x=loader.y, mean=0 * ones, scale=ones / 255)
-    first = units.Conv2D(x=pixels.y, filters=16, activation="relu", scale=0.2, **WINDOW)
-    code = units.Conv2D(x=first.y, filters=4, **WINDOW)
+    pixels = units.Normalize(mean=0 * ones, scale=ones / 255)
+    first = units.Conv2D(filters=16, activation="relu", scale=0.2, **WINDOW)
+    code = units.Conv2D(filters=4, **WINDOW)
     back = {"use_bias": True, "bias_scale": 0, **WINDOW}
-    third = units.ConvTranspose2D(x=code.y, weights=code.weights, activation="relu", **back)
-    last = units.ConvTranspose2D(x=third.y, weights=first.weights, **back)
-    layers = [pixels, first, code, third, last]
+    third = units.ConvTranspose2D(weights=code.weights, activation="relu", **back)
+    last = units.ConvTranspose2D(weights=first.weights, **back)
+    net = units.Sequential([pixels, first, code, third, last], x=loader.y)
     loss = units.MeanSquaredError(x=last.y, targets=pixels.y, scale=pixels.scale)
-    learn = units.backpropagate(layers, loss, units.Adam, rate=0.005)
-    flow = accel.Workflow([loader, *layers, loss, *learn], outputs=[pixels.y, last.y])
+    learn = units.backpropagate(net, loss, units.Adam, rate=0.005)
+    flow = accel.Workflow([loader, net, loss, *learn], outputs=[pixels.y, last.y])
     return flow, loader, loss
 
 

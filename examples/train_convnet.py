@@ -1,9 +1,5 @@
 """Trains a convolutional network on Fashion-MNIST, and plots its progress and its mistakes."""
 
-import math
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 from command_line import run_training, training_parser
 from fashion_mnist import FOLDER, load
@@ -13,39 +9,26 @@ from rich.progress import track
 import accel_sdk as accel
 from accel_sdk import units
 
-RATE = 0.002
 CLASSES = "T-shirt trouser pullover dress coat sandal shirt sneaker bag boot".split()
-LAYERS = [
-    (units.Conv2D, {"filters": 20, "size": 5, "activation": "relu", "scale": 0.2}),
-    (units.MaxPool2D, {"size": 2}),
-    (units.Conv2D, {"filters": 50, "size": 5, "activation": "relu"}),
-    (units.MaxPool2D, {"size": 2}),
-    (units.Dense, {"features": 500, "activation": "relu", "scale": 0.05}),
-    (units.Dropout, {"rate": 0.4}),
-    (units.Dense, {"features": 10, "scale": 0.05}),
-    (units.Softmax, {}),
-]
 
 
-def network(
-    images: np.ndarray,
-    labels: np.ndarray,
-    mean: np.ndarray,
-    trained: Sequence[accel.Unit] | None = None,
-    **loading: Any,
-) -> tuple[units.BatchLoader, list[accel.Unit], units.CrossEntropy]:
-    """Loader, layers and loss. Given `trained` layers, it evaluates with their parameters."""
-    loader = units.BatchLoader(data=images[..., None], targets=labels, **loading)
-    layers = [units.Normalize(x=loader.y, mean=mean, scale=np.full_like(mean, 1 / 75))]
-    for n, (kind, settings) in enumerate(LAYERS, 1):
-        if trained is None:
-            layers.append(kind(x=layers[-1].y, **settings))
-        elif kind is not units.Dropout:
-            layers.append(kind(x=layers[-1].y, **settings, **trained[n].parameters()))
-    return loader, layers, units.CrossEntropy(x=layers[-1].y, labels=loader.labels)
+def network(images: accel.Array, mean: np.ndarray) -> units.Sequential:
+    layers = [
+        units.Normalize(mean=mean, scale=np.full_like(mean, 1 / 75)),
+        units.Conv2D(filters=20, size=5, activation="relu", scale=0.2),
+        units.MaxPool2D(size=2),
+        units.Conv2D(filters=50, size=5, activation="relu"),
+        units.MaxPool2D(size=2),
+        units.Dense(features=500, activation="relu", scale=0.05),
+        units.Dropout(rate=0.4),
+        units.Dense(features=10, scale=0.05),
+    ]
+    return units.Sequential(layers, x=images)
 
 
-def accuracy(flow: accel.Workflow, loader: units.BatchLoader, loss: units.CrossEntropy) -> float:
+def accuracy(
+    flow: accel.Workflow, loader: units.BatchLoader, loss: units.SoftmaxCrossEntropy
+) -> float:
     """Runs one epoch."""
     loss.reset()
     flow.run(times=loader.batches)
@@ -71,20 +54,22 @@ def plot(history: list[tuple[float, float]], confusion: np.ndarray, output: str)
 
 def main(device: accel.Device | str | None, epochs: int, data: str, output: str) -> None:
     device = accel.device(device)
-    (images, labels), test_set = load(data, "train"), load(data, "t10k")
-    mean = images.mean(0, np.float32)[..., None]
+    (images, labels), (test_images, test_labels) = load(data, "train"), load(data, "t10k")
 
-    loader, layers, loss = network(images, labels, mean, batch_size=100)
-    learn = units.backpropagate(layers, loss, units.Adam, rate=RATE, decay=0.05)
-    training = accel.Workflow([loader, *layers, loss, *learn]).init(device)
-    tester, copies, score = network(*test_set, mean, layers, batch_size=100, shuffle=False)
-    testing = accel.Workflow([tester, *copies, score]).init(device)
+    loader = units.BatchLoader(data=images[..., None], targets=labels)
+    net = network(loader.y, images.mean(0, np.float32)[..., None])
+    loss = units.SoftmaxCrossEntropy(x=net.y, labels=loader.labels)
+    cosine = units.Schedule(length=epochs * loader.batches)
+    learn = units.backpropagate(net, loss, units.Adam, rate=0.002, decay=0.05, schedule=cosine)
+    training = accel.Workflow([loader, net, loss, *learn]).init(device)
+
+    tester = units.BatchLoader(data=test_images[..., None], targets=test_labels)
+    twin = net.derive(x=tester.y, training=False)
+    score = units.SoftmaxCrossEntropy(x=twin.y, labels=tester.labels)
+    testing = accel.Workflow([tester, twin, score]).init(device)
 
     history = []
     for epoch in track(range(epochs), f"training on {device.spec}"):
-        for unit in learn:
-            if isinstance(unit, units.Adam):
-                unit.rate = RATE * (1 + math.cos(math.pi * epoch / epochs)) / 2
         history.append((accuracy(training, loader, loss), accuracy(testing, tester, score)))
         print("epoch {}: training accuracy {:.4f}, test {:.4f}".format(epoch + 1, *history[-1]))
     plot(history, score.confusion.numpy(), output)

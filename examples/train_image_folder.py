@@ -1,7 +1,6 @@
 """Trains a small convolutional classifier on images that lie in a folder for each class."""
 
 import tempfile
-from collections.abc import Sequence
 
 import numpy as np
 from command_line import run_training, training_parser
@@ -22,25 +21,19 @@ LOADING = {
 }
 
 
-def network(
-    loader: units.ImageLoader, shared: Sequence[accel.Unit] = ()
-) -> tuple[list[accel.Unit], units.CrossEntropy]:
-    """The layers and the loss. `shared` layers lend their parameters."""
-    recipe = [
-        (units.Conv2D, {"filters": 16, "size": 5, "activation": "relu"}),
-        (units.MaxPool2D, {"size": 2}),
-        (units.Dense, {"features": 64, "activation": "relu"}),
-        (units.Dense, {"features": len(loader.classes)}),
-        (units.Softmax, {}),
+def network(loader: units.ImageLoader) -> units.Sequential:
+    layers = [
+        units.Conv2D(filters=16, size=5, activation="relu"),
+        units.MaxPool2D(size=2),
+        units.Dense(features=64, activation="relu"),
+        units.Dense(features=len(loader.classes)),
     ]
-    layers = [loader]
-    for n, (layer, settings) in enumerate(recipe):
-        start = shared[n].parameters() if shared else {}
-        layers.append(layer(x=layers[-1].y, **settings, **start))
-    return layers[1:], units.CrossEntropy(x=layers[-1].y, labels=loader.labels)
+    return units.Sequential(layers, x=loader.y)
 
 
-def accuracy(flow: accel.Workflow, loader: units.ImageLoader, loss: units.CrossEntropy) -> float:
+def accuracy(
+    flow: accel.Workflow, loader: units.ImageLoader, loss: units.SoftmaxCrossEntropy
+) -> float:
     loss.reset()
     flow.run(times=loader.batches)
     return 1 - loss.errors.numpy() / loss.seen.numpy()
@@ -72,17 +65,18 @@ def train(folder: str, device: accel.Device, epochs: int, output: str) -> None:
     print(
         f"{loader.samples} images of {len(loader.classes)} classes, {len(loader.skipped)} skipped"
     )
-    layers, loss = network(loader)
-    learn = units.backpropagate(layers, loss, units.Adam, rate=0.002)
-    training = accel.Workflow([loader, *layers, loss, *learn]).init(device)
+    net = network(loader)
+    loss = units.SoftmaxCrossEntropy(x=net.y, labels=loader.labels)
+    learn = units.backpropagate(net, loss, units.Adam, rate=0.002)
+    training = accel.Workflow([loader, net, loss, *learn]).init(device)
 
     statistics = {"mean": loader.mean, "gain": loader.gain}
     tester = units.ImageLoader(
         folder=folder, part="validation", shuffle=True, **statistics, **LOADING
     )
-    copies, score = network(tester, layers)
-    guesses = copies[-1].argmax
-    testing = accel.Workflow([tester, *copies, score], outputs=[tester.y, tester.labels, guesses])
+    twin = net.derive(x=tester.y)
+    score = units.SoftmaxCrossEntropy(x=twin.y, labels=tester.labels)
+    testing = accel.Workflow([tester, twin, score], outputs=[tester.y, tester.labels, twin.y])
     testing.init(device)
 
     history = []
@@ -90,7 +84,7 @@ def train(folder: str, device: accel.Device, epochs: int, output: str) -> None:
         history.append((accuracy(training, loader, loss), accuracy(testing, tester, score)))
         print("epoch {}: accuracy {:.4f}, in validation {:.4f}".format(epoch + 1, *history[-1]))
     testing.run()  # a full batch to show
-    plot(history, tester, guesses.numpy(), output)
+    plot(history, tester, twin.y.numpy().argmax(1), output)
     print(f"see {output}")
 
 

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 import accel_sdk as accel
 from accel_sdk import units
-from accel_sdk.units import common, plugin
+from accel_sdk.units import common
 
 PAGE = Path(__file__).parents[1] / "docs" / "units.md"
 
@@ -59,7 +59,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def settings(cls: Any) -> Iterator[tuple[str, str, str]]:
     for field in attrs.fields(cls):
-        if field.init and field.name != "name" and field.name not in cls.ports():
+        if field.init and field.name != "name" and field.name not in cls.ports() and cls.ports():
             yield f"`{field.name}`", f"`{annotation(cls, field.name)}`", default(field.default)
 
 
@@ -111,7 +111,7 @@ def members(cls: type) -> Iterator[tuple[str, str]]:
     """The documented methods and properties that not every unit has."""
     for name, member in inspect.getmembers(cls):
         hidden = name.startswith("_") or name in ("reference", "example", "backward")
-        if hidden or hasattr(accel.Unit, name):
+        if hidden or hasattr(accel.Workflow, name):
             continue
         if isinstance(member, property) or inspect.isfunction(member):
             if text := inspect.getdoc(member):
@@ -137,8 +137,8 @@ def section(cls: type[accel.Unit]) -> str:
 
 
 def page() -> str:
-    classes = sorted(plugin.accel_units(), key=lambda cls: cls.__name__)
-    helpers = [item for name in units.__all__ if inspect.isfunction(item := getattr(units, name))]
+    items = [getattr(units, name) for name in sorted(units.__all__)]
+    classes, helpers = ([*filter(test, items)] for test in (inspect.isclass, inspect.isfunction))
     names = [cls.__name__ for cls in classes] + [helper.__name__ for helper in helpers]
     contents = ",\n".join(f"[{name}](#{name.lower()})" for name in names)
     return (

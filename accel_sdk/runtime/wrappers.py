@@ -13,7 +13,7 @@ from accel_sdk.runtime.kernel import Kernel
 def wrapper(
     kernel: Kernel, parameters: str, body: Sequence[str], types: Sequence[type] = ()
 ) -> Kernel:
-    """The lines of its `body` know `kernel` as `kernel_`, and the `types` as `types_0` and so on."""
+    """The lines of `body` know `kernel` as `kernel_`, and the `types` as `types_0` and so on."""
     text = "\n    ".join([f"def {kernel.name}({parameters}):", *body]) + "\n"
     # A kernel is translated from its text, which goes where tracebacks would look for it.
     file = f"<{kernel.name} {hash((kernel, text, types)) % 2**64:x}>"

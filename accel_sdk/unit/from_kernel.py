@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, ClassVar
 
 import attrs
-import numpy as np
 
 from accel_sdk.errors import ArgumentError, UsageError
 from accel_sdk.frontend.interface import ReturnedArray, ReturnedNumber
@@ -44,7 +43,7 @@ def as_unit(
     """A unit class for a kernel that returns its results, which become the ports `outputs`.
 
     Each of the kernel's parameters is an input. It is a setting instead if it has a default other
-    than None, is annotated as `int`, `float`, `bool`, `str` or `Const`, or is given a Python number.
+    than None, is annotated as `int`, `float`, `bool`, `str` or `Const`, or is given a number.
     Those that are named in `parameters` are trainable, and start as the arrays that they are given.
     """
     kernel = kernel if isinstance(kernel, Kernel) else Kernel(kernel)
@@ -70,7 +69,7 @@ class KernelUnit(Unit):
         inputs = ports.fields(cls).inputs
         names = tuple(name for name in inputs if isinstance(given.get(name), numbers.Number))
         if names and "__accel_recipe__" in vars(cls):
-            cls = _class_of(attrs.evolve(cls.__accel_recipe__, numbers=names))  # noqa: PLW0642
+            cls = _class_of(attrs.evolve(cls.__accel_recipe__, numbers=names))
         return super().__new__(cls)
 
     @classmethod
@@ -106,7 +105,7 @@ def _restored(source: Any, own: tuple[Any, ...], state: dict[str, Any]) -> Unit:
     if isinstance(source, tuple):
         source = getattr(importlib.import_module(source[0]), source[1])
     kernel = source.__accel_recipe__.kernel if isinstance(source, type) else source  # type: ignore[attr-defined]
-    cls = _class_of(Recipe(kernel if isinstance(kernel, Kernel) else Kernel(kernel), *own))
+    cls: Any = _class_of(Recipe(kernel if isinstance(kernel, Kernel) else Kernel(kernel), *own))
     unit = cls.__new__(cls)
     unit.__accel_state__ = UnitState(**state)
     return unit  # type: ignore[no-any-return]

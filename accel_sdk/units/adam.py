@@ -81,11 +81,11 @@ class Adam(Optimizer):
         results: Results = {"runs": np.int64(runs)}
         for name, (rate, decay) in self._parts("rate", "decay"):
             value, gradient = ports[name], ports[f"d{name}"] * ports.get("gradient_factor", 1)
-            rate = rate * ports.get("rate_factor", 1)
+            pace = rate * ports.get("rate_factor", 1)
             first = self.beta1 * ports[f"{name}_first"] + (1 - self.beta1) * gradient
             second = self.beta2 * ports[f"{name}_second"] + (1 - self.beta2) * gradient**2
             spread = np.sqrt(second / (1 - self.beta2**runs)) + self.epsilon
             direction = first / (1 - self.beta1**runs) / spread
-            results[name] = value - rate * (direction + decay * value)
+            results[name] = value - pace * (direction + decay * value)
             results |= {f"{name}_first": first, f"{name}_second": second}
         return results

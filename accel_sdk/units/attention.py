@@ -80,7 +80,7 @@ class Attention(accel.Unit):
         if mask is not None:
             scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
         if self.causal:
-            scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+            scores = np.where(np.tri(q.shape[2], k.shape[2]) == 1, scores, -np.inf)
         peak = scores.max(3, keepdims=True, initial=-np.inf)
         rise = np.exp(scores - np.where(peak == -np.inf, 0, peak))
         total = rise.sum(3, keepdims=True)

@@ -136,7 +136,7 @@ class GradientDescent(Optimizer):
     def reference(self, **ports: Host) -> Results:
         results = {}
         for name, (rate, decay, l1, momentum) in self._parts("rate", "decay", "l1", "momentum"):
-            value, rate = ports[name], rate * ports.get("rate_factor", 1)
+            value, pace = ports[name], rate * ports.get("rate_factor", 1)
             pull = decay * ((1 - l1) * value + l1 / 2 * np.sign(value))
             slope = ports[f"d{name}"] * ports.get("gradient_factor", 1)
             slope = slope if self.decoupled else slope + pull
@@ -144,13 +144,13 @@ class GradientDescent(Optimizer):
                 axis = -1 if self.transposed else 0
                 others = value.sum(axis, keepdims=True) - value
                 slope += self.orthogonality / value.shape[axis] * others
-            step = -rate * slope
+            step = -pace * slope
             if self.accumulate != "none":
                 total = step + ports[f"{name}_store"]
                 stored = {"store": step, "add": total, "flush": np.zeros_like(step)}
                 results[f"{name}_store"] = stored[self.accumulate]
                 step = total if self.accumulate == "flush" else step
             results[f"{name}_velocity"] = velocity = step + momentum * ports[f"{name}_velocity"]
-            change = velocity - rate * pull if self.decoupled else velocity
+            change = velocity - pace * pull if self.decoupled else velocity
             results[name] = value + change if self.apply else value
         return results

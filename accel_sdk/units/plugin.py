@@ -1,5 +1,7 @@
 """Offers the standard units to conformance, as any package of units would."""
 
+from typing import Any
+
 import accel_sdk as accel
 
 
@@ -7,5 +9,7 @@ import accel_sdk as accel
 def accel_units() -> list[type[accel.Unit]]:
     from accel_sdk import units
 
-    classes = (item for name in units.__all__ if isinstance(item := getattr(units, name), type))
+    classes: Any = (
+        item for name in units.__all__ if isinstance(item := getattr(units, name), type)
+    )
     return [cls for cls in classes if cls.ports()]

@@ -8,6 +8,7 @@ from accel_sdk.unit.declare.base import linked, state_of, walk
 from accel_sdk.unit.declare.ports import fields
 from accel_sdk.units.arithmetic import Add, Copy
 from accel_sdk.workflow.backward import BackwardPass, flattened
+from accel_sdk.workflow.dataflow import base_array
 
 
 def _main_input(layer: accel.Unit) -> str:
@@ -25,6 +26,10 @@ class Sequential(accel.Workflow):
     else its first input. A layer that has that already keeps it, and other inputs may be any
     arrays, so `Add(b=skipped.y)` closes a residual connection. Assigning `training` assigns it in
     every layer that has that setting.
+
+    `derive(x=other, training=False)` gives the same layers, with the same parameters and state, for
+    evaluation on other data. `backward(dy)` gives a workflow with `dx`, and with `gradients` under
+    the keys of `parameters()`.
     """
 
     def __init__(
@@ -77,10 +82,7 @@ class Sequential(accel.Workflow):
             layer.training = value
 
     def derive(self, cls: Any = None, **others: Any) -> Self:  # type: ignore[override]
-        """The same layers, with the same parameters and state, for another `x`.
-
-        For evaluation, add `training=False`.
-        """
+        """The same layers, with the same parameters and state, for another `x` or `training`."""
         if cls not in (None, Sequential, type(self)):
             raise accel.ArgumentError(f"a Sequential derives only another, not a {cls.__name__}")
         x, training = others.pop("x", self.x), others.pop("training", None)
@@ -105,7 +107,7 @@ class Sequential(accel.Workflow):
                 if port.role == "output":
                     arrays[id(old)] = new
         result = type(self).__new__(type(self))
-        Sequential.__init__(result, layers, **{"name": self.name} | own)
+        Sequential.__init__(result, layers, **dict[str, Any](name=self.name) | own)
         state_of(result).named = state_of(self).named or "name" in own
         return result
 
@@ -137,8 +139,8 @@ def _relinked(layer: Any, arrays: dict[int, Any]) -> dict[str, Any]:
     for name, port, array in linked(layer):
         if port.role == "input" and id(array) not in arrays and id(array.base) in arrays:
             raise accel.UsageError(
-                f"{layer.name}.{name} is a view of {array.base.label}, which cannot follow to "  # type: ignore[union-attr]
-                "other data: put a unit in its place, such as Transpose"
+                f"{layer.name}.{name} is a view of {base_array(array).label}, which cannot follow "
+                "to other data: put a unit in its place, such as Transpose"
             )
         if port.role == "input" and id(array) in arrays:
             held = getattr(layer, name)

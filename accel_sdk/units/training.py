@@ -46,7 +46,7 @@ def backpropagate(
     steering: dict[str, Any] = {}
     if clip is not None:
         learning = {id(array) for layer in layers for _, array in links(layer, "parameter")}
-        gradients = [gradient for key, gradient in backward.gradients.items() if key in learning]
+        gradients = tuple(each for key, each in backward.gradients.items() if key in learning)
         steering["gradient_factor"] = ClipGradients(gradients=gradients, limit=clip)
     if schedule is not None:
         if not (isinstance(schedule, accel.Unit) and "y" in schedule.ports()):

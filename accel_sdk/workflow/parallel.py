@@ -93,7 +93,7 @@ class DataParallel(Workflow):
         local: set[int] = set()  # the arrays that depend on this rank's samples
         merged = {id(array) for unit in updates for *_, array in linked(unit)}
         readers = (u for u in units if u in updates or hasattr(u, "__accel_reads_gradients__"))
-        first_reader = next(readers, None)
+        first_reader: Any = next(readers, None)
         for unit in units:
             if updates and unit is first_reader:
                 self._before[unit] = [all_reduce.AllReduce(arrays=gradients)]

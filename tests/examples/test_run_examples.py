@@ -1,9 +1,7 @@
-"""Runs every script in examples/ briefly, on tiny data."""
+"""Runs every script in examples/ briefly, on tiny data, but for those that load weights."""
 
 import re
-import runpy
 import struct
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,25 +9,12 @@ import pytest
 from PIL import Image
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-SCRIPTS = [path for path in sorted(EXAMPLES.glob("*.py")) if "__main__" in path.read_text("utf-8")]
+SCRIPTS = [
+    path
+    for path in sorted(EXAMPLES.glob("*.py"))
+    if "__main__" in (text := path.read_text("utf-8")) and "import pretrained" not in text
+]
 WITHOUT_PICTURE = {"fit_fluid", "train_mlp"}
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys, example):
-    """Runs a script in an empty folder, and gives its exit status and what it printed."""
-    (empty := tmp_path / "work").mkdir()
-    monkeypatch.chdir(empty)
-
-    def run(script, *arguments):
-        monkeypatch.setattr(sys, "argv", [str(script), *map(str, arguments)])
-        try:
-            runpy.run_path(str(script), run_name="__main__")
-        except SystemExit as stop:
-            return stop.code or 0, "".join(capsys.readouterr())
-        return 0, "".join(capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture

@@ -37,7 +37,8 @@ def ran(unit, device):
 
 def test_parameters_become_ports_and_settings(device):
     unit = ran(leaky_relu(x=X - 2), device)
-    assert type(unit).__name__ == "LeakyRelu" and unit.name == "leaky_relu"
+    assert type(unit).__name__ == "LeakyRelu"
+    assert unit.name == "leaky_relu"
     assert type(unit).__doc__ == "Keeps a little of what is negative."
     np.testing.assert_allclose(unit.y.numpy(), [[-0.2, -0.1, 0], [1, 2, 3]])
     unit.slope, unit.x = 2.0, np.float32([-1, 1, 5])
@@ -52,15 +53,19 @@ def test_it_passes_conformance_with_its_gradient():
 def test_a_number_makes_a_setting_and_keeps_the_arrays_dtype(device):
     cls = accel.as_unit(affine)
     unit = ran(cls(x=X, weights=X.T, shift=0.5), device)
-    assert isinstance(unit, cls) and "shift" not in unit.ports() and unit.shift == 0.5
-    assert unit.y.dtype == np.float32 and unit.y.numpy().tolist() == (X @ X.T + 0.5).tolist()
+    assert isinstance(unit, cls)
+    assert "shift" not in unit.ports()
+    assert unit.shift == 0.5
+    assert unit.y.dtype == np.float32
+    assert unit.y.numpy().tolist() == (X @ X.T + 0.5).tolist()
     assert ran(cls(x=X, weights=X.T, shift=X[:, 0]), device).y.numpy()[0].tolist() == [5, 17]
 
 
 def test_several_results_a_constant_and_an_optional_input(device):
     cls = accel.as_unit(moments, outputs=("mean", "spread"))
     unit = ran(cls(x=X, axis=1), device)
-    assert unit.mean.numpy().tolist() == [1, 4] and unit.spread.shape == ()
+    assert unit.mean.numpy().tolist() == [1, 4]
+    assert unit.spread.shape == ()
     assert float(ran(cls(x=X, axis=0, extra=X), device).spread) == pytest.approx(X.var() + 15)
 
 
@@ -87,7 +92,8 @@ def test_it_pickles_and_clones(make):
     for twin in pickle.loads(pickle.dumps(unit)), unit.clone():
         twin.y[...] = 0
         twin.run()
-        assert type(twin) is type(unit) and twin.y.numpy().tolist() == unit.y.numpy().tolist()
+        assert type(twin) is type(unit)
+        assert twin.y.numpy().tolist() == unit.y.numpy().tolist()
 
 
 def doubles(x):

@@ -14,10 +14,23 @@ def test_a_product_sends_each_factor_the_other():
     assert (values(unit.y), values(back.da), values(back.db)) == ([10, -21], [5, 70], [2, -30])
 
 
+@pytest.mark.parametrize(
+    ("kind", "y", "da", "db"),
+    [
+        (Add, [[4, 6], [5, 7]], [[2], [2]], [2, 2]),
+        (Multiply, [[3, 5], [6, 10]], [[8], [8]], [3, 3]),
+    ],
+)
+def test_arithmetic_broadcasts_and_its_gradient_sums(device, kind, y, da, db):
+    unit = ran(kind(a=np.float32([[1], [2]]), b=np.float32([3, 5])), device)
+    back = ran(unit.backward(np.ones((2, 2), np.float32)), device)
+    assert (values(unit.y), values(back.da), values(back.db)) == (y, da, db)
+
+
 @pytest.mark.parametrize("kind", [Add, Multiply])
-def test_arithmetic_does_not_broadcast(kind):
-    with pytest.raises(accel.ShapeError, match=r"\.b has shape \(1,\)"):
-        kind(a=np.float32([1, 2]), b=np.float32([1])).init("numpy")
+def test_shapes_that_do_not_broadcast_are_refused(kind):
+    with pytest.raises(accel.ShapeError, match=r"\.b has shape \(3,\), which do not broadcast"):
+        kind(a=np.float32([1, 2]), b=np.float32([1, 2, 3])).init("numpy")
 
 
 def test_bytes_are_cast_before_the_mean_is_taken_off():
@@ -47,8 +60,8 @@ def test_softplus_neither_overflows_nor_loses_its_tail(device):
 
 
 def test_an_unknown_activation_lists_the_known():
-    with pytest.raises(accel.UsageError, match=r"'relu', 'softplus'.*not 'gelu'"):
-        Activation(function="gelu")
+    with pytest.raises(accel.UsageError, match=r"'relu', 'softplus'.*not 'mish'"):
+        Activation(function="mish")
 
 
 def test_softmax_survives_large_inputs_and_takes_the_first_of_a_tie(device):

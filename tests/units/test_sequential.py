@@ -35,15 +35,19 @@ def training(device, **options):
 def test_it_links_its_layers_and_nests():
     net = network(normal(2, 5))
     first, block, last = net.units
-    assert block.x is first.y is block["batch_norm"].x and block["add"].a is block["dropout"].y
-    assert last.x is block.y is block["add"].y and net.y is last.y and net.x is first.x
+    assert block.x is first.y is block["batch_norm"].x
+    assert block["add"].a is block["dropout"].y
+    assert last.x is block.y is block["add"].y
+    assert net.y is last.y
+    assert net.x is first.x
 
 
 def test_a_derived_one_evaluates_with_the_parameters_of_the_moment(device):
     flow, x = training(device), normal(10, 5, seed=1)
     net = flow["sequential"]
     tester = net.derive(x=x, training=False).init(device)
-    assert net.training and not tester.training
+    assert net.training
+    assert not tester.training
     for _ in range(2):
         flow.run(5)
         before = flow.state_dict()
@@ -65,7 +69,8 @@ def test_a_new_input_reaches_every_layer_that_read_the_old_one(device):
     twin = net.derive(x=np.float32([[3, -4]])).init(device)
     net.x = np.float32([[1, -1], [5, 0]])
     net.run(), twin.run()
-    assert net.y.numpy().tolist() == [[2, -1], [10, 0]] and twin.y.numpy().tolist() == [[6, -4]]
+    assert net.y.numpy().tolist() == [[2, -1], [10, 0]]
+    assert twin.y.numpy().tolist() == [[6, -4]]
 
 
 def test_backward_gives_the_gradients_of_the_input_and_the_parameters(device):

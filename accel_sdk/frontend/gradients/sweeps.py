@@ -19,6 +19,7 @@ from accel_sdk.frontend.gradients.code import (
     added,
     declared_by,
     empty_sum,
+    free_reads,
     in_order,
     reads,
     writes,
@@ -42,6 +43,7 @@ Total: TypeAlias = tuple[ir.Expr, bool] | None  # a reduction's cotangent, and w
 
 _SHORT_LOOP, _SHORT_TAPE = 256, 1 << 29  # turns and bytes
 _PRIVATE_LOOP, _PRIVATE_TAPE = 1024, 1 << 16  # the same for each of many iterations
+_CACHED_TAPE = 1 << 20
 _MOST_REDUCTIONS = 2  # each is a loop of its own, so an inner loop with more runs in order
 
 
@@ -183,6 +185,8 @@ class Sweeps:
         longest, largest = (
             (_PRIVATE_LOOP, _PRIVATE_TAPE) if out.depth else (_SHORT_LOOP, _SHORT_TAPE)
         )
+        if free_reads(loop.around(loop.body)).isdisjoint(writes(loop.body)):
+            largest = min(largest, _CACHED_TAPE)  # each turn can be run again by itself
         if sizes.at_most(turns, longest) and sizes.at_most(nbytes, largest):
             return True
         written = [x for x in writes(loop.body) if isinstance(x, ir.Array)]
