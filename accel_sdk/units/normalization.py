@@ -72,7 +72,9 @@ def track(running, value, momentum, gain):
 
 @kernel
 def standardise(x, mean, variance, weights, bias, y, epsilon):
-    y[...] = (x - mean) * (weights / sqrt(variance + epsilon)) + bias
+    for i in parallel(y.shape):  # as one loop, it fuses with a convolution before it
+        c = i[-1]
+        y[i] = (x[i] - mean[c]) * (weights[c] / sqrt(variance[c] + epsilon)) + bias[c]
 
 
 @accel.define

@@ -383,7 +383,8 @@ def product(scope: Scope) -> Lines:
         return [Index(scope.state.name(stem), dimension) for dimension in dimensions]
 
     rows, columns, depth = group("i", "m"), group("i", "n"), group("k", "d")
-    head, inner = parallel_head(scope, rows + columns)
+    batch = group("i", "3") if scope.chance(0.3) else []
+    head, inner = parallel_head(scope, batch + rows + columns)
     terms = inner.looping(*depth, depth=1)
 
     def factor(*axes: Index) -> str:
@@ -397,7 +398,7 @@ def product(scope: Scope) -> Lines:
 
     scope.state.work[terms.nest] += 4
     each = " ".join(f"for {k.name} in range({k.dimension})" for k in depth)
-    term = f"{factor(*rows, *depth)} * {factor(*depth, *columns)}"
+    term = f"{factor(*batch, *rows, *depth)} * {factor(*batch, *depth, *columns)}"
     total = inner.declare(dtype)
     body = [f"{total.name} = np.{dtype}(sum({term} {each}))", *block(inner, 2)]
     return under(head, [*body, shown(inner, total)])
