@@ -1,7 +1,7 @@
 """A window that slides over images: its geometry, and the products that convolutions are."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, Self, TypeAlias
 
 import attrs
@@ -40,19 +40,24 @@ def pixel(images, b, row, column, c, fill=0):
     return images[b, row, column, c] if 0 <= row < height and 0 <= column < width else fill
 
 
+@kernel
+def pad(images, padded, top, left):
+    for b, i, j, c in parallel(padded.shape):
+        padded[b, i, j, c] = pixel(images, b, i - top, j - left, c)
+
+
 @function
-def tap(images, b, i, j, u, v, c, steps):
+def tap(images, b, i, j, u, v, c, stride, dilation=(1, 1)):
     """The pixel under tap (u, v) of the window at stop (i, j)."""
-    (down, across), (top, left), (tall, wide) = steps
-    return pixel(images, b, i * down + u * tall - top, j * across + v * wide - left, c)
+    return images[b, i * stride[0] + u * dilation[0], j * stride[1] + v * dilation[1], c]
 
 
 @kernel
-def correlate(images, filters, maps, stride, before, dilation: Const = (1, 1)):
-    (_, height, width, channels), steps = filters.shape, (stride, before, dilation)
+def correlate(images, filters, maps, stride, dilation):
+    _, height, width, channels = filters.shape
     for b, i, j, f in parallel(maps.shape):
         maps[b, i, j, f] = sum(
-            tap(images, b, i, j, u, v, c, steps) * filters[f, u, v, c]
+            tap(images, b, i, j, u, v, c, stride, dilation) * filters[f, u, v, c]
             for u in range(height)
             for v in range(width)
             for c in range(channels)
@@ -60,12 +65,13 @@ def correlate(images, filters, maps, stride, before, dilation: Const = (1, 1)):
 
 
 @kernel
-def correlate_groups(images, filters, maps, stride, before, dilation: Const, groups):
-    (count, height, width, channels), steps = filters.shape, (stride, before, dilation)
+def correlate_groups(images, filters, maps, stride, dilation, groups):
+    count, height, width, channels = filters.shape
     each = count // groups
     for g, b, i, j, f in parallel(groups, *maps.shape[:3], each):
         maps[b, i, j, g * each + f] = sum(
-            tap(images, b, i, j, u, v, g * channels + c, steps) * filters[g * each + f, u, v, c]
+            tap(images, b, i, j, u, v, g * channels + c, stride, dilation)
+            * filters[g * each + f, u, v, c]
             for u in range(height)
             for v in range(width)
             for c in range(channels)
@@ -73,26 +79,38 @@ def correlate_groups(images, filters, maps, stride, before, dilation: Const, gro
 
 
 @kernel
-def correlate_channels(images, filters, maps, stride, before, dilation: Const, size: Const):
+def correlate_channels(images, filters, maps, stride, dilation, size: Const):
     """With a group for each channel and each filter, there is no matrix product to gain from."""
     for b, i, j, c in parallel(maps.shape):
         maps[b, i, j, c] = sum(
-            tap(images, b, i, j, u, v, c, (stride, before, dilation)) * filters[c, u, v, 0]
+            tap(images, b, i, j, u, v, c, stride, dilation) * filters[c, u, v, 0]
             for u in range(size[0])
             for v in range(size[1])
         )
 
 
 @kernel
-def correlate_batch(images, maps, filters, down, across, top, left):
-    batch, height, width, _ = maps.shape
-    for f, u, v, c in parallel(filters.shape):
+def correlate_batch(images, maps, filters, stride):
+    batch, height, width, count = maps.shape
+    for u, v, c, f in parallel(*filters.shape[1:], count):
         filters[f, u, v, c] = sum(
-            maps[b, i, j, f] * pixel(images, b, i * down + u - top, j * across + v - left, c)
+            tap(images, b, i, j, u, v, c, stride) * maps[b, i, j, f]
             for b in range(batch)
             for i in range(height)
             for j in range(width)
         )
+
+
+def _padded(
+    unit: accel.Unit, images: accel.Array, before: Shape, after: Shape
+) -> Generator[accel.Step, None, accel.Array]:
+    """A copy with its margins costs less than to test each of the many reads of a pixel."""
+    if not any(before + after):
+        return images
+    batch, height, width, channels = images.shape
+    shape = batch, before[0] + height + after[0], before[1] + width + after[1], channels
+    yield pad.bind(images, padded := unit.scratch(shape, images.dtype), *before)
+    return padded
 
 
 def _bands(height: int, maps: int, taps: int, top: int) -> Iterator[tuple[slice, slice]]:
@@ -166,35 +184,52 @@ class Window:
         return (images[0], *stops, channels)
 
     def gather(
-        self, images: accel.Array, filters: accel.Array, maps: accel.Array, groups: int = 1
-    ) -> accel.Step:
+        self,
+        unit: accel.Unit,
+        images: accel.Array,
+        filters: accel.Array,
+        maps: accel.Array,
+        groups: int = 1,
+    ) -> Steps:
         """Fills `maps` with the product of each filter and each patch of its group's channels."""
-        arguments = images, filters, maps, self.stride, self.before, self.dilation
+        images = yield from _padded(unit, images, self.before, self.after)
+        arguments = images, filters, maps, self.stride, self.dilation
         if groups == 1:
-            return correlate.bind(*arguments)
-        if groups == len(filters) == images.shape[3]:
-            return correlate_channels.bind(*arguments, self.size)
-        return correlate_groups.bind(*arguments, groups)
+            yield correlate.bind(*arguments)
+        elif groups == len(filters) == images.shape[3]:
+            yield correlate_channels.bind(*arguments, self.size)
+        else:
+            yield correlate_groups.bind(*arguments, groups)
 
-    def match(self, images: accel.Array, maps: accel.Array, filters: accel.Array) -> accel.Step:
+    def match(
+        self, unit: accel.Unit, images: accel.Array, maps: accel.Array, filters: accel.Array
+    ) -> Steps:
         """Fills `filters` with the sum of all patches, each weighted by its pixel of a map."""
-        return correlate_batch.bind(images, maps, filters, *self.stride, *self.before)
+        images = yield from _padded(unit, images, self.before, self.after)
+        yield correlate_batch.bind(images, maps, filters, self.stride)
 
-    def spread(self, maps: accel.Array, filters: accel.Array, images: accel.Array) -> Steps:
+    def spread(
+        self, unit: accel.Unit, maps: accel.Array, filters: accel.Array, images: accel.Array
+    ) -> Steps:
         """Fills `images` with a filter at each stop, weighted by its pixel of a map, and added up.
 
         Pixels that lie a stride apart meet the same taps of a filter. So each such lattice is a
         plain correlation with those taps reversed, and needs neither atomics nor wasted terms.
         """
-        down, across = self.stride
+        (down, across), stops = self.stride, maps.shape[1:3]
+        # The stops that the first and the last pixel would meet, were there no end to them.
+        lowest = (np.subtract(self.before, self.size) + self.stride) // self.stride
+        highest = (np.add(images.shape[1:3], self.before) - 1) // self.stride
+        before, after = (tuple(map(int, n.clip(0))) for n in (-lowest, highest + 1 - stops))
+        padded = yield from _padded(unit, maps, before, after)
         for first in np.ndindex(*np.minimum(self.stride, images.shape[1:3])):
             (i, j), (u, v) = np.divmod(np.add(first, self.before), self.stride)
             taps = filters[:, u::down, v::across][:, ::-1, ::-1].transpose(3, 1, 2, 0)
             lattice = images[:, first[0] :: down, first[1] :: across]
             top, left = taps.shape[1] - 1 - int(i), taps.shape[2] - 1 - int(j)
             for rows, met in _bands(lattice.shape[1], maps.shape[1], taps.shape[1], top):
-                above = top - rows.start - met.start
-                yield correlate.bind(maps, taps[:, met], lattice[:, rows], (1, 1), (above, left))
+                seen = padded[:, before[0] - top + rows.start + met.start :, before[1] - left :]
+                yield correlate.bind(seen, taps[:, met], lattice[:, rows], (1, 1), (1, 1))
 
     def patches(self, images: Host, fill: float = 0) -> Host:
         """For references: what lies under the window at each stop, as (B, OH, OW, ky, kx, C)."""

@@ -312,3 +312,16 @@ def shifted(x):
 def test_a_refusal_names_its_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_the_gradient_by_a_broadcast_parameter_runs_in_parallel_without_atomics(cpu):
+    @kernel
+    def snake(x, alpha):
+        return x + np.sin(alpha * x) ** 2
+
+    x, alpha = np.full((2048, 32), 0.5), np.linspace(1, 2, 32)
+    gradient, arguments = accel.vjp(snake, ("x", "alpha")), [*map(cpu.array, (x, alpha, x))]
+    assert "atomic" not in gradient.explain(*arguments)
+    dx, dalpha = gradient(*arguments)
+    np.testing.assert_allclose(dx.numpy(), x * (1 + alpha * np.sin(alpha)))
+    np.testing.assert_allclose(dalpha.numpy(), 512 * np.sin(alpha))

@@ -104,13 +104,13 @@ def _all_four(batch):
     return conv, conv.backward(conv.y).init(), transpose, transpose.backward(transpose.y).init()
 
 
-def test_every_step_is_a_matrix_product_with_no_guard_and_no_scratch():
+def test_every_step_pads_or_is_a_matrix_product_with_no_guard_and_no_scratch():
     """One index that is not proved in range would cost the product its blocking."""
     for unit in _all_four(2):
         ports = {
             getattr(unit, name).placement.storage for name in unit.ports() if "bias" not in name
         }
-        for step in unit.steps():
+        for step in (step for step in unit.steps() if step.name != "pad"):
             (loop,) = ir.find(step.program.body, ir.Parallel)
             assert ir.contraction(loop) is not None
             assert {layout.storage for layout in step.writes} <= ports

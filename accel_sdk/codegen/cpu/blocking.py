@@ -1,6 +1,7 @@
 """How a matrix product is cut up for the caches, and the routines that multiply its blocks."""
 
 import math
+from typing import Literal, TypeAlias
 
 import attrs
 
@@ -14,6 +15,9 @@ DEPTH = 256  # of a packed block
 BAND = 48  # rows of the left factor that are packed at once
 _TILE_ROWS = 6
 _MAX_ROWS, _MAX_COLUMNS = 1024, 512  # of the block of the result that an item sums at once
+
+Order: TypeAlias = Literal["rows", "columns", "offsets"]
+"""How the left factor lies: packed by rows or by columns, or in place."""
 
 
 def _ceil(a: int, b: int) -> int:
@@ -114,45 +118,56 @@ def transpose_panel(blocking: Blocking, library: Library) -> str:
     return v.function("transpose_panel", f"{v.pointer()}from, {v.pointer()}to, int depth", loop)
 
 
-def multiply(blocking: Blocking, by_column: bool, library: Library) -> str:
-    """Adds, or stores, the product of a packed band and a packed block."""
+def multiply(blocking: Blocking, order: Order, library: Library) -> str:
+    """Adds, or stores, the product of a band of the left factor and a packed block."""
     v, most = Vectors(library, blocking.dtype, blocking.vector_bytes), blocking.vectors
-    down, deep = (1, BAND) if by_column else (blocking.pitch, 1)
+    long, rows = library.type(ir.INDEX), range(_TILE_ROWS)
+    left = f"{v.pointer(const=True)}left"
+    if order == "offsets":
+        byte = f"{v.space()}const char *"
+        left += f", const {long} *row_offsets, const {long} *term_offsets"
+        starts = [
+            f"{byte}a{r} = ({byte})left + row_offsets[i + {r} < rows ? i + {r} : i];" for r in rows
+        ]
+        elements = [f"*({v.pointer(const=True)})(a{r} + term_offsets[k])" for r in rows]
+    else:
+        down, deep = (1, BAND) if order == "columns" else (blocking.pitch, 1)
+        starts = [f"{v.pointer(const=True)}a = left + i * {down};"]
+        elements = [f"a[k * {deep} + {r * down}]" for r in rows]
     tiles = []
     for count in range(most, 0, -1):
         head = f"if (columns - j > {(count - 1) * v.lanes}) " * (count > 1)
-        tile = _tile(v, count, down, deep, blocking.width)
+        tile = _tile(v, count, elements, blocking.width)
         tiles += [f"{'} else ' * (count < most)}{head}{{", *indented(tile)]
     body = [
         library.dialect.contract,
         f"const {v.type} zero = {{{', '.join('0' * v.lanes)}}};",
         f"for (int j = 0; j < columns; j += {blocking.width})",
         f"for (int i = 0; i < rows; i += {_TILE_ROWS}) {{",
-        f"    {v.pointer()}a = left + i * {down};",
+        *indented(starts),
         f"    {v.pointer()}b = right + j * {DEPTH};",
         f"    {v.pointer()}c = sums + i * pitch + j;",
         *indented([*tiles, "}"]),
         "}",
     ]
-    pointers = ", ".join(f"{v.pointer()}{name}" for name in ("left", "right", "sums"))
-    sizes = f"{library.type(ir.INDEX)} pitch, int rows, int columns, int depth"
-    name = f"multiply_{'columns' if by_column else 'rows'}"
-    return v.function(name, f"{pointers}, {sizes}, bool adding", body, library.dialect.contracting)
+    pointers = f"{left}, {v.pointer()}right, {v.pointer()}sums"
+    parameters = f"{pointers}, {long} pitch, int rows, int columns, int depth, bool adding"
+    return v.function(f"multiply_{order}", parameters, body, library.dialect.contracting)
 
 
-def _tile(v: Vectors, count: int, down: int, deep: int, width: int) -> list[str]:
+def _tile(v: Vectors, count: int, elements: list[str], width: int) -> list[str]:
     """The loop that keeps `count` vectors of each of its rows in registers."""
     rows, across = range(_TILE_ROWS), range(count)
     cells = {f"c{r}{n}": v.at(f"c + {r} * pitch + {n * v.lanes}") for r in rows for n in across}
     step = [f"{v.type} b{n} = {v.at(f'b + {n * v.lanes}')};" for n in across]
-    step += [" ".join(f"c{r}{n} += a[{r * down}] * b{n};" for n in across) for r in rows]
+    step += [" ".join(f"c{r}{n} += {elements[r]} * b{n};" for n in across) for r in rows]
     dialect = v.library.dialect
     fetches = [v.library.fill(dialect.prefetch, v.dtype, a=f"&{cell}") for cell in cells.values()]
     return [
         *(f"{v.type} {', '.join(f'c{r}{n} = zero' for n in across)};" for r in rows),
         *(f"{fetch};" for fetch in fetches if fetch),  # the sums arrive while the loop runs
         v.library.fill(dialect.unroll, v.dtype, count="4" if count > 2 else "2"),
-        f"for (int k = 0; k < depth; k++, a += {deep}, b += {width}) {{",
+        f"for ({v.library.type(ir.INDEX)} k = 0; k < depth; k++, b += {width}) {{",
         *indented(step),
         "}",
         "if (adding) {",

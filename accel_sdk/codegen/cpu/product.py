@@ -1,6 +1,7 @@
 """Matrix products on a CPU: packed blocks in the caches, and a tile of the result in registers.
 
-Both factors are evaluated into packed blocks, so any strides and indexing run the same inner loop.
+The factors are evaluated into packed blocks, so any strides and indexing run the same inner loop.
+A left factor that is a plain element is read where it lies instead, through tables of offsets.
 """
 
 import contextlib
@@ -10,7 +11,7 @@ from typing import TypeAlias
 
 from accel_sdk import ir
 from accel_sdk.codegen import arithmetic, lowering
-from accel_sdk.codegen.arithmetic import add, address, div, less, load, minimum, mod, mul, sub
+from accel_sdk.codegen.arithmetic import TRUE, add, address, div, less, load, minimum, mod, mul, sub
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu import blocking, partition
 from accel_sdk.codegen.cpu.blocking import BAND, DEPTH, block_sizes
@@ -19,7 +20,9 @@ from accel_sdk.codegen.nodes import Shared, Vectorise
 from accel_sdk.ir.analysis.contraction import batched
 from accel_sdk.ir.analysis.effects import is_vectorisable
 from accel_sdk.ir.analysis.locality import along_memory
+from accel_sdk.ir.analysis.separable import separable
 from accel_sdk.ir.primitives import apply
+from accel_sdk.ir.tree import substitute
 from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.remarks import remark
 
@@ -65,6 +68,11 @@ class _Product:
         self.blocking, self.request = cut, Request(functools.partial(block_sizes, cut))
         left, out = product.left, self.out
         self.by_column = _runs_along(left, product.rows) and not _runs_along(left, product.depth)
+        self.in_place = separable(left, product.rows, product.depth)
+        if self.by_column and len(product.depth) == 1:  # each term would be on another page
+            self.in_place = None
+        if self.in_place and self.in_place.array.dtype != cut.dtype:
+            self.in_place = None
         _, columns, _, start, each = cut.uniforms
         padded = out.let("padded", mul(arithmetic.ceil_div(columns, cut.width), cut.width))
         self.pitch = out.let("pitch", add(padded, cut.lanes))
@@ -89,14 +97,15 @@ class _Product:
             with out.loop("deep", 0, stop, depth) as deep:
                 slab = deep, out.let("deep end", minimum(add(deep, depth), k))
                 self.pack_right(slab, span)
+                terms = self.in_place and self.offsets(product.depth, slab, DEPTH)
                 with self.blocks("band", down, BAND) as band:
-                    self.pack_left(band, slab)
+                    left = self.left_operands(band, slab, terms)
                     row = ir.Select(less(depth, k), sub(band[0], top), arithmetic.ZERO)
                     start = address(self.sums, row, 0)
                     sums = out.view("band sums", self.blocking.dtype, start, self.pitch)
-                    operands = address(self.left, 0), address(self.right, 0), address(sums, 0, 0)
+                    operands = *left, address(self.right, 0), address(sums, 0, 0)
                     sizes = self.pitch, *map(_length, (band, span, slab))
-                    options = self.blocking, self.by_column
+                    options = self.blocking, self.order
                     out.call(blocking.multiply, options, *operands, *sizes, less(0, deep))
                     with out.when(arithmetic.equal(slab[1], k)):
                         self.finish(sums, band, span)
@@ -133,10 +142,39 @@ class _Product:
             yield sub(index if len(axes) == 1 else add(first, sub(index, axis.start)), span[0])
 
     def hint(self, axes: _Axes, body: ir.Body, across: bool = False) -> Vectorise | None:
-        """With several axes its rows may be short, like a pixel's channels, and so get a mask."""
+        """With many axes a row may be short, like a pixel's channels, and so gets a mask."""
         if across:  # memory, where gathers are slower than plain loads
             return Vectorise(1)
-        return self.context.vectorise(masked=len(axes) > 1) if is_vectorisable(body) else None
+        is_short = max(map(len, (axes, self.product.rows, self.product.depth))) > 1
+        return self.context.vectorise(masked=is_short) if is_vectorisable(body) else None
+
+    @property
+    def order(self) -> blocking.Order:
+        return "offsets" if self.in_place else "columns" if self.by_column else "rows"
+
+    def left_operands(self, band: _Span, slab: _Span, terms: ir.Expr | None) -> list[ir.Expr]:
+        if terms is None:
+            self.pack_left(band, slab)
+            return [address(self.left, 0)]
+        # Without a term there is no element whose offset could be taken.
+        rows = self.offsets(self.product.rows, band, BAND, less(*slab))
+        return [self.element(), rows, terms]
+
+    def element(self, moving: _Axes = ()) -> ir.Expr:
+        """The address of the left factor's element, with 0 for all indices but those `moving`."""
+        assert self.in_place
+        axes = {*self.product.rows, *self.product.depth} - {*moving}
+        index = substitute(self.in_place.index, {axis.index: arithmetic.ZERO for axis in axes})
+        return address(self.in_place.array, *index)
+
+    def offsets(self, axes: _Axes, span: _Span, most: int, when: ir.Expr = TRUE) -> ir.Expr:
+        """A table of how many bytes the left factor's elements along `axes` lie from its first."""
+        out = self.out
+        table = out.buffer("offsets", ir.INDEX, most)
+        with out.when(when), out.copied(), self.each(axes, span) as at:
+            here, first = (ir.Cast(self.element(each), ir.INDEX) for each in (axes, ()))
+            out.store(load(table, at), sub(here, first))
+        return address(table, 0)
 
     def finish(self, sums: ir.Array, band: _Span, span: _Span) -> None:
         product, hint = self.product, self.hint(self.product.columns, self.product.finish)

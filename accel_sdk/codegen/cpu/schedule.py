@@ -39,6 +39,7 @@ from accel_sdk.codegen.cpu import (
     splitting,
     streaming,
     strips,
+    tails,
     time_tiles,
     transpose,
     vectorise,
@@ -104,6 +105,7 @@ PASSES = (
     simd.forbid_unsafe_vectors,
     simd.widen_simd,
     interleaving.version_interleaved,
+    tails.overlap_tails,
 )
 _FIRST, _LAST = (ir.Var(f"{name}'0", np.dtype(np.int32)) for name in ("first stage", "last stage"))
 

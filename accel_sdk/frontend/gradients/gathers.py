@@ -8,7 +8,7 @@ So the gradient of a product is two products, and that of a stencil a stencil.
 import collections
 import functools
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import attrs
 
@@ -399,7 +399,8 @@ def without_contention(out: Writer, body: ir.Body) -> ir.Body:
         has_totals = any(isinstance(update.target, ir.Var) for update in nest.updates)
         if has_totals or not blocks.suits(out, nest, shared):
             return gathers
-        return blocks.in_blocks(out, loop, shared)
+        (owned,) = plain_where_owned(out, (loop,))  # in blocks, that could no longer be proved
+        return blocks.in_blocks(out, cast(ir.Parallel, owned), shared)
 
     return names.unique(out, rewrite_outermost(body, ir.Parallel | ir.Reduce, gathered))
 

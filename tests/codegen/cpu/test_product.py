@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from accel_sdk.lang import kernel
+from accel_sdk.lang import kernel, parallel
 
 
 @kernel
@@ -28,3 +28,30 @@ def test_a_batch_of_products_of_any_size(cpu, batch, m, n, k):
     a, b = whole_numbers(*batch, m, k), whole_numbers(*batch, k, n)
     assert "blocked as a batch" in products.explain(cpu.array(a), cpu.array(b))
     np.testing.assert_array_equal(products(cpu.array(a), cpu.array(b)).numpy(), a @ b + 1)
+
+
+@kernel
+def gathered_rows(x, at, w, y):
+    for i, j in parallel(y.shape):
+        y[i, j] = sum(x[at[i] % len(x), 2 * k + 1] * w[k, j] for k in range(len(w)))
+
+
+@kernel
+def wrapped_rows(x, at, w, y):
+    for i, j in parallel(y.shape):
+        y[i, j] = sum(x[i, (i + k) % x.shape[1]] * w[k, j] for k in range(len(w)))
+
+
+@pytest.mark.parametrize("depth", [0, 5, 300])
+def test_a_left_factor_is_read_in_place_only_if_its_offsets_add_up(cpu, depth):
+    x, at, w = whole_numbers(53, 601)[::-1], np.arange(53) * 7, whole_numbers(depth, 20)
+    terms, rows = np.arange(depth), np.arange(53)[:, None]
+    lefts = {
+        gathered_rows: x[at % 53][:, 2 * terms + 1],
+        wrapped_rows: x[rows, (rows + terms) % 601],
+    }
+    for each, left in lefts.items():
+        arguments = cpu.array(x[::-1])[::-1], cpu.array(at), cpu.array(w), cpu.empty((53, 20), "f4")
+        each(*arguments)
+        assert ("multiply_offsets" in each.source(*arguments)) == (each is gathered_rows)
+        np.testing.assert_array_equal(arguments[3].numpy(), left @ w)
