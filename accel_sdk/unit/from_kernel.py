@@ -3,7 +3,8 @@
 import functools
 import importlib
 import numbers
-import sys
+import operator
+import pickle
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -19,9 +20,7 @@ from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.wrappers import wrapper
 from accel_sdk.unit.declare import ports
-from accel_sdk.unit.declare.base import UnitState
 from accel_sdk.unit.gradients.trace import placeholder
-from accel_sdk.unit.persist import pickling
 from accel_sdk.unit.unit import Unit, define
 
 _SCALARS = {"int": int, "float": float, "bool": bool, "str": str}
@@ -36,6 +35,14 @@ class Recipe:
     outputs: tuple[str, ...]
     numbers: tuple[str, ...] = ()  # what was declared as nothing, and then given a number
 
+    def __reduce__(self) -> Any:
+        """It unpickles as its class."""
+        function = self.kernel.function
+        if "<" in function.__qualname__:
+            raise pickle.PicklingError(f"define {self.kernel.name} at the top level of a module")
+        place = function.__module__, function.__qualname__, self.kernel.fastmath
+        return _imported, (*place, self.parameters, self.outputs, self.numbers)
+
 
 def as_unit(
     kernel: Callable[..., Any], *, parameters: Collection[str] = (), outputs: Sequence[str] = ("y",)
@@ -46,11 +53,13 @@ def as_unit(
     than None, is annotated as `int`, `float`, `bool`, `str` or `Const`, or is given a number.
     Those that are named in `parameters` are trainable, and start as the arrays that they are given.
     """
-    kernel = kernel if isinstance(kernel, Kernel) else Kernel(kernel)
+    kernel = kernel if isinstance(kernel, Kernel) else _kernel_of(kernel, False)
     trained, results = ((x,) if isinstance(x, str) else tuple(x) for x in (parameters, outputs))
     declared = kernel.signature.parameters
     if unknown := set(trained) - set(declared):
         raise ArgumentError(f"{kernel.name} has no parameter `{min(unknown)}` to train")
+    if "name" in declared:
+        raise UsageError(f"every unit has a `name`: rename that parameter of {kernel.name}")
     if taken := set(results) & set(declared):
         raise UsageError(
             f"{kernel.name} has a parameter `{min(taken)}`, so no output can have that name: have "
@@ -88,27 +97,19 @@ class KernelUnit(Unit):
         given = {name: getattr(self, name) for name in kernel.signature.parameters} | arrays
         return dict(zip(outputs, _each(kernel.apply(kernel.python, given)), strict=True))
 
-    def __reduce__(self) -> Any:
-        """Its class can be imported only if `as_unit` was the kernel's decorator."""
-        restore, (cls, state), attributes = pickling.reduce(self)
-        if "__accel_recipe__" not in vars(cls):
-            return restore, (cls, state), attributes
-        recipe = self.__accel_recipe__
-        function = recipe.kernel.function
-        named = getattr(sys.modules[function.__module__], function.__qualname__, None)
-        source = (function.__module__, function.__qualname__) if named else recipe.kernel
-        own = recipe.parameters, recipe.outputs, recipe.numbers
-        return _restored, (source, own, state), attributes
+
+@functools.cache
+def _kernel_of(function: Callable[..., Any], fastmath: bool) -> Kernel:
+    return Kernel(function, fastmath)
 
 
-def _restored(source: Any, own: tuple[Any, ...], state: dict[str, Any]) -> Unit:
-    if isinstance(source, tuple):
-        source = getattr(importlib.import_module(source[0]), source[1])
-    kernel = source.__accel_recipe__.kernel if isinstance(source, type) else source  # type: ignore[attr-defined]
-    cls: Any = _class_of(Recipe(kernel if isinstance(kernel, Kernel) else Kernel(kernel), *own))
-    unit = cls.__new__(cls)
-    unit.__accel_state__ = UnitState(**state)
-    return unit  # type: ignore[no-any-return]
+def _imported(module: str, name: str, fastmath: bool, *rest: Any) -> type[Any]:
+    """The name may hold the kernel, its plain function, or the class if `as_unit` decorated it."""
+    found = operator.attrgetter(name)(importlib.import_module(module))
+    if isinstance(found, type):
+        found = found.__accel_recipe__.kernel  # type: ignore[attr-defined]
+    kernel = found if isinstance(found, Kernel) else _kernel_of(found, fastmath)
+    return _class_of(Recipe(kernel, *rest))
 
 
 def _each(result: Any) -> tuple[Any, ...]:

@@ -215,6 +215,9 @@ class Unit(BaseUnit):
             value = assignment.connect(self, name, declared.ports[name], value)
         else:
             value = assignment.validated(self, declared.all[name], value)
+            for follower, names in state.followers.items() if state.followers else ():
+                if name in names:
+                    assignment.check_follower(self, follower, name, value)
         if name == "name":
             state.named = bool(value)
             value = value or assignment.default_name(type(self).__name__)

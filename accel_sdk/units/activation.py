@@ -35,7 +35,8 @@ def activated(name, z):
     if name == "gelu_tanh":
         return 0.5 * z * (1 + tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z * z * z)))
     if name == "silu":
-        return z / (1 + exp(-z))
+        small = exp(z if z < 0 else -z)  # an overflow would make the derived gradient NaN
+        return z * (small if z < 0 else 1) / (1 + small)
     return z
 
 
@@ -67,7 +68,7 @@ REFERENCES: dict[Name | None, Callable[[Host], Host]] = {
     "scaled_tanh": lambda z: HEIGHT * np.tanh(SLOPE * z),
     "gelu": lambda z: z * (1 + _erf(z / 2**0.5)) / 2,
     "gelu_tanh": lambda z: z * (1 + np.tanh((2 / np.pi) ** 0.5 * (z + 0.044715 * z**3))) / 2,
-    "silu": lambda z: z / (1 + np.exp(-z)),
+    "silu": lambda z: z * np.exp(np.minimum(z, 0)) / (1 + np.exp(-abs(z))),
 }
 DERIVATIVES: dict[Monotonic | None, Callable[[Host], Host]] = {  # in terms of the value
     None: np.ones_like,

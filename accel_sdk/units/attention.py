@@ -27,7 +27,7 @@ def attend(q, k, v, mask, y, block, causal: Const):
             scores[b, h, n, j] = -np.inf if causal and j > i else score
         shares = np.empty((batch, heads, block), dtype)
         for row in parallel(shares.shape):
-            peak = stop_gradient(scores[row].max())
+            peak = stop_gradient(max(scores[row, j] for j in range(keys)))
             scores[row] = np.exp(scores[row] - (0 if peak == -np.inf else peak))
             shares[row] = 1 if peak == -np.inf else 1 / scores[row].sum()
         for b, h, n, d in parallel(batch, heads, block, v.shape[3]):

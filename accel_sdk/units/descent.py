@@ -7,6 +7,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import Const, function, kernel, parallel, sign
+from accel_sdk.unit.execute.records import steps_of
 from accel_sdk.units.common import Host, Results, Shape, Steps, as_float, given, widened
 
 
@@ -72,6 +73,16 @@ class Optimizer(accel.Unit):
         if self.dbias is not None:
             pairs = ((getattr(self, f"bias_{name}"), getattr(self, name)) for name in settings)
             yield "bias", [as_float(shared if own is None else own) for own, shared in pairs]
+
+    def on_init(self) -> None:
+        """A subclass inherits the ports for the factors, and must not ignore them unnoticed."""
+        for name in "rate_factor", "gradient_factor":
+            factor = getattr(self, name)
+            if factor is not None and not any(factor.layout in s.reads for s in steps_of(self)):
+                raise accel.UsageError(
+                    f"the steps of {type(self).__name__} do not read its `{name}`, "
+                    f"so {factor.label} would have no effect"
+                )
 
     def _factors(self) -> tuple[accel.Array | None, accel.Array | None]:
         return self.rate_factor, self.gradient_factor

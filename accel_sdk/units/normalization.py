@@ -77,6 +77,10 @@ def standardise(x, mean, variance, weights, bias, y, epsilon):
         y[i] = (x[i] - mean[c]) * (weights[c] / sqrt(variance[c] + epsilon)) + bias[c]
 
 
+def _wide(unit: "BatchNorm") -> np.dtype[Any]:
+    return widened(unit.x)
+
+
 @accel.define
 class BatchNorm(accel.Unit):
     """`y = (x - mean) / sqrt(variance + epsilon) * weights + bias`, for each channel.
@@ -93,12 +97,12 @@ class BatchNorm(accel.Unit):
     y: accel.Array = accel.output("B ... C")
     weights: accel.Array = accel.parameter("C", init=1)
     bias: accel.Array = accel.parameter("C")
-    mean: accel.Array = accel.state("C")
-    variance: accel.Array = accel.state("C", init=1, within=(0, math.inf))
+    mean: accel.Array = accel.state("C", _wide)
+    variance: accel.Array = accel.state("C", _wide, init=1, within=(0, math.inf))
 
     def steps(self) -> Steps:
         count, channels = math.prod(self.x.shape[:-1]), self.x.shape[-1]
-        mean, variance, wide = self.mean, self.variance, widened(self.x)
+        mean, variance, wide = self.mean, self.variance, _wide(self)
         if self.training and count:
             mean, variance = self.scratch(channels, wide), self.scratch(channels, wide)
             yield measure.bind((yield from viewed(self, self.x, count, channels)), mean, variance)

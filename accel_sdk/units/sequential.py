@@ -106,8 +106,13 @@ class Sequential(accel.Workflow):
             for (_, port, old), (*_, new) in zip(linked(layer), linked(twin), strict=True):
                 if port.role == "output":
                     arrays[id(old)] = new
-        result = type(self).__new__(type(self))
-        Sequential.__init__(result, layers, **dict[str, Any](name=self.name) | own)
+        result, declared = type(self).__new__(type(self)), fields(type(self))
+        kept = {name: getattr(self, name) for name in ("name", *declared.settings)}
+        kept |= {"units": layers, "outputs": None}
+        Sequential.__init__(result, **kept | own)
+        twins = arrays | dict(zip(map(id, self.units), layers, strict=True))
+        for name, value in vars(self).items():  # what a subclass keeps, such as a layer
+            vars(result).setdefault(name, twins.get(id(value), value))
         state_of(result).named = state_of(self).named or "name" in own
         return result
 

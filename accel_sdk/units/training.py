@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import accel_sdk as accel
+from accel_sdk.unit.declare.ports import fields
 from accel_sdk.units.arithmetic import Add
 from accel_sdk.units.descent import GradientDescent
 from accel_sdk.units.losses import CrossEntropy, SoftmaxCrossEntropy
@@ -44,6 +45,11 @@ def backpropagate(
         backward.give(start, backward.seed(start) if gradient is None else gradient)
     backward.reverse()
     steering: dict[str, Any] = {}
+    own = fields(optimizer).all if isinstance(optimizer, type) else {}
+    if clip is not None and "clip" in own:  # an optimiser's own setting keeps its meaning
+        settings["clip"], clip = clip, None
+    if schedule is not None and "schedule" in own:
+        settings["schedule"], schedule = schedule, None
     if clip is not None:
         learning = {id(array) for layer in layers for _, array in links(layer, "parameter")}
         gradients = tuple(each for key, each in backward.gradients.items() if key in learning)
@@ -94,12 +100,12 @@ def _updates(
         if name == "weights" and bias is not None:
             ports |= {"bias": bias[0], "dbias": bias[1]}
         update = optimizer(**ports, **settings)
-        fields = {field for field in vars(update) if field not in update.ports()}
+        names = {field for field in vars(update) if field not in update.ports()}
         own = {"transposed": getattr(layer, "transposed", False)}
         if name == "bias":  # its layer's weights are another's to update
-            own = {field: getattr(update, f"bias_{field}", None) for field in fields}
+            own = {field: getattr(update, f"bias_{field}", None) for field in names}
             own["orthogonality"] = 0.0
-        for field in fields & own.keys():
+        for field in names & own.keys():
             if own[field] is not None:
                 setattr(update, field, own[field])
         yield update

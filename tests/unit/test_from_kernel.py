@@ -96,6 +96,13 @@ def test_it_pickles_and_clones(make):
         assert twin.y.numpy().tolist() == unit.y.numpy().tolist()
 
 
+def test_it_pickles_with_its_gradient():
+    unit = accel.as_unit(affine)(x=X, weights=X.T, shift=2)
+    flow = pickle.loads(pickle.dumps(accel.Workflow([unit, unit.backward(X[:, :2])])))
+    flow.init("numpy").run()
+    assert flow["affine_gradient"].dx.numpy().tolist() == (X[:, :2] @ X).tolist()
+
+
 def doubles(x):
     x *= 2
     return x

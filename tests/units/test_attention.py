@@ -36,3 +36,8 @@ def test_a_mask_that_does_not_broadcast_is_refused():
     x = normal(2, 1, 5, 4)
     with pytest.raises(accel.ShapeError, match=r"keys is \(B, 1, 1, S\)"):
         units.Attention(q=x, k=x, v=x, mask=np.ones((2, 5), bool)).init("numpy")
+
+
+def test_with_no_keys_it_gives_zeros(device):
+    unit = units.Attention(q=normal(1, 1, 2, 3), k=normal(1, 1, 0, 3), v=normal(1, 1, 0, 1))
+    assert values(ran(unit, device).y) == [[[[0], [0]]]]

@@ -68,3 +68,17 @@ def test_softmax_survives_large_inputs_and_takes_the_first_of_a_tie(device):
     unit = ran(Softmax(x=np.float32([[-np.inf, 1000, 1000], [0, 0, math.log(2)]])), device)
     assert unit.y.numpy() == pytest.approx(np.array([[0, 0.5, 0.5], [0.25, 0.25, 0.5]]))
     assert values(unit.argmax) == [1, 2]
+
+
+@pytest.mark.parametrize("function", ["silu", "gelu", "gelu_tanh"])
+def test_the_smooth_ramps_have_gradients_far_from_zero(device, function):
+    unit = ran(Activation(x=np.float32([-200, 0, 200]), function=function), device)
+    assert values(ran(unit.backward(np.ones(3, np.float32)), device).dx) == [0, 0.5, 1]
+
+
+def test_a_function_that_the_gradient_unit_cannot_follow_changes_nothing():
+    unit = Activation(x=np.ones(1))
+    gradient = unit.backward(np.ones(1))
+    with pytest.raises(accel.UsageError, match="assign that before you call `backward`"):
+        unit.function = "gelu"
+    assert unit.function == gradient.function == "relu"

@@ -25,3 +25,8 @@ def test_batch_norm_learns_the_statistics_that_it_then_evaluates_with(device):
     unit.run()
     np.testing.assert_allclose(unit.y.numpy() * 4.5**0.5, [[-0.5], [3.5]], rtol=1e-6)
     assert (values(unit.mean), values(unit.variance)) == ([1.5], [4.5])
+
+
+def test_the_statistics_of_float16_do_not_overflow():
+    unit = ran(units.BatchNorm(x=np.float16([[-300], [300]]), momentum=1))
+    assert values(unit.variance) == [180_000]

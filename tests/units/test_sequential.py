@@ -112,3 +112,41 @@ def test_a_schedule_and_clipping_resume_exactly(device, tmp_path):
 def test_misuse_names_its_cause(make, message):
     with pytest.raises(accel.Error, match=message):
         make()
+
+
+def test_a_subclass_is_derived_with_its_settings_and_attributes():
+    @accel.define
+    class Block(units.Sequential):
+        width: int = 3
+
+        def __init__(self, width):
+            super().__init__([dense := units.Dense(features=width)], width=width)
+            self.dense = dense
+
+    twin = Block(5).derive(x=normal(1, 2))
+    assert twin.width == 5
+    assert twin.dense is twin.units[0]
+
+
+def learning(optimizer, **settings):
+    layer = units.Dense(x=normal(2, 2), features=2)
+    loss = units.MeanSquaredError(x=layer.y, targets=normal(2, 2))
+    return accel.Workflow([layer, loss, *units.backpropagate(layer, loss, optimizer, **settings)])
+
+
+def test_an_optimiser_keeps_a_clip_of_its_own():
+    @accel.define
+    class Clipping(units.GradientDescent):
+        clip: float = 5.0
+
+    assert learning(Clipping, clip=0.5)["clipping"].clip == 0.5
+
+
+def test_an_optimiser_that_would_ignore_clipping_is_refused():
+    @accel.define
+    class Copying(units.GradientDescent):
+        def steps(self):
+            yield accel.copy.bind(self.dweights, self.weights)
+
+    with pytest.raises(accel.UsageError, match="do not read its `gradient_factor`"):
+        learning(Copying, clip=0.5).init("numpy")

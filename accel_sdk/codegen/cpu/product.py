@@ -46,7 +46,7 @@ def block_products(shared: Shared, context: CpuContext) -> ir.Body | None:
             loop.axes, "parallel, and blocked as a batch of matrix products unless they are tiny"
         )
         is_blocked = less(0, writer.blocking.uniforms[0])
-        return ir.If(is_blocked, context.names.copy(writer.write()), (shared,)), writer.request
+        return writer.request, ir.If(is_blocked, context.names.copy(writer.write()), (shared,))
     if product := lowering.product_in(loop):
         writer = _Product(product, context)
         return writer.request, *writer.write()
@@ -97,7 +97,7 @@ class _Product:
             with out.loop("deep", 0, stop, depth) as deep:
                 slab = deep, out.let("deep end", minimum(add(deep, depth), k))
                 self.pack_right(slab, span)
-                terms = self.in_place and self.offsets(product.depth, slab, DEPTH)
+                terms = self.in_place and self.offsets(product.depth, slab, DEPTH, self.element())
                 with self.blocks("band", down, BAND) as band:
                     left = self.left_operands(band, slab, terms)
                     row = ir.Select(less(depth, k), sub(band[0], top), arithmetic.ZERO)
@@ -156,9 +156,9 @@ class _Product:
         if terms is None:
             self.pack_left(band, slab)
             return [address(self.left, 0)]
-        # Without a term there is no element whose offset could be taken.
-        rows = self.offsets(self.product.rows, band, BAND, less(*slab))
-        return [self.element(), rows, terms]
+        origin = address(self.in_place.array, *(0 for _ in self.in_place.index))  # type: ignore[union-attr]
+        # Without a term there is no element, and its index might load what does not exist.
+        return [origin, self.offsets(self.product.rows, band, BAND, origin, less(*slab)), terms]
 
     def element(self, moving: _Axes = ()) -> ir.Expr:
         """The address of the left factor's element, with 0 for all indices but those `moving`."""
@@ -167,13 +167,15 @@ class _Product:
         index = substitute(self.in_place.index, {axis.index: arithmetic.ZERO for axis in axes})
         return address(self.in_place.array, *index)
 
-    def offsets(self, axes: _Axes, span: _Span, most: int, when: ir.Expr = TRUE) -> ir.Expr:
-        """A table of how many bytes the left factor's elements along `axes` lie from its first."""
+    def offsets(
+        self, axes: _Axes, span: _Span, most: int, origin: ir.Expr, when: ir.Expr = TRUE
+    ) -> ir.Expr:
+        """A table of how many bytes the left factor's elements along `axes` lie from `origin`."""
         out = self.out
         table = out.buffer("offsets", ir.INDEX, most)
         with out.when(when), out.copied(), self.each(axes, span) as at:
-            here, first = (ir.Cast(self.element(each), ir.INDEX) for each in (axes, ()))
-            out.store(load(table, at), sub(here, first))
+            ends = (ir.Cast(each, ir.INDEX) for each in (self.element(axes), origin))
+            out.store(load(table, at), sub(*ends))
         return address(table, 0)
 
     def finish(self, sums: ir.Array, band: _Span, span: _Span) -> None:

@@ -54,6 +54,15 @@ def validated(unit: BaseUnit, field: attrs.Attribute[Any], value: Any) -> Any:
     return value
 
 
+def check_follower(unit: BaseUnit, follower: BaseUnit, name: str, value: Any) -> None:
+    """Before anything changes, as a unit that was derived from it may take fewer values."""
+    if name in fields(type(follower)).settings and not settings.takes(type(follower), name, value):
+        raise UsageError(
+            f"{follower.name} follows {unit.name}.{name}, and does not take {value!r}: "
+            "assign that before you call `backward` or `derive`"
+        )
+
+
 def connect(unit: BaseUnit, name: str, port: Port, value: Any) -> Any:
     """What a port holds once it has been given `value`."""
     state = state_of(unit)

@@ -85,7 +85,7 @@ class DerivedGradient(BaseUnit):
     def __reduce__(self) -> Any:
         """Its class has no name to import, and so is made again from the forward unit's."""
         _, (_, state), attributes = pickling.reduce(self)
-        return _restored, (self.__accel_source__, state), attributes
+        return _restored, (pickling.portable(self.__accel_source__), state), attributes
 
 
 def _restored(forward: Any, state: dict[str, Any]) -> BaseUnit:

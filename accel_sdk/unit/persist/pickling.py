@@ -11,7 +11,16 @@ from accel_sdk.unit.persist import cloning
 
 def reduce(unit: BaseUnit) -> tuple[Any, ...]:
     links = {"__accel_links__": _Links(cloning.links(list(walk(unit))))}
-    return _restored, (type(unit), state_of(unit).portable()), cloning.attributes(unit) | links
+    return (
+        _restored,
+        (portable(type(unit)), state_of(unit).portable()),
+        cloning.attributes(unit) | links,
+    )
+
+
+def portable(cls: type) -> Any:
+    """What unpickles as the class. One that has no name to import keeps its recipe instead."""
+    return vars(cls).get("__accel_recipe__", cls)
 
 
 def _with_defaults(cls: type[BaseUnit]) -> BaseUnit:

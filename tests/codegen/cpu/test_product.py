@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from accel_sdk.codegen.cpu.product import block_products
 from accel_sdk.lang import kernel, parallel
+from codegen.dumps import CPU, after, blank
 
 
 @kernel
@@ -55,3 +57,20 @@ def test_a_left_factor_is_read_in_place_only_if_its_offsets_add_up(cpu, depth):
         each(*arguments)
         assert ("multiply_offsets" in each.source(*arguments)) == (each is gathered_rows)
         np.testing.assert_array_equal(arguments[3].numpy(), left @ w)
+
+
+@kernel
+def segment_product(x, at, first, w, y):
+    for i, j in parallel(y.shape):
+        y[i, j] = sum(x[i, at[first + k] % 8] * w[k, j] for k in range(len(w)))
+
+
+def test_a_product_with_no_terms_loads_no_index(cpu):
+    y = cpu.array(whole_numbers(9, 20))
+    segment_product(whole_numbers(9, 8), np.arange(3), 1 << 40, whole_numbers(0, 20), y)
+    assert not y.numpy().any()
+
+
+def test_a_batch_chooses_its_items_before_the_plain_loop_reserves_memory_for_each():
+    text = after(block_products, CPU, products, blank(5, 9, 20), blank(5, 20, 30))
+    assert text.startswith("request block_sizes\n")
