@@ -19,6 +19,10 @@ from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH, WIDE_INT, Precision, T
 PRECISION = contextvars.ContextVar("precision", default=Precision())  # noqa: B039
 _COMPLEX = complex | np.complexfloating
 _OPERATORS: dict[str, Callable[..., Any]] = {"absolute": abs}  # Python's, by primitive
+_WIDENING = frozenset(
+    "neg pos abs add sub mul truediv pow floordiv mod where clip mean var std cumsum cumprod diff "
+    "norm tril triu".split()
+)
 
 
 class Value:
@@ -164,16 +168,32 @@ def wrapped(value: Any, name: str = "array") -> Any:
     return type(value)(map(wrapped, value)) if type(value) in (tuple, list) else value
 
 
+def _widens(function: Any) -> bool:
+    """Whether a kernel computes it in float32, where NumPy would stay in float16."""
+    name = getattr(function, "__name__", "")
+    is_ufunc = isinstance(function, np.ufunc) or name == "__call__"
+    return (is_ufunc and function is not np.matmul) or name in _WIDENING
+
+
+def _widened(value: Any) -> Any:
+    is_half = isinstance(value, np.ndarray) and value.dtype == np.float16
+    return value.astype(np.float32) if is_half else value
+
+
 def in_numpy(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    args = unwrapped(args)
+    if _widens(function):
+        count = getattr(function, "nin", len(args))  # any further argument is an output
+        args = *map(_widened, args[:count]), *args[count:]
     with np.errstate(all="ignore"):
-        result = function(*unwrapped(args), **{k: unwrapped(v) for k, v in kwargs.items()})
+        result = function(*args, **{k: unwrapped(v) for k, v in kwargs.items()})
     if isinstance(result, np.ndarray) and PRECISION.get().is_arbitrary:
         PRECISION.set(Precision())
     return wrapped(result[()] if function is np.where and not np.ndim(result) else result)
 
 
 def attribute(owner: Any, name: str) -> Any:
-    found = getattr(owner, name)
+    found = getattr(_widened(owner) if name in _WIDENING else owner, name)
     return functools.partial(in_numpy, found) if callable(found) else wrapped(found)
 
 

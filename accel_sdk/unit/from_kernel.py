@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, ClassVar
 
 import attrs
+import numpy as np
 
 from accel_sdk.errors import ArgumentError, UsageError
 from accel_sdk.frontend.interface import ReturnedArray, ReturnedNumber
@@ -45,14 +46,19 @@ class Recipe:
 
 
 def as_unit(
-    kernel: Callable[..., Any], *, parameters: Collection[str] = (), outputs: Sequence[str] = ("y",)
-) -> type[Any]:
+    kernel: Callable[..., Any] | None = None,
+    *,
+    parameters: Collection[str] = (),
+    outputs: Sequence[str] = ("y",),
+) -> Any:
     """A unit class for a kernel that returns its results, which become the ports `outputs`.
 
     Each of the kernel's parameters is an input. It is a setting instead if it has a default other
     than None, is annotated as `int`, `float`, `bool`, `str` or `Const`, or is given a number.
     Those that are named in `parameters` are trainable, and start as the arrays that they are given.
     """
+    if kernel is None:
+        return functools.partial(as_unit, parameters=parameters, outputs=outputs)
     kernel = kernel if isinstance(kernel, Kernel) else _kernel_of(kernel, False)
     trained, results = ((x,) if isinstance(x, str) else tuple(x) for x in (parameters, outputs))
     declared = kernel.signature.parameters
@@ -74,12 +80,16 @@ def as_unit(
 class KernelUnit(Unit):
     __accel_recipe__: ClassVar[Recipe]
 
-    def __new__(cls, **given: Any) -> Any:
+    def __new__(cls, *args: Any, **given: Any) -> Any:
         inputs = ports.fields(cls).inputs
         names = tuple(name for name in inputs if isinstance(given.get(name), numbers.Number))
         if names and "__accel_recipe__" in vars(cls):
             cls = _class_of(attrs.evolve(cls.__accel_recipe__, numbers=names))
         return super().__new__(cls)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_weak = type(value) in (int, float) and name in self.__accel_recipe__.parameters
+        super().__setattr__(name, np.float32(value) if is_weak else value)  # which widens nothing
 
     @classmethod
     def example(cls, draw: Any) -> dict[str, Any]:
@@ -142,8 +152,7 @@ def _class_of(recipe: Recipe) -> type[Any]:
         body[name], types[name] = ports.output(shape, dtype), Array
     body |= {"__annotations__": types, "__accel_recipe__": recipe, "__doc__": kernel.__doc__}
     base = _class_of(attrs.evolve(recipe, numbers=())) if recipe.numbers else KernelUnit
-    title = "".join(word[:1].upper() + word[1:] for word in kernel.name.split("_"))
-    return define(type(title, (base,), body | {"__module__": kernel.function.__module__}))
+    return define(type(kernel.name, (base,), body | {"__module__": kernel.function.__module__}))
 
 
 def _any_shape(_: object) -> None:

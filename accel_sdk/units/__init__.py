@@ -47,7 +47,7 @@ from accel_sdk.units.schedule import ClipGradients, Schedule
 from accel_sdk.units.sequential import Sequential
 from accel_sdk.units.softmax import Softmax, SoftmaxGradient
 from accel_sdk.units.training import backpropagate
-from accel_sdk.units.transpose import Transpose
+from accel_sdk.units.views import Reshape, Transpose
 
 __all__ = [
     "Activation",
@@ -98,6 +98,7 @@ __all__ = [
     "Normalize",
     "NormalizeGradient",
     "RMSNorm",
+    "Reshape",
     "Rotate",
     "RowHistograms",
     "Schedule",

@@ -26,7 +26,7 @@ class Embedding(accel.Unit):
     """`y = weights[x]`: each index in `x` becomes one of `count` vectors of `features` values.
 
     Give the two settings, and the `weights` start standard normal; or give `weights` alone. An
-    index that is negative or too large raises `IndexError`.
+    index that is negative or too large raises `IndexError`, when a result is next waited for.
     """
 
     count: int | None = attrs.field(default=None, validator=optional(gt(0)))

@@ -33,7 +33,8 @@ class Schedule(accel.Unit):
 
     It rises evenly to 1 in the first `warmup` runs. In the next `length` runs it falls to `final`,
     along a "cosine", "linear" or "exponential" `curve`, and stays there. With "step", it is
-    multiplied by `final` after every `length` runs. For warm-up alone, set `final` to 1.
+    multiplied by `final` after every `length` runs. For warm-up alone, set `final` to 1. The last
+    two curves need a `final` above 0.
     """
 
     length: int = attrs.field(validator=gt(0))
@@ -50,7 +51,7 @@ class Schedule(accel.Unit):
 
     def steps(self) -> Steps:
         if self.curve in ("exponential", "step") and not self.final:
-            raise accel.UsageError(f'{self.name}: the curve "{self.curve}" needs a `final` above 0')
+            raise accel.UsageError(f'the curve "{self.curve}" needs a `final` above 0')
         settings = self.curve, self.warmup, self.length, as_float(self.final)
         yield follow_curve.bind(self.runs, self.y, *settings)
 

@@ -33,6 +33,11 @@ def backpropagate(
     `schedule` is a `Schedule`, or any unit whose `y` is a number to multiply the rates by. `clip`
     limits the length of all the gradients together. The units for both are in the list.
     """
+    if isinstance(optimizer, accel.Unit):
+        raise accel.ArgumentError(
+            f"`optimizer` is a class, and its settings follow it: write "
+            f"backpropagate(layers, loss, {type(optimizer).__name__}, rate=...)"
+        )
     layers = list(flattened([layers] if isinstance(layers, accel.Unit) else layers))
     losses = loss if isinstance(loss, Sequence) else [loss]
     starts = [_start(each, layers) for each in losses]

@@ -109,8 +109,10 @@ class Workflow(Unit):
         units = [unit for unit in walk(self) if not base.is_workflow(unit) or unit.ports()]
         return explain.draw(self.name, units, plans)
 
-    def __getitem__(self, name: str) -> Unit:
-        """The unit of this name, which is how to reach into a clone."""
+    def __getitem__(self, name: str | int) -> Unit:
+        """The unit of this name or at this position, which is how to reach into a clone."""
+        if not isinstance(name, str):
+            return self.units[name]
         first, _, rest = name.partition(".")
         for unit in self.units:
             if unit.name == name:

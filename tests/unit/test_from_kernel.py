@@ -37,7 +37,7 @@ def ran(unit, device):
 
 def test_parameters_become_ports_and_settings(device):
     unit = ran(leaky_relu(x=X - 2), device)
-    assert type(unit).__name__ == "LeakyRelu"
+    assert type(unit).__name__ == "leaky_relu"
     assert unit.name == "leaky_relu"
     assert type(unit).__doc__ == "Keeps a little of what is negative."
     np.testing.assert_allclose(unit.y.numpy(), [[-0.2, -0.1, 0], [1, 2, 3]])
@@ -48,6 +48,16 @@ def test_parameters_become_ports_and_settings(device):
 
 def test_it_passes_conformance_with_its_gradient():
     check_unit(leaky_relu, device="numpy")
+
+
+@accel.as_unit(parameters=["gain"])
+def mish(x, gain):
+    return gain * x * np.tanh(np.log1p(np.exp(x))) / x.mean(0)
+
+
+def test_a_trainable_number_keeps_the_dtype_and_float16_passes_its_check():
+    assert ran(mish(x=X, gain=1.0), "numpy").y.dtype == np.float32
+    check_unit(mish(x=np.float16([[-1, 0.3], [0.7, 2]]), gain=0.1), device="numpy")
 
 
 def test_a_number_makes_a_setting_and_keeps_the_arrays_dtype(device):

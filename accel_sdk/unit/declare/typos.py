@@ -68,7 +68,7 @@ def nearest(cls: type, name: str, among: Iterable[str]) -> tuple[int, str]:
     """Of these fields of a class, the one that `name` most likely stands for, and how surely."""
     stop_words = _STOP_WORDS | {*_words(cls.__name__)}
     ranked = ((_closeness(name, field, stop_words), field) for field in among)
-    return max(ranked, key=lambda pair: pair[0], default=(0, ""))
+    return max(ranked, key=lambda pair: (pair[0], -len(pair[1])), default=(0, ""))
 
 
 def _candidates(unit: BaseUnit, value: Any) -> Iterator[str]:

@@ -89,6 +89,8 @@ class Script:
         """Imports a class, a kernel or a function, or quotes its source if nothing can."""
         if own := getattr(thing, "derivative", None):
             return self._derived(thing.name, own)
+        if recipe := getattr(thing, "__accel_recipe__", None):
+            return self._from_kernel(recipe)
         function: Any = thing.function if isinstance(thing, accel.Kernel) else thing
         name, home = str(function.__name__), sys.modules.get(function.__module__)
         if str(function.__module__).startswith(_GENERATED):
@@ -105,6 +107,20 @@ class Script:
         else:
             self.lines += _quoted(function)
         return name
+
+    def _from_kernel(self, recipe: Any) -> str:
+        """The class that `as_unit` has made, whether it was the kernel's decorator or not."""
+        function = recipe.kernel.function
+        held = getattr(sys.modules.get(function.__module__), function.__name__, None)
+        if isinstance(held, type) and (
+            file := getattr(inspect.getmodule(function), "__file__", "")
+        ):
+            self.imports.append("import runpy")
+            self.lines.append(f"globals().update(runpy.run_path({file!r}, run_name='example'))")
+            return str(function.__name__)
+        self.imports.append("import accel_sdk as accel")
+        options = f"parameters={recipe.parameters}, outputs={recipe.outputs}"
+        return f"accel.as_unit({self.name(recipe.kernel)}, {options})"
 
     def _derived(self, name: str, own: Any) -> str:
         self.imports.append("import accel_sdk as accel")
