@@ -1,5 +1,7 @@
 """The kernels that the SDK itself offers, and that backends may implement their own way."""
 
+import numpy as np
+
 from accel_sdk.frontend.vocabulary import Function as function
 from accel_sdk.frontend.vocabulary import Intrinsic
 from accel_sdk.runtime.kernel import kernel
@@ -43,5 +45,7 @@ def matmul(a, b, out, alpha=1, beta=0):
 @function
 def _matmul_gradient(a, b, out, alpha, beta, dout):
     """From the body, the shortcuts at `alpha == 1` and `beta == 0` would have no slope."""
+    if a.dtype.kind == "c":
+        a, b, out, alpha, beta = a.conj(), b.conj(), out.conj(), np.conj(alpha), np.conj(beta)
     da, db = dout @ b.T, a.T @ dout
     return alpha * da, alpha * db, beta * dout, ((a @ b) * dout).sum(), (out * dout).sum()

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from accel_sdk.lang import atomic_add, atomic_max, local, parallel, sample
+from accel_sdk import matmul
+from accel_sdk.lang import argmin, atomic_add, atomic_max, local, parallel, sample
 
 PROGRAMS = {}
 rng = np.random.default_rng(0)
@@ -310,3 +311,96 @@ def trajectory(start, rate):
     for t in range(7):
         states[t + 1] = states[t] + rate * np.cos(states[t][::-1])
     return np.sum(states**2)
+
+
+@given(np.array([0.1, 0.2, 3, 0.4, 0.5, 0.6]))
+def overwritten_until_a_break(x):
+    y = np.cos(x)
+    for i in range(len(x)):
+        y[i] = x[i] ** 2
+        if x[i] > 1:
+            break
+    return np.sum(y * y)
+
+
+@given(normal(9))
+def read_before_an_atomic(x):
+    y = x[:5].copy()
+    return y[0] * atomic_add(y, 0, x[6]) + y[0] ** 2
+
+
+@given(normal(9))
+def counter_that_indexes(x):
+    count, at, total = np.zeros(5, np.int64), np.zeros(5, np.int64), 0.0
+    for t in range(3):
+        for i in parallel(5):
+            total += x[count[0] + i] ** 2
+        at[t] = atomic_add(count, 0, 1)
+    return total * at.sum()
+
+
+@given(normal(5, 30))
+def atomic_peaks_in_an_inner_loop(x):
+    peak, scale, first = np.full(1, -9.0), np.zeros(2), np.zeros(len(x))
+    for i in parallel(len(x)):
+        first[i] = x[i, 0]
+        for j in parallel(x.shape[1]):
+            atomic_max(peak, 0, x[i, j])
+    for i, j in parallel(x.shape):
+        atomic_max(scale, j % 2, x[i, j])
+        first[i] += x[i, j] ** 2
+    return peak[0] ** 2 + first.sum() * int(100 * scale[0])
+
+
+def _counted(totals, value):
+    atomic_add(totals, 0, value**2)
+    return value
+
+
+@given(normal(9))
+def reductions_that_write(x):
+    totals = np.zeros(1)
+    peak = max(_counted(totals, x[i]) for i in range(len(x)))
+    _ = sum(_counted(totals, 2 * x[i]) for i in range(len(x)))
+    least = argmin(_counted(totals, x[i]) for i in range(2, len(x)))
+    return peak + totals[0] * (1 + least)
+
+
+@given(normal(9), normal(9))
+def advection_in_place(speed, u):
+    for _ in range(3):
+        moved = np.empty_like(u)
+        for i in parallel(len(u)):
+            moved[i] = sample(u, i + 0.7 + 0.1 * speed[i])
+        u[:] = moved
+    return np.sum(u**2)
+
+
+@given(0.3, normal(5))
+def formulas_of_scalars(k, x):
+    short, long = np.logaddexp(k, k * k) / np.sqrt(1 + k * (2 + k * (3 + k))), k
+    for _ in (1, 2, 3, 4, 5, 6):
+        long = long / (1 + np.sin(long))
+    return short * x[0] + long * x[1]
+
+
+@given(0.3)
+def nested_functions_of_a_scalar(k):
+    return np.sin(np.sin(np.sin(np.sin(np.sin(np.sin(np.sin(np.logaddexp(k, k * k))))))))
+
+
+@given(normal(4, 5), 2.0)
+def norms_by_their_order(x, p):
+    return np.linalg.norm(x, p, 1).sum() + np.linalg.norm(x[0], p / 2) + np.linalg.norm(x, 1.0)
+
+
+@given(normal(5, 5) + 3 * np.eye(5), normal(5))
+def complex_system(a, b):
+    return np.sum(np.abs(np.linalg.solve(a + 1j * a.T, b * (1 + 2j) + b[0])) ** 2)
+
+
+@given(normal(5, 6), normal(6, 7), 0.3)
+def complex_matmul(a, b, k):
+    out = (a @ b) * (1 + 1j)
+    matmul(a + 1j * a * a, b * (2 - 1j), out, k + 2j, 1 + k * 1j)
+    return np.sum(np.abs(out + 1))

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import accel_sdk as accel
-from accel_sdk.lang import Const, atomic_cas, function, kernel, parallel, stop_gradient
+from accel_sdk.lang import Const, atomic_add, atomic_cas, function, kernel, parallel, stop_gradient
 from gradients.differences import on
 
 X = np.array([1.0, -2, 4, 3, 0.5, 7])
@@ -171,6 +171,54 @@ def test_the_arm_that_is_not_taken_gives_no_nan(device):
     assert_allclose(found.numpy(), [0, rise, rise + 1, 0, rise + 1])
 
 
+def test_elements_that_a_filter_leaves_unread_give_no_nan(device):
+    @kernel
+    def products(w, lower):
+        by_index, by_value = np.zeros(len(w)), np.zeros(len(w))
+        for i in parallel(len(w)):
+            by_index[i] = sum(lower[i, j] * w[j] for j in range(len(w)) if j <= i)
+        for i in parallel(len(w)):
+            by_value[i] = sum(lower[i, j] * w[j] for j in range(len(w)) if lower[i, j] > 0)
+        return by_index @ by_value
+
+    ones = np.tri(6)
+    found = accel.grad(products, "w")(*on(device, [X, np.where(ones, 1, np.nan)]))
+    assert_allclose(found.numpy(), 2 * ones.T @ ones @ X)
+
+
+def test_a_power_has_a_mixed_derivative_where_its_exponent_is_zero():
+    @kernel
+    def power(x):
+        return x[0] ** x[1]
+
+    gradient = accel.grad(power, "x")
+    assert accel.vjp(gradient, "x")(np.array([2.0, 0]), np.array([1.0, 0])).tolist() == [0, 0.5]
+    assert gradient(np.zeros(2))[0] == 0
+
+
+@pytest.mark.parametrize("n", [4, 6])
+def test_a_singular_matrix_has_its_cofactors_or_nan_as_the_slope_of_its_determinant(n):
+    @kernel
+    def determinant(a):
+        return np.linalg.det(a[:n, :n])
+
+    gradient, last = accel.grad(determinant, "a"), np.diag(np.arange(n) == n - 1)
+    assert_array_equal(gradient(np.eye(n) - last), last)
+    assert np.isnan(gradient(np.eye(n, k=1))).all()
+
+
+def test_atomics_whose_old_values_go_unused_stay_parallel(cpu):
+    @kernel
+    def deposit(x, at):
+        grid = np.zeros(len(x))
+        for i in parallel(len(x)):
+            atomic_add(grid, at[i], x[i] ** 2)
+        return np.sum(grid**2)
+
+    step = accel.grad(deposit, "x").bind(*on(cpu, [X, np.arange(6) // 2]))
+    assert not accel.ir.find(step.program.body, accel.ir.For)
+
+
 def test_ties_count_once(device):
     @kernel
     def peaks(x):
@@ -244,6 +292,88 @@ def test_a_rule_replaces_a_helpers_derivative_even_if_it_comes_late(device):
     assert_array_equal(accel.vjp(gradient, "x")(x, x).numpy(), 2 * X)
     with pytest.raises(accel.KernelError, match="gives no gradient for `step`"):
         accel.grad(rounded, "step")(1.0, 2.0)
+
+
+@function
+def cosine(x):
+    return np.cos(x)
+
+
+@function
+def sine_twice(x):
+    y = np.sin(x)
+    return y, y
+
+
+@function
+def sines(x):
+    y = np.empty_like(x)
+    for i in parallel(len(x)):
+        y[i] = np.sin(x[i])
+    return y
+
+
+@cosine.custom_vjp
+def _(x, dy):
+    return -dy * np.sin(x)
+
+
+@sine_twice.custom_vjp
+def _(x, first, second):
+    return (first + second) * np.cos(x)
+
+
+@sines.custom_vjp
+def _(x, dy):
+    return dy * cosine(x)
+
+
+def squares_of_an_array(x):
+    return np.sum(sines(x) ** 2)
+
+
+def squares_of_equal_results(x):
+    total = 0.0
+    for i in parallel(len(x)):
+        first, second = sine_twice(x[i])
+        total += first * second
+    return total
+
+
+def squares_in_a_serial_loop(x):
+    total = 0.0
+    for i in range(len(x)):
+        total += 1 - cosine(x[i]) ** 2
+    return total
+
+
+@pytest.mark.parametrize(
+    "loss", [squares_of_an_array, squares_of_equal_results, squares_in_a_serial_loop]
+)
+def test_a_second_derivative_follows_rules_and_the_rules_that_they_call(device, loss):
+    curvature = accel.vjp(accel.grad(loss, "x"), "x")(*on(device, [X, np.ones(6)]))
+    assert_allclose(curvature.numpy(), 2 * np.cos(2 * X))
+
+
+def test_a_rule_cannot_be_for_an_array_that_parallel_iterations_share():
+    @function
+    def put(y, i, value):
+        y[i] = value
+
+    @put.custom_vjp
+    def _(y, i, value, dy):
+        return dy * (np.arange(len(y)) != i), None, dy[i]
+
+    @kernel
+    def filled(x, shares: Const):
+        y = np.zeros((len(x), len(x)))
+        for i in parallel(len(x)):
+            put(y[0 if shares else i], i, x[i])
+        return np.sum(y**2)
+
+    assert_array_equal(accel.grad(filled, "x")(X, False), 2 * X)
+    with pytest.raises(accel.KernelError, match="all of `y`, which parallel iterations share"):
+        accel.grad(filled, "x")(X, True)
 
 
 def test_an_opaque_kernel_needs_a_rule(device):

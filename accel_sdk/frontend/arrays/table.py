@@ -237,9 +237,15 @@ ON_HOST: dict[Any, HostFunction] = {
     linalg.cholesky_into: HostFunction("np.linalg.cholesky", linalg.cholesky_on_host, _OUT),
 }
 """What NumPy does for a large array, where the device's memory is the host's own."""
-WHEN_DIFFERENTIATED: dict[Any, Any] = {sorting.sort: sorting.sort_by_order}
-"""Other ways to write some routines, which give a quicker gradient."""
-RULES: dict[Any, Any] = {linalg.solve_into: linalg.solve_gradient}
+WHEN_DIFFERENTIATED: dict[Any, Any] = {
+    sorting.sort: sorting.sort_by_order,
+    linalg.norm: linalg.norm_without_shortcuts,
+}
+"""Other ways to write some routines, which give a quicker gradient or a complete one."""
+RULES: dict[Any, Any] = {
+    linalg.solve_into: linalg.solve_gradient,
+    linalg.from_pivots: linalg.from_pivots_gradient,
+}
 """As `custom_vjp` gives them."""
 
 

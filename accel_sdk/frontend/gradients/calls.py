@@ -59,7 +59,7 @@ class _Call:
 
     def inlined(self, inputs: dict[str, Any], run: values.Run) -> tuple[Any, dict[str, Any]]:
         """Its result, and its arguments, with a copy of each array that it writes to."""
-        w, b, copies = self.w, self.b, dict[Any, Any]()
+        b, copies = self.b, dict[Any, Any]()
         arrays = [*arrays_in(tuple(inputs.values()))]
         originals = [*arrays_in(tuple(self.given[name] for name in inputs))]
         for n, array in enumerate(arrays):
@@ -67,7 +67,7 @@ class _Call:
                 others = (x for x, y in zip(arrays, originals, strict=True) if y is originals[n])
                 if any(other is not array for other in others):
                     raise Refusal(f"it writes to `{array.name}`, which is given twice: pass a copy")
-                copies[array] = copies.get(array) or w.copy(array)
+                copies[array] = copies.get(array) or self.copy(array)
         own = functools.partial(_copy_of, copies)
         arguments = {name: values.each(value, own) for name, value in inputs.items()}
         times = [getattr(array.root, "changed", 0) for array in arrays]
@@ -77,6 +77,15 @@ class _Call:
                 b.learn((self.key, n))
         self.check_views([x for n, x in enumerate(originals) if b.knows((self.key, n))], originals)
         return result, arguments
+
+    def copy(self, array: ArrayValue) -> Any:
+        """It can be sampled if the original can."""
+        w, sampling = self.w, self.b.sampling
+        if not isinstance(array, Stored) or array.array.name not in sampling:
+            return w.copy(array)
+        if isinstance(own := w.stored(array), Stored):
+            own.name, sampling[own.array.name] = array.name, sampling[array.array.name]
+        return own
 
     def check_views(self, written: list[ArrayValue], arrays: list[ArrayValue]) -> None:
         """A write to a copy would not show in another view of the same array."""

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from accel_sdk import ir
 from accel_sdk.frontend.arrays import assignment
 from accel_sdk.frontend.arrays.values import Mutable
@@ -24,6 +26,18 @@ def _cotangent(w: Workspace, output: Any) -> Any:
     return w.stored(lazy)
 
 
+def _seed(w: Workspace, value: Any, weight: Any, what: str, refusal: str = "") -> None:
+    """The two parts of a complex gradient are those by the two parts of its value."""
+    if isinstance(value, tuple) and isinstance(weight, tuple) and len(value) == len(weight):
+        for item, own in zip(value, weight, strict=True):
+            _seed(w, item, own, what, refusal)
+    elif "c" in (kinds := (values.kind(w, value), values.kind(w, weight))) and all(kinds):
+        for part in (np.real, np.imag)[: 1 + (kinds[0] == "c")]:
+            values.seed(w, w.run(part, value), w.run(part, weight), what, refusal)
+    else:
+        values.seed(w, value, weight, what, refusal)
+
+
 def call(
     w: Workspace, name: str, arguments: dict[str, Any], run: values.Run, rule: Callable[..., Any]
 ) -> Any:
@@ -38,7 +52,8 @@ def call(
     if strays := [key for key in written if isinstance(own[key], tuple)]:
         raise Refusal(f"`{name}` has a rule, so pass what it writes in `{strays[0]}` on its own")
     results = () if result is None else result if type(result) is tuple else (result,)
-    outputs = values.held(w, (*results, *(own[key] for key in written)))
+    # The mark keeps the outputs from being merged with what they copy, which has no rule.
+    outputs = values.held(w, values.stop_gradient(w, (*results, *(own[key] for key in written))))
 
     start = len(b.block)
     given = rule(*arguments.values(), *values.each(outputs, lambda x: _cotangent(w, x)))
@@ -49,18 +64,42 @@ def call(
     for key, value in arguments.items():
         what = f"the gradient that the rule of `{name}` gives for `{key}`"
         if by_key.get(key) is not None:
-            values.seed(w, value, by_key[key], what)
+            _seed(w, value, by_key[key], what)
         elif key not in written:
             lack = f"at {b.line}, the rule of `{name}` gives no gradient for `{key}`"
             ones = values.each(value, lambda item: 1)
-            values.seed(w, value, ones, what, f"{lack}: return 0 if that is what it is")
+            _seed(w, value, ones, what, f"{lack}: return 0 if that is what it is")
     surrogate = Surrogate(values.cut(w, middle))
     b.emit(Rule((*values.cut(w, start), surrogate)))
 
     for key, output in zip(written, outputs[len(results) :], strict=True):
+        start = len(b.block)
         assignment.assign(w, arguments[key], output)
+        if not b.is_stale and _is_shared(w, arguments[key], tuple(b.block[start:])):
+            raise Refusal(
+                f"the rule of `{name}` is for all of `{key}`, which parallel iterations share: "
+                "pass only the part that it writes to, or return the value"
+            )
     returned = values.each(outputs[: len(results)], lambda x: _copied(w, x))
     return returned if type(result) is tuple else returned[0] if returned else None
+
+
+def _is_shared(w: Workspace, array: Any, assigned: ir.Body) -> bool:
+    """Whether iterations that run at once would all store to the same elements of it."""
+    memory, levels = getattr(array.root, "array", None), w.nest.since(array.root.born)
+    used = set[ir.Var]()
+    pending = [
+        var
+        for store in ir.find(assigned, ir.Store)
+        if store.array == memory
+        for var in ir.find(store.index, ir.Var)
+    ]
+    while pending:
+        if (var := pending.pop()) not in used:
+            used.add(var)
+            pending += ir.find(w.b.definitions.get(var, ()), ir.Var)
+    indices = {axis.index for level in levels if level.kind != "serial" for axis in level.axes}
+    return used.isdisjoint(w.b.mutable) and not indices <= used
 
 
 def _is_changed(value: Any) -> bool:

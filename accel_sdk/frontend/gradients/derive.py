@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import attrs
+
 from accel_sdk import ir
-from accel_sdk.frontend import accumulation, formulas
+from accel_sdk.frontend import accumulation, fetches, formulas
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.gradients import (
     activity,
@@ -15,7 +17,7 @@ from accel_sdk.frontend.gradients import (
     simplify,
     structure,
 )
-from accel_sdk.frontend.gradients.code import Place, Writer, writes
+from accel_sdk.frontend.gradients.code import Place, Writer, has, writes
 from accel_sdk.frontend.gradients.liveness import prune
 from accel_sdk.frontend.gradients.statements import Adjoints
 from accel_sdk.frontend.gradients.sweeps import Sweeps
@@ -31,6 +33,8 @@ def swept(
     is_last: bool,
 ) -> ir.Body:
     """`body`, and then what adds each input's gradient to its entry in `adjoints`."""
+    if has(body, ir.Fetch):
+        body = names.unique(out, fetches.settle(body, out.w.b.names), keeps=False)
     body = structure.with_temporaries(out, body)
     body = structure.structured(out, body, activity.analyse(body, adjoints, depends).active)
     own = Adjoints(out, activity.analyse(body, adjoints, depends), is_last)
@@ -38,6 +42,11 @@ def swept(
         own.give(primal, adjoint)
     forward, reverse, _ = Sweeps(own).block(body, set())
     return forward + reverse
+
+
+def _settled(fetch: ir.Fetch) -> ir.Fetch:
+    """With the lowest number, so that `fetches.settle` moves no read of the reverse before it."""
+    return attrs.evolve(fetch, site=fetch.site and attrs.evolve(fetch.site, number=0))
 
 
 def tidied(out: Writer, body: ir.Body, results: set[Place], is_last: bool) -> ir.Body:
@@ -50,7 +59,7 @@ def tidied(out: Writer, body: ir.Body, results: set[Place], is_last: bool) -> ir
     if is_last:
         body = rewrite_statements(body, Rule, lambda rule: ())
         body = ir.rewrite(body, lambda node: node.value if isinstance(node, Stopped) else node)
-    body = names.unique(out, pruned(body))
+    body = names.unique(out, pruned(rewrite_statements(body, ir.Fetch, _settled)))
     body = names.describe(out, simplify.single_assignment(out, body, keep))
     body = simplify.fuse_clears(out, pruned(simplify.inline(pruned(body), keep)))
     body = pruned(simplify.forward_copies(out, body))

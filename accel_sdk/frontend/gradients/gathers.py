@@ -228,6 +228,8 @@ class _Gathering:
         """Whether it is an element that can be read where the move's conditions do not hold."""
         if not isinstance(value, ir.Load) or not all(map(self.nest.is_index, value.index)):
             return False
+        if self.nest.may_filter(move.updates[0].conditions, value):
+            return False  # it may be NaN there, and 0 times that is not 0
         for equation in move.solutions[0].equations if move.solutions else ():
             extent = move.updates[0].target.shape[equation.axis]  # type: ignore[union-attr]
             is_exact = equation.step.constant == 1 and not equation.rest.terms

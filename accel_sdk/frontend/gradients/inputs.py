@@ -1,17 +1,17 @@
 """What a gradient is taken by. Each input gets a name of its own, apart from its other uses."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import attrs
 
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError
-from accel_sdk.frontend import formulas, numbers
+from accel_sdk.frontend import formulas, limits, numbers
 from accel_sdk.frontend.arrays import elementwise
 from accel_sdk.frontend.arrays.nest import is_small, positions
 from accel_sdk.frontend.arrays.values import Stored
-from accel_sdk.frontend.builder import Computed, Host, describe, number
+from accel_sdk.frontend.builder import Computed, Host, Retry, describe, number
 from accel_sdk.frontend.composites import ArrayValue, like
 from accel_sdk.frontend.gradients import rules, scalars, values
 from accel_sdk.frontend.gradients.code import Place, Writer, empty_sum
@@ -65,8 +65,8 @@ class Inputs:
         return Computed(var, numbers.Type(var.dtype))
 
     def _scalar(self, value: Any, hint: str) -> Input:
-        b = self.b
-        if isinstance(value, Computed):
+        b, key = self.b, self.b.new_key("on the device")
+        if isinstance(value := b.computed(value) if b.knows(key) else value, Computed):
             adjoint = self._adjoint(var := self.out.let(self.opening, hint, value.expr))
             return Input(Computed(var, value.type), lambda: b.apply("add", adjoint, 0))
         host: Any = number(value)
@@ -75,7 +75,7 @@ class Inputs:
 
         def gradient() -> Any:
             total: Any = b.computed(type_.dtype.type(0))
-            for uniform, slope in self._slopes(mark):
+            for uniform, slope in self._slopes(mark, key):
                 g = rules.OnDevice(self._adjoint(uniform).expr)
                 share = g * rules.OnDevice(b.lower(Host(slope, numbers.FLOAT), g.value.dtype))
                 own = Computed(rules.kept_at_zero(share, g).value, numbers.Type(g.value.dtype))
@@ -84,9 +84,17 @@ class Inputs:
 
         return Input(Host(mark, host.type), gradient)
 
-    def _slopes(self, mark: formulas.Marked) -> Iterator[tuple[ir.Uniform, formulas.Formula]]:
+    def _slopes(
+        self, mark: formulas.Marked, key: Hashable
+    ) -> Iterator[tuple[ir.Uniform, formulas.Formula]]:
+        """If one is too large for the host, the next attempt has the device follow this scalar."""
         for uniform, formula in self._uniforms.items():
-            if slope := scalars.slope(formula, mark):
+            if scalars.reaches(formula, mark):
+                try:
+                    limits.check_formula(slope := scalars.slope(formula, mark))
+                except limits.Refusal:
+                    self.b.learn(key)
+                    raise Retry from None
                 yield uniform, slope
 
     def add_uniforms(self, body: ir.Body) -> None:
@@ -98,7 +106,7 @@ class Inputs:
                 self._adjoint(uniform)
 
     def reach(self, formula: formulas.Formula) -> bool:
-        return any(scalars.slope(formula, mark) for mark in self._marks)
+        return any(scalars.reaches(formula, mark) for mark in self._marks)
 
     def _array(self, value: Any, hint: str, into: Destination | None) -> Input:
         w, b = self.w, self.b

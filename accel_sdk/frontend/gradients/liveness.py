@@ -12,7 +12,7 @@ from accel_sdk.frontend.interface import HostCall
 from accel_sdk.ir.analysis.effects import escapes, own_accesses, yields
 from accel_sdk.ir.checks import Fail
 from accel_sdk.ir.markers import Clear, Rule, Temporary
-from accel_sdk.ir.tree import axes, bodies, operands, traits, unknown
+from accel_sdk.ir.tree import axes, bodies, operands, statements, traits, unknown
 
 
 class _Use(NamedTuple):
@@ -38,6 +38,8 @@ def first_writes(out: Writer, statement: ir.Stmt, array: ir.Array) -> list[Any]:
     """The stores or atomics that reach each element once, before all else does. It may be none."""
     if not (uses := list(_uses((statement,), array, (), True))) or not uses[0].is_certain:
         return []
+    if any(axes(each) and escapes((each,)) for each in statements((statement,))):
+        return []  # a loop that ends early leaves elements out
     first, loops, _ = uses[0]
     ranges = {axis.index: axis for axis in loops}
     varying = {n: ranges[at] for n, at in enumerate(first.index) if at in ranges}
@@ -157,7 +159,7 @@ class _Pruner:
             body, before = self.block(statement.body, live)
             carried = (before - indices - live) & written
             live = live | (before - indices)
-            if not carried or isinstance(statement, ir.Parallel | ir.Reduce):
+            if not carried or not (type(statement) in (ir.For, ir.Loop) or has(body, ir.Fetch)):
                 break
             self.carried.setdefault(id(statement), set()).update(carried)
         return attrs.evolve(statement, body=body), (live - overwritten) | reads(operands(statement))

@@ -105,6 +105,24 @@ class Nest:
     def is_index(self, place: object) -> bool:
         return any(axis.index == place for update in self.updates for axis in update.loops)
 
+    def may_filter(self, conditions: tuple[ir.Expr, ...], load: ir.Load) -> bool:
+        """Whether they may leave elements of an array unread. A test of other indices does not."""
+        parts = self._with_definitions(conditions)
+        if ir.find(parts, ir.Load):
+            return True
+        tests = [x for x in ir.find(parts, ir.Apply) if x.dtype == ir.BOOL != x.args[0].dtype]
+        others = (reads(self._with_definitions((test,))) - reads(load) for test in tests)
+        return bool(conditions) and not (tests and all(any(map(self.is_index, x)) for x in others))
+
+    def _with_definitions(self, parts: tuple[Any, ...]) -> tuple[Any, ...]:
+        found, pending = set[Place](), [*reads(parts)]
+        while pending:
+            if (place := pending.pop()) not in found and place in self.definitions:
+                found.add(place)
+                parts += (body := self.definitions[place].body)
+                pending += reads(body)
+        return parts
+
     def needs(self, update: Update, readable: set[Place], stores_costly: bool) -> Needs:
         roots = (update.term, update.index, update.conditions)
         repeated, stored, pending = set(), set(), [*reads(roots)]
@@ -114,7 +132,9 @@ class Nest:
                 continue
             is_dear = any(map(is_costly, ir.walk(found.body)))
             is_dear &= stores_costly or len(found.loops) < len(update.loops)
-            if is_dear or has_loop(found.body) or not self.is_repeatable(found.body, readable):
+            is_dear |= has_loop(found.body)
+            # Computing it again would repeat its changes to other variables too.
+            if is_dear or writes(found.body) or not self.is_repeatable(found.body, readable):
                 stored.add(found)
             else:
                 repeated.add(found)

@@ -102,7 +102,11 @@ def _winner(beats: str) -> tuple[Partial, Partial]:
 
 
 def _power_base(g: Term, y: Term, a: Term, b: Term) -> Term:
-    return g * (b * a.of("power", b - 1)).unless_zero(b)
+    """`0 ** 0` has no slope by its base. Any other base keeps the slope of this by `b` at 0."""
+    if isinstance(b.value, ir.Const | formulas.Literal):
+        return g * (b * a.of("power", b - 1)) if b.value.value else g.like(0)
+    base = a.where(a.of("not_equal", 0).of("bitwise_or", b.of("not_equal", 0)), 1)
+    return g * (b * base.of("power", b - 1))
 
 
 def _quotient(g: Term, y: Term, a: Term, b: Term) -> Term:

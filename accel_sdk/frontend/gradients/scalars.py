@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from typing import Any
 
 import attrs
 
@@ -11,34 +12,59 @@ from accel_sdk.frontend.gradients import rules
 from accel_sdk.frontend.gradients.rules import OnHost
 
 
-def slope(formula: Formula, mark: Marked) -> Formula | None:
-    """Its derivative by the number that has this mark, or None if that is 0 everywhere."""
+def _as_float(part: Formula) -> OnHost:
+    if isinstance(part, formulas.Literal):
+        return OnHost(formulas.Literal(float(part.value)))
+    return OnHost(formulas.Convert(part, numbers.FLOAT))
 
-    def as_float(part: Formula) -> OnHost:
-        return OnHost(formulas.Convert(part, numbers.FLOAT))
 
-    @functools.cache
-    def of(part: Formula) -> OnHost | None:
+def reaches(formula: Formula, mark: Marked) -> bool:
+    """Whether it may have a slope by the number that has this mark."""
+    match formula:
+        case Marked(value):
+            return formula == mark or reaches(value, mark)
+        case formulas.Convert(value, to):
+            return to.dtype.kind == "f" and reaches(value, mark)
+        case formulas.Choose(_, then, otherwise):
+            return reaches(then, mark) or reaches(otherwise, mark)
+        case formulas.Compute(op, args):
+            pairs = zip(rules.RULES[op], args, strict=True)
+            return any(rule and reaches(arg, mark) for rule, arg in pairs)
+    return False
+
+
+def slope(formula: Formula, mark: Marked) -> Formula:
+    """Its derivative by the number that has this mark.
+
+    A formula is a tree, with no names for shared parts. So this works from the result down, and
+    keeps tests outside the factor that it hands on, which would otherwise double at each level.
+    """
+    one = OnHost(formulas.Literal(1.0))
+
+    def of(part: Formula, g: OnHost) -> Any:
+        if not reaches(part, mark):
+            return g.like(0)
         match part:
-            case Marked(value):
-                return OnHost(formulas.Literal(1.0)) if part == mark else of(value)
-            case formulas.Convert(value, to) if to.dtype.kind == "f":
-                return of(value)
-            case formulas.Choose(condition, then, otherwise) if of(then) or of(otherwise):
-                first = of(then) or OnHost(formulas.Literal(0.0))
-                return first.where(OnHost(condition), of(otherwise) or 0)
+            case Marked(value) | formulas.Convert(value):
+                return g if part == mark else of(value, g)
+            case formulas.Choose(condition, then, otherwise):
+                return of(then, g).where(OnHost(condition), of(otherwise, g))
             case formulas.Compute(op, args):
-                operands = [*map(as_float, (part, *args))]
-                shares = [
-                    rules.kept_at_zero(rules.passed_on(op, n, g, *operands), g)
-                    for n, arg in enumerate(args)
-                    if rules.RULES[op][n] and (g := of(arg))
-                ]
-                return functools.reduce(operator.add, shares) if shares else None  # type: ignore[return-value]
-        return None
+                wanted = (n for n, x in enumerate(args) if rules.RULES[op][n] and reaches(x, mark))
+                return functools.reduce(operator.add, (through(part, n, g) for n in wanted))
 
-    found = of(formula)
-    return found and found.value  # type: ignore[return-value]
+    def through(part: formulas.Compute, n: int, g: OnHost) -> Any:
+        op, operands = part.op, [*map(_as_float, (part, *part.args))]
+        if op in rules.SELECTING:
+            weight = rules.passed_on(op, n, one, *operands)
+            return of(part.args[n], g * weight).unless_zero(weight)
+        share: Any = rules.passed_on(op, n, g, *operands)
+        found = of(part.args[n], share)
+        if op not in rules.SINGULAR or g is one:
+            return found
+        return g.like(0).where(g.of("equal", 0).of("bitwise_and", share.of("isnan")), found)
+
+    return of(formula, one).value  # type: ignore[no-any-return]
 
 
 def unmarked(formula: Formula) -> Formula:

@@ -35,33 +35,58 @@ def _is_unused(reduce: ir.Reduce, active: set[Any]) -> bool:
     return reduce.var not in active and active.isdisjoint(writes((reduce,)))
 
 
-def in_sequence(out: Writer, loop: ir.Parallel | ir.Reduce) -> ir.Body:
-    """The same work, one iteration after another. Its atomics become plain updates."""
+def in_sequence(out: Writer, loop: ir.Parallel | ir.Reduce, active: Any = ()) -> ir.Body:
+    """The same work, one iteration after another. Atomics that need that become plain updates."""
 
     def plain(atomic: ir.Atomic) -> ir.Body | None:
-        if atomic.op == "add" and not isinstance(atomic, ir.Fetch):
-            return None
-        return _plain(out, atomic)
+        return _plain(out, atomic) if _needs_order(atomic, active) else None
 
     def inner(each: Any) -> ir.Body | None:
-        return in_sequence(out, each) if is_ordered(each) else (each,)
+        if is_ordered(each, active):
+            return in_sequence(out, each, active)
+        return (each,)
 
     body = rewrite_outermost(loop.body, ir.Parallel | ir.Reduce, inner)
     body = rewrite_statements(body, ir.Atomic, plain)
     if isinstance(loop, ir.Parallel):
         return nest(loop.axes, body)
+    if loop.op not in ir.PRIMITIVES:
+        return _search(out, loop, body)
     before: list[ir.Stmt] = []
     total = out.variable(before, "total", ir.Const(ir.identity(loop.op, loop.dtype)))
     body = yielding(body, lambda value: ir.Assign(total, apply(loop.op, total, value)))
     return *before, *nest(loop.axes, body), ir.Let(loop.var, total)
 
 
+def _search(out: Writer, loop: ir.Reduce, body: ir.Body) -> ir.Body:
+    """An `argmax` or `argmin` as a serial loop. The first NaN wins, or the first extreme."""
+    (axis,), before = loop.axes, list[ir.Stmt]()
+    op, beats = ("maximum", "greater") if loop.op == "argmax" else ("minimum", "less")
+    start = out.steady(before, "end", axis.start)
+    best = out.variable(before, "best", ir.Const(ir.identity(op, loop.dtype)))
+    winner = out.variable(before, "winner", ir.index(0))
+
+    def compared(value: ir.Expr) -> ir.Body:
+        term = out.let(own := list[ir.Stmt](), "term", value)
+        is_first_nan = apply(
+            "bitwise_and", apply("not_equal", term, term), apply("equal", best, best)
+        )
+        won = ir.Assign(best, term), ir.Assign(winner, apply("subtract", axis.index, start))
+        return *own, ir.If(apply("bitwise_or", apply(beats, term, best), is_first_nan), won)
+
+    return *before, ir.For(axis, yielding(body, compared)), ir.Let(loop.var, winner)
+
+
+def _needs_order(atomic: ir.Atomic, active: Any) -> bool:
+    return isinstance(atomic, ir.Fetch) or (atomic.op != "add" and atomic.array in active)
+
+
 def is_ordered(loop: ir.Parallel | ir.Reduce, active: Any = ()) -> bool:
     """Whether what it computes, or the path of its gradient, depends on its iterations' order."""
-    if isinstance(loop, ir.Reduce) and loop.op not in ir.PRIMITIVES:
-        return False
+    if isinstance(loop, ir.Reduce) and any(place in active for place in writes((loop,))):
+        return True  # the reverse of a reduction follows only its terms
     atomics = (each for each in statements(loop.body) if isinstance(each, ir.Atomic))
-    return any(type(x) is ir.Fetch or (x.op != "add" and x.array in active) for x in atomics)
+    return any(_needs_order(atomic, active) for atomic in atomics)
 
 
 def repeatable(out: Writer, body: ir.Body) -> ir.Body:
@@ -154,7 +179,9 @@ class _Structure:
 
     def if_active(self, statement: ir.Stmt) -> ir.Body:
         is_open = ir.find(statement, ir.Yield) and not isinstance(statement, ir.Reduce)
-        wanted = is_open or is_active(statement, self.active)
+        # A copy may move to a tape, which has other axes than its sampler names.
+        copies = (x.origin.array in self.out.w.allocations for x in ir.find(statement, ir.Sample))
+        wanted = is_open or is_active(statement, self.active) or any(copies)
         return self.statement(statement) if wanted else (statement,)
 
     def statement(self, statement: Any) -> ir.Body:
@@ -173,7 +200,7 @@ class _Structure:
             case ir.For() | ir.Loop():
                 return *before, *self.serial(statement)
             case ir.Parallel() | ir.Reduce() if is_ordered(statement, self.active):
-                return *before, *self.block(in_sequence(out, statement))
+                return *before, *self.block(in_sequence(out, statement, self.active))
             case ir.Parallel():
                 return *before, *self.parallel(statement)
             case ir.Reduce(op="maximum" | "minimum"):
@@ -182,7 +209,7 @@ class _Structure:
                 return *before, attrs.evolve(statement, body=self.block(body))
             case Rule((*own, surrogate)):
                 return (Rule((*own, *self.statement(surrogate))),)
-            case ir.Atomic(op) if op != "add" or isinstance(statement, ir.Fetch):
+            case ir.Atomic() if _needs_order(statement, self.active):
                 return _plain(out, statement)
         return (statement,)
 
@@ -212,7 +239,7 @@ class _Structure:
         if all(accumulation.term_of(each.value, each.var, "add") for each in updates):
             return (ir.Parallel(loop.axes, self.block(loop.body)),)
         if has(loop.body, ir.Store, ir.Atomic, Temporary, Rule):
-            return self.block(in_sequence(self.out, loop))
+            return self.block(in_sequence(self.out, loop, self.active))
         b = self.out.w.b
         lowered, _ = accumulation.lower(
             (loop,), b.names, formulas.assumptions(b.meanings), False, False

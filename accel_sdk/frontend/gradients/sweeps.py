@@ -236,7 +236,7 @@ class Sweeps:
 
     def rule(self, rule: Rule) -> _Alone:
         def adjoint(node: Any) -> Any:
-            if not isinstance(node, Cotangent):
+            if not isinstance(node, Cotangent) or node in others:
                 return node
             if (place := getattr(node.of, "array", node.of)) not in self.active:
                 return zero(node.dtype)
@@ -245,7 +245,10 @@ class Sweeps:
 
         surrogate: Any
         *own, surrogate = rule.body
-        outer = rewrite_statements(tuple(own), Rule, lambda inner: ())
+        outer = tuple(own)
+        if self.adjoints.is_last:  # or else the next derivative needs the rules of what it calls
+            outer = rewrite_statements(outer, Rule, lambda inner: ())
+        others = {*ir.find(tuple(ir.find(outer, Rule)), Cotangent)}
         reverse = ir.rewrite(outer, adjoint) + self.joint(surrogate.body)
         return self.reading(() if self.adjoints.is_last else (rule,), reverse)
 

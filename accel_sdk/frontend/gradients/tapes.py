@@ -14,7 +14,7 @@ from accel_sdk.frontend.gradients.code import (
     writes,
     zero,
 )
-from accel_sdk.ir.markers import Clear, Temporary
+from accel_sdk.ir.markers import Clear, Cotangent, Temporary
 
 
 class Swept(NamedTuple):
@@ -41,6 +41,8 @@ def close(out: Writer, swept: Swept, changed: set[Place]) -> Closed:
     forward, reverse, needed = swept.forward, swept.reverse, set(swept.needed)
     restored, opening, kept = writes(reverse), list[ir.Stmt](), []
     changed = changed.union(*(writes((statement,)) for statement in forward))
+    # Without its rule, a second copy of a rule's output would pass on no gradient.
+    changed |= {each.of for each in ir.find(forward, Cotangent) if isinstance(each.of, ir.Var)}
     for statement in reversed(forward):
         if (place := declared_by(statement)) not in needed:
             if place in restored:

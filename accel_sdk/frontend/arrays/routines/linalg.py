@@ -65,6 +65,14 @@ def norm(x, ord=None, axis=None, keepdims=False):
     return total if ord == 1 else total ** (1 / ord)
 
 
+def norm_without_shortcuts(x, ord=None, axis=None, keepdims=False):
+    """Those for 1 and 2 have no slope by `ord`."""
+    is_matrix = np.ndim(x) == 2 if axis is None else isinstance(axis, tuple) and len(axis) == 2
+    if isinstance(ord, (float, np.floating)) and not is_matrix and ord in (1, 2):
+        return np.sum(np.abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+    return norm(x, ord, axis, keepdims)
+
+
 def _inexact(a):
     return np.asarray(a, np.result_type(np.asarray(a), 1.0))
 
@@ -120,10 +128,20 @@ def det(a):
         return m[0] @ np.cross(m[1], m[2])
     if 0 < len(m) <= 4:
         rows, sign = _eliminated(m, m[:, :0])
-        return sign * np.prod(np.array([row[k] for k, (row, _) in enumerate(rows)]))
+        pivots = np.array([row[k] for k, (row, _) in enumerate(rows)])
+        return from_pivots(sign * np.prod(pivots), m, pivots)
     lu = m.copy()
     sign = _factored(lu)
-    return sign * np.prod(np.diagonal(lu))
+    return from_pivots(sign * np.prod(np.diagonal(lu)), m, np.diagonal(lu))
+
+
+def from_pivots(determinant, m, pivots):
+    return determinant
+
+
+def from_pivots_gradient(determinant, m, pivots, dy):
+    """The elimination skips the column of a zero pivot, so its own gradient would lack terms."""
+    return dy, np.nan if np.any(pivots[:-1] == 0) and dy != 0 else 0.0, 0
 
 
 def inv(a):
