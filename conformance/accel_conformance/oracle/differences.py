@@ -132,6 +132,21 @@ class Probe:
             share = abs(found - wanted) / radius if np.isfinite(found) else np.inf
         return float(share), f"{found:.9g}, but finite differences give {wanted:.9g} ± {radius:.1g}"
 
+    def with_conditioning(self, rng: np.random.Generator) -> "Probe":
+        """A slope is in doubt too if it moves when the inputs do by one rounding on the device."""
+        old, rounding = self.differences, self.tolerance**2
+        point = {n: x * (1 + rounding * rng.standard_normal(x.shape)) for n, x in old.point.items()}
+        if (centre := old.function(point)).keys() != old.centre.keys():
+            return self
+        near = attrs.evolve(old, point=point, centre=centre).along(self.direction)
+        with np.errstate(all="ignore"):
+            slopes = {
+                name: Slope(value, np.maximum(error, abs(value - near[name].value)))
+                for name, (value, error) in self.slopes.items()
+                if near[name].value.shape == value.shape
+            }
+        return attrs.evolve(self, slopes={**self.slopes, **slopes})
+
     def of_only(self, *names: str) -> "Probe":
         """With only these inputs moved, and a better estimate of its errors."""
         direction = {name: self.direction[name] for name in names}

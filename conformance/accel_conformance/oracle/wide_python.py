@@ -16,7 +16,16 @@ from accel_conformance.oracle.differences import Named
 from accel_conformance.oracle.structs import returned
 
 WIDE = np.longdouble
-_NUMPY = types.SimpleNamespace(**vars(np) | {"float32": WIDE, "float64": WIDE})
+_LARGEST_ANGLE = 1e9
+
+
+def _periodic(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """NaN for a huge angle. A step would span many periods, and so miss the slope unawares."""
+    return lambda x: function(np.where(np.abs(x) > _LARGEST_ANGLE, np.nan, x)[()])
+
+
+_OWN = {"float32": WIDE, "float64": WIDE, "sin": _periodic(np.sin), "cos": _periodic(np.cos)}
+_NUMPY = types.SimpleNamespace(**vars(np) | _OWN)
 
 
 @attrs.define

@@ -4,6 +4,7 @@ import random
 import runpy
 
 import attrs
+import numpy as np
 import pytest
 
 import accel_sdk as accel
@@ -11,6 +12,7 @@ from accel_conformance.inputs import gradient_examples
 from accel_conformance.inputs.fuzzing import Argument, GradientCase, draw_gradient, shrink
 from accel_conformance.inputs.fuzzing.smooth import with_rules
 from accel_conformance.oracle.compare import ConformanceError
+from accel_conformance.oracle.differences import tolerance_for
 from accel_sdk.frontend.gradients import rules
 
 
@@ -54,6 +56,19 @@ def test_differences_follow_what_is_not_the_derivative(expression):
 def test_a_kink_leaves_only_its_own_output_undecided():
     case = case_of("abs(x[i] - stop_gradient(x[i])) if i == 3 else x[i]")
     assert case.check(accel.device("numpy")) == 7
+
+
+def test_a_wave_that_is_too_fast_for_differences_is_undecided():
+    case = case_of("np.sin(x[i] * 1e20) + x[i] * 1e20 if i == 3 else x[i]")
+    assert case.check(accel.device("numpy")) == 7
+
+
+def test_a_slope_that_one_rounding_would_change_is_undecided():
+    case = case_of("np.sin(x[i] * 1e3) if i == 3 else x[i]")
+    probe = attrs.evolve(case.probe, tolerance=tolerance_for(np.float32))
+    assert probe.is_sure("y").all()
+    sure = probe.with_conditioning(np.random.default_rng(0)).is_sure("y")
+    assert np.flatnonzero(~sure).tolist() == [3]
 
 
 def test_an_error_of_one_part_in_a_million_is_seen_and_shrunk(break_rule, tmp_path):

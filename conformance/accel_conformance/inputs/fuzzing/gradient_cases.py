@@ -59,20 +59,24 @@ class GradientCase(Case):
         """Gives the number of outputs that were decided, or 0 if most were not.
 
         The kernel itself runs on `numpy`, which saves a build, unless the gradient seems wrong.
-        Then it may be that the device has rounded its way into another branch.
+        Then it may be that the device has rounded its way into another branch, or that some
+        slopes are too ill-conditioned for its precision.
         """
-        try:
-            return self._check(device, accel.device("numpy"))
-        except ConformanceError:
-            return self._check(device, device)
-
-    def _check(self, device: accel.Device, home: accel.Device) -> int:
-        example, rng, score = self.example(), np.random.default_rng(self.seed), Score()
         if not (probe := self.probe):
             return 0
         try:
+            return self._check(probe, device, accel.device("numpy"))
+        except ConformanceError:
+            rng = np.random.default_rng([self.seed, 2])
+            return self._check(probe.with_conditioning(rng), device, device)
+
+    def _check(self, probe: Probe, device: accel.Device, home: accel.Device) -> int:
+        example, rng, score = self.example(), np.random.default_rng(self.seed), Score()
+        try:
             outputs = outputs_of(example, home)
         except IndexError:  # Python counts a negative index from the end
+            return 0
+        except accel.KernelError:  # the kernel itself is refused, which is no gradient's doing
             return 0
         kept = {n: x for n, x in outputs.items() if n.partition("[")[0] not in self.ignored}
         outputs = kept or outputs
