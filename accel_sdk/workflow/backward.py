@@ -125,10 +125,22 @@ class BackwardPass:
         self.gradients: dict[int, Array] = {}  # by the id of an array
         self._learning = {id(a): a for a in inputs}  # the parameters too, and what depends on them
         self._check_order()
+        held = {id(array): array for layer in layers for _, array in links(layer, "parameter")}
+        # A view of another parameter passes its gradient on, so that the two are updated once.
+        self._learning |= {key: a for key, a in held.items() if id(a.base) not in held}
+        self._parameters = set(self._learning)
         for layer in layers:
-            self._learning |= {id(array): array for _, array in links(layer, "parameter")}
             if [a for _, a in links(layer, "input", "parameter") if self.is_learning(a)]:
-                self._learning |= {id(array): array for _, array in _results(layer)}
+                self._add_results(layer)
+
+    def _add_results(self, layer: Unit) -> None:
+        """A later layer may take one as a parameter, or a view of one. No optimizer changes it."""
+        results = {id(array): array for _, array in _results(layer)}
+        for key in [*self._parameters]:
+            if key in results or id(self._learning[key].base) in results:
+                self._parameters.remove(key)
+                del self._learning[key]
+        self._learning |= results
 
     def _check_order(self) -> None:
         later: dict[int, Unit] = {}
@@ -175,17 +187,18 @@ class BackwardPass:
         return seed.one
 
     def reverse(self) -> None:
-        """Takes the gradients that have been given back through all the layers."""
+        """Takes the gradients that have been given back through all the layers, to parameters."""
         for layer in reversed(self.layers):
             if cotangents := self._cotangents(layer):
                 self._pass(layer, cotangents)
         for layer in self.layers:
             for name, array in links(layer, "parameter"):
-                if id(array) not in self.gradients:
+                if id(array) in self._parameters and id(array) not in self.gradients:
                     raise UsageError(
                         f"{layer.name}.{name} would never learn: "
                         "list every layer between it and a loss"
                     )
+        self.gradients = {key: x for key, x in self.gradients.items() if key in self._parameters}
 
     def _cotangents(self, layer: Unit) -> dict[str, Any]:
         found: dict[str, Any] = {}

@@ -111,6 +111,34 @@ def test_gradients_pass_through_views():
     assert_descends([first, sliced, turned, folded], losses)
 
 
+def test_a_transposed_parameter_is_updated_once_with_its_original():
+    def trained(is_view):
+        first = Dense(x=np.float64(X), features=3, use_bias=False).init("numpy")
+        first.weights[...] = normal(*first.weights.shape)
+        tied = first.weights.T if is_view else first.weights
+        back = Dense(x=first.y, features=2, weights=tied, transposed=not is_view, use_bias=False)
+        loss = squared(back, np.float64)
+        ran(accel.Workflow([first, back, loss, *backpropagate([first, back], loss, units.Adam)]))
+        return first.weights.numpy()
+
+    assert trained(True) == pytest.approx(trained(False))
+
+
+@pytest.mark.parametrize("is_view", [False, True])
+def test_weights_that_a_layer_computes_pass_their_gradient_on(is_view):
+    maker = Dense(x=np.float64(normal(2, 3)), features=2, use_bias=False).init("numpy")
+    made = maker.y.T if is_view else maker.y
+    user = Dense(x=np.float64(X), features=2, weights=made, use_bias=False)
+    start, losses = maker.weights.numpy(), [squared(user, np.float64), Quartic(x=maker.y)]
+    more = backpropagate([maker, user], losses, rate=1, decay=0)
+    ran(accel.Workflow([maker, user, *losses, *more]))
+    y, x = maker.y.numpy(), np.float64(X)
+    by_made = (x @ made.numpy().T).T @ x / len(x)
+    slope = (4 * y**3 + (by_made.T if is_view else by_made)).T @ maker.x.numpy()
+    assert y == pytest.approx(maker.x.numpy() @ start.T)
+    assert start - maker.weights.numpy() == pytest.approx(slope)
+
+
 def test_what_a_hand_written_gradient_leaves_out_is_derived():
     x = np.float64(X)
     first = Dense(x=x, features=2)
