@@ -11,7 +11,7 @@ import numpy as np
 
 from accel_sdk.errors import ArgumentError
 from accel_sdk.frameworks.trees import Node, Tree, count_leaves, flatten, unflatten
-from accel_sdk.runtime.gradients import vjp
+from accel_sdk.runtime.gradients import vjp_of_results
 from accel_sdk.runtime.kernel import Kernel
 from accel_sdk.runtime.launch.foreign import is_tensor
 from accel_sdk.runtime.memory.array import Array
@@ -46,9 +46,12 @@ class Operation:
         stops = [*itertools.accumulate(map(count_leaves, self.trees))]
         spans = zip(self.kernel.signature.parameters, map(range, [0, *stops], stops), strict=True)
         wrt = {name: span for name, span in spans if any(needed[n] for n in span)}
-        gradient = vjp(self.kernel, [*wrt] if len(wrt) > 1 else next(iter(wrt)))
-        is_spread = len(gradient.signature.parameters) > len(self.trees) + 1
-        cotangents = result.children if isinstance(result, Node) and is_spread else (result,)
+        result = _without_lists(result)
+        cotangents: tuple[Tree, ...] = (result,)
+        if result and result.kind is tuple and result.children[1:]:
+            cotangents = result.children
+        names = [*wrt] if len(wrt) > 1 else next(iter(wrt))
+        gradient = vjp_of_results(self.kernel, names, len(cotangents))
         return Operation(gradient, self.trees + cotangents), [*itertools.chain(*wrt.values())]
 
 
@@ -85,6 +88,13 @@ class Operations:
             trees.append(tree if has_arrays else None)
             leaves += parts if has_arrays else [value]
         return self._operation(tuple(trees)), leaves
+
+
+def _without_lists(tree: Tree) -> Tree:
+    """A kernel may return a list, but takes only tuples."""
+    if tree is None:
+        return None
+    return Node(tuple if tree.kind is list else tree.kind, (*map(_without_lists, tree.children),))
 
 
 def _is_array(value: Any) -> bool:

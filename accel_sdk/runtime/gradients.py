@@ -85,7 +85,8 @@ def _results(kernel: Kernel) -> int:
     counts, pending = set(), list[ast.AST](kernel._source.tree.body)
     while pending:
         if isinstance(node := pending.pop(), ast.Return):
-            counts.add(len(node.value.elts) if isinstance(node.value, ast.Tuple) else 1)
+            items = node.value.elts if isinstance(node.value, ast.Tuple) else [node.value]
+            counts.add(1 if any(isinstance(x, ast.Starred) for x in items) else len(items))
         elif not isinstance(node, ast.FunctionDef):
             pending += ast.iter_child_nodes(node)
     return max(counts, default=1)
@@ -125,10 +126,17 @@ def vjp(kernel: Callable[..., Any], wrt: Names, of: Names | None = None) -> Kern
     With `of`, the outputs are not the results, but these parameters as the kernel leaves them.
     """
     own = _as_kernel(kernel)
-    outputs = () if of is None else _parameters(own, of, "of")
-    count = 0 if outputs else _results(own)
-    names = [f"d{name}" for name in outputs] + [f"dresult{n or ''}" for n in range(count)]
-    return _derived(own, "vjp", wrt, of=outputs, cotangents=_unused(own, names))
+    if of is None:
+        return vjp_of_results(own, wrt, _results(own))
+    outputs = _parameters(own, of, "of")
+    names = _unused(own, [f"d{name}" for name in outputs])
+    return _derived(own, "vjp", wrt, of=outputs, cotangents=names)
+
+
+def vjp_of_results(kernel: Kernel, wrt: Names, count: int) -> Kernel:
+    """With `count` cotangents: one for each result, or one for all of them together."""
+    names = _unused(kernel, [f"dresult{n or ''}" for n in range(count)])
+    return _derived(kernel, "vjp", wrt, cotangents=names)
 
 
 def vjp_into(kernel: Kernel, wrt: Sequence[str], of: Sequence[str], adds: Sequence[bool]) -> Kernel:

@@ -83,6 +83,22 @@ def test_each_result_has_a_cotangent():
     assert_allclose(accel.vjp(several, "x")(X, X, 2.0, None), X * np.cos(X) + 2)
 
 
+def test_cotangents_for_returns_that_are_starred_or_of_other_lengths():
+    @kernel
+    def starred(x):
+        return *(x, 2 * x), 4 * x
+
+    @kernel
+    def optional(x, both: Const):
+        if both:
+            return x, 2 * x
+        return 5 * x
+
+    assert_array_equal(accel.vjp(starred, "x")(X, (X, X, X)), 7 * X)
+    assert_array_equal(accel.vjp(optional, "x")(X, True, X, X), 3 * X)
+    assert_array_equal(accel.vjp(optional, "x")(X, False, X, None), 5 * X)
+
+
 def test_one_array_as_two_arguments_has_two_gradients(device):
     @kernel
     def weighted(a, b):
@@ -374,6 +390,33 @@ def test_a_rule_cannot_be_for_an_array_that_parallel_iterations_share():
     assert_array_equal(accel.grad(filled, "x")(X, False), 2 * X)
     with pytest.raises(accel.KernelError, match="all of `y`, which parallel iterations share"):
         accel.grad(filled, "x")(X, True)
+
+
+def test_a_rule_is_refused_where_its_copies_would_hide_a_write():
+    @function
+    def grown(a, b):
+        b *= 2
+        b += a
+        return b
+
+    @grown.custom_vjp
+    def _(a, b, dresult, db):
+        return dresult + db, 2 * (dresult + db)
+
+    @kernel
+    def loss(x, source: Const, changes: Const = False):
+        rows = np.outer(np.ones(5), x)
+        for t in range(4):
+            row = grown(rows[t + source], rows[t + 1])
+            if changes:
+                row[0] = 0
+        return rows[4].sum()
+
+    assert accel.grad(loss, "x")(X, 0).tolist() == [9] * 6
+    with pytest.raises(accel.KernelError, match="`b`, which may overlap another"):
+        accel.grad(loss, "x")(X, 1)
+    with pytest.raises(accel.KernelError, match="returns a view of an argument"):
+        accel.grad(loss, "x")(X, 0, True)
 
 
 def test_an_opaque_kernel_needs_a_rule(device):

@@ -107,6 +107,22 @@ def test_0d_tensors_serve_as_numbers_in_loops():
     assert torch.autograd.gradcheck(accel.as_torch(iterate), (draw(4), draw(), torch.tensor(3)))
 
 
+def test_results_need_not_be_spelled_out_as_one_tuple():
+    def starred(x):
+        return *(np.sin(x), x * x), x.sum()
+
+    def listed(x):
+        return [np.sin(x), x * x]
+
+    def optional(x, both: Const = False):
+        if both:
+            return x * x, x
+        return np.sin(x)
+
+    for function in (starred, listed, optional):
+        assert torch.autograd.gradcheck(accel.as_torch(kernel(function)), (draw(5),))
+
+
 def test_structs_go_in_and_come_out():
     op, slope, x = accel.as_torch(fit), draw(), draw(3)
     found = op(Line(slope, 2.0), x)

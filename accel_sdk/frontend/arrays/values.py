@@ -69,6 +69,7 @@ class Mutable(Shaped):
     written = 0  # when its elements were last set
     copied = 0  # when the paths met
     is_filling = False
+    why_copied = ""  # the refusal, if it is not where paths meet that it stands for others
 
     def __init__(self, nest: Nest, shape: Sequence[Any], dtype: ir.DType, name: str) -> None:
         super().__init__(nest, shape, dtype)
@@ -81,6 +82,8 @@ class Mutable(Shaped):
     def check_originals(self) -> None:
         for each in self.originals:
             if self.changed or each.changed > max(self.born, self.copied):
+                if self.why_copied:
+                    raise Refusal(self.why_copied)
                 raise Refusal(
                     f"which array `{self.name}` names here depends on a loop or a branch, and one "
                     f"that it may name is changed in place: give `{self.name}` a `.copy()`, or "

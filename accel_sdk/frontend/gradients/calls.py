@@ -105,6 +105,9 @@ class _Call:
             return None
         if result is None:
             raise Refusal(f"`{name}` returns nothing: use `accel.vjp`, with `of` naming its output")
+        count = len(result) if isinstance(result, tuple) else 1
+        if all(each is None for each in cotangents[count:]):  # another `return` has more results
+            cotangents = cotangents[:count]
         if cotangents:
             is_spread = cotangents[1:] or (
                 type(result) is tuple and type(cotangents[0]) is not tuple

@@ -1,5 +1,6 @@
 """Calls of a function that has its own rule for gradients."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,10 +8,10 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.frontend.arrays import assignment
-from accel_sdk.frontend.arrays.values import Mutable
+from accel_sdk.frontend.arrays.values import Mutable, View
 from accel_sdk.frontend.arrays.workspace import Workspace
 from accel_sdk.frontend.builder import Retry
-from accel_sdk.frontend.composites import ArrayValue
+from accel_sdk.frontend.composites import ArrayValue, arrays_in
 from accel_sdk.frontend.gradients import values
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.ir.markers import Cotangent, Rule, Surrogate
@@ -51,6 +52,13 @@ def call(
     written = [key for key, value in own.items() if _is_changed(value)]
     if strays := [key for key in written if isinstance(own[key], tuple)]:
         raise Refusal(f"`{name}` has a rule, so pass what it writes in `{strays[0]}` on its own")
+    for key in written:
+        others = arrays_in(tuple(value for other, value in arguments.items() if other != key))
+        if any(_may_overlap(w, arguments[key], other) for other in others):
+            raise Refusal(
+                f"`{name}` has a rule, and writes to `{key}`, which may overlap another of its "
+                "arguments: pass a copy of that one"
+            )
     results = () if result is None else result if type(result) is tuple else (result,)
     # The mark keeps the outputs from being merged with what they copy, which has no rule.
     outputs = values.held(w, values.stop_gradient(w, (*results, *(own[key] for key in written))))
@@ -81,7 +89,37 @@ def call(
                 "pass only the part that it writes to, or return the value"
             )
     returned = values.each(outputs[: len(results)], lambda x: _copied(w, x))
+    pairs = zip(arrays_in(tuple(own.values())), arrays_in(tuple(arguments.values())), strict=True)
+    originals = {copy.root: given.root for copy, given in pairs}
+    for view, *copies in zip(*map(arrays_in, (results, outputs, returned)), strict=False):
+        for copy in copies if view.root in originals else ():
+            copy.originals, copy.copied = frozenset([originals[view.root]]), w.nest.now()
+            copy.why_copied = (
+                f"`{name}` has a rule, and returns a view of an argument, but one of the two is "
+                "then changed in place: return a `.copy()`"
+            )
     return returned if type(result) is tuple else returned[0] if returned else None
+
+
+def _may_overlap(w: Workspace, first: Any, second: Any) -> bool:
+    """Unless, on some axis of their memory, all of one lies before all of the other."""
+
+    def located(array: Any) -> list[Any]:
+        axes, indices = w.nest.axes(array.shape, "i", False)
+        for axis in axes:
+            w.sizes.declare(axis.index, axis.start, axis.stop)
+        while isinstance(array, View):
+            indices, array = [w.b.hold(array.mapping(at), "at") for at in indices], array.base
+        return indices
+
+    def precedes(a: Any, b: Any) -> bool:
+        return w.sizes.at_most(w.sizes.sum(a, 1), b)
+
+    if first.root is not second.root:
+        return False
+    with w.b.into():
+        pairs = itertools.product(located(first), located(second))
+        return not all(any(map(precedes, (*a, *b), (*b, *a))) for a, b in pairs)
 
 
 def _is_shared(w: Workspace, array: Any, assigned: ir.Body) -> bool:
