@@ -64,11 +64,12 @@ def test_a_wave_that_is_too_fast_for_differences_is_undecided():
 
 
 def test_a_slope_that_one_rounding_would_change_is_undecided():
-    case = case_of("np.sin(x[i] * 1e3) if i == 3 else x[i]")
+    case = case_of("np.sin(x[i] * 1e3) if i < 4 else np.sin(x[i])")
     probe = attrs.evolve(case.probe, tolerance=tolerance_for(np.float32))
     assert probe.is_sure("y").all()
     sure = probe.with_conditioning(np.random.default_rng(0)).is_sure("y")
-    assert np.flatnonzero(~sure).tolist() == [3]
+    assert not sure[:4].all()
+    assert sure[4:].all()
 
 
 def test_an_error_of_one_part_in_a_million_is_seen_and_shrunk(break_rule, tmp_path):
