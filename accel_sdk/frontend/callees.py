@@ -81,7 +81,9 @@ class Derivative:
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The added parameters take the last arguments, so those before keep their defaults."""
         names = [name for name in self.cotangents + self.into if name not in kwargs]
-        count = max(len(args) - len(names), 0)
+        own = self.primal.signature.parameters.values()
+        required = sum(p.default is p.empty and p.name not in kwargs for p in own)
+        count = max(len(args) - len(names), required)
         args, kwargs = args[:count], dict(zip(names, args[count:], strict=False), **kwargs)
         inner = self.primal.derivative
         return inner.by_keyword(args, kwargs) if inner else (args, kwargs)

@@ -498,3 +498,12 @@ def test_the_gradient_by_a_broadcast_parameter_runs_in_parallel_without_atomics(
     dx, dalpha = gradient(*arguments)
     np.testing.assert_allclose(dx.numpy(), x * (1 + alpha * np.sin(alpha)))
     np.testing.assert_allclose(dalpha.numpy(), 512 * np.sin(alpha))
+
+
+def test_a_forgotten_cotangent_is_named():
+    @kernel
+    def double(x, factor=2):
+        return x * factor
+
+    with pytest.raises(accel.ArgumentError, match="missing a required .*argument: 'dresult'"):
+        accel.vjp(double, "x")(np.ones(3))
