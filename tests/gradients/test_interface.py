@@ -505,5 +505,5 @@ def test_a_forgotten_cotangent_is_named():
     def double(x, factor=2):
         return x * factor
 
-    with pytest.raises(accel.ArgumentError, match="missing a required .*argument: 'dresult'"):
+    with pytest.raises(accel.ArgumentError, match=r"missing a required .*argument: 'dresult'"):
         accel.vjp(double, "x")(np.ones(3))
