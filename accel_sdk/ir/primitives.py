@@ -19,7 +19,7 @@ class Primitive:
     unsigned one that is no narrower than it or `int`, `$bits` its width, `$f` the suffix of its
     library functions, and `$u32` and the like are the dialect's names for those types.
 
-    `ulp` is the error that OpenCL allows it on floats; 0 means exact or correctly rounded.
+    `ulp` is the error that OpenCL or CUDA allows it on floats; 0 means exact or correctly rounded.
     """
 
     name: str
@@ -156,7 +156,7 @@ _ROWS = (
     _library(np.cosh, "cosh", 4),
     _library(np.tanh, "tanh", 5),
     _library(np.arcsinh, "asinh", 4),
-    _library(np.arccosh, "acosh", 4),
+    _library(np.arccosh, "acosh", 4.5),  # CUDA allows 4 from the rounded result
     _library(np.arctanh, "atanh", 5),
     Primitive("erf", 1, _numeric.erf, {"f": "erf$f($a)"}, ulp=16),
     Primitive("random_bits", 2, _numeric.random_bits, {"u": _PHILOX}, result=_U32, operand=_U64),

@@ -30,7 +30,7 @@ def replace(path: Path, contents: bytes) -> None:
                 shutil.copymode(path, partial)
             file.write(contents)
             file.flush()
-            os.fsync(file.fileno())
+            _sync(file.fileno())
             if sys.platform == "win32":
                 file.close()  # which cannot rename an open file
             os.replace(partial, path)
@@ -55,11 +55,24 @@ def _sweep(partial: Path) -> None:
             partial.unlink()
 
 
+def _sync(descriptor: int) -> None:
+    """On macOS, `fsync` leaves the data in the drive's cache, which may write it in any order."""
+    if sys.platform != "win32" and hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            # Some file systems lack it, and each says so with an error of its own.
+            if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+                raise
+    os.fsync(descriptor)
+
+
 def _sync_folder(folder: Path) -> None:
     if sys.platform != "win32":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         except OSError as error:
             if error.errno != errno.EINVAL:  # some file systems have no such operation
                 raise

@@ -34,6 +34,14 @@ def test_each_function_is_within_its_limit(dtype):
             assert iv.contains(allowed, row.numpy(*operands)).all(), row.name
 
 
+@pytest.mark.parametrize(("steps", "allowed"), [(-4, True), (4, True), (-6, False), (6, False)])
+def test_acosh_may_be_4_ulp_from_the_rounded_result_as_on_cuda(steps, allowed):
+    x, row = np.linspace(4, 20, 1000, dtype=np.float32), ir.PRIMITIVES["arccosh"]
+    rounded = np.arccosh(x.astype(np.float64)).astype(np.float32)
+    bounds = error_bounds.apply(row.name, [iv.exactly(x)], row.ulp)
+    assert (iv.contains(bounds, rounded + steps * np.spacing(rounded)) == allowed).all()
+
+
 def test_cube_roots_are_within_one_ulp_by_exact_arithmetic():
     values = arguments(np.float64, np.random.default_rng(1), 200)
     values = np.append(values[np.isfinite(values)], [5e-324, np.finfo(float).max])

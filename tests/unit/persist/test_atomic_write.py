@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 import threading
+import types
 
 import pytest
 
@@ -112,6 +113,41 @@ def test_the_whole_file_is_synced_before_the_rename_and_the_folder_after(path, m
     monkeypatch.setattr(os, "replace", lambda *paths: events.append("rename") or replace(*paths))
     network().save(path)
     assert events == [path.stat().st_size, "rename", "folder"]
+
+
+@pytest.fixture
+def macos(monkeypatch):
+    """The calls that sync or rename. Its `error` is that of F_FULLFSYNC."""
+    fcntl, replace = pytest.importorskip("fcntl"), os.replace
+    system = types.SimpleNamespace(calls=[], error=0)
+
+    def control(descriptor, command):
+        assert command == fcntl.F_FULLFSYNC
+        if system.error:
+            raise OSError(system.error, os.strerror(system.error))
+        system.calls.append("full")
+
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", control)
+    monkeypatch.setattr(os, "fsync", lambda _: system.calls.append("fsync"))
+    monkeypatch.setattr(os, "replace", lambda *to: system.calls.append("rename") or replace(*to))
+    return system
+
+
+@pytest.mark.parametrize(
+    ("error", "call"), [(0, "full"), (errno.ENOTSUP, "fsync"), (errno.ENOTTY, "fsync")]
+)
+def test_on_macos_the_drive_empties_its_cache_if_it_can(path, macos, error, call):
+    macos.error = error
+    network().save(path)
+    assert macos.calls == [call, "rename", call]
+
+
+def test_on_macos_a_drive_that_fails_leaves_the_old_file(path, macos):
+    macos.error = errno.EIO
+    with pytest.raises(accel.FileError, match="Input/output error"):
+        network().save(path)
+    assert_untouched(path)
 
 
 def test_writers_to_one_path_do_not_disturb_each_other(path):
