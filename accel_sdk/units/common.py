@@ -43,6 +43,11 @@ def given(unit: accel.Unit, name: str) -> bool:
     return state.own.get(name) is not getattr(unit, name) or name in state.preset
 
 
+def counter(most: int) -> type[np.signedinteger[Any]]:
+    """The dtype for atomics that count up to `most`. Some GPUs have no atomics of 64 bits."""
+    return np.int32 if most < 2**31 else np.int64
+
+
 def widened(array: accel.Array) -> np.dtype[Any]:
     """The dtype for what adds up over many runs, which float16 would soon overflow or round off."""
     return np.promote_types(array.dtype, np.float32)

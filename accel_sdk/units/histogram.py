@@ -9,7 +9,7 @@ from attrs.validators import gt, optional
 
 import accel_sdk as accel
 from accel_sdk.lang import atomic_add, clip, isfinite, isnan, kernel, parallel
-from accel_sdk.units.common import FLOATS, NUMBERS, Host, Results, Steps, rows, widened
+from accel_sdk.units.common import FLOATS, NUMBERS, Host, Results, Steps, counter, rows, widened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -97,7 +97,7 @@ class Histogram(accel.Unit):
 
     def steps(self) -> Steps:
         bounds, low, scale = self._bounds()
-        slots = self.scratch(self.bins + 3, np.int64)
+        slots = self.scratch(self.bins + 3, counter(self.x.size))
         yield find_slots.bind(self.x, self.device.array(bounds), slots, low, scale)
         apart = self.underflow, self.overflow, self.nans
         yield tally.bind(slots, self.counts, *apart, int(self.accumulate))
@@ -168,7 +168,9 @@ class RowHistograms(accel.Unit):
     def steps(self) -> Steps:
         x = yield from rows(self, self.x)
         yield row_edges.bind(x[: _row_count(self)], self.edges)
-        yield row_counts.bind(x[: _row_count(self)], self.edges, self.counts)
+        counts = self.scratch(self.counts.shape, counter(x.shape[1]))
+        yield row_counts.bind(x[: _row_count(self)], self.edges, counts)
+        yield accel.copy.bind(counts, self.counts)
 
     def reference(self, x: Host) -> Results:
         counts = np.zeros(self.counts.shape, np.int64)

@@ -81,8 +81,38 @@ def _confusion_shape(unit: "CrossEntropy | SoftmaxCrossEntropy") -> Shape | None
 
 
 @kernel
+def tally_guesses(guesses, labels, errors, confusion, counts):
+    """Some GPUs have no atomics of 64 bits, so these go to narrower `counts`, or are not used."""
+    batch = len(labels)
+    errors[()] += sum(guesses[i] != labels[i] for i in range(batch) if labels[i] != -1)
+    if counts is not None:
+        for cell in parallel(counts.shape):
+            counts[cell] = 0
+        for i in parallel(batch):
+            if 0 <= labels[i] < len(counts):
+                atomic_add(counts, (guesses[i], labels[i]), 1)
+        for cell in parallel(counts.shape):
+            confusion[cell] += counts[cell]
+    elif confusion is not None:
+        for label in parallel(len(confusion)):
+            for i in range(batch):
+                if labels[i] == label:
+                    confusion[guesses[i], label] += 1
+
+
+def _tally_guesses(unit: "CrossEntropy | SoftmaxCrossEntropy", guesses: accel.Array) -> Steps:
+    """Either way of counting takes at most as many steps as `x` has elements."""
+    (batch, classes), confusion, counts = unit.x.shape, None, None
+    if unit.use_confusion:
+        confusion = unit.confusion
+        if classes <= batch:
+            counts = unit.scratch(confusion.shape, common.counter(batch))
+    yield tally_guesses.bind(guesses, unit.labels, unit.errors, confusion, counts)
+
+
+@kernel
 def softmax_cross_entropy(
-    x, labels, gradient, loss, errors, seen, confusion, largest, sizes, surprises, mean
+    x, labels, gradient, loss, guesses, seen, largest, sizes, surprises, mean
 ):
     batch, classes = x.shape
     labelled = sum(labels[i] != -1 for i in range(batch))
@@ -97,6 +127,7 @@ def softmax_cross_entropy(
         for k in parallel(classes):
             share = exp(x[i, k] - peak) * scale
             gradient[i, k] = share if label != -1 else 0
+        guesses[i] = guess
         sizes[i] = surprises[i] = 0
         if label != -1:
             behind = peak - x[i, label]
@@ -104,9 +135,6 @@ def softmax_cross_entropy(
             gradient[i, label] = -others * scale
             sizes[i] = 2 * others * scale
             surprises[i] = behind + log1p(rest)
-            atomic_add(errors, (), guess != label)
-            if confusion is not None:
-                atomic_add(confusion, (guess, label), 1)
     loss[()] = sum(surprises[i] * weight for i in range(batch))
     seen[()] += labelled
     largest[()] = max(largest[()], max(sizes[i] for i in range(batch)))
@@ -135,12 +163,13 @@ class SoftmaxCrossEntropy(ClassifierLoss):
     largest_error: accel.Array = accel.state("")
 
     def steps(self) -> Steps:
-        confusion = self.confusion if self.use_confusion else None
-        tallies = self.errors, self.seen, confusion, self.largest_error
+        guesses = self.scratch(len(self.x), common.counter(self.x.shape[1]))
+        tallies = guesses, self.seen, self.largest_error
         by_sample = [self.scratch(len(self.x), self.loss.dtype) for _ in range(2)]
         yield softmax_cross_entropy.bind(
             self.x, self.labels, self.gradient, self.loss, *tallies, *by_sample, self.mean
         )
+        yield from _tally_guesses(self, guesses)
 
     def reference(self, x: Host, labels: Host, **tallies: Host) -> Results:
         known = _labelled(labels)
@@ -151,7 +180,7 @@ class SoftmaxCrossEntropy(ClassifierLoss):
 
 
 @kernel
-def cross_entropy(x, labels, gradient, loss, errors, seen, confusion, largest, sizes, mean):
+def cross_entropy(x, labels, gradient, loss, guesses, seen, largest, sizes, mean):
     batch, classes = x.shape
     labelled = sum(labels[i] != -1 for i in range(batch))
     weight = 1 / float(max(labelled, 1)) if mean else 1.0
@@ -160,11 +189,7 @@ def cross_entropy(x, labels, gradient, loss, errors, seen, confusion, largest, s
         for k in parallel(classes):
             gradient[i, k] = (x[i, k] - (k == label)) * weight if label != -1 else 0
         sizes[i] = sum(abs(gradient[i, k]) for k in range(classes))
-        if label != -1:
-            guess = lang.argmax(x[i, k] for k in range(classes))
-            atomic_add(errors, (), guess != label)
-            if confusion is not None:
-                atomic_add(confusion, (guess, label), 1)
+        guesses[i] = lang.argmax(x[i, k] for k in range(classes))
     surprise = sum(-log(max(x[i, labels[i]], TINY)) for i in range(batch) if labels[i] != -1)
     loss[()] = surprise * weight
     seen[()] += labelled
@@ -194,12 +219,13 @@ class CrossEntropy(ClassifierLoss):
     largest_error: accel.Array = accel.state("")
 
     def steps(self) -> Steps:
-        confusion = self.confusion if self.use_confusion else None
-        tallies = self.errors, self.seen, confusion, self.largest_error
+        guesses = self.scratch(len(self.x), common.counter(self.x.shape[1]))
+        tallies = guesses, self.seen, self.largest_error
         sizes = self.scratch(len(self.x), self.x.dtype)
         yield cross_entropy.bind(
             self.x, self.labels, self.gradient, self.loss, *tallies, sizes, self.mean
         )
+        yield from _tally_guesses(self, guesses)
 
     def reference(self, x: Host, labels: Host, **tallies: Host) -> Results:
         known = _labelled(labels)
@@ -232,16 +258,18 @@ def tally_squared_error(squares, sample_errors, loss, seen, total, largest, smal
 
 
 @kernel
-def tally_nearest(x, class_targets, labels, errors, labelled):
+def tally_nearest(x, class_targets, labels, wrong, errors, labelled):
     classes, width = class_targets.shape
     for i in parallel(len(x)):
+        wrong[i] = False
         if labels[i] != -1:
             guess = lang.argmin(
                 sum(square(x[i, k] - class_targets[n, k]) for k in range(width))
                 for n in range(classes)
             )
-            atomic_add(errors, (), guess != labels[i])
-            atomic_add(labelled, (), 1)
+            wrong[i] = guess != labels[i]
+    errors[()] += sum(wrong[i] for i in range(len(x)))
+    labelled[()] += sum(labels[i] != -1 for i in range(len(x)))
 
 
 def _as_large(array: accel.Array | None, first: Shape, sample: Shape) -> Shape:
@@ -331,7 +359,8 @@ class MeanSquaredError(Loss):
         yield tally_squared_error.bind(*errors, self.loss, *tallies, weight)
         if self.class_targets is not None:
             class_targets = yield from common.rows(self, self.class_targets)
-            yield tally_nearest.bind(x, class_targets, self.labels, self.errors, self.labelled)
+            wrong, counts = self.scratch(len(x), np.bool_), (self.errors, self.labelled)
+            yield tally_nearest.bind(x, class_targets, self.labels, wrong, *counts)
 
     def reference(self, x: Host, targets: Host, **ports: Host) -> Results:
         difference = common.as_rows(x) - common.as_rows(targets)
