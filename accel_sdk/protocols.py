@@ -287,7 +287,10 @@ class Sampling:
 
 @runtime_checkable
 class Texturing(Protocol):
-    """A driver with texture hardware. What that cannot do is an `UnsupportedError`."""
+    """A driver with texture hardware. What that cannot do is an `UnsupportedError`.
+
+    It may have `filter_bits`, the precision of the weights, to which conformance then holds it.
+    """
 
     def image(self, dtype: ir.DType, shape: tuple[int, ...]) -> Any:
         """Memory with 1 to 3 axes, then 1 or 4 channels: float32, or uint8 read as [0, 1]."""

@@ -35,7 +35,7 @@ class Image(NamedTuple):
 class Texture:
     """An array, and the settings that `sample` uses for it where a call leaves them out.
 
-    With `hardware`, the device's texture units filter it, with weights of only 8 bits, and
+    With `hardware`, the device's texture units filter it, with weights of 8 bits or fewer, and
     hand-written kernels can take it. The hardware reads a copy that is renewed before each launch.
     `frozen` promises that the array will not change, so that it is copied once.
 

@@ -9,7 +9,9 @@ from accel_conformance.inputs.values import Host
 from accel_conformance.oracle.compare import ConformanceError
 from accel_sdk.lang import Const, function, kernel, parallel, sample
 
-_WEIGHT_STEP = 2.0**-8
+# OpenCL leaves the precision of addresses and weights undefined. This is the least that Vulkan
+# allows the same hardware, and holds for a driver that declares no `filter_bits`.
+_LEAST_BITS = 4
 _ROUNDING = 16 * float(np.finfo(np.float32).eps)
 _PADDING: dict[str, Any] = {
     "clamp": "edge",
@@ -51,13 +53,13 @@ def _read(device: accel.Device, image: Host, at: Host, **settings: Any) -> list[
     return [result.numpy() for result in results]
 
 
-def _radius(texels: Host, address: tuple[str, ...], fill: float) -> float:
+def _radius(texels: Host, address: tuple[str, ...], fill: float, step: float) -> float:
     """A weight that is out by one step moves a value that part of the way to its neighbour."""
     radius = _ROUNDING * max(np.abs(texels).max(), abs(fill))
     for axis, mode in enumerate(address):
         widths = [(int(n == axis),) * 2 for n in range(texels.ndim)]
         padded = np.pad(texels - fill, widths, _PADDING[mode])
-        radius += _WEIGHT_STEP * np.abs(np.diff(padded, axis=axis)).max()
+        radius += step * np.abs(np.diff(padded, axis=axis)).max()
     return float(radius)
 
 
@@ -74,6 +76,10 @@ def check_texture(
     image = rng.uniform(0, 256, shape).astype(dtype)
     # Odd multiples of 1/2048 are off the grid of the weights, and of the texels' edges.
     at = (np.floor(rng.uniform(-2, 3, (_POINTS, len(extents))) * extents * 1024) + 0.5) / 1024
+    bits = getattr(device.driver, "filter_bits", None)
+    step = 2.0 ** -(bits or _LEAST_BITS)
+    if not bits:  # an address may be out by a step too, which near an edge picks another texel
+        at = np.floor(at) + step + at % 1 * (1 - 2 * step)
     at[0] = np.nan  # which counts as 0
     at = (at / extents if settings.get("normalized") else at).astype(np.float32)
     wild = np.repeat(np.array([np.inf, -np.inf, 3e38, -1e20], np.float32), len(extents))
@@ -82,7 +88,7 @@ def check_texture(
     exact = _read(accel.device("numpy"), image, at.astype(np.float64), address=address, **settings)
 
     texels, fill = image / (255.0 if settings.get("scaled") else 1.0), settings.get("fill", 0)
-    radii = _radius(texels, address, fill), _ROUNDING * bool(settings.get("scaled"))
+    radii = _radius(texels, address, fill, step), _ROUNDING * bool(settings.get("scaled"))
     low, high = min(texels.min(), fill), max(texels.max(), fill)
     for name, values, wanted, radius in zip(("linear", "point"), got, exact, radii, strict=True):
         # Where a wild coordinate lands is open, but it must be in the image.

@@ -1,10 +1,14 @@
 """Textures in kernels: their settings in software, and the hardware where a device has it."""
 
+import contextlib
+import types
+
 import attrs
 import numpy as np
 import pytest
 
 import accel_sdk as accel
+from accel_conformance.checks import textures
 from accel_conformance.checks.textures import CASES, check_texture
 from accel_sdk.lang import kernel, parallel, sample
 from accel_sdk.protocols import Texturing
@@ -68,8 +72,25 @@ def test_the_hardware_gives_the_hand_computed_vector(textured, address):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(case[2]))
-def test_the_hardware_is_within_the_radius_of_its_weights(textured, case):
+def test_the_hardware_is_within_the_radius_of_8_bit_weights(textured, case, monkeypatch):
+    monkeypatch.setattr(textured.driver, "filter_bits", 8, raising=False)
     assert check_texture(textured, *case) > 500
+
+
+@pytest.mark.parametrize(
+    ("declared", "bits", "passes"), [(None, 4, True), (None, 1, False), (8, 4, False)]
+)
+def test_coarse_hardware_fails_only_below_what_its_driver_promises(
+    monkeypatch, declared, bits, passes
+):
+    def coarse(device, image, at, hardware=False, **settings):
+        at = np.round(np.clip(at, -1e3, 1e3) * 2**bits) / 2**bits if hardware else at
+        return exact(accel.device("numpy"), image, at, **settings)
+
+    exact, driver = textures._read, types.SimpleNamespace(filter_bits=declared)
+    monkeypatch.setattr(textures, "_read", coarse)
+    with contextlib.nullcontext() if passes else pytest.raises(AssertionError, match="linear read"):
+        check_texture(types.SimpleNamespace(spec="coarse", driver=driver), *CASES[1])
 
 
 @pytest.mark.parametrize("setting", [{"filter": "point"}, {"address": ("clamp",)}])

@@ -38,6 +38,20 @@ class Built:
     def give_back(self, entry: str, kernel: cl.Kernel) -> None:
         self._spare[entry].append(kernel)
 
+    def group_limit(self, device: cl.Device) -> int | None:
+        """The least limit among the kernels whose group size is above theirs, if there are any.
+
+        A kernel that needs many registers may allow fewer items than its device does.
+        """
+        info, limits = cl.kernel_work_group_info, list[int]()
+        for entry in filter(None, self._program.kernel_names.split(";")):
+            kernel = self.borrow(entry)
+            limit = kernel.get_work_group_info(info.WORK_GROUP_SIZE, device)
+            if limit < kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, device)[0]:
+                limits.append(limit)
+            self.give_back(entry, kernel)
+        return min(limits, default=None)
+
 
 def build(
     context: cl.Context,

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from struct import Struct
 from typing import Any
 
+import attrs
 import numpy as np
 import pyopencl as cl
 
@@ -19,7 +20,7 @@ from accel_opencl import compiler
 from accel_opencl.backlog import EventBacklog
 from accel_opencl.errors import reporting, translated
 from accel_sdk import ir
-from accel_sdk.codegen import Schedule, Scheduled
+from accel_sdk.codegen import GpuSchedule, Schedule, Scheduled
 from accel_sdk.protocols import Bytes, Launch, MapMode, Slot, Update, View
 
 _PAGE, _HUGE = 1 << 12, 1 << 22
@@ -88,9 +89,18 @@ class OpenCLDriver:
         return self.schedule.generate([program]).source
 
     def compile(self, programs: Sequence[ir.Program]) -> list[tuple[compiler.Built, Scheduled]]:
-        module = self.schedule.generate(programs)
+        return self._compile(programs, self.schedule)
+
+    def _compile(
+        self, programs: Sequence[ir.Program], schedule: Schedule
+    ) -> list[tuple[compiler.Built, Scheduled]]:
+        module = schedule.generate(programs)
         built = compiler.build(self.context, self.device, module.source)
-        return [(built, scheduled) for scheduled in module.programs]
+        if not isinstance(schedule, GpuSchedule) or not (limit := built.group_limit(self.device)):
+            return [(built, scheduled) for scheduled in module.programs]
+        if len(programs) > 1:  # so that a program's groups do not depend on its company
+            return [self._compile([program], schedule)[0] for program in programs]
+        return self._compile(programs, attrs.evolve(schedule, max_group_size=limit))
 
     @reporting
     def bind(
