@@ -13,6 +13,8 @@ from codegen.gpu_cases import numbers
 
 @pytest.fixture
 def gemms(gpu, monkeypatch):
+    if gpu.driver.blas is None:
+        pytest.skip("cuBLAS is not installed")
     calls, real = [], blas.Blas._call
 
     def spy(self, name, *arguments):

@@ -1,7 +1,7 @@
 """The CUDA plugin's memory, transfers, graphs, threads and contexts."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import accel_sdk as accel
 from accel_cuda import launches, nvrtc, staging
-from accel_cuda.context import checked
+from accel_cuda.errors import checked
 from accel_sdk import units
 from accel_sdk.lang import kernel, parallel
 from accel_sdk.runtime.launch.step import link
@@ -42,6 +42,12 @@ def test_the_host_may_overwrite_what_it_has_just_uploaded(gpu, nbytes):
     assert_array_equal([array.numpy() for array in arrays], data)
 
 
+def test_small_uploads_that_go_round_the_pinned_blocks_all_arrive(gpu):
+    size = staging.BLOCK_BYTES // 16 + 1
+    arrays = [gpu.array(np.full(size, n, np.uint8)) for n in range(40)]
+    assert [set(array.numpy().tolist()) for array in arrays] == [{n} for n in range(40)]
+
+
 def test_a_dropped_array_is_reused_only_after_its_queued_work(gpu):
     x, y = gpu.array(np.arange(1000.0)), gpu.empty(1000, np.float64)
     address = x.view.buffer.address
@@ -53,10 +59,24 @@ def test_a_dropped_array_is_reused_only_after_its_queued_work(gpu):
 
 
 def test_trimming_gives_pooled_memory_back(gpu):
-    gpu.empty(1 << 20)
-    assert gpu.driver.context.pool.held_blocks
+    def is_allocated():
+        with gpu.driver.context:
+            attribute = api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+            return not api.cuPointerGetAttribute(attribute, address)[0]
+
+    address = gpu.empty(1 << 22).view.buffer.address
+    assert is_allocated()
     gpu.driver.trim()
-    assert not gpu.driver.context.pool.held_blocks
+    assert not is_allocated()
+
+
+def test_spare_memory_is_given_back_before_it_runs_out(gpu):
+    with gpu.driver.context:
+        gpu.driver.trim()
+        free = api.cuMemGetInfo()[1]
+    for tenths in (6, 7):
+        gpu.empty(free * tenths // 10, np.uint8)
+    gpu.driver.trim()
 
 
 def test_running_out_of_memory_loses_nothing(gpu):
@@ -105,6 +125,37 @@ def test_a_spoilt_recording_leaves_the_launches_working(gpu, graph_launches):
     assert not graph_launches
 
 
+def test_another_thread_may_trim_while_a_graph_is_recorded(gpu, graph_launches):
+    x, context, trims = gpu.zeros((), np.int64), gpu.driver.context, []
+
+    def trim_meanwhile(stream):
+        if stream is context.recorder:
+            trims.append(pool.submit(gpu.driver.trim))
+            wait(trims, timeout=0.5)
+
+    gpu.empty(1 << 20)  # so that there is something to trim
+    captured = gpu.driver.capture(
+        [*link([step_on.bind(x, 1)]), launches.Queued(context, trim_meanwhile)]
+    )
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(3):
+            captured()
+    assert [trim.result() for trim in trims] == [None]
+    assert (x.numpy(), len(graph_launches)) == (7, 1)
+
+
+def test_with_graphs_off_a_wait_for_the_whole_gpu_never_fails(binding, graph_launches):
+    device, statuses = accel.device(f"cuda:0,binding={binding},graphs=off"), []
+    x = device.zeros((), np.int64)
+    waits = launches.Queued(
+        device.driver.context, lambda stream: statuses.extend(api.cuCtxSynchronize())
+    )
+    captured = device.driver.capture([*link([step_on.bind(x, 1)]), waits])
+    for _ in range(5):
+        captured()
+    assert (x.numpy(), statuses, graph_launches) == (31, [api.CUresult.CUDA_SUCCESS] * 5, [])
+
+
 def test_a_workflow_replays_as_one_graph(gpu, graph_launches):
     def network(device):
         x = np.random.default_rng(0).standard_normal((6, 5), np.float32)
@@ -120,8 +171,7 @@ def test_a_workflow_replays_as_one_graph(gpu, graph_launches):
     assert len(graph_launches) == 3
 
 
-def test_threads_share_every_gpu(gpu):
-    gpus = [device for device in accel.devices() if device.backend == "cuda"]
+def test_threads_share_every_gpu(gpus):
     start = threading.Barrier(4)
 
     def work(n):
@@ -136,9 +186,8 @@ def test_threads_share_every_gpu(gpu):
         assert list(pool.map(work, range(4))) == [{n * (4096 + 2730)} for n in range(4)]
 
 
-def test_an_array_moves_between_gpus(gpu):
-    last = [device for device in accel.devices() if device.backend == "cuda"][-1]
-    moved = last.array(gpu.array([1, 2, 3]))
+def test_an_array_moves_between_gpus(gpu, gpus):
+    moved = gpus[-1].array(gpu.array([1, 2, 3]))
     step_on(moved, 1)
     assert moved.numpy().tolist() == [3, 5, 7]
 
@@ -156,19 +205,20 @@ def test_another_librarys_context_is_left_current(gpu):
         checked(api.cuCtxPopCurrent())
 
 
-def test_a_closed_device_opens_again(gpu):
-    device = accel.device("cuda:0,cublas=on")
+def test_a_closed_device_opens_again(binding):
+    device = accel.device(spec := f"cuda:0,binding={binding},cublas=off")
     x = device.array([1])
     device.close()
     device.close()
     with pytest.raises(accel.DeviceError, match="closed"):
         x.numpy()
-    assert accel.device("cuda:0,cublas=on").array([2]).numpy() == 2
+    assert accel.device(spec).array([2]).numpy() == 2
 
 
-def test_an_unknown_option_is_refused(gpu):
-    with pytest.raises(accel.UsageError, match="cublas=on or cublas=off, not schedule=cpu"):
-        accel.device("cuda:0,schedule=cpu")
+@pytest.mark.parametrize("option", ["schedule=cpu", "binding=cupy", "graphs=1"])
+def test_an_unknown_option_is_refused(option):
+    with pytest.raises(accel.UsageError, match=f"cublas=on or cublas=off, .* not {option}"):
+        accel.device(f"cuda:0,{option}")
 
 
 def test_a_gpu_gets_the_newest_architecture_that_it_runs():

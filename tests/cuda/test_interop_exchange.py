@@ -6,9 +6,11 @@ import weakref
 
 import numpy as np
 import pytest
+from cuda.bindings import driver as api
 
 import accel_sdk as accel
 from accel_cuda import to_pycuda
+from accel_cuda.errors import checked
 
 GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
 VIEWS = [np.s_[...], np.s_[1:3], np.s_[1:, ::2], np.s_[::-1, 3]]
@@ -18,10 +20,9 @@ NON_BLOCKING = 1
 @pytest.fixture
 def cuda(gpu):
     """pycuda, with the primary context current."""
-    import pycuda.driver
-
-    with gpu.driver.context:
-        yield pycuda.driver
+    driver = pytest.importorskip("pycuda.driver", exc_type=ImportError)
+    with accel.device("cuda:0,binding=pycuda").driver.context:
+        yield driver
         gc.collect()
 
 
@@ -35,6 +36,11 @@ def gpuarray(cuda):
 def shown(array, **changes):
     interface = array.__cuda_array_interface__ | changes
     return types.SimpleNamespace(__cuda_array_interface__=interface, array=array)
+
+
+class Shown:
+    def __init__(self, array):
+        self.array, self.__cuda_array_interface__ = array, array.__cuda_array_interface__
 
 
 class Versioned:
@@ -77,8 +83,48 @@ def test_a_gpuarray_lives_exactly_as_long_as_the_last_view_and_its_work(gpu, gpu
     assert not released
     y[...] = view
     del view
-    assert released == ["once"]
     assert np.array_equal(y.numpy(), GRID[1:])
+    assert released == ["once"]
+
+
+def borrowed(gpu, array, released):
+    """A wrapper of `array`, whose owner adds to `released` when it goes."""
+    owner = Shown(array)
+    weakref.finalize(owner, released.append, "once")
+    return gpu.array(owner, copy=False)
+
+
+def test_dropping_a_wrapper_does_not_wait_for_its_work(gpu, monkeypatch):
+    x, y, released, waits = gpu.zeros(5 << 20), gpu.zeros(1), [], []
+    step = accel.copy.bind(x[:1], y)
+    for _ in range(20):  # the backlog waits for a launch until it knows how long that takes
+        step()
+        y[...] = x[:1]
+    gpu.synchronize()
+    wait = gpu.driver.context.backlog._wait
+    monkeypatch.setattr(gpu.driver.context.backlog, "_wait", lambda *a: waits.append(a) or wait(*a))
+    for _ in range(3):
+        wrapper = borrowed(gpu, x, released)
+        y[...] = wrapper[:1]
+        before = len(waits)
+        del wrapper
+        assert len(waits) == before
+    gpu.synchronize()
+    assert released == ["once"] * 3
+
+
+def test_with_nothing_queued_an_owner_goes_with_its_wrapper(gpu):
+    wrapper = borrowed(gpu, gpu.zeros(4), released := [])
+    gpu.synchronize()
+    del wrapper
+    assert released == ["once"]
+
+
+def test_dropped_wrappers_hold_back_only_a_part_of_the_gpu(gpu):
+    x, y, released = gpu.empty(gpu.info.memory // 16, np.uint8), gpu.empty(1, np.uint8), []
+    for count in range(1, 17):
+        y[...] = borrowed(gpu, x, released)[:1]
+        assert count - len(released) <= 4
 
 
 @pytest.mark.parametrize("export", [to_pycuda, lambda x: x.__dlpack__(max_version=(1, 0))])
@@ -124,8 +170,21 @@ def test_work_takes_its_turn_on_the_stream_that_the_interface_names(gpu, cuda, g
     accel.copy(x.T, y)
     assert np.array_equal(y.numpy(), GRID.T)
     x[...] = 5
-    assert (theirs.get_async(stream) == 5).all()
+    seen = theirs.get_async(stream)
     stream.synchronize()
+    assert (seen == 5).all()
+
+
+def test_the_stream_that_the_interface_names_may_be_destroyed_after_the_import(gpu):
+    memory, y = gpu.zeros(3, np.int32), gpu.zeros(3, np.int32)
+    gpu.synchronize()
+    with gpu.driver.context:
+        stream = checked(api.cuStreamCreate(NON_BLOCKING))
+        checked(api.cuMemsetD32Async(address(memory), 7, 3, stream))
+        x = gpu.array(shown(memory, stream=int(stream)), copy=False)
+        checked(api.cuStreamDestroy(stream))
+    y[...] = x
+    assert y.numpy().tolist() == [7, 7, 7]
 
 
 def test_dlpack_makes_the_consumer_s_stream_wait(gpu, cuda):
@@ -165,9 +224,9 @@ def test_what_cannot_be_shared_says_why(gpu):
         accel.device("numpy").array(x, copy=False)
 
 
-def test_another_gpu_s_memory_can_only_be_copied(gpu):
+def test_another_gpu_s_memory_can_only_be_copied(gpu, gpus):
     x = gpu.array(GRID)
-    for other in (d for d in accel.devices() if d.backend == "cuda" and d is not gpu):
+    for other in gpus[1:]:
         with pytest.raises(BufferError, match="it is on cuda:0"):
             other.array(shown(x), copy=False)
         assert np.array_equal(other.array(Versioned(x)).numpy(), GRID)

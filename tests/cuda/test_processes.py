@@ -1,10 +1,8 @@
 """How a process that uses CUDA starts and ends, and what it is told when it cannot start."""
 
-import os
-import subprocess
-import sys
-
 import pytest
+
+from cuda_processes import listing, python
 
 BUSY = """
 import os, sys, threading
@@ -13,7 +11,7 @@ import accel_sdk as accel
 
 def work():
     global device, x, step
-    device = accel.device("cuda")
+    device = accel.device()
     x, y = device.zeros((200, 200)), device.zeros((200, 200))
     step = accel.repeat(4, accel.matmul.bind(x, x, y), accel.copy.bind(y, x))
     step()
@@ -21,16 +19,9 @@ def work():
 """
 
 
-def python(script, **environment):
-    result = subprocess.run(
-        [sys.executable, "-c", script],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert (result.returncode, result.stderr) == (0, "")
-    return result.stdout
+@pytest.fixture
+def busy(binding):
+    return lambda ending: python(BUSY + ending, ACCEL_DEVICE=f"cuda:0,binding={binding}")
 
 
 @pytest.mark.parametrize(
@@ -43,11 +34,11 @@ def python(script, **environment):
         "work(); threading.Thread(target=lambda: globals().update(x=0, step=0)).start()",
     ],
 )
-def test_exit_is_silent(ending):
-    assert python(BUSY + ending) == ""
+def test_exit_is_silent(busy, ending):
+    assert busy(ending) == ""
 
 
-def test_a_forked_child_is_told_to_spawn_and_leaves_silently():
+def test_a_forked_child_is_told_to_spawn_and_leaves_silently(busy):
     child = """
 import warnings
 work()
@@ -61,10 +52,10 @@ if not os.fork():
     sys.exit()
 assert os.wait()[1] == 0 and not x.numpy().any()
 """
-    assert "spawn" in python(BUSY + child)
+    assert "spawn" in busy(child)
 
 
-def test_a_kernel_that_faults_is_reported_at_the_wait_and_exit_stays_silent():
+def test_a_kernel_that_faults_is_reported_at_the_wait_and_exit_stays_silent(busy):
     fault = """
 work()
 from accel_cuda.launches import kernel_launch
@@ -78,7 +69,7 @@ except accel.DeviceError as error:
 del x, step
 device.close()
 """
-    assert python(BUSY + fault).startswith("CUDA: ")
+    assert busy(fault).startswith("CUDA: ")
 
 
 def test_importing_the_plugin_loads_no_cuda_library():
@@ -90,18 +81,21 @@ def test_importing_the_plugin_loads_no_cuda_library():
     ("setup", "reason", "remedy"),
     [
         ("import accel_cuda.backend as b; b._DRIVER = 'absent.so'", "no NVIDIA driver", "--gpus"),
-        ("sys.modules['pycuda'] = None", "pycuda cannot be imported", "pip install pycuda"),
         ("os.environ['CUDA_VISIBLE_DEVICES'] = ''", "sees no GPU", "nvidia-smi"),
-        ("sys.modules['cuda.bindings'] = None", "NVRTC cannot be loaded", "nvidia-cuda-nvrtc"),
+        ("sys.modules['cuda.bindings'] = None", "cuda-bindings cannot be", "install cuda-bindings"),
         (
-            "import pycuda.driver as d; d.get_driver_version = lambda: 12040",
+            "sys.modules['cuda.bindings.nvrtc'] = None",
+            "NVRTC cannot be loaded",
+            "nvidia-cuda-nvrtc",
+        ),
+        (
+            "import cuda.bindings.driver as d; d.cuDriverGetVersion = lambda: (0, 12040)",
             "driver has CUDA 12.4",
             "update the driver",
         ),
     ],
 )
 def test_each_missing_part_has_its_own_reason_and_remedy(setup, reason, remedy):
-    listing = "sys.argv[1:] = ['devices']; from accel_sdk.cli import main; main()"
-    output = " ".join(python(f"import os, sys\n{setup}\n{listing}").split())
+    output = listing(setup)
     assert reason in output
     assert remedy in output

@@ -8,6 +8,12 @@ from accel_sdk.lang import atomic_add, atomic_max, atomic_min, kernel, parallel
 from codegen import gpu_cases as cases
 
 
+@pytest.fixture(scope="module")
+def gpu():
+    """One binding is enough, as both launch the same code."""
+    return accel.device("cuda:0,binding=cuda-bindings")
+
+
 @pytest.mark.parametrize("name", cases.CASES)
 def test_results_are_numpys(gpu, name):
     cases.check(gpu, name)

@@ -7,19 +7,13 @@ import shlex
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-PLUGINS = {
-    "numpy": "",
-    "cpu": "",
-    "opencl": "",
-    "cuda": "[driver]",
-}  # each with the extra that it needs
+PLUGINS = ("numpy", "cpu", "opencl", "cuda")
 
 
-def install_command(plugin: str, extra: str | None = None) -> str:
+def install_command(plugin: str) -> str:
     """A pip command for one of `PLUGINS`. No package index has them."""
     from importlib import metadata
 
-    extra = PLUGINS[plugin] if extra is None else f"[{extra}]"
     try:
         origin = json.loads(metadata.distribution("accel-sdk").read_text("direct_url.json") or "{}")
     except (metadata.PackageNotFoundError, ValueError):
@@ -27,12 +21,12 @@ def install_command(plugin: str, extra: str | None = None) -> str:
     url = origin.get("url", "")
     if vcs := origin.get("vcs_info"):
         where = f"{vcs['vcs']}+{url}@{vcs['commit_id']}#subdirectory=plugins/{plugin}"
-        target = f"accel-sdk-{plugin}{extra} @ {where}"
+        target = f"accel-sdk-{plugin} @ {where}"
     elif not url.startswith("file:"):
-        target = f"./plugins/{plugin}{extra}"
+        target = f"./plugins/{plugin}"
         return f"pip install {shlex.quote(target)} (in a checkout of accel-sdk)"
     elif (path := Path(unquote(urlsplit(url).path))).is_dir() or "dir_info" in origin:
-        target = f"{path / 'plugins' / plugin}{extra}"
+        target = f"{path / 'plugins' / plugin}"
     else:
-        target = f"{path.with_name(path.name.replace('accel_sdk', f'accel_sdk_{plugin}'))}{extra}"
+        target = f"{path.with_name(path.name.replace('accel_sdk', f'accel_sdk_{plugin}'))}"
     return f"pip install {shlex.quote(target)}"

@@ -2,14 +2,15 @@
 
 import ctypes
 import sys
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import accel_sdk as accel
+from accel_cuda import bindings
 from accel_sdk.protocols import DeviceInfo, Driver
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_OPTIONS = {"binding": bindings.NAMES, "cublas": ("on", "off"), "graphs": ("on", "off")}
 
 
 class CudaBackend:
@@ -17,42 +18,47 @@ class CudaBackend:
     contract = 1
 
     def probe(self) -> list[DeviceInfo]:
-        cuda = _initialised()
+        api = _initialised()
         from accel_cuda import nvrtc
+        from accel_cuda.errors import checked
 
-        version = divmod(cuda.get_driver_version() // 10, 100)
+        version = divmod(checked(api.cuDriverGetVersion()) // 10, 100)
         if version[0] < nvrtc.version()[0]:
             raise accel.DeviceError(
                 "the NVIDIA driver has CUDA {}.{}, and cannot run what NVRTC {}.{} compiles: "
                 "update the driver".format(*version, *nvrtc.version())
             )
+        driver = "CUDA {}.{}, binding={} by default{}".format(*version, *bindings.default())
+        devices = [checked(api.cuDeviceGet(n)) for n in range(checked(api.cuDeviceGetCount()))]
         return [
             DeviceInfo(
-                name=device.name(),
+                name=checked(api.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
                 kind="gpu",
-                driver="CUDA {}.{}".format(*version),
-                memory=device.total_memory(),
-                max_allocation=device.total_memory(),
+                driver=driver,
+                memory=checked(api.cuDeviceTotalMem(device)),
+                max_allocation=checked(api.cuDeviceTotalMem(device)),
                 priority=20,  # the same GPU may also be an OpenCL device
                 fetching_atomics=True,
             )
-            for device in map(cuda.Device, range(cuda.Device.count()))
+            for device in devices
         ]
 
     def open(self, index: int, options: Mapping[str, str]) -> Driver:
         from accel_cuda.context import primary
         from accel_cuda.driver import CudaDriver
 
-        if options and options not in ({"cublas": "on"}, {"cublas": "off"}):
-            given = ",".join(f"{key}={value}" for key, value in options.items())
-            raise accel.UsageError(
-                f"the cuda backend's only option is cublas=on or cublas=off, not {given}"
-            )
-        return CudaDriver(primary(index), options.get("cublas"))
+        for key, value in options.items():
+            if value not in _OPTIONS.get(key, ()):
+                known = (" or ".join(f"{k}={v}" for v in values) for k, values in _OPTIONS.items())
+                raise accel.UsageError(
+                    f"the cuda backend's options are {', '.join(known)}, not {key}={value}"
+                )
+        context = primary(index, options.get("binding") or bindings.default()[0])
+        return CudaDriver(context, options.get("cublas"), graphs=options.get("graphs") != "off")
 
 
 def _initialised() -> Any:
-    """pycuda's driver module. Each thing that may be missing has a remedy of its own."""
+    """cuda.bindings.driver. Each thing that may be missing has a remedy of its own."""
     try:
         ctypes.CDLL(_DRIVER)
     except OSError as error:
@@ -61,24 +67,23 @@ def _initialised() -> Any:
             "GPU through, as `docker run --gpus all` does"
         ) from None
     try:
-        with warnings.catch_warnings(action="ignore"):  # it looks for a toolkit that we do not need
-            import pycuda.driver as cuda
+        from cuda.bindings import driver as api
+
+        from accel_cuda.errors import describe
     except ImportError as error:
         raise accel.DeviceError(
-            f"pycuda cannot be imported ({error}): pip install pycuda, which needs the CUDA "
-            "toolkit to build, or run tools/build_pycuda.py from accel-sdk, which does not"
+            f"cuda-bindings cannot be imported ({error}): pip install cuda-bindings"
         ) from None
-    try:
-        cuda.init()
-    except cuda.Error as error:
-        if "no CUDA-capable device" in str(error):
-            raise accel.DeviceError(
-                "the NVIDIA driver sees no GPU: check `nvidia-smi` and $CUDA_VISIBLE_DEVICES"
-            ) from None
+    (status,) = api.cuInit(0)
+    if status == api.CUresult.CUDA_ERROR_NO_DEVICE:
         raise accel.DeviceError(
-            f"the NVIDIA driver does not start ({error}): check `nvidia-smi`"
-        ) from None
-    return cuda
+            "the NVIDIA driver sees no GPU: check `nvidia-smi` and $CUDA_VISIBLE_DEVICES"
+        )
+    if status:
+        raise accel.DeviceError(
+            f"the NVIDIA driver does not start: {describe(status)}: check `nvidia-smi`"
+        )
+    return api
 
 
 def to_pycuda(array: accel.Array) -> Any:
@@ -88,6 +93,7 @@ def to_pycuda(array: accel.Array) -> Any:
         raise accel.ArgumentError(f"expected an Array on a CUDA device, not {array!r}")
     if array.readonly:
         raise accel.UsageError("a GPUArray cannot be read-only: pass this array's clone()")
+    bindings.load("pycuda")  # which says how to get it
     from pycuda.gpuarray import GPUArray
 
     view = array.pin()

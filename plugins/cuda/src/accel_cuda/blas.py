@@ -6,10 +6,10 @@ import threading
 from typing import Any
 
 import numpy as np
-import pycuda.driver as cuda
 
 import accel_sdk as accel
-from accel_cuda.context import Context, address_of
+from accel_cuda.bindings.interface import Stream
+from accel_cuda.context import Buffer, Context, address_of, recording
 from accel_cuda.exchange import ordered
 from accel_cuda.launches import Queued
 from accel_sdk.protocols import View
@@ -21,6 +21,7 @@ _GEMMS = {
 }
 _DEFAULT_MATH = 0  # which never rounds float32 to TF32
 _ALLOC_FAILED = 3
+_HOPPER = 90
 
 
 @functools.cache
@@ -58,20 +59,23 @@ class Blas:
     def __init__(self, context: Context, library: ctypes.CDLL) -> None:
         self._context, self._library = context, library
         self._lock = threading.RLock()  # a handle has one stream at a time
-        self._handle: ctypes.c_void_p | None = None
+        self._opened: tuple[ctypes.c_void_p, Buffer] | None = None
+        self._workspace_bytes = (32 if context.architecture >= _HOPPER else 4) << 20  # as advised
 
     def _call(self, name: str, *arguments: Any) -> None:
         if status := getattr(self._library, f"cublas{name}")(*arguments):
             kind = accel.AllocationError if status == _ALLOC_FAILED else accel.DeviceError
             raise kind(f"cublas{name} failed with status {status}")
 
-    def _open(self) -> ctypes.c_void_p:
-        with self._lock, self._context:
-            if self._handle is None:
+    def _open(self) -> tuple[ctypes.c_void_p, Buffer]:
+        """The handle, and its workspace. One will do, since all work runs on one stream."""
+        with recording, self._lock, self._context:  # making a handle may wait for every stream
+            if self._opened is None:
+                workspace = self._context.allocate(self._workspace_bytes)
                 self._call("Create_v2", ctypes.byref(handle := ctypes.c_void_p()))
                 self._call("SetMathMode", handle, _DEFAULT_MATH)
-                self._handle = handle
-            return self._handle
+                self._opened = handle, workspace
+            return self._opened
 
     def matmul(
         self, a: accel.Array, b: accel.Array, out: accel.Array, alpha: Any, beta: Any
@@ -93,16 +97,19 @@ class Blas:
         by_rows = third[0]
         if by_rows:  # cuBLAS goes by columns, so it sees out.T, which is b.T @ a.T
             (left, first, m), (right, second, n) = (right, second, n), (left, first, m)
-        handle = self._open()
+        handle, workspace = self._open()
+        room = ctypes.c_void_p(workspace.address), ctypes.c_size_t(self._workspace_bytes)
         arguments = (
             *(handle, int(first[0] != by_rows), int(second[0] != by_rows), m, n, k),
             *(ctypes.byref(factors[0]), _pointer(left), first[1], _pointer(right), second[1]),
             *(ctypes.byref(factors[1]), _pointer(result), third[1]),
         )
 
-        def queue(stream: cuda.Stream) -> None:
+        def queue(stream: Stream) -> None:
             with self._lock:
                 self._call("SetStream_v2", handle, ctypes.c_void_p(stream.handle))
+                # Setting a stream forgets it, and without it a graph allocates memory of its own.
+                self._call("SetWorkspace_v2", handle, *room)
                 self._call(name, *arguments)
 
         cost = self._context.backlog.cost((name, m, n, k))

@@ -1,45 +1,26 @@
-"""A GPU's primary context, which torch and CuPy use too, and what lives as long as it does.
-
-pycuda's objects call the driver when they are destroyed, which fails noisily on another thread,
-in a forked child and at exit. So there are few of them, and they are never destroyed.
-"""
+"""A GPU's primary context, which torch and CuPy use too, and what lives as long as it does."""
 
 import contextlib
-import ctypes
 import functools
 import itertools
 import threading
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
-import pycuda.driver as cuda
-from pycuda.tools import DeviceMemoryPool
+from cuda.bindings import driver as api
 
 import accel_sdk as accel
-from accel_cuda import nvrtc
+from accel_cuda import bindings, nvrtc
+from accel_cuda.bindings.interface import Binding, Event, Module, Stream
+from accel_cuda.errors import checked
 from accel_sdk.protocols import View
 
-T = TypeVar("T")
-
 _DEPTH = 256  # a launch blocks inside the driver once about a thousand are queued
-_NON_BLOCKING = 1
 _MARKERS = 16
 
-
-def leak(value: T) -> T:
-    """Leaves `value` for the operating system to clean up."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
-    return value
-
-
-def checked(result: Sequence[Any]) -> Any:
-    """What a call through cuda.bindings.driver gave, if it succeeded."""
-    status, *values = result
-    if status:
-        kind = accel.AllocationError if "OUT_OF_MEMORY" in status.name else accel.DeviceError
-        raise kind(f"CUDA: {status.name}")
-    return values[0] if values else None
+recording = threading.RLock()
+"""Held while a graph is recorded, and by calls that concern every stream, which fail meanwhile."""
 
 
 @attrs.define(eq=False)
@@ -59,21 +40,27 @@ def address_of(view: View) -> int:
 class StreamBacklog(accel.Backlog):
     """Waits on a stream, whose markers are events, or the stream itself for all of its work."""
 
-    def __init__(self, context: "Context", stream: cuda.Stream, events: list[cuda.Event]) -> None:
+    def __init__(self, binding: Binding, stream: Stream) -> None:
         super().__init__(_DEPTH)
-        self._context, self._stream = context, stream
-        self._events = itertools.cycle(events)  # recording one again only marks a later place
+        self._binding, self._stream = binding, stream
+        with binding:
+            # Recording one again only marks a later place.
+            self._events = itertools.cycle([binding.event() for _ in range(_MARKERS)])
+            self._reached = binding.event()  # as one is that was never recorded
 
-    def mark(self) -> cuda.Event:
-        with self._context:
-            return next(self._events).record(self._stream)
+    def mark(self) -> Event:
+        with self._binding:
+            if self._stream.is_done():  # so what is dropped now can go now
+                return self._reached
+            (event := next(self._events)).record(self._stream)
+            return event
 
     def poll(self, marker: Any) -> bool:
-        with self._context:
+        with self._binding:
             return bool(marker.is_done() if marker is self._stream else marker.query())
 
     def block(self, marker: Any) -> None:
-        with self._context:
+        with self._binding:
             marker.synchronize()
 
     def finish(self) -> None:
@@ -81,49 +68,48 @@ class StreamBacklog(accel.Backlog):
 
 
 class Context:
-    """Current for this thread inside `with`, which also turns pycuda's errors into the SDK's."""
+    """Current for this thread inside `with`, which also turns a binding's errors into the SDK's."""
 
-    def __init__(self, index: int) -> None:
-        self.index, self.device = index, cuda.Device(index)
-        self.architecture = nvrtc.architecture(*self.device.compute_capability())
-        self._primary = leak(self.device.retain_primary_context())
-        self._modules: dict[tuple[str, ...], cuda.Module] = {}
+    def __init__(self, index: int, binding: Binding) -> None:
+        self.index, self.binding, self._device = index, binding, checked(api.cuDeviceGet(index))
+        self.memory: int = checked(api.cuDeviceTotalMem(self._device))
+        capability = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self.architecture = nvrtc.architecture(*capability)
+        self._modules: dict[tuple[str, ...], Module] = {}
         with self:
             # A blocking stream, so that work on other libraries' default stream stays in order.
-            self.stream = leak(cuda.Stream())
-            # A freed block is reused at once, which is safe since all work is on one stream.
-            self.pool = leak(DeviceMemoryPool())
+            self.stream = binding.stream(blocking=True)
             # Graphs are recorded on a stream of their own, so that other threads can work on.
-            self.recorder = leak(cuda.Stream(_NON_BLOCKING))
-            events = leak([cuda.Event(cuda.event_flags.DISABLE_TIMING) for _ in range(_MARKERS)])
-        self.backlog = StreamBacklog(self, self.stream, events)
-        self._leased: dict[int, Any] = leak({})  # a block that is freed with no context aborts
-        self.recording = threading.RLock()
+            self.recorder = binding.stream(blocking=False)
+        self.backlog = StreamBacklog(binding, self.stream)
 
     def __enter__(self) -> None:
-        try:
-            self._primary.push()
-        except cuda.Error as error:
-            raise accel.DeviceError(f"CUDA: {error}") from error
+        self.binding.__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        cuda.Context.pop()
-        if isinstance(error, cuda.Error):
-            full = isinstance(error, cuda.MemoryError)
-            ours = accel.AllocationError if full else accel.DeviceError
-            raise ours(f"CUDA: {error}") from error
+        self.binding.__exit__(kind, error, traceback)
+
+    def attribute(self, name: str) -> int:
+        """`name` is what follows CU_DEVICE_ATTRIBUTE_."""
+        attribute = api.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        return int(checked(api.cuDeviceGetAttribute(attribute, self._device)))
 
     def allocate(self, nbytes: int) -> Buffer:
-        with self:
-            block = self.pool.allocate(nbytes)
-            self._leased[address := int(block)] = block
+        """A freed block is reused at once, which is safe since all work is on one stream."""
+        with recording, self:  # with memory short, the pool is trimmed
+            address = self.binding.allocate(nbytes)
         return Buffer(address, self.backlog.on_drop(functools.partial(self._free, address)))
 
     def _free(self, address: int) -> None:
         with contextlib.suppress(accel.DeviceError), self:  # a fault may have spoilt the context
-            self._leased.pop(address).free()
+            self.binding.free(address)
 
-    def load(self, source: str, options: Sequence[str] = ()) -> cuda.Module:
+    def trim(self) -> None:
+        self.backlog.finish()  # as freeing would, but within Ctrl-C's reach
+        with recording, self:
+            self.binding.trim()
+
+    def load(self, source: str, options: Sequence[str] = ()) -> Module:
         """The module that `source` compiles to, through the disk cache."""
         key = (source, *options, f"sm_{self.architecture}", f"NVRTC {nvrtc.version()}")
         if key not in self._modules:
@@ -134,19 +120,19 @@ class Context:
             self._modules.setdefault(key, self.module(cubin))
         return self._modules[key]
 
-    def module(self, cubin: bytes) -> cuda.Module:
+    def module(self, cubin: bytes) -> Module:
         self.backlog.finish()  # the driver may wait for running kernels, out of Ctrl-C's reach
-        with self:
-            return leak(cuda.module_from_buffer(cubin))
+        with recording, self:
+            return self.binding.module(cubin)
 
 
-_contexts: dict[int, Context] = {}
+_contexts: dict[tuple[int, str], Context] = {}
 _opening = threading.Lock()
 
 
-def primary(index: int) -> Context:
-    """The one `Context` of a GPU."""
+def primary(index: int, binding: str) -> Context:
+    """The one `Context` of a GPU through the binding of this name."""
     with _opening:
-        if index not in _contexts:
-            _contexts[index] = Context(index)
-        return _contexts[index]
+        if (index, binding) not in _contexts:
+            _contexts[index, binding] = Context(index, bindings.load(binding)(index))
+        return _contexts[index, binding]

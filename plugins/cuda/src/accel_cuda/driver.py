@@ -5,37 +5,38 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-import pycuda.driver as cuda
-
 import accel_sdk as accel
 from accel_cuda import blas, native
+from accel_cuda.bindings.interface import Module
 from accel_cuda.context import Buffer, Context
 from accel_cuda.dialect import CUDA, OPTIONS
 from accel_cuda.exchange import Addresses, ordered
-from accel_cuda.launches import Queued, Updatable, capture, kernel_launch
+from accel_cuda.launches import Queued, Updatable, capture, in_order, kernel_launch
 from accel_cuda.staging import staging
 from accel_cuda.textures import Images
 from accel_sdk import ir
 from accel_sdk.codegen import GpuSchedule, Scheduled
 from accel_sdk.protocols import Bytes, Launch, Update, View
 
-Executable: TypeAlias = tuple[cuda.Module, Scheduled]
+Executable: TypeAlias = tuple[Module, Scheduled]
 
 
 class CudaDriver(Addresses, Images):
     """All that touches a buffer keeps its turn on the stream of whoever owns that buffer."""
 
     type_name = staticmethod(native.type_name)
+    filter_bits = 8  # of a texture's weights
 
-    def __init__(self, context: Context, cublas: str | None = None) -> None:
-        self.context, self._cublas, self._staging = context, cublas, staging(context)
-        self.allocated, device = 0, context.device
+    def __init__(self, context: Context, cublas: str | None = None, graphs: bool = True) -> None:
+        self.context, self._cublas, self._graphs = context, cublas, graphs
+        self.binding, self._staging = context.binding.name, staging(context)
+        self.allocated, limit = 0, context.attribute
         self.schedule = GpuSchedule(
             dialect=CUDA,
-            cores=device.multiprocessor_count,
-            max_group_size=min(device.max_threads_per_block, device.max_block_dim_x),
-            local_bytes=device.max_shared_memory_per_block,
-            warp_size=device.warp_size,
+            cores=limit("MULTIPROCESSOR_COUNT"),
+            max_group_size=min(limit("MAX_THREADS_PER_BLOCK"), limit("MAX_BLOCK_DIM_X")),
+            local_bytes=limit("MAX_SHARED_MEMORY_PER_BLOCK"),
+            warp_size=limit("WARP_SIZE"),
         )
         if cublas == "on" and self.blas is None:
             raise accel.DeviceError("cuBLAS cannot be loaded: pip install nvidia-cublas")
@@ -51,9 +52,7 @@ class CudaDriver(Addresses, Images):
 
     def trim(self) -> None:
         """Gives the memory of dropped arrays back to the GPU, for other libraries to use."""
-        self.synchronize()  # as freeing would, but within Ctrl-C's reach
-        with self.context:
-            self.context.pool.free_held()
+        self.context.trim()
 
     def upload(self, buffer: Buffer, offset: int, data: Bytes) -> None:
         address = buffer.address + offset
@@ -67,7 +66,7 @@ class CudaDriver(Addresses, Images):
         self, source: Buffer, source_offset: int, target: Buffer, offset: int, nbytes: int
     ) -> None:
         context, addresses = self.context, (target.address + offset, source.address + source_offset)
-        queue = functools.partial(cuda.memcpy_dtod_async, *addresses, nbytes)
+        queue = functools.partial(context.binding.copy, *addresses, nbytes)
         launch = Queued(context, queue, cost=context.backlog.cost(nbytes))
         ordered(context, [source, target], launch)()
 
@@ -116,7 +115,7 @@ class CudaDriver(Addresses, Images):
         return lambda: latest(), update
 
     def capture(self, launches: Sequence[Launch]) -> Launch:
-        return capture(self.context, launches)
+        return capture(self.context, launches) if self._graphs else in_order(launches)
 
     def synchronize(self) -> None:
         self.context.backlog.finish()

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import pycuda.driver as cuda
 from cuda.bindings import driver as api
 
 import accel_sdk as accel
-from accel_cuda.context import Buffer, Context, checked
+from accel_cuda.bindings.interface import Extent, Module, Stream
+from accel_cuda.context import Buffer, Context, recording
+from accel_cuda.errors import checked
 from accel_sdk.protocols import Launch, Slot
 
 # Building a graph takes longer than launching its kernels, and many plans run only once or twice.
@@ -24,7 +25,7 @@ class Queued:
     def __init__(
         self,
         context: Context,
-        queue: Callable[[cuda.Stream], object],
+        queue: Callable[[Stream], object],
         holds: object = None,
         cost: Any = None,
     ) -> None:
@@ -55,22 +56,19 @@ def pack(arguments: Sequence[Any], places: list[tuple[int, Slot]] | None = None)
 
 def kernel_launch(
     context: Context,
-    module: cuda.Module,
+    module: Module,
     entry: str,
     arguments: Sequence[Any],
-    grid: tuple[int, int, int],
-    block: tuple[int, int, int],
+    grid: Extent,
+    block: Extent,
     shared_bytes: int = 0,
 ) -> Queued:
     """`arguments` are buffers, None for a null pointer, and NumPy scalars."""
-    packed = pack(arguments)
     with context:
-        call = module.get_function(entry).prepare([f"{len(packed)}s"]).prepared_async_call
+        queue = module.kernel(entry).launcher(grid, block, shared_bytes, bytearray(pack(arguments)))
     scalars = (each.tobytes() for each in arguments if isinstance(each, np.generic | np.ndarray))
     cost = context.backlog.cost((id(module), entry, grid, *scalars))
-    return Queued(
-        context, lambda on: call(grid, block, on, packed, shared_size=shared_bytes), arguments, cost
-    )
+    return Queued(context, queue, arguments, cost)
 
 
 class Updatable:
@@ -79,7 +77,7 @@ class Updatable:
     def __init__(
         self,
         context: Context,
-        module: cuda.Module,
+        module: Module,
         entry: str,
         arguments: Sequence[Any],
         groups: int,
@@ -87,13 +85,11 @@ class Updatable:
     ) -> None:
         self._places: list[tuple[int, Slot]] = []
         self._packed = packed = bytearray(pack(arguments, self._places))
-        with context:
-            call = module.get_function(entry).prepare([f"{len(packed)}s"]).prepared_async_call
         grid, block = (groups, 1, 1), (size, 1, 1)
+        with context:
+            queue = module.kernel(entry).launcher(grid, block, 0, packed)
         cost = context.backlog.cost((id(module), entry, grid, bytes(packed)))
-        self._launch = Queued(
-            context, lambda on: call(grid, block, on, bytes(packed)), arguments, cost
-        )
+        self._launch = Queued(context, queue, arguments, cost)
 
     def update(self, buffers: Sequence[Buffer], numbers: Sequence[Any]) -> None:
         for at, slot in self._places:
@@ -108,7 +104,7 @@ class Graph(Queued):
     """Several launches, which go to the driver as one once they have been called a few times."""
 
     def __init__(self, context: Context, launches: Sequence[Queued]) -> None:
-        def queue(stream: cuda.Stream) -> None:
+        def queue(stream: Stream) -> None:
             for launch in launches:
                 launch.queue(stream)
 
@@ -137,11 +133,12 @@ class Graph(Queued):
     def _record(self) -> None:
         stream = self.context.recorder
         relaxed = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        with self.context.recording:
+        with recording:
             checked(api.cuStreamBeginCapture(stream.handle, relaxed))
             try:
-                self.queue(stream)
-            except (cuda.Error, accel.DeviceError):
+                with self.context:
+                    self.queue(stream)
+            except accel.DeviceError:
                 recorded = False
             else:
                 recorded = True
@@ -169,11 +166,14 @@ def capture(context: Context, launches: Sequence[Launch]) -> Launch:
     ):
         run: list[Any] = list(group)
         steps += [Graph(context, run)] if ours and len(run) > 1 else run
-    if len(steps) == 1:
-        return steps[0]
+    return in_order(steps) if steps else Queued(context, lambda stream: None)
+
+
+def in_order(launches: Sequence[Launch]) -> Launch:
+    steps = tuple(launches)
 
     def run_in_order() -> None:
         for step in steps:
             step()
 
-    return run_in_order if steps else Queued(context, lambda stream: None)
+    return steps[0] if len(steps) == 1 else run_in_order

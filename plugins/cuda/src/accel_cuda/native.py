@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pycuda.driver as cuda
 
 import accel_sdk as accel
 from accel_cuda import nvrtc, signatures
@@ -69,12 +68,10 @@ class CudaModule:
             self.entries = {name: self._entry(*found) for name, found in self._kernels.items()}
 
     def _entry(self, symbol: str, rows: Sequence[signatures.Row]) -> Entry:
-        function, attributes = self._module.get_function(symbol), cuda.function_attribute
-        most = self._context.device.get_attribute(
-            cuda.device_attribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
-        )
-        shared = most - function.get_attribute(attributes.SHARED_SIZE_BYTES)
-        size = function.get_attribute(attributes.MAX_THREADS_PER_BLOCK)
+        kernel = self._module.kernel(symbol)
+        most = self._context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        shared = most - kernel.attribute("SHARED_SIZE_BYTES")
+        size = kernel.attribute("MAX_THREADS_PER_BLOCK")
         return Entry(tuple(map(_parameter, rows)), size, shared)
 
     def bind(
@@ -88,12 +85,11 @@ class CudaModule:
                 argument = np.uint64(at).tobytes()
             packed += bytes(-len(packed) % row["value_alignment"]) + argument
         with context:
-            function = self._module.get_function(symbol)
-            limit = cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
-            if shared > function.get_attribute(limit):  # beyond 48 KiB, a kernel has to ask
+            function, limit = self._module.kernel(symbol), "MAX_DYNAMIC_SHARED_SIZE_BYTES"
+            if shared > function.attribute(limit):  # beyond 48 KiB, a kernel has to ask
                 function.set_attribute(limit, shared)
             fills = [
-                (self._module.get_global(self._constants[name][0])[0], address_of(view), nbytes)
+                (self._module.address(self._constants[name][0]), address_of(view), nbytes)
                 for name, view in constants.items()
                 if (nbytes := view.dtype.itemsize * math.prod(view.shape))
             ]
@@ -105,7 +101,7 @@ class CudaModule:
         def filled() -> None:
             with self._lock, context:  # no other step's constants may come between
                 for fill in fills:
-                    cuda.memcpy_dtod_async(*fill, context.stream)
+                    context.binding.copy(*fill, context.stream)
                 kernel.queue(context.stream)
             context.backlog.queued(kernel.cost)
 

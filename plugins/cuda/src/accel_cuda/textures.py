@@ -1,4 +1,4 @@
-"""CUDA arrays and texture objects. pycuda has no texture objects, so this uses cuda.bindings."""
+"""CUDA arrays and texture objects."""
 
 import contextlib
 import math
@@ -9,7 +9,8 @@ import attrs
 from cuda.bindings import driver as api
 
 import accel_sdk as accel
-from accel_cuda.context import Buffer, Context, address_of, checked
+from accel_cuda.context import Buffer, Context, address_of
+from accel_cuda.errors import checked
 from accel_cuda.exchange import ordered
 from accel_sdk import ir
 from accel_sdk.protocols import Sampling, View

@@ -15,7 +15,7 @@ constexpr int TF32_TENSOR_OP_MATH = 3, MATH_MODE_MASK = 0xF;
 struct Blas {
   Context* context;
   CUstream stream = nullptr;
-  bool tf32 = false;
+  bool tf32 = false, has_workspace = false;
 };
 
 Handles<Blas> handles;
@@ -88,6 +88,8 @@ Status gemm(void* handle, T alpha, Matrix<const T> a, Matrix<const T> b, T beta,
     a.check_shape();
     b.check_shape();
     c.check_shape();
+    require(blas.has_workspace || !is_capturing(blas.stream), CUDA_ERROR_NOT_SUPPORTED,
+            "with no workspace set, a captured product would allocate memory in the graph");
     enqueue(blas.stream, [=] { multiply(blas, alpha, a, b, beta, c); });
   });
 }
@@ -105,7 +107,18 @@ Status cublasDestroy_v2(void* handle) {
 }
 
 Status cublasSetStream_v2(void* handle, CUstream stream) {
-  return blas_api([&] { handles[handle]->stream = stream; });
+  return blas_api([&] {
+    handles[handle]->stream = stream;
+    handles[handle]->has_workspace = false;
+  });
+}
+
+Status cublasSetWorkspace_v2(void* handle, CUdeviceptr workspace, size_t size) {
+  return blas_api([&] {
+    require(workspace % 256 == 0, CUDA_ERROR_INVALID_VALUE, "the workspace is misaligned");
+    device_range(*handles[handle]->context, workspace, size);
+    handles[handle]->has_workspace = true;
+  });
 }
 
 Status cublasSetMathMode(void* handle, int mode) {

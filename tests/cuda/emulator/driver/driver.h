@@ -80,6 +80,7 @@ inline void require_current(const Context* owner, const char* what) {
 using Work = std::function<void()>;
 
 void enqueue(CUstream stream, Work work);
+bool is_capturing(CUstream stream);
 void finish(CUstream stream);
 void finish(Context& context);
 

@@ -90,10 +90,8 @@ void copy(Range to, Range from, CUstream stream) {
 void upload(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
   Range target(on_device, to, size);
   if (find(pinned, uintptr_t(from))) return copy(target, {pinned, uintptr_t(from), size}, stream);
-  // The driver stages pageable memory before it returns.
-  enqueue(stream, [target, staged = std::string(static_cast<const char*>(from), size)] {
-    staged.copy(target.data(), target.size);
-  });
+  // CUDA says only that this "might be synchronous", so it may read pageable memory late too.
+  enqueue(stream, [=] { memcpy(target.data(), from, size); });
 }
 
 void download(void* to, CUdeviceptr from, size_t size, CUstream stream) {

@@ -70,6 +70,9 @@ Handles<Graph> graphs;
 // The work of a destroyed stream is still due, so streams stay here until it is done.
 std::vector<std::shared_ptr<Stream>> all_streams;
 
+// What all later work of a context waits for, even on a stream that is made later.
+std::map<Context*, std::vector<Mark>> context_waits;
+
 std::shared_ptr<Stream> new_stream(bool blocking) {
   std::erase_if(all_streams, [](auto& s) { return s.use_count() == 1 && s->queue.empty(); });
   return all_streams.emplace_back(std::make_shared<Stream>(Stream{&current(), blocking}));
@@ -116,8 +119,14 @@ void emulator::enqueue(CUstream handle, Work work) {
   require_current(stream->context, "stream");
   if (stream->capture) return stream->capture->push_back(std::move(work));
   order_against_default(stream);
+  auto& waits = context_waits[stream->context];
+  std::erase_if(waits, [](const Mark& mark) { return mark.reached(); });
+  for (const Mark& mark : waits)
+    if (mark.stream != stream) stream->queue.push_back([mark] { mark.reach(); });
   stream->queue.push_back(std::move(work));
 }
+
+bool emulator::is_capturing(CUstream handle) { return bool(resolve(handle)->capture); }
 
 void emulator::finish(CUstream handle) { end_of(handle).reach(); }
 
@@ -173,6 +182,33 @@ CUresult cuEventRecord(CUevent handle, CUstream stream) {
     event->time = std::make_shared<Clock::time_point>();
     enqueue(stream, [time = event->time] { *time = Clock::now(); });
     event->mark = end_of(stream);
+  });
+}
+
+// The event is reached once all that any stream of the context has queued is done.
+CUresult cuCtxRecordEvent(CUcontext context, CUevent handle) {
+  return api([&] {
+    auto event = events[handle];
+    require_current(reinterpret_cast<Context*>(context), "context");
+    require_current(event->context, "event");
+    auto all = std::make_shared<Stream>(Stream{event->context, false});
+    for (auto& stream : all_streams) {
+      if (stream->context != event->context) continue;
+      forbid_capture(*stream);
+      if (Mark mark{stream}; !mark.reached()) all->queue.push_back([mark] { mark.reach(); });
+    }
+    event->mark = Mark{all};
+  });
+}
+
+CUresult cuCtxWaitEvent(CUcontext context, CUevent event) {
+  return api([&] {
+    require_current(reinterpret_cast<Context*>(context), "context");
+    auto mark = events[event]->mark;
+    if (!mark) return;
+    for (auto& stream : all_streams)
+      if (stream->context == &current()) forbid_capture(*stream);
+    context_waits[&current()].push_back(*mark);
   });
 }
 

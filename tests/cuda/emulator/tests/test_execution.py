@@ -131,13 +131,13 @@ def test_a_download_arrives_only_after_a_wait(stream):
     assert end.time_since(start) > 0
 
 
-@pytest.mark.parametrize(("zeros", "expected"), [(cuda.pagelocked_zeros, 9), (np.zeros, 0)])
-def test_an_upload_reads_pinned_memory_late_and_pageable_memory_at_once(stream, zeros, expected):
+@pytest.mark.parametrize("zeros", [cuda.pagelocked_zeros, np.zeros])
+def test_an_upload_reads_the_host_s_memory_late(stream, zeros):
     memory, host = cuda.mem_alloc(4), zeros(1, np.int32)
     cuda.memcpy_htod_async(memory, host, stream)
     host[0] = 9
     stream.synchronize()
-    assert read(memory, 1) == expected
+    assert read(memory, 1) == 9
 
 
 def test_streams_are_unordered_until_one_waits_for_an_event(stream):
