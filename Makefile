@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PEERS := .venv-peers
 EMULATED := $(BIN)/python tests/cuda/emulator/run.py
 
-.PHONY: setup conform test fuzz fuzz-gradients lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-models test-install gpu-check bench dist
+.PHONY: setup conform test fuzz fuzz-gradients lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-models test-install gpu-kit gpu-check bench dist
 
 conform: setup
 	$(BIN)/accel devices
@@ -63,7 +63,7 @@ test-mutants: setup
 test-cuda: setup
 	$(BIN)/python tools/build_pycuda.py
 	$(EMULATED) $(BIN)/python -m pytest tests/cuda
-	$(EMULATED) $(BIN)/accel conform --device cuda
+	$(EMULATED) $(BIN)/accel conform --device cuda:0,binding=pycuda --device cuda:0,binding=cuda-bindings
 
 test-oclgrind: setup
 	oclgrind --data-races --uniform-writes $(BIN)/python -m pytest tests/oclgrind
@@ -84,10 +84,15 @@ test-rusticl: setup
 	ACCEL_OPENCL_ALLOW_LOOP_LIMIT=1 tools/on_rusticl.sh $(BIN)/accel conform --device opencl \
 		--known-failures tests/rusticl/known-failures.txt
 
+KIT_PYTHON ?= $(PYTHON)
+
+gpu-kit:
+	$(KIT_PYTHON) tools/build_gpu_kit.py
+
 gpu-check: setup
 	$(BIN)/python tools/build_pycuda.py
 	$(PIP) -e 'plugins/cuda[cublas]'
-	$(BIN)/python tools/gpu_check.py $(if $(GPU_PEERS),--peers $(GPU_PEERS))
+	$(BIN)/python tools/gpu_check.py --out build/gpu-report $(if $(GPU_PEERS),--peers $(GPU_PEERS))
 
 test-peers: setup
 	$(PIP) --constraint benchmarks/peers.txt torch jax

@@ -5,6 +5,7 @@ headers, which NVIDIA ships as wheels, and some libcuda to link against. The whe
 and kept in the user's cache folder. It binds to whichever libcuda.so.1 the loader finds.
 """
 
+import argparse
 import importlib.metadata
 import os
 import platform
@@ -27,13 +28,24 @@ CUDA_PACKAGES = (
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--wheel-dir", type=Path, help="copy the wheel here, and do not install it")
+    folder = parser.parse_args().wheel_dir
     if sys.prefix == sys.base_prefix:
         sys.exit("build_pycuda.py installs packages: run it with a virtual environment's python.")
-    if not all(installed_version(name).startswith(f"{CUDA}.") for name in CUDA_PACKAGES):
-        pip("install", *(f"{name}=={CUDA}.*" for name in CUDA_PACKAGES))
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(cached_wheel(), folder)
+        return
+    install_cuda()
     if installed_version("pycuda") != PYCUDA:
         pip("install", "numpy", cached_wheel())
     print(f"pycuda {PYCUDA} and NVRTC {CUDA} are installed in {sys.prefix}")
+
+
+def install_cuda() -> None:
+    if not all(installed_version(name).startswith(f"{CUDA}.") for name in CUDA_PACKAGES):
+        pip("install", *(f"{name}=={CUDA}.*" for name in CUDA_PACKAGES))
 
 
 def installed_version(name: str) -> str:
@@ -65,6 +77,7 @@ def cached_wheel() -> Path:
 def build_wheel(scratch: Path) -> Path:
     if not shutil.which("g++"):
         sys.exit("Building pycuda needs g++. Install it and run this again.")
+    install_cuda()
     pip("download", "--no-deps", "--no-binary=pycuda", "--dest", scratch, f"pycuda=={PYCUDA}")
     source = scratch / f"pycuda-{PYCUDA}"
     subprocess.run(["tar", "-xf", f"{source}.tar.gz", "-C", scratch], check=True)
