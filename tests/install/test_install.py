@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -102,6 +103,17 @@ def test_wheels_work_alone_together_and_when_some_are_removed(tmp_path, tool):
     there.pip("uninstall", "accel-sdk-numpy", "accel-sdk-cpu", "accel-sdk-opencl")
     assert there.backends() == {"numpy"}
     there.accel("conform", *SAMPLE)
+
+
+@pytest.mark.skipif(not find_spec("pycuda"), reason="`make test-cuda` sets up the emulated driver")
+def test_wheels_alone_give_a_cuda_device_on_the_emulated_driver(tmp_path):
+    """With the newest cuda-bindings and NVRTC, where the other tests have the oldest."""
+    there = Environment(tmp_path, "uv", NEWEST)
+    there.pip("install", wheel("accel_sdk"), wheel("accel_sdk_cuda"))
+    emulated = sys.executable, ROOT / "tests" / "cuda" / "emulator" / "run.py"
+    accel = *emulated, Path(there.python).with_name("accel")
+    assert "binding=cuda-bindings" in there.run(*accel, "devices", "--json")
+    there.run(*accel, "conform", "--device", "cuda", *SAMPLE[:4], "-k", "hardware")
 
 
 def test_a_git_url_works_alone_and_with_a_plugin_from_its_subdirectory(tmp_path, tool, url):

@@ -91,7 +91,7 @@ class Context:
 
     def attribute(self, name: str) -> int:
         """`name` is what follows CU_DEVICE_ATTRIBUTE_."""
-        attribute = api.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        attribute = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(checked(api.cuDeviceGetAttribute(attribute, self._device)))
 
     def allocate(self, nbytes: int) -> Buffer:

@@ -32,7 +32,7 @@ class Images:
         description = api.CUDA_ARRAY3D_DESCRIPTOR()
         description.Width, description.Height, description.Depth = (*shape[-2::-1], 0, 0)[:3]
         element = "FLOAT" if dtype.kind == "f" else "UNSIGNED_INT8"
-        description.Format = api.CUarray_format[f"CU_AD_FORMAT_{element}"]
+        description.Format = getattr(api.CUarray_format, f"CU_AD_FORMAT_{element}")
         description.NumChannels = shape[-1]
         with self.context:
             result = api.cuArray3DCreate(description)
@@ -65,8 +65,12 @@ class Images:
         resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
         resource.res.array.hArray = image.handle
         modes = (*reversed(sampling.address), "clamp", "clamp")[:3]
-        reading.addressMode = [api.CUaddress_mode[f"CU_TR_ADDRESS_MODE_{m.upper()}"] for m in modes]
-        reading.filterMode = api.CUfilter_mode[f"CU_TR_FILTER_MODE_{sampling.filter.upper()}"]
+        reading.addressMode = [
+            getattr(api.CUaddress_mode, f"CU_TR_ADDRESS_MODE_{mode.upper()}") for mode in modes
+        ]
+        reading.filterMode = getattr(
+            api.CUfilter_mode, f"CU_TR_FILTER_MODE_{sampling.filter.upper()}"
+        )
         reading.flags = api.CU_TRSF_NORMALIZED_COORDINATES * sampling.normalized
         reading.borderColor = [sampling.fill] * 4
         with self.context:

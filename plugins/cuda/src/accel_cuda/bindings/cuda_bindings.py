@@ -68,11 +68,11 @@ class _Kernel:
     function: api.CUfunction
 
     def attribute(self, name: str) -> int:
-        attribute = api.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"]
+        attribute = getattr(api.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         return int(checked(api.cuFuncGetAttribute(attribute, self.function)))
 
     def set_attribute(self, name: str, value: int) -> None:
-        attribute = api.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"]
+        attribute = getattr(api.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         checked(api.cuFuncSetAttribute(self.function, attribute, value))
 
     def launcher(
