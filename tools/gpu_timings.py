@@ -170,7 +170,7 @@ def measure(make: Callable[..., Library], rows: int, calls: int = CALLS) -> bool
                 queue()
             library.wait()
             times.append((time.perf_counter() - start) / max(calls, 1))
-        print(f"seconds of {name}: {statistics.median(times)}", flush=True)
+        print(f"seconds of {name}: {statistics.median(times) if calls else np.nan}", flush=True)
     return right
 
 
