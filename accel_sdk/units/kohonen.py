@@ -109,8 +109,8 @@ def neighbourhood(winners, pull, hits, step, columns, dy, dx, radius, decay):
     for i, j in parallel(pull.shape):
         (y, x), (v, u) = place(j, columns, dy, dx), place(int(winners[i]), columns, dy, dx)
         pull[i, j] = exp(-(square(y - v) + square(x - u)) / (2 * reach * reach))
-    for i in parallel(len(winners)):
-        lang.atomic_add(hits, winners[i], 1)
+    for j in parallel(len(hits)):  # some GPUs have no atomics of 64 bits
+        hits[j] += sum(winners[i] == j for i in range(len(winners)))
 
 
 @kernel
