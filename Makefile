@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 PEERS := .venv-peers
 EMULATED := $(BIN)/python tests/cuda/emulator/run.py
 
-.PHONY: setup conform test fuzz fuzz-gradients lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-install gpu-check gpu-counts bench dist
+.PHONY: setup conform test fuzz fuzz-gradients lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-models test-install gpu-kit gpu-check gpu-counts bench dist
 
 conform: setup
 	$(BIN)/accel devices
@@ -55,6 +55,7 @@ bench: setup $(PEERS)/ready
 	$(PEERS)/bin/python benchmarks/fluid_in_warp.py
 	$(PEERS)/bin/python benchmarks/gradients.py
 	$(PEERS)/bin/python benchmarks/in_torch.py
+	$(PEERS)/bin/python benchmarks/models.py
 
 gpu-counts: setup
 	$(PIP) 'cuda-bindings==13.0.*' 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-nvdisasm==13.*'
@@ -67,7 +68,7 @@ test-cuda: setup
 	$(BIN)/python tools/build_pycuda.py
 	$(PIP) 'nvidia-cuda-nvdisasm==13.*'
 	$(EMULATED) $(BIN)/python -m pytest tests/cuda
-	$(EMULATED) $(BIN)/accel conform --device cuda
+	$(EMULATED) $(BIN)/accel conform --device cuda:0,binding=pycuda --device cuda:0,binding=cuda-bindings
 
 test-oclgrind: setup
 	oclgrind --data-races --uniform-writes $(BIN)/python -m pytest tests/oclgrind
@@ -88,14 +89,23 @@ test-rusticl: setup
 	ACCEL_OPENCL_ALLOW_LOOP_LIMIT=1 tools/on_rusticl.sh $(BIN)/accel conform --device opencl \
 		--known-failures tests/rusticl/known-failures.txt
 
+KIT_PYTHON ?= $(PYTHON)
+
+gpu-kit:
+	$(KIT_PYTHON) tools/build_gpu_kit.py
+
 gpu-check: setup
 	$(BIN)/python tools/build_pycuda.py
 	$(PIP) -e 'plugins/cuda[cublas]'
-	$(BIN)/python tools/gpu_check.py $(if $(GPU_PEERS),--peers $(GPU_PEERS))
+	$(BIN)/python tools/gpu_check.py --out build/gpu-report $(if $(GPU_PEERS),--peers $(GPU_PEERS))
 
 test-peers: setup
 	$(PIP) --constraint benchmarks/peers.txt torch jax
 	$(BIN)/python -m pytest tests/peers
+
+test-models: setup
+	$(PIP) --constraint benchmarks/peers.txt torch transformers -e '.[models]'
+	$(BIN)/python -m pytest tests/models
 
 dist: setup
 	rm -rf dist

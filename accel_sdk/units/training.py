@@ -4,17 +4,22 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import accel_sdk as accel
+from accel_sdk.unit.declare.ports import fields
 from accel_sdk.units.arithmetic import Add
 from accel_sdk.units.descent import GradientDescent
 from accel_sdk.units.losses import CrossEntropy, SoftmaxCrossEntropy
+from accel_sdk.units.schedule import ClipGradients
 from accel_sdk.units.softmax import Softmax
 from accel_sdk.workflow.backward import BackwardPass, flattened, links, loss_of
 
 
 def backpropagate(
-    layers: Sequence[accel.Unit],
+    layers: accel.Unit | Sequence[accel.Unit],
     loss: accel.Unit | Sequence[accel.Unit],
     optimizer: Callable[..., accel.Unit] = GradientDescent,
+    *,
+    schedule: accel.Unit | None = None,
+    clip: float | None = None,
     **settings: Any,
 ) -> list[accel.Unit]:
     """The gradient units for `layers`, last first, and then an `optimizer` for each that learns.
@@ -24,8 +29,17 @@ def backpropagate(
     in the order in which they run. They may branch, share parameters and read views of each other's
     outputs. Every parameter learns, and so must lead to a loss through these layers. `settings` go
     to every optimizer.
+
+    `schedule` is a `Schedule`, or any unit whose `y` is a number to multiply the rates by. `clip`
+    limits the length of all the gradients together. The units for both are in the list.
     """
-    layers, losses = list(flattened(layers)), loss if isinstance(loss, Sequence) else [loss]
+    if isinstance(optimizer, accel.Unit):
+        raise accel.ArgumentError(
+            f"`optimizer` is a class, and its settings follow it: write "
+            f"backpropagate(layers, loss, {type(optimizer).__name__}, rate=...)"
+        )
+    layers = list(flattened([layers] if isinstance(layers, accel.Unit) else layers))
+    losses = loss if isinstance(loss, Sequence) else [loss]
     starts = [_start(each, layers) for each in losses]
     pairs = list(zip(losses, starts, strict=True))
     layers += [each for each, (_, gradient) in pairs if gradient is None and each not in layers]
@@ -35,8 +49,23 @@ def backpropagate(
             raise accel.UsageError(f"no parameter of these layers has any effect on {each.name}")
         backward.give(start, backward.seed(start) if gradient is None else gradient)
     backward.reverse()
+    steering: dict[str, Any] = {}
+    own = fields(optimizer).all if isinstance(optimizer, type) else {}
+    if clip is not None and "clip" in own:  # an optimiser's own setting keeps its meaning
+        settings["clip"], clip = clip, None
+    if schedule is not None and "schedule" in own:
+        settings["schedule"], schedule = schedule, None
+    if clip is not None:
+        learning = {id(array) for layer in layers for _, array in links(layer, "parameter")}
+        gradients = tuple(each for key, each in backward.gradients.items() if key in learning)
+        steering["gradient_factor"] = ClipGradients(gradients=gradients, limit=clip)
+    if schedule is not None:
+        if not (isinstance(schedule, accel.Unit) and "y" in schedule.ports()):
+            raise accel.ArgumentError(f"`schedule` takes a units.Schedule, not {schedule!r}")
+        steering["rate_factor"] = schedule
+    settings |= {port: unit.y for port, unit in steering.items()}
     updates = (_updates(layer, backward.gradients, optimizer, settings) for layer in layers)
-    return [*backward.units, *(update for own in updates for update in own)]
+    return [*backward.units, *steering.values(), *(update for own in updates for update in own)]
 
 
 def _start(loss: accel.Unit, layers: Sequence[Any]) -> tuple[accel.Array, accel.Array | None]:
@@ -76,12 +105,12 @@ def _updates(
         if name == "weights" and bias is not None:
             ports |= {"bias": bias[0], "dbias": bias[1]}
         update = optimizer(**ports, **settings)
-        fields = {field for field in vars(update) if field not in update.ports()}
+        names = {field for field in vars(update) if field not in update.ports()}
         own = {"transposed": getattr(layer, "transposed", False)}
         if name == "bias":  # its layer's weights are another's to update
-            own = {field: getattr(update, f"bias_{field}", None) for field in fields}
+            own = {field: getattr(update, f"bias_{field}", None) for field in names}
             own["orthogonality"] = 0.0
-        for field in fields & own.keys():
+        for field in names & own.keys():
             if own[field] is not None:
                 setattr(update, field, own[field])
         yield update

@@ -1,6 +1,7 @@
 """Matrix products on a CPU: packed blocks in the caches, and a tile of the result in registers.
 
-Both factors are evaluated into packed blocks, so any strides and indexing run the same inner loop.
+The factors are evaluated into packed blocks, so any strides and indexing run the same inner loop.
+A left factor that is a plain element is read where it lies instead, through tables of offsets.
 """
 
 import contextlib
@@ -10,16 +11,20 @@ from typing import TypeAlias
 
 from accel_sdk import ir
 from accel_sdk.codegen import arithmetic, lowering
-from accel_sdk.codegen.arithmetic import add, address, div, less, load, minimum, mod, mul, sub
+from accel_sdk.codegen.arithmetic import TRUE, add, address, div, less, load, minimum, mod, mul, sub
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu import blocking, partition
 from accel_sdk.codegen.cpu.blocking import BAND, DEPTH, block_sizes
 from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Request
 from accel_sdk.codegen.nodes import Shared, Vectorise
+from accel_sdk.ir.analysis.contraction import batched
 from accel_sdk.ir.analysis.effects import is_vectorisable
 from accel_sdk.ir.analysis.locality import along_memory
+from accel_sdk.ir.analysis.separable import separable
 from accel_sdk.ir.primitives import apply
+from accel_sdk.ir.tree import substitute
 from accel_sdk.passes.pipeline import rewrites
+from accel_sdk.passes.remarks import remark
 
 _SHORT = 8  # elements of a row that is not worth a loop
 _Span: TypeAlias = tuple[ir.Expr, ir.Expr]
@@ -28,9 +33,24 @@ _Axes: TypeAlias = Sequence[ir.Range]
 
 @rewrites(Shared)
 def block_products(shared: Shared, context: CpuContext) -> ir.Body | None:
-    """If the stage's loop is a contraction, each item takes whole blocks of its result."""
-    product = lowering.product_in(*shared.body)
-    return _Product(product, context).write() if product else None
+    """If the stage's loop is a contraction, each item takes whole blocks of its result.
+
+    For a batch of them the plain loop is kept too, as that suits tiny matrices.
+    """
+    (loop,) = shared.body
+    if isinstance(loop, ir.Parallel) and not ir.contraction(loop) and (found := batched(loop)):
+        writer = _Product(found[1], context, found[0])
+        if not blocking.may_pay(writer.blocking):
+            return None
+        remark(
+            loop.axes, "parallel, and blocked as a batch of matrix products unless they are tiny"
+        )
+        is_blocked = less(0, writer.blocking.uniforms[0])
+        return writer.request, ir.If(is_blocked, context.names.copy(writer.write()), (shared,))
+    if product := lowering.product_in(loop):
+        writer = _Product(product, context)
+        return writer.request, *writer.write()
+    return None
 
 
 def _runs_along(factor: ir.Factor, axes: _Axes) -> bool:
@@ -42,13 +62,18 @@ def _length(span: _Span) -> ir.Expr:
 
 
 class _Product:
-    def __init__(self, product: ir.Contraction, context: CpuContext) -> None:
+    def __init__(self, product: ir.Contraction, context: CpuContext, batch: _Axes = ()) -> None:
         self.product, self.context, self.out = product, context, Builder(context.names)
-        self.blocking = cut = blocking.Blocking(product, context.vector_bytes, context.items.name)
+        cut = blocking.Blocking(product, tuple(batch), context.vector_bytes, context.items.name)
+        self.blocking, self.request = cut, Request(functools.partial(block_sizes, cut))
         left, out = product.left, self.out
         self.by_column = _runs_along(left, product.rows) and not _runs_along(left, product.depth)
+        self.in_place = separable(left, product.rows, product.depth)
+        if self.by_column and len(product.depth) == 1:  # each term would be on another page
+            self.in_place = None
+        if self.in_place and self.in_place.array.dtype != cut.dtype:
+            self.in_place = None
         _, columns, _, start, each = cut.uniforms
-        out.emit(Request(functools.partial(block_sizes, cut)))
         padded = out.let("padded", mul(arithmetic.ceil_div(columns, cut.width), cut.width))
         self.pitch = out.let("pitch", add(padded, cut.lanes))
         self.left = out.scratch("packed left", cut.dtype, add(start, mul(ITEM, each)))
@@ -62,8 +87,8 @@ class _Product:
         spans = {"m": product.rows, "n": product.columns, "k": product.depth}
         m, n, k = (out.let(hint, mul(*map(arithmetic.count, axes))) for hint, axes in spans.items())
         across = out.let("across", arithmetic.ceil_div(n, width))
-        total = mul(across, arithmetic.ceil_div(m, height))
-        with out.loop("block", ITEM, total, self.context.items) as block:
+        each = out.let("blocks", mul(across, arithmetic.ceil_div(m, height)))
+        with self.share(each) as block:
             top = out.let("top", mul(div(block, across), height))
             leftmost = out.let("leftmost", mul(mod(block, across), width))
             down = top, out.let("bottom", minimum(add(top, height), m))
@@ -72,18 +97,35 @@ class _Product:
             with out.loop("deep", 0, stop, depth) as deep:
                 slab = deep, out.let("deep end", minimum(add(deep, depth), k))
                 self.pack_right(slab, span)
+                terms = self.in_place and self.offsets(product.depth, slab, DEPTH, self.element())
                 with self.blocks("band", down, BAND) as band:
-                    self.pack_left(band, slab)
+                    left = self.left_operands(band, slab, terms)
                     row = ir.Select(less(depth, k), sub(band[0], top), arithmetic.ZERO)
                     start = address(self.sums, row, 0)
                     sums = out.view("band sums", self.blocking.dtype, start, self.pitch)
-                    operands = address(self.left, 0), address(self.right, 0), address(sums, 0, 0)
+                    operands = *left, address(self.right, 0), address(sums, 0, 0)
                     sizes = self.pitch, *map(_length, (band, span, slab))
-                    options = self.blocking, self.by_column
+                    options = self.blocking, self.order
                     out.call(blocking.multiply, options, *operands, *sizes, less(0, deep))
                     with out.when(arithmetic.equal(slab[1], k)):
                         self.finish(sums, band, span)
         return out.body
+
+    @contextlib.contextmanager
+    def share(self, each: ir.Expr) -> Iterator[ir.Expr]:
+        """Loops over this item's blocks, of which each product of a batch has so many."""
+        out, batch = self.out, self.blocking.batch
+        if not batch:
+            with out.loop("block", ITEM, each, self.context.items) as block:
+                yield block
+            return
+        total = out.let("total", mul(each, *map(arithmetic.count, batch)))
+        with out.loop("block", *partition.chunk(out, total, self.context.items)) as block:
+            rest = div(block, each)
+            for axis in reversed(batch):
+                out.emit(ir.Let(axis.index, mod(rest, axis.stop)))
+                rest = div(rest, axis.stop)
+            yield mod(block, each)
 
     @contextlib.contextmanager
     def blocks(self, hint: str, span: _Span, step: int) -> Iterator[_Span]:
@@ -100,10 +142,41 @@ class _Product:
             yield sub(index if len(axes) == 1 else add(first, sub(index, axis.start)), span[0])
 
     def hint(self, axes: _Axes, body: ir.Body, across: bool = False) -> Vectorise | None:
-        """With several axes its rows may be short, like a pixel's channels, and so get a mask."""
+        """With many axes a row may be short, like a pixel's channels, and so gets a mask."""
         if across:  # memory, where gathers are slower than plain loads
             return Vectorise(1)
-        return self.context.vectorise(masked=len(axes) > 1) if is_vectorisable(body) else None
+        is_short = max(map(len, (axes, self.product.rows, self.product.depth))) > 1
+        return self.context.vectorise(masked=is_short) if is_vectorisable(body) else None
+
+    @property
+    def order(self) -> blocking.Order:
+        return "offsets" if self.in_place else "columns" if self.by_column else "rows"
+
+    def left_operands(self, band: _Span, slab: _Span, terms: ir.Expr | None) -> list[ir.Expr]:
+        if terms is None:
+            self.pack_left(band, slab)
+            return [address(self.left, 0)]
+        origin = address(self.in_place.array, *(0 for _ in self.in_place.index))  # type: ignore[union-attr]
+        # Without a term there is no element, and its index might load what does not exist.
+        return [origin, self.offsets(self.product.rows, band, BAND, origin, less(*slab)), terms]
+
+    def element(self, moving: _Axes = ()) -> ir.Expr:
+        """The address of the left factor's element, with 0 for all indices but those `moving`."""
+        assert self.in_place
+        axes = {*self.product.rows, *self.product.depth} - {*moving}
+        index = substitute(self.in_place.index, {axis.index: arithmetic.ZERO for axis in axes})
+        return address(self.in_place.array, *index)
+
+    def offsets(
+        self, axes: _Axes, span: _Span, most: int, origin: ir.Expr, when: ir.Expr = TRUE
+    ) -> ir.Expr:
+        """A table of how many bytes the left factor's elements along `axes` lie from `origin`."""
+        out = self.out
+        table = out.buffer("offsets", ir.INDEX, most)
+        with out.when(when), out.copied(), self.each(axes, span) as at:
+            ends = (ir.Cast(each, ir.INDEX) for each in (self.element(axes), origin))
+            out.store(load(table, at), sub(*ends))
+        return address(table, 0)
 
     def finish(self, sums: ir.Array, band: _Span, span: _Span) -> None:
         product, hint = self.product, self.hint(self.product.columns, self.product.finish)

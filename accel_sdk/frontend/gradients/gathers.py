@@ -8,7 +8,7 @@ So the gradient of a product is two products, and that of a stencil a stencil.
 import collections
 import functools
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import attrs
 
@@ -228,6 +228,8 @@ class _Gathering:
         """Whether it is an element that can be read where the move's conditions do not hold."""
         if not isinstance(value, ir.Load) or not all(map(self.nest.is_index, value.index)):
             return False
+        if self.nest.may_filter(move.updates[0].conditions, value):
+            return False  # it may be NaN there, and 0 times that is not 0
         for equation in move.solutions[0].equations if move.solutions else ():
             extent = move.updates[0].target.shape[equation.axis]  # type: ignore[union-attr]
             is_exact = equation.step.constant == 1 and not equation.rest.terms
@@ -399,7 +401,8 @@ def without_contention(out: Writer, body: ir.Body) -> ir.Body:
         has_totals = any(isinstance(update.target, ir.Var) for update in nest.updates)
         if has_totals or not blocks.suits(out, nest, shared):
             return gathers
-        return blocks.in_blocks(out, loop, shared)
+        (owned,) = plain_where_owned(out, (loop,))  # in blocks, that could no longer be proved
+        return blocks.in_blocks(out, cast(ir.Parallel, owned), shared)
 
     return names.unique(out, rewrite_outermost(body, ir.Parallel | ir.Reduce, gathered))
 

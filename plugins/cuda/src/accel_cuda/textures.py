@@ -1,4 +1,4 @@
-"""CUDA arrays and texture objects. pycuda has no texture objects, so this uses cuda.bindings."""
+"""CUDA arrays and texture objects."""
 
 import contextlib
 import math
@@ -9,7 +9,8 @@ import attrs
 from cuda.bindings import driver as api
 
 import accel_sdk as accel
-from accel_cuda.context import Buffer, Context, address_of, checked
+from accel_cuda.context import Buffer, Context, address_of
+from accel_cuda.errors import checked
 from accel_cuda.exchange import ordered
 from accel_sdk import ir
 from accel_sdk.protocols import Sampling, View
@@ -31,7 +32,7 @@ class Images:
         description = api.CUDA_ARRAY3D_DESCRIPTOR()
         description.Width, description.Height, description.Depth = (*shape[-2::-1], 0, 0)[:3]
         element = "FLOAT" if dtype.kind == "f" else "UNSIGNED_INT8"
-        description.Format = api.CUarray_format[f"CU_AD_FORMAT_{element}"]
+        description.Format = getattr(api.CUarray_format, f"CU_AD_FORMAT_{element}")
         description.NumChannels = shape[-1]
         with self.context:
             result = api.cuArray3DCreate(description)
@@ -64,8 +65,12 @@ class Images:
         resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
         resource.res.array.hArray = image.handle
         modes = (*reversed(sampling.address), "clamp", "clamp")[:3]
-        reading.addressMode = [api.CUaddress_mode[f"CU_TR_ADDRESS_MODE_{m.upper()}"] for m in modes]
-        reading.filterMode = api.CUfilter_mode[f"CU_TR_FILTER_MODE_{sampling.filter.upper()}"]
+        reading.addressMode = [
+            getattr(api.CUaddress_mode, f"CU_TR_ADDRESS_MODE_{mode.upper()}") for mode in modes
+        ]
+        reading.filterMode = getattr(
+            api.CUfilter_mode, f"CU_TR_FILTER_MODE_{sampling.filter.upper()}"
+        )
         reading.flags = api.CU_TRSF_NORMALIZED_COORDINATES * sampling.normalized
         reading.borderColor = [sampling.fill] * 4
         with self.context:
