@@ -76,21 +76,25 @@ def _of(body: accel.Kernel, *arguments: Shape | int) -> Callable[[], Work]:
     return partial(_bound, body, *arguments)
 
 
+def _convolution(channels: int, is_gradient: bool = False) -> Work:
+    """Its images have their padding already, as in `Conv2D`."""
+    shapes = (32, 58, 58, channels), (channels, 3, 3, channels), (32, 56, 56, channels)
+    images, filters, maps = (with_accel.device.array(normal(*shape)) for shape in shapes)
+    if is_gradient:
+        return window.correlate_batch.bind(images, maps, filters, (1, 1))
+    return window.correlate.bind(images, filters, maps, (1, 1), (1, 1))
+
+
 _ROWS, _LONG, _FEW = (ELEMENTS >> 10, 1024), (4, ELEMENTS >> 2), (1 << 22, 3)
-_IMAGES, _FILTERS, _WINDOW = (32, 56, 56, 128), (128, 3, 3, 128), (1, 1, 1, 1)
 _LAYER = (8192, 512), (512, 512), (512,), (8192, 512)
 
 ALL = {
     **{name: partial(_standard, name) for name in WORKLOADS if not name.startswith(_SMALL)},
     "product 4096x4096x4096": _of(accel.matmul, *[(4096, 4096)] * 3),
     "64 products 512x64x512": _of(batched_product, (64, 512, 64), (64, 64, 512), (64, 512, 512)),
-    "convolution 3x3, 128 channels": _of(window.correlate, _IMAGES, _FILTERS, _IMAGES, *_WINDOW),
-    "convolution 3x3, 64 channels": _of(
-        window.correlate, (32, 56, 56, 64), (64, 3, 3, 64), (32, 56, 56, 64), *_WINDOW
-    ),
-    "convolution's filter gradient": _of(
-        window.correlate_batch, _IMAGES, _IMAGES, _FILTERS, *_WINDOW
-    ),
+    "convolution 3x3, 128 channels": partial(_convolution, 128),
+    "convolution 3x3, 64 channels": partial(_convolution, 64),
+    "convolution's filter gradient": partial(_convolution, 128, is_gradient=True),
     "column sums, 401408x64": _of(layer.sum_columns, (401_408, 64), (64,)),
     "sum over two clauses, 4x4M": _of(total_of_rows, _LONG, ()),
     "softmax, 4 rows of 4M": _of(probes.softmax, _LONG, _LONG),

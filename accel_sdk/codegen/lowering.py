@@ -1,6 +1,7 @@
 """What the passes of both schedules have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -54,6 +55,20 @@ def lower_exclusive_atomics(atomic: ir.Atomic, context: Context) -> ir.Body:
     if isinstance(atomic, ir.Fetch):
         return ir.Let(atomic.var, old), plain_update(atomic, atomic.var)
     return (plain_update(atomic, old),)
+
+
+def fuse_multiply_add(make: Callable[[ir.Expr, ir.Expr, ir.Expr], ir.Expr], node: Any) -> Any:
+    """`make(a, b, c)` if the node can be written `a * b + c`, of floats. Otherwise the node."""
+    if not isinstance(node, ir.Apply) or node.dtype.kind != "f":
+        return node
+    match node.op, node.args:
+        case "add", (ir.Apply("multiply", (a, b)), c) | (c, ir.Apply("multiply", (a, b))):
+            return make(a, b, c)
+        case "subtract", (ir.Apply("multiply", (a, b)), c):
+            return make(a, b, apply("negative", c))
+        case "subtract", (c, ir.Apply("multiply", (a, b))):
+            return make(apply("negative", a), b, c)
+    return node
 
 
 def product_in(loop: ir.Stmt) -> ir.Contraction | None:

@@ -7,8 +7,8 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.codegen.cpu.nodes import CpuContext
+from accel_sdk.codegen.lowering import fuse_multiply_add
 from accel_sdk.codegen.nodes import Builtin
-from accel_sdk.ir.primitives import apply
 from accel_sdk.passes.functions import Call, Function
 
 
@@ -30,15 +30,4 @@ def _contracted(function: Function) -> Function:
 
 
 def _fused(node: Any) -> Any:
-    if not isinstance(node, ir.Apply) or node.dtype.kind != "f":
-        return node
-    match node:
-        case ir.Apply("add", (ir.Apply("multiply", (a, b)), c) | (c, ir.Apply("multiply", (a, b)))):
-            pass
-        case ir.Apply("subtract", (ir.Apply("multiply", (a, b)), c)):
-            c = apply("negative", c)
-        case ir.Apply("subtract", (c, ir.Apply("multiply", (a, b)))):
-            a = apply("negative", a)
-        case _:
-            return node
-    return Builtin("fma", (a, b, c), node.dtype)
+    return fuse_multiply_add(lambda a, b, c: Builtin("fma", (a, b, c), c.dtype), node)
