@@ -6,6 +6,7 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.ir.analysis import cost, dependence, effects
+from accel_sdk.ir.analysis.contraction import batched
 from accel_sdk.ir.analysis.references import by_array, references_in
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_outermost, rewrite_statements, traits
@@ -142,14 +143,14 @@ def promote_accumulators(body: ir.Body, context: Context) -> ir.Body:
     return accumulators.promote(body, context.names)
 
 
-def merged(loop: ir.Parallel) -> ir.Parallel:
+def merged(loop: ir.Parallel, may_nest: bool = False) -> ir.Parallel:
     """With the independent `range` loops that are all of its body as more axes."""
     while (
         (inner := _only_loop(loop))
         and cost.is_on_host(inner.axis)
         and dependence.is_parallel(inner)
     ):
-        if ir.find(inner, ir.Parallel, ir.Atomic):
+        if ir.find(inner, ir.Atomic) or (ir.find(inner, ir.Parallel) and not may_nest):
             break
         more = _from_zero(inner)
         loop = ir.Parallel((*loop.axes, *more.axes), more.body)
@@ -162,11 +163,22 @@ def merge_nests(loop: ir.Parallel, context: Context) -> ir.Parallel:
     return merged(loop)
 
 
-@rewrites(ir.Parallel)
-def merge_products(loop: ir.Parallel, context: Context) -> ir.Parallel | None:
-    """Likewise, only where the nest is then a matrix product."""
-    whole = merged(loop) if ir.find(loop, ir.Reduce) else loop
-    return whole if whole is not loop and ir.contraction(whole) else None
+def merge_products(body: ir.Body, context: Context) -> ir.Body:
+    """Likewise, and nested parallel loops too, where the nest is then one or many products."""
+
+    def rule(loop: ir.Parallel) -> ir.Parallel | None:
+        if not ir.find(loop, ir.Reduce):
+            return None
+        whole = merged(loop, may_nest=True)
+        while len(whole.body) == 1 and isinstance(inner := whole.body[0], ir.Parallel):
+            if not all(map(cost.is_on_host, inner.axes)):
+                break
+            whole = merged(ir.Parallel(whole.axes + inner.axes, inner.body), may_nest=True)
+        # Matrices of a constant size are small, and better written out.
+        is_batch = batched(whole) and not any(map(cost.constant_trips, whole.axes))
+        return whole if whole != loop and (ir.contraction(whole) or is_batch) else None
+
+    return rewrite_outermost(body, ir.Parallel, rule)
 
 
 PASSES = (

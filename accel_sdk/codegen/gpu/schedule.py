@@ -49,7 +49,13 @@ from accel_sdk.passes.range_tests import merge_range_tests
 from accel_sdk.passes.reductions import opened, serialise_reductions
 
 PROGRAM_PASSES = (ir.lower_samples,)
-LOOP_PASSES = (*normalise.PASSES, lift_nested_loops, normalise.merge_nests, merge_reductions)
+LOOP_PASSES = (
+    *normalise.PASSES,
+    normalise.merge_products,
+    lift_nested_loops,
+    normalise.merge_nests,
+    merge_reductions,
+)
 PASSES = (
     # The stage's own loops are `Shared`.
     product.tile_products,

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import accel_sdk as accel
 from accel_sdk.codegen.cpu.product import block_products
 from accel_sdk.lang import kernel, parallel
 from codegen.dumps import CPU, after, blank
@@ -74,3 +75,20 @@ def test_a_product_with_no_terms_loads_no_index(cpu):
 def test_a_batch_chooses_its_items_before_the_plain_loop_reserves_memory_for_each():
     text = after(block_products, CPU, products, blank(5, 9, 20), blank(5, 20, 30))
     assert text.startswith("request block_sizes\n")
+
+
+@kernel
+def nested_products(a, b, y):
+    for n in parallel(len(y)):
+        for i in range(y.shape[1]):
+            for j in parallel(y.shape[2]):
+                y[n, i, j] = sum(a[n, i, k] * b[n, k, j] for k in range(a.shape[2]))
+
+
+@pytest.mark.parametrize("spec", ["cpu", "opencl:0,schedule=gpu"])
+def test_a_batch_that_is_written_as_nested_loops_is_blocked(opencl, spec):
+    a, b = whole_numbers(3, 20, 30), whole_numbers(3, 30, 40)
+    arguments = [*map(accel.device(spec).array, (a, b, 0 * (a @ b)))]
+    assert "blocked as" in nested_products.explain(*arguments)
+    nested_products(*arguments)
+    np.testing.assert_array_equal(arguments[2].numpy(), a @ b)

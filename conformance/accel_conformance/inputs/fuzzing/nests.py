@@ -93,6 +93,23 @@ def by_rows(scope: Scope) -> Lines:
     return under(head, under(f"for {k.name} in range({span(outer, 'd')}):", body))
 
 
+@nest.add(1)
+def batch_of_products(scope: Scope) -> Lines:
+    """With a loop for each axis, which may be parallel or not."""
+    (g, i, j, k), dtype = _indices(scope, "d", "m", "n", "d"), scope.dtype()
+    head, inner = parallel_head(scope, [g])
+    heads = [head]
+    for axis in i, j:
+        head, inner = _independent(inner, axis, whole=True)
+        heads.append(head.replace("range", "parallel") if scope.chance(0.5) else head)
+    terms = inner.looping(k)
+    term = f"{_element(terms, dtype, g, i, k)} * {_element(terms, dtype, g, k, j)}"
+    lines = [f"{own_element(inner, dtype)} = sum({term} for {k.name} in range(d))"]
+    for head in reversed(heads):
+        lines = under(head, lines)
+    return lines
+
+
 @nest.add(3)
 def table(scope: Scope) -> Lines:
     """Dynamic programming: each iteration goes over a row of its own, again and again."""
