@@ -221,8 +221,9 @@ class Builder:
                 seen |= new
             if (leaves := seen - self.definitions.keys()) <= loops.keys():
                 keys |= {loops[leaf] for leaf in leaves}
-        for key in keys:
-            self.learn((key, "unrolled"))
+        if not self.is_stale:  # or a bound may be constant only because a placeholder gave it
+            for key in keys:
+                self.learn((key, "unrolled"))
         if keys:
             raise Retry
 

@@ -19,6 +19,7 @@ from accel_sdk.codegen.gpu import packs
 from accel_sdk.codegen.gpu.nodes import (
     ACTIVE,
     GROUP,
+    INT,
     ITEM,
     PACK_BYTES,
     Cyclic,
@@ -28,9 +29,10 @@ from accel_sdk.codegen.gpu.nodes import (
 from accel_sdk.codegen.nodes import Routine, Shared, Unroll
 from accel_sdk.ir.analysis.effects import has_loop
 from accel_sdk.ir.analysis.locality import along_memory, collapsible
+from accel_sdk.ir.primitives import apply
 from accel_sdk.passes.loops import hoist_bounds, nest
 from accel_sdk.passes.pipeline import rewrites
-from accel_sdk.passes.reductions import Accumulate, iteration
+from accel_sdk.passes.reductions import BLOCK, Accumulate, is_long_sum, iteration
 from accel_sdk.passes.remarks import remark
 
 _QUOTIENT = """\
@@ -114,11 +116,27 @@ def assign_iterations_to_items(shared: Shared, context: GpuContext) -> ir.Body:
     return *out.body, Cyclic((stretch,), ITEM, ir.index(context.size))
 
 
+def _by_blocks(out: Builder, loop: Accumulate, context: GpuContext) -> tuple[ir.Body, ir.Body]:
+    """An iteration of a sum over a nest, which counts out its own blocks, and what ends the sum."""
+    zero, none = ir.Const(loop.dtype.type(0)), ir.Const(INT.type(0))
+    part, taken = context.names.var("part", loop.dtype), context.names.var("taken", INT)
+    out.emit(ir.Let(part, zero), ir.Let(taken, none))
+    end = ir.Assign(loop.value, apply("add", loop.value, part))
+    flush = ir.If(equal(taken, BLOCK), (end, ir.Assign(part, zero), ir.Assign(taken, none)))
+    term = iteration(attrs.evolve(loop, value=part), context.names)
+    return (*term, ir.Assign(taken, apply("add", taken, ir.Const(INT.type(1)))), flush), (end,)
+
+
 @rewrites(Cyclic)
 def flatten_loops(cyclic: Cyclic, context: GpuContext) -> ir.Body:
     """Each `Cyclic` nest becomes one loop, after one that takes packs of iterations if it can."""
     (loop,), out, first = cyclic.body, Builder(context.names), cyclic.first
-    work = iteration(loop, context.names) if isinstance(loop, Accumulate) else loop.body
+    if not isinstance(loop, Accumulate):
+        work, end = loop.body, ()
+    elif len(loop.axes) > 1 and any(is_long_sum(attrs.evolve(loop, axes=(a,))) for a in loop.axes):
+        work, end = _by_blocks(out, loop, context)
+    else:
+        work, end = iteration(loop, context.names), ()
     bounds, axes = hoist_bounds(coalesced(loop), work, context.names)
     out.emit(*bounds)
     sizes = out.extents(axes)
@@ -141,7 +159,7 @@ def flatten_loops(cyclic: Cyclic, context: GpuContext) -> ir.Body:
     with strided(out, first, total, cyclic.step) as at:
         locate(out, axes, at, sizes)
         out.emit(*work)
-    return out.body
+    return *out.body, *end
 
 
 @rewrites(ir.Parallel)

@@ -150,7 +150,7 @@ class Planner:
             (size, n): self.entry([stage], "group", size=size, team=size, slots=n)
             for n in sorted({0, slots})
         }
-        if warp < size:
+        if 1 < warp < size:
             holder = size if self.dialect.warp else warp
             for n in sorted({slots, slots * (slots == self.long_row)}):
                 entries[warp, n] = self.entry([stage], "warp", size=holder, team=warp, slots=n)
@@ -164,6 +164,8 @@ class Planner:
                 return each(uniforms, views)
             is_long = length > warp * self.long_row or (length > size and not many)
             members = size if is_long else warp
+            if members == 1:
+                return each(uniforms, views)
             entry = entries[members, slots if length <= members * slots else 0]
             waves = self.waves * size // entry.size
             return [Run(entry, self.groups(rows, entry.size // members, waves))]

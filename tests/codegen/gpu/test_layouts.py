@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import accel_sdk as accel
 from accel_sdk.codegen.gpu import fma, held_rows, narrow, recurrences, short_rows, split_rows
 from accel_sdk.codegen.gpu.transpose import tile_transposes
 from accel_sdk.lang import atomic_add, exp, kernel, parallel
@@ -210,3 +211,15 @@ def test_a_returning_atomic_keeps_a_team_away_only_if_each_member_would_repeat_i
     x, taken = gpu.zeros((9, 9)), gpu.zeros(9, np.int32)
     assert "old value" in ticket_for_each_row.explain(x, taken, x.clone())
     assert "a warp or a group shares it" in cases.count_in_rows.explain(x, taken, taken.clone())
+
+
+def test_a_merged_sum_keeps_its_partial_sums(opencl):
+    @kernel
+    def planes(a, b, y):
+        for n in parallel(len(y)):
+            y[n] = sum(a[j] + b[k] for j in range(len(a)) for k in range(len(b)))
+
+    device = accel.device("opencl:0,schedule=gpu")
+    y = device.zeros(2 * device.driver.schedule.cores, np.float32)
+    planes(device.array(np.full(2048, 0.1, np.float32)), device.zeros(8192, np.float32), y)
+    np.testing.assert_allclose(y.numpy(), 0.1 * 2**24, rtol=2e-5)

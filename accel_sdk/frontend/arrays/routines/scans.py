@@ -36,7 +36,9 @@ def gradient(f, spacing=1.0, *, axis=None):
 
 def _scan(x, out, op):
     """Along the last axis."""
-    if x.shape[-1] > _LONG_LINE and math.prod((1, *x.shape[:-1])) <= _FEW_LINES:
+    # A block's own product may overflow where the running one, after a zero, does not.
+    in_order = op is np.multiply and x.dtype.kind in "fc"
+    if not in_order and x.shape[-1] > _LONG_LINE and math.prod((1, *x.shape[:-1])) <= _FEW_LINES:
         _scan_in_blocks(x, out, op, 2)
     else:
         _scan_lines(x, out, op)
