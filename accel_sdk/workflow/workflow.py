@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import itertools
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -184,6 +185,7 @@ class _WorkflowPlanner(Planner):
         self._dataflow: Dataflow
         self._users: dict[Storage, set[BaseUnit]] = {}
         self._kept: set[Storage] = set()
+        self._first_inputs: dict[BaseUnit, weakref.WeakSet[Storage]] = {}
 
     def check(self) -> None:
         self._dataflow, self._users = Dataflow(self.units), {}
@@ -224,6 +226,7 @@ class _WorkflowPlanner(Planner):
                     if storage.movable and self._users[storage] <= quiet:
                         temporaries[storage] = array.label
         plan = attrs.evolve(plan, fresh=frozenset(fresh), temporaries=temporaries, pool=self.pool)
+        plan = attrs.evolve(plan, replaced=frozenset(self._replaced(plan.units)) - fresh)
         for each in self.passes:
             if not isinstance(new := each.rewrite(plan), Plan):
                 raise ArgumentError(f"the pass {each.name} returned {new!r} instead of a Plan")
@@ -235,6 +238,11 @@ class _WorkflowPlanner(Planner):
         if self.linker.history:
             _verify(plan)
         return plan
+
+    def _replaced(self, units: Sequence[BaseUnit]) -> Iterator[Storage]:
+        for unit in units:
+            now = {a.layout.storage for _, a in base.links_of(unit).inputs if a.placement}
+            yield from now.difference(self._first_inputs.setdefault(unit, weakref.WeakSet(now)))
 
     def link(self, plan: Plan, launches: Sequence[Launch]) -> Launch:
         return self.linker.link(plan, launches)

@@ -78,6 +78,8 @@ class Plan:
     """The pass that made this plan, and what it was given, if the linker asked for that."""
     redo: tuple[Redo, ...] | None = attrs.field(default=(), kw_only=True, repr=False)
     """The SDK's own: one for each pass so far, or None if a new size has to be planned anew."""
+    replaced: frozenset[Storage] = attrs.field(default=frozenset(), kw_only=True)
+    """Inputs that are new since the first plan. To rely on one may mean planning at every run."""
 
     @contextlib.contextmanager
     def revealed(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from accel_sdk.errors import ArgumentError, Error, PlacementError, UsageError
 from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.launch.call import Call
 from accel_sdk.runtime.launch.step import Step
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
@@ -44,7 +45,7 @@ class Record(NamedTuple):
         for array in (*links.made, *state.scratch):
             if (layout := array.placement) is not None and layout.storage.unreadable:
                 set_unreadable(layout.storage, "")
-        steps = steps_of(unit)
+        steps = [_in_scratch(unit, step) for step in steps_of(unit)]
         writes = _checked_writes(unit, steps, device)
         reads = {layout.storage for step in steps for layout in step.reads}
         fills = {array.layout.storage for array in scratch_in_use(unit)}
@@ -70,6 +71,17 @@ def steps_of(unit: BaseUnit) -> list[Step]:
         return [given] if isinstance(given, Step) else list(given)
     except Error as error:
         raise type(error)(f"{unit.name}: {error}").with_traceback(error.__traceback__) from None
+
+
+def _in_scratch(unit: Any, step: Step) -> Step:
+    """A kernel's temporaries become the unit's, so that plans can keep them and share them."""
+    if type(step) is not Call or not step.temporaries or step.device is not unit.device:
+        return step
+    made = (
+        each.name for each in step.variant.translation.interface.allocations if each.data is None
+    )
+    own = {name: step.arguments[name] for name in made if name in step.temporaries}
+    return step.given({n: Array(unit.scratch(a.shape, a.dtype).layout) for n, a in own.items()})
 
 
 def _checked_writes(unit: BaseUnit, steps: list[Step], device: Device) -> set[Storage]:

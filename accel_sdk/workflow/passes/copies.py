@@ -207,6 +207,7 @@ def elide_copies(plan: Plan) -> Plan:
         for at, step in enumerate(task.step for task in plan.tasks)
         if type(step) is Call and step.kernel is copy
         if step.arguments["source"].dtype == step.arguments["target"].dtype
+        if step.arguments["source"].layout.storage not in plan.replaced
     }
     if not found:
         return usage.unchanged(plan)
