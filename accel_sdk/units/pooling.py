@@ -9,7 +9,7 @@ import numpy as np
 import accel_sdk as accel
 from accel_sdk.lang import Const, function, isnan, kernel, parallel, where
 from accel_sdk.units.common import Host, Results, Shape, Steps
-from accel_sdk.units.window import Padding, Pair, Window, margins, pair, pixel
+from accel_sdk.units.window import Padding, Pair, Window, margins, pair
 
 
 @accel.define
@@ -58,7 +58,8 @@ def under(x, b, i, j, c, k, size, stride, before, fill):
     row, column = i * stride[0] + k // size[1], j * stride[1] + k % size[1]
     if before is None:
         return x[b, row, column, c]
-    return pixel(x, b, row - before[0], column - before[1], c, fill)
+    row, column = row - before[0], column - before[1]
+    return x[b, row, column, c] if 0 <= row < x.shape[1] and 0 <= column < x.shape[2] else fill
 
 
 @kernel

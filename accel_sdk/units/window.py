@@ -9,7 +9,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import Const, function, kernel, parallel
-from accel_sdk.units.common import Host, Shape, Steps, must
+from accel_sdk.units.common import Host, Shape, Steps, must, viewed
 
 Pair: TypeAlias = int | tuple[int, int]
 Padding: TypeAlias = Pair | tuple[tuple[int, int], tuple[int, int]]
@@ -33,17 +33,13 @@ margins = must(
 )
 
 
-@function
-def pixel(images, b, row, column, c, fill=0):
-    """`fill` outside the image."""
-    _, height, width, _ = images.shape
-    return images[b, row, column, c] if 0 <= row < height and 0 <= column < width else fill
-
-
 @kernel
-def pad(images, padded, top, left):
-    for b, i, j, c in parallel(padded.shape):
-        padded[b, i, j, c] = pixel(images, b, i - top, j - left, c)
+def pad(lines, padded, top, left):
+    """With each row of pixels as one line, since a pixel may have too few channels for a vector."""
+    _, height, width = lines.shape
+    for b, i, j in parallel(padded.shape):
+        is_inside = 0 <= i - top < height and 0 <= j - left < width
+        padded[b, i, j] = lines[b, i - top, j - left] if is_inside else 0
 
 
 @function
@@ -109,7 +105,11 @@ def _padded(
         return images
     batch, height, width, channels = images.shape
     shape = batch, before[0] + height + after[0], before[1] + width + after[1], channels
-    yield pad.bind(images, padded := unit.scratch(shape, images.dtype), *before)
+    lines = yield from viewed(unit, images, batch, height, width * channels)
+    padded = unit.scratch(shape, images.dtype)
+    yield pad.bind(
+        lines, padded.reshape(*shape[:2], shape[2] * channels), before[0], before[1] * channels
+    )
     return padded
 
 

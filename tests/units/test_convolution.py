@@ -110,7 +110,7 @@ def test_every_step_pads_or_is_a_matrix_product_with_no_guard_and_no_scratch():
         ports = {
             getattr(unit, name).placement.storage for name in unit.ports() if "bias" not in name
         }
-        for step in (step for step in unit.steps() if step.name != "pad"):
+        for step in (step for step in unit.steps() if step.name not in ("pad", "copy")):
             (loop,) = ir.find(step.program.body, ir.Parallel)
             assert ir.contraction(loop) is not None
             assert {layout.storage for layout in step.writes} <= ports

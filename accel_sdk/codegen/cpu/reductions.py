@@ -5,18 +5,31 @@ import collections
 import attrs
 
 from accel_sdk import ir
-from accel_sdk.codegen.arithmetic import TRUE, add, address, at_most, less, load, stride
+from accel_sdk.codegen.arithmetic import (
+    ONE,
+    TRUE,
+    ZERO,
+    add,
+    address,
+    at_most,
+    equal,
+    less,
+    load,
+    stride,
+)
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu.nodes import LINE, CpuContext
 from accel_sdk.codegen.cpu.vectorise import obstacle, verdict
 from accel_sdk.codegen.nodes import Builtin, Do
-from accel_sdk.ir.analysis.effects import Element, certain, declared, is_invariant
+from accel_sdk.ir.analysis.cost import constant_trips
+from accel_sdk.ir.analysis.effects import Element, assigned, certain, declared, is_invariant
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements
 from accel_sdk.passes.reductions import Accumulate, beats, innermost, iteration, opened, serial
 from accel_sdk.passes.remarks import remark
 
 _VECTORS = 4  # in an accumulator, which hide the latency of an addition
+_BLOCK = 1024  # terms of a search, and a whole number of accumulators
 _LONGEST_AHEAD = 1 << 18  # bytes of a row that the cache can hold beside the current one
 
 
@@ -36,9 +49,47 @@ def vectorise_reductions(body: ir.Body, context: CpuContext) -> ir.Body:
         sweeps.update(array for array, _ in rows)
         # Memory would be idle during a row's second reduction, so that fetches the next row.
         ahead = [(array, index) for array, index in rows if sweeps[array] == 2]
+        if loop.position and _is_long_and_pure(loop):
+            return *lets, *_by_blocks(loop, context)
         return *lets, *innermost(loop, lambda row: _by_length(row, ahead, context), context.names)
 
     return rewrite_statements(body, ir.Reduce | Accumulate, rule)
+
+
+def _is_long_and_pure(loop: Accumulate) -> bool:
+    """Whether a search may be long, and can compute its terms twice."""
+    is_short = len(loop.axes) > 1 or (constant_trips(loop.axes[0]) or _BLOCK) < _BLOCK
+    return not (is_short or ir.written(loop.body) or assigned(loop.body) - declared(loop.body))
+
+
+def _by_blocks(loop: Accumulate, context: CpuContext) -> ir.Body:
+    """An extreme costs a fraction of a search, so it searches only the block with the best one."""
+    out, (axis,) = Builder(context.names), loop.axes
+    op, empty = loop.op.removeprefix("arg") + "imum", ir.Const(ir.identity(loop.op, loop.dtype))
+    done, chosen = out.let("done", axis.start), out.let("chosen", axis.start)
+    with out.when(at_most(add(done, 2 * _BLOCK), axis.stop)):
+        best = out.let("best", empty)
+        with out.repeat(at_most(add(done, _BLOCK), axis.stop)), out.copied():
+            peak, end = out.let("peak", empty), out.let("end", add(done, _BLOCK))
+            block = attrs.evolve(axis, start=done, stop=end)
+            extreme = Accumulate(op, peak, None, loop.origin, (block,), loop.body)
+            _in_lanes(
+                out, extreme, out.let("at", done), [_vector(loop, context) * _VECTORS], [], context
+            )
+            with out.when(beats(loop.op, peak, best)):
+                out.assign(best, peak)
+                out.assign(chosen, done)
+            out.assign(done, end)
+    with out.loop("part", ir.Select(less(axis.start, done), ZERO, ONE), 2) as part:
+        start = out.let("start", ir.Select(equal(part, 0), chosen, done))
+        stop = out.let("stop", ir.Select(equal(part, 0), add(chosen, _BLOCK), axis.stop))
+        rest = attrs.evolve(loop, axes=(attrs.evolve(axis, start=start, stop=stop),))
+        out.emit(*_by_length(rest, [], context))
+    return out.body
+
+
+def _vector(loop: Accumulate, context: CpuContext) -> int:
+    return context.vector_bytes // max(loop.dtype.itemsize, 4)
 
 
 def _rows(loop: Accumulate) -> list[Element]:
@@ -55,7 +106,7 @@ def _rows(loop: Accumulate) -> list[Element]:
 def _by_length(loop: Accumulate, ahead: list[Element], context: CpuContext) -> ir.Body:
     """Several vectors at a time, and then one. What is too short for one goes term by term."""
     out, (axis,) = Builder(context.names), loop.axes
-    count, done = context.vector_bytes // max(loop.dtype.itemsize, 4), out.let("done", axis.start)
+    count, done = _vector(loop, context), out.let("done", axis.start)
     if not loop.position:
         with out.when(at_most(add(done, _VECTORS * count), axis.stop)), out.copied():
             _in_lanes(out, loop, done, [_VECTORS * count, count], ahead, context)
