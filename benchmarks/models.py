@@ -4,6 +4,7 @@ import argparse
 import functools
 import statistics
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,18 @@ def minilm(*shapes):
         name: lambda encode=encode: [encode(*batch) for batch in batches][-1]
         for name, encode in encoders().items()
     }
+
+
+def unseen_lengths():
+    """Each is timed once, as the SDK plans only for a shape that it has not met."""
+    batches = [
+        (rng.integers(1000, 30_000, (1, n)), np.ones((1, n), bool)) for n in range(7, 127, 5)
+    ]
+    for name, encode in encoders().items():
+        start = time.perf_counter()
+        for batch in batches:
+            encode(*batch)
+        yield f"{name} {1e3 * (time.perf_counter() - start):.3g}"
 
 
 def resnet(batch):
@@ -85,9 +98,11 @@ def main():
         times = median_times(contenders, 6)
         mine, peer = times.pop("ours"), times.pop("torch")
         ratios.append(peer / mine)
-        other = ", ".join(f"{key} {time:.3g}" for key, time in times.items())
+        other = ", ".join(f"{key} {ms:.3g}" for key, ms in times.items())
         print(f"| {name} | {mine:.3g} | {peer:.3g} | {ratios[-1]:.2f} | {other} |", flush=True)
     print(f"geometric mean {statistics.geometric_mean(ratios):.2f}")
+    if not wanted:
+        print("24 lengths, each for the first time, in ms:", ", ".join(unseen_lengths()))
 
 
 if __name__ == "__main__":
