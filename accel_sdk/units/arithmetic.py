@@ -6,6 +6,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import Const, kernel
+from accel_sdk.unit.declare.shapes import Dimensions
 from accel_sdk.units.common import ANYTHING, NUMBERS, Host, Results, Shape, Steps
 
 
@@ -13,8 +14,9 @@ def _broadcast(unit: "Binary | MultiplyGradient") -> Shape:
     try:
         return np.broadcast_shapes(unit.a.shape, unit.b.shape)
     except ValueError:
-        a, b = (f"{x.label} has shape {x.shape}" for x in (unit.a, unit.b))
-        raise accel.ShapeError(f"{unit.name}: {a} and {b}, which do not broadcast") from None
+        describe = Dimensions(unit).describe
+        a, b = (f"{describe(n, x)} has shape {x.shape}" for n, x in (("a", unit.a), ("b", unit.b)))
+        raise accel.ShapeError(f"{a} and {b}, which do not broadcast") from None
 
 
 def _any_shape(_: object) -> None:

@@ -16,7 +16,7 @@ def command(*arguments):
 
 
 def test_units_lists_each_with_its_plugin_and_summary():
-    add = {"plugin": "units", "unit": "Add", "summary": "`y = a + b`, for arrays of one shape."}
+    add = {"plugin": "units", "unit": "Add", "summary": "`y = a + b`, with NumPy's broadcasting."}
     assert add in json.loads(command("units", "--json").stdout)
     assert add["summary"] in command("units").stdout
 

@@ -15,8 +15,8 @@ from accel_sdk.codegen.arithmetic import TRUE, add, address, div, less, load, mi
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.cpu import blocking, partition
 from accel_sdk.codegen.cpu.blocking import BAND, DEPTH, block_sizes
-from accel_sdk.codegen.cpu.nodes import ITEM, CpuContext, Request
-from accel_sdk.codegen.nodes import Shared, Vectorise
+from accel_sdk.codegen.cpu.nodes import ITEM, LINE, CpuContext, Request
+from accel_sdk.codegen.nodes import Builtin, Do, Shared, Vectorise
 from accel_sdk.ir.analysis.contraction import batched
 from accel_sdk.ir.analysis.effects import is_vectorisable
 from accel_sdk.ir.analysis.locality import along_memory
@@ -27,6 +27,7 @@ from accel_sdk.passes.pipeline import rewrites
 from accel_sdk.passes.remarks import remark
 
 _SHORT = 8  # elements of a row that is not worth a loop
+_AHEAD = 8  # rows of the right factor
 _Span: TypeAlias = tuple[ir.Expr, ir.Expr]
 _Axes: TypeAlias = Sequence[ir.Range]
 
@@ -219,13 +220,15 @@ class _Product:
         def write(swapped: bool) -> None:
             if swapped:
                 return self.pack_transposed(slab, span, across=True)
-            with (
-                self.out.copied(),
-                self.each(product.depth, slab) as k,
-                self.blocks("panel", span, width) as panel,
-                self.each(product.columns, panel, self.hint(product.columns, factor.setup)) as j,
-            ):
-                self.pack(factor, self.right, mul(sub(panel[0], span[0]), DEPTH), mul(k, width), j)
+            hint = self.hint(product.columns, factor.setup)
+            with self.out.copied(), self.each(product.depth, slab) as k:
+                self.prefetch(product.columns, span, product.depth, _AHEAD)
+                with (
+                    self.blocks("panel", span, width) as panel,
+                    self.each(product.columns, panel, hint) as j,
+                ):
+                    start = mul(sub(panel[0], span[0]), DEPTH)
+                    self.pack(factor, self.right, start, mul(k, width), j)
 
         if _runs_along(factor, product.depth) and not _runs_along(factor, product.columns):
             return self.pack_transposed(slab, span, across=False)
@@ -236,9 +239,23 @@ class _Product:
         out, product, width = self.out, self.product, self.blocking.width
         hint = self.hint(product.depth, product.right.setup, across)
         with out.copied(), self.blocks("strip", span, self.blocking.lanes) as strip:
-            with self.each(product.columns, strip) as j, self.each(product.depth, slab, hint) as k:
-                self.pack(product.right, self.left, mul(j, self.blocking.pitch), k)
+            with self.each(product.columns, strip) as j:
+                self.prefetch(product.depth, slab, product.columns, self.blocking.lanes)
+                with self.each(product.depth, slab, hint) as k:
+                    self.pack(product.right, self.left, mul(j, self.blocking.pitch), k)
             column = out.let("column", sub(strip[0], span[0]))
             place = add(mul(div(column, width), width * DEPTH), mod(column, width))
             operands = address(self.left, 0), address(self.right, place), _length(slab)
             out.call(blocking.transpose_panel, (self.blocking,), *operands)
+
+    def prefetch(self, along: _Axes, span: _Span, across: _Axes, distance: int) -> None:
+        """A later line of the right factor. Lines are too short for a processor to foresee."""
+        element, out = separable(self.product.right, along, across), self.out
+        if not (element and self.context.dialect.prefetch and len(along) == 1):
+            return
+        if ir.find(element.index, ir.Load):  # it would load beyond the product's end
+            return
+        with out.loop("ahead", *span, LINE // element.array.dtype.itemsize) as at:
+            later = {across[-1].index: add(across[-1].index, distance), along[0].index: at}
+            place = address(element.array, *substitute(element.index, later))
+            out.emit(Do(Builtin("prefetch", (place,))))
