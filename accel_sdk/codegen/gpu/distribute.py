@@ -131,12 +131,13 @@ def _by_blocks(out: Builder, loop: Accumulate, context: GpuContext) -> tuple[ir.
 def flatten_loops(cyclic: Cyclic, context: GpuContext) -> ir.Body:
     """Each `Cyclic` nest becomes one loop, after one that takes packs of iterations if it can."""
     (loop,), out, first = cyclic.body, Builder(context.names), cyclic.first
+    end: ir.Body = ()
     if not isinstance(loop, Accumulate):
-        work, end = loop.body, ()
+        work = loop.body
     elif len(loop.axes) > 1 and any(is_long_sum(attrs.evolve(loop, axes=(a,))) for a in loop.axes):
         work, end = _by_blocks(out, loop, context)
     else:
-        work, end = iteration(loop, context.names), ()
+        work = iteration(loop, context.names)
     bounds, axes = hoist_bounds(coalesced(loop), work, context.names)
     out.emit(*bounds)
     sizes = out.extents(axes)
