@@ -149,6 +149,6 @@ def test_a_stranger_adds_a_unit_and_two_backends(tmp_path):
     there.pip("install", "./leaky", "./abacus", str(ROOT / "examples" / "backend-c"))
     assert re.search(r"leaky +Leaky", there.accel("units"))
     assert there.backends() == {"numpy", "abacus", "c"}
-    assert "6 passed" in there.run(there.python, "-m", "pytest", "leaky")
+    assert "9 passed" in there.run(there.python, "-m", "pytest", "leaky")
     there.accel("conform", "--device", "abacus", "-k", "Leaky", *SAMPLE)
     there.accel("conform", "--device", "c")
