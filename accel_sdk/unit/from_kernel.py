@@ -144,7 +144,7 @@ def _class_of(recipe: Recipe) -> type[Any]:
         elif kind or name in (*_constants(kernel), *recipe.numbers):
             body[name], types[name] = attrs.field(default=default), kind or Any
         elif default is attrs.NOTHING or default is None:
-            body[name] = ports.input(_any_shape, ARRAY_DTYPES, optional=default is None)
+            body[name] = ports.input(ports.any_shape, ARRAY_DTYPES, optional=default is None)
         else:
             body[name], types[name] = attrs.field(default=default), Any
     for n, name in enumerate(recipe.outputs):
@@ -153,10 +153,6 @@ def _class_of(recipe: Recipe) -> type[Any]:
     body |= {"__annotations__": types, "__accel_recipe__": recipe, "__doc__": kernel.__doc__}
     base = _class_of(attrs.evolve(recipe, numbers=())) if recipe.numbers else KernelUnit
     return define(type(kernel.name, (base,), body | {"__module__": kernel.function.__module__}))
-
-
-def _any_shape(_: object) -> None:
-    """The kernel checks it."""
 
 
 def _given_shape(name: str, unit: KernelUnit) -> tuple[int, ...]:

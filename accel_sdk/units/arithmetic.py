@@ -6,6 +6,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import Const, kernel
+from accel_sdk.unit.declare.ports import any_shape
 from accel_sdk.unit.declare.shapes import Dimensions
 from accel_sdk.units.common import ANYTHING, NUMBERS, Host, Results, Shape, Steps
 
@@ -19,10 +20,6 @@ def _broadcast(unit: "Binary | MultiplyGradient") -> Shape:
         raise accel.ShapeError(f"{a} and {b}, which do not broadcast") from None
 
 
-def _any_shape(_: object) -> None:
-    """Another port's shape checks it."""
-
-
 def _example(draw: Any) -> dict[str, Any]:
     rows, columns = draw.size(), draw.size()
     full, column = (rows, columns), (rows, 1)
@@ -33,7 +30,7 @@ def _example(draw: Any) -> dict[str, Any]:
 @accel.define
 class Binary(accel.Unit):
     a: accel.Array = accel.input("...", NUMBERS)
-    b: accel.Array = accel.input(_any_shape, "a")
+    b: accel.Array = accel.input(any_shape, "a")
     y: accel.Array = accel.output(_broadcast)
 
     example = staticmethod(_example)
@@ -88,8 +85,8 @@ class AddGradient(accel.Unit):
     __accel_inspects__: ClassVar = frozenset({"a", "b"})
 
     dy: accel.Array = accel.input(_sum_shape)
-    a: accel.Array | None = accel.input(_any_shape, NUMBERS, optional=True)
-    b: accel.Array | None = accel.input(_any_shape, NUMBERS, optional=True)
+    a: accel.Array | None = accel.input(any_shape, NUMBERS, optional=True)
+    b: accel.Array | None = accel.input(any_shape, NUMBERS, optional=True)
     da: accel.Array = accel.output(lambda unit: (unit.dy if unit.a is None else unit.a).shape)
     db: accel.Array = accel.output(lambda unit: (unit.dy if unit.b is None else unit.b).shape)
 
@@ -131,7 +128,7 @@ class MultiplyGradient(accel.Unit):
     """`da = dy * b` and `db = dy * a`, summed wherever `a` or `b` was broadcast."""
 
     a: accel.Array = accel.input("...")
-    b: accel.Array = accel.input(_any_shape, "a")
+    b: accel.Array = accel.input(any_shape, "a")
     dy: accel.Array = accel.input(_broadcast, "a")
     da: accel.Array = accel.output("...")
     db: accel.Array = accel.output(lambda unit: unit.b.shape)

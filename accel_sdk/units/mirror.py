@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 import accel_sdk as accel
+from accel_sdk.unit.declare.ports import any_shape
 from accel_sdk.units.common import ANYTHING, Host, Results, Steps
 
 
@@ -53,7 +54,7 @@ class Mirror(accel.Unit):
     """
 
     settings: Mapping[accel.Unit, Sequence[str]] = attrs.field(factory=dict, validator=_check)
-    inputs: Sequence[accel.Array] = accel.input(lambda unit: None, ANYTHING, many=True)
+    inputs: Sequence[accel.Array] = accel.input(any_shape, ANYTHING, many=True)
     outputs: Sequence[accel.Array] = accel.output(
         lambda unit: [array.shape for array in unit.inputs], "inputs", each="inputs"
     )

@@ -9,6 +9,7 @@ from attrs.validators import ge, gt
 
 import accel_sdk as accel
 from accel_sdk.lang import Const, kernel
+from accel_sdk.unit.declare.ports import any_shape
 from accel_sdk.units.common import Host, Results, Steps, as_float, widened
 
 
@@ -94,7 +95,7 @@ class ClipGradients(accel.Unit):
     __accel_reads_gradients__ = True
 
     limit: float = attrs.field(default=1.0, validator=gt(0))
-    gradients: tuple[accel.Array, ...] = accel.input(lambda _: None, many=True)
+    gradients: tuple[accel.Array, ...] = accel.input(any_shape, many=True)
     norm: accel.Array = accel.output("", _wide)
     y: accel.Array = accel.output("", _wide)
 

@@ -19,7 +19,7 @@ from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
 from accel_sdk.runtime.pickling import as_byte_array
 from accel_sdk.unit.declare.base import BaseUnit
-from accel_sdk.unit.declare.ports import input
+from accel_sdk.unit.declare.ports import any_shape, input
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.ranks import ranks
 
@@ -46,7 +46,7 @@ def is_loss(unit: BaseUnit) -> bool:
 class _Exchange(Unit):
     """`arrays` are the outputs that it changes, so that they are made before it, and are kept."""
 
-    arrays: Sequence[Array] = input(lambda _: None, ir.DTYPES, optional=True, many=True)
+    arrays: Sequence[Array] = input(any_shape, ir.DTYPES, optional=True, many=True)
 
 
 def _metrics(unit: Any) -> dict[str, tuple[Array, str]]:

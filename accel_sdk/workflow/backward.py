@@ -55,7 +55,7 @@ class ViewGradient(Unit):
     __accel_inspects__: ClassVar = frozenset({"x", "y"})
 
     x: Array = ports.input("...")
-    y: Array = ports.input(lambda unit: None, "x")
+    y: Array = ports.input(ports.any_shape, "x")
     dy: Array = ports.input(lambda unit: unit.y.shape, "x")
     dx: Array = ports.output("...")
 

@@ -45,6 +45,10 @@ class Port:
         return self.role in ("state", "parameter")
 
 
+def any_shape(_: object) -> None:
+    """For an input that has no one shape, or whose shape something else checks."""
+
+
 def _field(port: Port) -> Any:
     return attrs.field(default=None, metadata={_PORT: port})
 

@@ -105,10 +105,6 @@ def _shape(name: str, unit: DerivedGradient) -> Any:
     return [array.shape for array in arrays] if isinstance(held, tuple) else held.shape
 
 
-def _any_shape(_: object) -> None:
-    """The forward unit has checked it."""
-
-
 def namespace(cls: type[BaseUnit]) -> dict[str, Any]:
     """The body of the class of a unit's gradient."""
     declared = fields(cls)
@@ -126,10 +122,12 @@ def namespace(cls: type[BaseUnit]) -> dict[str, Any]:
     body: dict[str, Any] = {names[n]: attrs.field() for n in declared.settings if n in names}
     body |= {name: attrs.field(default=True) for name in needs}
     for name, port in declared.ports.items():
-        body[names[name]] = ports.input(_any_shape, ARRAY_DTYPES, optional=True, many=port.many)
+        body[names[name]] = ports.input(
+            ports.any_shape, ARRAY_DTYPES, optional=True, many=port.many
+        )
     for name in results:
         many = declared.ports[name].many
-        body[f"d{name}"] = ports.input(_any_shape, names[name], optional=True, many=many)
+        body[f"d{name}"] = ports.input(ports.any_shape, names[name], optional=True, many=many)
     for name in inputs:
         each = names[name] if declared.ports[name].many else None
         body[f"d{name}"] = ports.output(functools.partial(_shape, name), names[name], each=each)
