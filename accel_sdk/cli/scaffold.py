@@ -5,18 +5,13 @@ import keyword
 import re
 import shlex
 from importlib import metadata, resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 import click
 
 from accel_sdk.errors import FileError, UsageError
 from accel_sdk.runtime.backends import install, plugins
-
-_FILES = {
-    "pyproject.toml": "pyproject.toml",
-    "module.py": "src/{module}/__init__.py",
-    "test.py": "tests/test_{module}.py",
-}
 
 
 def _names(kind: str, name: str) -> dict[str, str]:
@@ -40,22 +35,37 @@ def _importable(module: str) -> bool:
     return spec is not None and spec.origin is not None  # a mere folder does not count
 
 
+def _files(template: str, module: str) -> dict[str, Traversable]:
+    """The template of each path in a new package."""
+    root = resources.files(__package__) / "templates"
+    sources = sorted((root / template / "src").iterdir(), key=lambda source: source.name)
+    return {
+        "pyproject.toml": root / "pyproject.toml.jinja",
+        **{f"src/{module}/{source.name.removesuffix('.jinja')}": source for source in sources},
+        f"tests/test_{module}.py": root / template / "test.py.jinja",
+    }
+
+
 @click.command()
 @click.argument("kind", type=click.Choice(["unit", "backend"]))
 @click.argument("folder", metavar="NAME", type=click.Path(path_type=Path))
-def new(kind: str, folder: Path) -> None:
+@click.option(
+    "--no-c",
+    is_flag=True,
+    help="For a device with no C-like language: start from an interpreter of the kernels' IR.",
+)
+def new(kind: str, folder: Path, no_c: bool) -> None:
     """Start a package with a unit or a backend in the folder NAME."""
     import jinja2
 
+    if no_c and kind == "unit":
+        raise UsageError("--no-c is for backends: a unit is written in Python")
     names = _names(kind, folder.name)
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise UsageError(f"{folder} is there already: choose another name, or remove it")
-    templates = resources.files(__package__) / "templates"
-    for template, path in _FILES.items():
-        source = templates / f"{template}.jinja"
-        source = source if source.is_file() else templates / kind / f"{template}.jinja"
+    for path, source in _files("interpreter" if no_c else kind, names["module"]).items():
         text = jinja2.Template(source.read_text("utf-8"), keep_trailing_newline=True).render(names)
-        target = folder / path.format_map(names)
+        target = folder / path
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_text(text, "utf-8")
