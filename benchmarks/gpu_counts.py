@@ -1,6 +1,6 @@
 """Counts what the gpu schedule would do on an H100, with no GPU: python gpu_counts.py [PATTERN]
 
-docs/gpu-schedule.md explains the columns. It needs NVRTC and nvdisasm.
+docs/internals/schedules.md explains the columns. It needs NVRTC and nvdisasm.
 """
 
 import collections

@@ -1,4 +1,4 @@
-"""Writes docs/units.md from the docstrings, settings and ports of the standard units."""
+"""Writes docs/reference/units.md from the standard units' docstrings, settings and ports."""
 
 import inspect
 import re
@@ -15,16 +15,16 @@ import accel_sdk as accel
 from accel_sdk import units
 from accel_sdk.units import common
 
-PAGE = Path(__file__).parents[1] / "docs" / "units.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "units.md"
 
 INTRODUCTION = """\
-# Units
+# The standard units
 
 <!-- Generated from the docstrings: run `python tools/unit_reference.py`. -->
 
-The standard units are in `accel_sdk.units`. Batches come first, images are NHWC, the main input is
-`x` and the main output is `y`. Settings and ports are keyword arguments, and every unit also takes
-a `name`. [veles.md](veles.md) gives the Veles name of each.
+The standard units are in `accel_sdk.units`. Batches come first, images are (batch, height, width,
+channels), the main input is `x` and the main output is `y`. Settings and ports are keyword
+arguments, and every unit also takes a `name`.
 
 ```python
 import numpy as np

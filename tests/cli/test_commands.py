@@ -90,10 +90,11 @@ def test_new_overwrites_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "module"), [("unit", "leaky_relu"), ("backend", "accel_leaky_relu")]
+    ("kind", "module"),
+    [("unit", "leaky_relu"), ("backend", "accel_leaky_relu"), ("backend --no-c", "accel_leaky_relu")],
 )
 def test_what_new_writes_passes_mypy(kind, module, tmp_path):
-    assert command("new", kind, str(tmp_path / "LeakyRelu")).exit_code == 0
+    assert command("new", *kind.split(), str(tmp_path / "LeakyRelu")).exit_code == 0
     cache = f"--cache-dir={os.path.abspath('.mypy_cache')}"
     mypy = [sys.executable, "-m", "mypy", "--strict", cache, f"LeakyRelu/src/{module}"]
     checked = subprocess.run(mypy, cwd=tmp_path, capture_output=True, text=True)

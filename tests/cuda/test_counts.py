@@ -1,4 +1,4 @@
-"""The counts that docs/gpu-schedule.md promises, from NVRTC's code for an H100."""
+"""Counts of accesses and instructions, from NVRTC's code for an H100."""
 
 import importlib
 from pathlib import Path

@@ -1,11 +1,9 @@
-"""The blocks of the interop pages that need CUDA or OpenCL, run in order with the others."""
+"""The manual's code that needs CUDA."""
 
 import re
 import subprocess
 import sys
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).parents[2]
 
@@ -16,12 +14,10 @@ def run(folder, *arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", ["interop.md", "porting.md"])
-def test_every_block_runs(page, tmp_path):
-    text = (ROOT / "docs" / page).read_text()
-    blocks = re.findall(r"^```py(?:thon)?\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    assert len(blocks) >= 5
-    (tmp_path / "page.py").write_text("\n".join(blocks))
+def test_the_hand_written_kernel_runs(tmp_path):
+    text = (ROOT / "docs/guides/hand-written.md").read_text()
+    (block,) = re.findall(r"^```py\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    (tmp_path / "page.py").write_text(block)
     run(tmp_path, "page.py")
 
 

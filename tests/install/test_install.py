@@ -66,6 +66,12 @@ class Environment:
     def backends(self):
         return set(re.findall(r"^(\w+):\d", self.accel("devices"), re.MULTILINE))
 
+    def run_the_readme(self):
+        readme = (ROOT / "README.md").read_text("utf-8")
+        (example,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+        (self.folder / "example.py").write_text(example, "utf-8")
+        assert self.run(self.python, "example.py").splitlines() == ["5.0", "[-2. -2.  4.]"]
+
     def follow_advice(self, plugin):
         (command,) = re.findall(
             rf"{plugin} is unavailable: .*: pip install (.*)", self.accel("devices")
@@ -78,15 +84,9 @@ def tool(request):
     return request.param
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    """A repository of its own, since this tree may have changes, or have come from an archive."""
-    folder = tmp_path_factory.mktemp("repository")
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-C", folder]
-    subprocess.run([*git, "init", "--quiet"], check=True)
-    for command in (["add", "--all"], ["commit", "--quiet", "--no-gpg-sign", "--message=Source"]):
-        subprocess.run([*git, "--work-tree", ROOT, *command], check=True)
-    return f"git+{folder.as_uri()}"
+@pytest.fixture
+def url(repository):
+    return f"git+{repository.as_uri()}"
 
 
 def test_wheels_work_alone_together_and_when_some_are_removed(tmp_path, tool):
@@ -95,10 +95,12 @@ def test_wheels_work_alone_together_and_when_some_are_removed(tmp_path, tool):
     (numpy,) = (needed for needed in PROJECT["dependencies"] if needed.startswith("numpy"))
     there.pip("install", wheel("accel_sdk"), numpy.replace(">=", "==") if tool == "pip" else numpy)
     assert there.backends() == {"numpy"}
+    there.run_the_readme()
     there.accel("conform")
     there.follow_advice("opencl")
     there.pip("install", *map(str, (ROOT / "dist").glob("*.whl")))
     assert there.backends() == {"numpy", "cpu", "opencl"}
+    there.run_the_readme()
     there.accel("conform", *SAMPLE)
     there.pip("uninstall", "accel-sdk-numpy", "accel-sdk-cpu", "accel-sdk-opencl")
     assert there.backends() == {"numpy"}
@@ -119,6 +121,7 @@ def test_wheels_alone_give_a_cuda_device_on_the_emulated_driver(tmp_path):
 def test_a_git_url_works_alone_and_with_a_plugin_from_its_subdirectory(tmp_path, tool, url):
     there = Environment(tmp_path, tool, NEWEST if tool == "pip" else OLDEST)
     there.pip("install", url)
+    there.run_the_readme()
     there.accel("conform", *SAMPLE)
     assert "#subdirectory=plugins/opencl" in there.accel("devices")
     there.follow_advice("opencl")
@@ -141,14 +144,16 @@ def test_the_cpu_plugin_is_the_default_and_its_extra_brings_a_compiler(tmp_path,
     there.accel("conform", "--device", "cpu", *SAMPLE)
 
 
-def test_a_stranger_adds_a_unit_and_two_backends(tmp_path):
+def test_a_stranger_adds_a_unit_and_backends(tmp_path):
     there = Environment(tmp_path, "uv", NEWEST)
     there.pip("install", wheel("accel_sdk"), "pytest")
     there.accel("new", "unit", "leaky")
-    there.accel("new", "backend", "abacus")
-    there.pip("install", "./leaky", "./abacus", str(ROOT / "examples" / "backend-c"))
+    there.accel("new", "backend", "abacus", "--no-c")
+    there.accel("new", "backend", "slide")
+    there.pip("install", "./leaky", "./abacus", "./slide", str(ROOT / "examples" / "backend-c"))
     assert re.search(r"leaky +Leaky", there.accel("units"))
-    assert there.backends() == {"numpy", "abacus", "c"}
-    assert "9 passed" in there.run(there.python, "-m", "pytest", "leaky")
-    there.accel("conform", "--device", "abacus", "-k", "Leaky", *SAMPLE)
+    assert there.backends() == {"numpy", "abacus", "slide", "c"}
+    assert "12 passed" in there.run(there.python, "-m", "pytest", "leaky")
+    for spec in ("abacus", "slide:0,schedule=gpu"):
+        there.accel("conform", "--device", spec, "-k", "Leaky", *SAMPLE)
     there.accel("conform", "--device", "c")

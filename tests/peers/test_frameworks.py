@@ -39,8 +39,7 @@ def test_an_array_that_the_library_cannot_follow_is_refused(wrap, cpu):
 
 
 def test_the_manual_s_blocks_run(tmp_path):
-    text = (Path(__file__).parents[2] / "docs" / "interop.md").read_text()
-    blocks = re.findall(r"^```python3\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    assert len(blocks) == 2
-    (page := tmp_path / "page.py").write_text("\n".join(blocks))
+    text = (Path(__file__).parents[2] / "docs/guides/interop.md").read_text()
+    (block,) = re.findall(r"^```python3\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    (page := tmp_path / "page.py").write_text(block)
     run(page)
