@@ -61,6 +61,7 @@ nav:
       - reference/backends.md
       - reference/conformance.md
       - reference/performance.md
+      - reference/measurements.md
       - reference/limits.md
   - API:
       - api/accel_sdk.md

@@ -58,11 +58,11 @@ def compare(name, ours, other, *sizes):
             step()
             own.append(time.perf_counter() - start)
     mine, theirs = (1e3 * statistics.median(own) for own in times)
-    print(f"| {name} | {mine:.3g} | {theirs:.3g} | {mine / theirs:.2f} |")
+    print(f"| {name} | {mine:.3g} | {theirs:.3g} | {theirs / mine:.2f} |")
 
 
 def main():
-    print("| Training step | Ours, ms | Eager, ms | Ours over eager |\n|---|---|---|---|")
+    print("| Training step | Ours, ms | Eager, ms | Ratio |\n|---|---|---|---|")
     compare("gelu, 32 x 64", gelu, gelu_in_torch, 32, 64)
     compare("snake, 32 x 64", snake, snake_in_torch, 32, 64, 1)
     compare("gelu, 4096 x 1024", gelu, gelu_in_torch, 4096, 1024)

@@ -1,4 +1,4 @@
-"""The results of `run.py` as a table, JSON and a chart."""
+"""The results of `run.py` as a table and as JSON."""
 
 import json
 import statistics
@@ -10,6 +10,8 @@ import accel_sdk as accel
 
 Times = dict[str, list[float]]  # each contender's seconds, round by round
 Results = dict[str, Times]  # by workload
+
+HEAD = "| Workload | Ours, ms | Fastest peer, ms | Ratio | Other peers, ms |\n" + "|---" * 5 + "|"
 
 
 def _medians(times: Times) -> dict[str, float]:
@@ -42,7 +44,7 @@ def line(name: str, times: Times) -> str:
 
 
 def _ratios(results: Results) -> dict[str, float]:
-    return {n: r for n, times in results.items() if WORKLOADS[n].target and (r := ratio(times))}
+    return {n: r for n, times in results.items() if (r := ratio(times))}
 
 
 def summary(results: Results) -> str:
@@ -52,7 +54,7 @@ def summary(results: Results) -> str:
     parts = []
     if ratios := _ratios(results):
         mean = statistics.geometric_mean(ratios.values())
-        parts.append(f"The geometric mean of the {len(ratios)} rows with a target is {mean:.2f}.")
+        parts.append(f"The geometric mean of the {len(ratios)} rows is {mean:.2f}.")
     if "copy" in results:
         parts.append(f"The fastest copy moved {8 * ELEMENTS / best('copy') / 1e9:.0f} GB/s.")
     if large := [name for name in results if name.startswith("product 1024")]:
@@ -61,37 +63,8 @@ def summary(results: Results) -> str:
     return "\n".join(parts)
 
 
-def _chart(ratios: dict[str, float], title: str, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(8, 1 + 0.22 * len(ratios)), layout="constrained")
-    axes, values = figure.subplots(), list(ratios.values())
-    colours = ["tab:blue" if value >= 1 else "tab:orange" for value in values]
-    bars = axes.barh(list(ratios), [value - 1 for value in values], left=1, color=colours)
-    axes.bar_label(bars, [f"{value:.2f}" for value in values], padding=3, size=8)
-    axes.set(xscale="log", title=title, xlabel="speed relative to the fastest peer")
-    axes.set(xlim=(min(*values, 1) / 1.3, max(values) * 1.3), ylim=(len(values) - 0.4, -0.6))
-    ticks = [
-        tick
-        for tick in (0.25, 0.5, 1, 2, 4, 8, 16)
-        if min(*values, 1) / 1.3 < tick < max(values) * 1.3
-    ]
-    axes.set_xticks(ticks, [f"{tick}x" for tick in ticks])
-    axes.minorticks_off()
-    axes.axvline(1, color="black", linewidth=0.8)
-    figure.savefig(path)
-
-
 def write(results: Results, spec: str, folder: Path) -> None:
     info = accel.device(spec).info
     folder.mkdir(parents=True, exist_ok=True)
-    head = [
-        "| Workload | Ours, ms | Fastest peer, ms | Ratio | Other peers, ms |",
-        "|---" * 5 + "|",
-    ]
-    rows = [line(name, times) for name, times in results.items()]
-    (folder / "table.md").write_text("\n".join([*head, *rows, "", summary(results), ""]), "utf-8")
     record = {"device": info.name, "driver": info.driver, "seconds": results}
     (folder / "results.json").write_text(json.dumps(record, indent=1), "utf-8")
-    if ratios := _ratios(results):
-        _chart(ratios, f"accel-sdk on {spec}", folder / "chart.png")

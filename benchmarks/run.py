@@ -114,8 +114,8 @@ def main() -> None:
     parser.add_argument("--beside", nargs="+", default=[], metavar="SPEC", help="and also there")
     parser.add_argument("-k", nargs="+", default=[""], help="only the workloads with such a name")
     parser.add_argument("--only", nargs="*", default=PEERS, choices=PEERS, help="only these peers")
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--out", type=Path, help="a folder for the table, the JSON and the chart")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--out", type=Path, help="a folder for the times, as JSON")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
@@ -127,6 +127,7 @@ def main() -> None:
     contenders |= {d: Contender(sys.executable, "accel", ACCEL_DEVICE=d) for d in options.beside}
     contenders |= {name: Contender(options.peers, name) for name in options.only}
     results = {}
+    print(report.HEAD)
     try:
         with tempfile.TemporaryDirectory() as folder:
             for name in WORKLOADS:

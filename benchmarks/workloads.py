@@ -26,7 +26,7 @@ Job = tuple[Work, Callable[[], Array | float]]  # what a contender's function re
 class Workload:
     kind: str
     inputs: Callable[[], tuple]
-    target: float | None = 1.0  # the ratio to the fastest peer to reach, if this row is in the mean
+    target: float | None = 1.0  # the ratio to the fastest peer that we aim for
     tolerance: float = 1e-5  # of the largest value: enough to show that the work was done
     summary: Callable = np.asarray  # what is compared of a result
     answer: str | Callable = "numpy"  # the contender that gives it, or a function of the inputs

@@ -91,7 +91,11 @@ def test_new_overwrites_nothing(tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "module"),
-    [("unit", "leaky_relu"), ("backend", "accel_leaky_relu"), ("backend --no-c", "accel_leaky_relu")],
+    [
+        ("unit", "leaky_relu"),
+        ("backend", "accel_leaky_relu"),
+        ("backend --no-c", "accel_leaky_relu"),
+    ],
 )
 def test_what_new_writes_passes_mypy(kind, module, tmp_path):
     assert command("new", *kind.split(), str(tmp_path / "LeakyRelu")).exit_code == 0
