@@ -68,6 +68,9 @@ class Faults:
                 self._codes.setdefault(messages, first)
         return np.int32(self._codes[messages])
 
+    def text(self, code: int) -> str:
+        return self._messages[code - 1][1]
+
     def word(self) -> FaultWord:
         """This thread's word. That of a thread which has ended is used again."""
         if self.own.word is None:

@@ -14,7 +14,7 @@ from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, StateError, UsageError
 from accel_sdk.protocols import MapMode, View
 from accel_sdk.runtime.backends.base import BaseDevice
-from accel_sdk.runtime.memory import exchange, transfer
+from accel_sdk.runtime.memory import exchange, printing, transfer
 from accel_sdk.runtime.memory.layout import Layout, as_shape
 
 if TYPE_CHECKING:
@@ -87,9 +87,11 @@ class Array:
 
     def __repr__(self) -> str:
         if self.placement is None:
-            return f"<Array {self.label}, before init>"
-        device = self.placement.storage.device
-        return f"<Array {self.dtype}{list(self.shape)} on {device.spec if device else 'no device'}>"
+            return f"<Array {self.label}: it has no shape before `init`, or if it is unused>"
+        return printing.as_repr(self.placement, self.label)
+
+    def __str__(self) -> str:
+        return repr(self) if self.placement is None else printing.as_str(self.placement, self.label)
 
     def __reduce__(self) -> tuple[Any, ...]:
         base = self.base if isinstance(self.base, Array) else None
@@ -115,7 +117,7 @@ class Array:
         return int(self._number())
 
     def __format__(self, spec: str) -> str:
-        return format(self._number(), spec) if spec else repr(self)
+        return format(self._number(), spec) if spec else str(self)
 
     def _number(self) -> Any:
         if self.size != 1:

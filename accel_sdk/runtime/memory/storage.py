@@ -24,6 +24,7 @@ class Storage:
         self.unreadable = ""  # why it holds nothing that a user could want
         self.guarded_write: tuple[object, tuple[Any, ...]] | None = None  # the last: whose, where
         self.stale = ""  # why it lacks its latest values, until something fills it
+        self.awaits_run = False  # it is an output of a unit that has not run yet
         self._relied_on = False
 
     @property

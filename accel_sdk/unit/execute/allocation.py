@@ -50,10 +50,14 @@ def resolve(unit: BaseUnit, device: Device) -> Dimensions:
         shape = state_of(unit).resized.get(name, dimensions.shape(name, port, position))
         if shape is not None and port.kept:
             _initialise_state(dimensions, name, device, shape)
-        elif shape is not None and port.each and port.dtype in (None, port.each):
-            resize(array, device, getattr(unit, port.each)[position].dtype, shape)
         elif shape is not None:
-            resize(array, device, dimensions.dtypes(port)[0], shape)
+            if port.each and port.dtype in (None, port.each):
+                dtype = getattr(unit, port.each)[position].dtype
+            else:
+                dtype = dimensions.dtypes(port)[0]
+            is_new = array.placement is None
+            resize(array, device, dtype, shape)
+            array.layout.storage.awaits_run |= is_new
     return dimensions
 
 

@@ -253,6 +253,7 @@ class LinkedPlan:
                 if storage.stale and storage not in filled:
                     raise StateError(f"{unit.name}: {storage.stale}")
         for storage in filled:
+            storage.awaits_run = False
             if storage.stale != storage.unreadable:
                 storage.set_stale(storage.unreadable)
                 Clock.tick()

@@ -135,7 +135,6 @@ def test_length_iteration_truth_and_numbers(device):
     assert len(x) == 2
     assert [row.numpy().tolist() for row in x] == counting(2, 3).tolist()
     assert (bool(x[0, 0]), bool(x[0, 1]), float(x[1, 1]), int(x[1, 2])) == (False, True, 4.0, 5)
-    assert repr(x) == f"{x}" == f"<Array float32[2, 3] on {device.spec}>"
     assert f"{x[1, 1]:.2f}" == "4.00"
 
 
