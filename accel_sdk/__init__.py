@@ -34,7 +34,15 @@ from accel_sdk.runtime.launch.step import Step, repeat
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.texture import Texture
 from accel_sdk.runtime.native.program import NativeProgram
-from accel_sdk.unit.declare.ports import counter, input, output, parameter, state
+from accel_sdk.unit.declare.ports import (
+    ArrayList,
+    OptionalArray,
+    counter,
+    input,
+    output,
+    parameter,
+    state,
+)
 from accel_sdk.unit.from_kernel import as_unit
 from accel_sdk.unit.unit import Unit, define
 from accel_sdk.workflow.control import Until, When
@@ -48,6 +56,7 @@ __all__ = [
     "AllocationError",
     "ArgumentError",
     "Array",
+    "ArrayList",
     "Backlog",
     "BoundsError",
     "CompileError",
@@ -63,6 +72,7 @@ __all__ = [
     "Mode",
     "NativeProgram",
     "NumericError",
+    "OptionalArray",
     "RangeError",
     "ShapeError",
     "SnapshotError",

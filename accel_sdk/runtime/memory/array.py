@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -34,6 +34,10 @@ class Array:
         self.placement = layout  # None for a unit's port until `init`; it changes on resizing
         self.base = base
         self.label = label  # the port that it is, if any
+
+    if TYPE_CHECKING:  # so that a port which is annotated as an Array can be given an ndarray
+
+        def __set__(self, unit: object, value: PortValue) -> None: ...
 
     @property
     def layout(self) -> Layout:
@@ -196,6 +200,9 @@ class Array:
     def clone(self) -> Array:
         """A contiguous copy on the same device."""
         return copy_to(self.device, self, None)
+
+
+PortValue: TypeAlias = Array | NDArray[Any] | np.generic
 
 
 def copy_to(device: BaseDevice, data: Any, dtype: ir.DType | None) -> Array:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
 
 from accel_sdk.errors import UsageError
+from accel_sdk.runtime.memory.array import Array, PortValue
 
 Shape: TypeAlias = str | Callable[[Any], Sequence[Any] | None]
 Within: TypeAlias = tuple[float | str, float | str]
@@ -43,6 +44,30 @@ class Port:
     def kept(self) -> bool:
         """Whether its contents last from run to run."""
         return self.role in ("state", "parameter")
+
+
+class OptionalArray:
+    """For type checkers, the annotation of an input that is `optional`.
+
+    It reads as `Array | None`, but the unit's constructor also takes an ndarray for it.
+    """
+
+    if TYPE_CHECKING:
+
+        def __get__(self, unit: object, owner: object) -> Array | None: ...
+        def __set__(self, unit: object, value: PortValue | None) -> None: ...
+
+
+class ArrayList:
+    """For type checkers, the annotation of an input that takes `many`.
+
+    It reads as a tuple of Arrays, and takes any sequence of Arrays and ndarrays.
+    """
+
+    if TYPE_CHECKING:
+
+        def __get__(self, unit: object, owner: object) -> tuple[Array, ...]: ...
+        def __set__(self, unit: object, value: Sequence[PortValue]) -> None: ...
 
 
 def any_shape(_: object) -> None:

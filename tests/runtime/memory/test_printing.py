@@ -58,7 +58,8 @@ def gather(x, at, y):
 def test_a_failed_kernel_is_mentioned_and_still_raises(device):
     y = device.zeros(1)
     gather(device.zeros(2), device.array([5]), y)
-    assert "the next wait will raise: " in repr(y) and "gather" in str(y)
+    assert "the next wait will raise: " in repr(y)
+    assert "gather" in str(y)
     with pytest.raises(accel.BoundsError):
         y.numpy()
     assert str(y) == "[0.]"
