@@ -25,7 +25,7 @@ class Gradient(Kernel):
         self._source, self._constants = primal._source, primal._constants
         self.derivative, self.fastmath = derivative, primal.fastmath
         self.opaque, self.writes = False, frozenset()
-        self.function, self.name = _bodiless(name, derivative.signature), name
+        self.function, self.name = _bodiless(name, derivative), name
         functools.update_wrapper(self, self.function)
         self._take(derivative.signature)
         if primal._arity >= 0:
@@ -41,17 +41,37 @@ class Gradient(Kernel):
         return super()._ordered(*self.derivative.by_keyword(args, kwargs))
 
 
-def _bodiless(name: str, signature: inspect.Signature) -> Callable[..., Any]:
+def _bodiless(name: str, derivative: Derivative) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
-        """A gradient, which is derived as the kernel is compiled."""
         raise UsageError(
             f"{name} is derived by the compiler, so plain Python cannot run it: to debug it, call "
             "it with arrays on the `numpy` device"
         )
 
     function.__name__ = function.__qualname__ = name
-    function.__signature__ = signature  # type: ignore[attr-defined]
+    function.__signature__ = derivative.signature  # type: ignore[attr-defined]
+    function.__doc__ = _docstring(derivative)
     return function
+
+
+def _docstring(derivative: Derivative) -> str:
+    def listed(names: Sequence[str]) -> str:
+        return ", ".join(f"`{name}`" for name in names)
+
+    primal, wrt = derivative.primal, listed(derivative.wrt)
+    gradient = "the gradient" if derivative.is_single else "a tuple of the gradients"
+    if derivative.with_value:
+        text = f"Returns a pair: the result of `{primal.name}`, and {gradient} of that by {wrt}."
+    elif derivative.cotangents:
+        outputs = f"the final {listed(derivative.of)}" if derivative.of else "each result"
+        text = (
+            f"Returns {gradient} of a loss by {wrt}, given its gradient by {outputs} of "
+            f"`{primal.name}`.\n\nPass that last, or by name: {listed(derivative.cotangents)}."
+        )
+    else:
+        text = f"Returns {gradient} of `{primal.name}` by {wrt}."
+    own = inspect.getdoc(primal.function)
+    return f"{text}\n\n`{primal.name}`: {own}" if own else text
 
 
 def _as_kernel(function: Any) -> Kernel:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeVar, overload
+from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 
@@ -71,6 +71,10 @@ class Kernel(KernelFunction):
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}{self.signature}>"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """It does not bind as a method. Having this is what makes `help` show a function."""
+        return self
 
     def __reduce__(self) -> str:
         return self.function.__qualname__

@@ -19,7 +19,7 @@ from accel_sdk.runtime.device import Device
 from accel_sdk.runtime.launch.step import as_count
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import as_dtype, as_shape
-from accel_sdk.unit.declare import assignment, base, typos
+from accel_sdk.unit.declare import assignment, base, description, typos
 from accel_sdk.unit.declare.base import BaseUnit, UnitState, initialised, members, state_of, walk
 from accel_sdk.unit.declare.ports import fields
 from accel_sdk.unit.execute import allocation
@@ -65,6 +65,8 @@ def define(cls: type[U]) -> type[U]:
         state_of(self).built = True
         assignment.label(self)
 
+    checked.__doc__ = description.docstring(cls)
+    checked.__signature__ = description.signature(construct)  # type: ignore[attr-defined]
     setattr(cls, generated, checked)
     return cls
 

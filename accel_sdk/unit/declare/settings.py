@@ -5,10 +5,11 @@ import numbers
 import sys
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from accel_sdk.errors import ArgumentError, UsageError
 
@@ -54,14 +55,22 @@ def takes(cls: type, name: str, value: object) -> bool:
 
 def check(cls: type, name: str, value: object) -> None:
     if not takes(cls, name, value):
-        wanted = _spelled(_annotation(cls, name))
+        wanted = spelled(_annotation(cls, name))
         error = UsageError if isinstance(value, str) and "'" in wanted else ArgumentError
         raise error(f"{cls.__name__}: `{name}` takes {wanted}, not {value!r}")
 
 
-def _spelled(annotation: Any) -> str:
-    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
-        return " or ".join(map(_spelled, typing.get_args(annotation)))
-    if typing.get_origin(annotation) is typing.Literal:
-        return ", ".join(map(repr, typing.get_args(annotation)))
-    return "None" if annotation is types.NoneType else str(annotation.__name__)
+def spelled(annotation: Any) -> str:
+    """For people: without the names of modules, and with the values of a `Literal`."""
+    origin, options = typing.get_origin(annotation), typing.get_args(annotation)
+    if annotation is DTypeLike:
+        return "a dtype"
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(dict.fromkeys(map(spelled, options)))
+    if origin is typing.Literal:
+        return ", ".join(map(repr, options))
+    if origin in (tuple, list, Sequence) and options:
+        return f"{annotation.__name__}[{', '.join(map(spelled, options))}]"
+    if annotation is types.NoneType or annotation is ...:
+        return "..." if annotation is ... else "None"
+    return str(getattr(annotation, "__name__", annotation))
