@@ -5,8 +5,9 @@ import importlib
 import numbers
 import operator
 import pickle
+import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import attrs
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from accel_sdk.errors import ArgumentError, UsageError
 from accel_sdk.frontend.interface import ReturnedArray, ReturnedNumber
 from accel_sdk.frontend.numbers import ARRAY_DTYPES
+from accel_sdk.frontend.translate import Translation
 from accel_sdk.runtime.kernel import Kernel
 from accel_sdk.runtime.launch.series import Series
 from accel_sdk.runtime.launch.step import Step
@@ -21,6 +23,7 @@ from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.wrappers import wrapper
 from accel_sdk.unit.declare import ports
+from accel_sdk.unit.declare.base import state_of
 from accel_sdk.unit.gradients.trace import placeholder
 from accel_sdk.unit.unit import Unit, define
 
@@ -161,11 +164,26 @@ def _given_shape(name: str, unit: KernelUnit) -> tuple[int, ...]:
     return layout.shape  # type: ignore[no-any-return]
 
 
+class _Inferred(NamedTuple):
+    key: object
+    translation: Translation
+    results: list[dict[str, Any]]
+
+
+_inferred = weakref.WeakKeyDictionary[KernelUnit, _Inferred]()
+
+
 def _of_result(position: int, part: str, unit: KernelUnit) -> Any:
-    return getattr(_results(unit)[position], part)
+    """Every output asks for its shape and its dtype, and one binding answers them all."""
+    given = (getattr(unit, name) for name in unit.__accel_recipe__.kernel.signature.parameters)
+    forms = [(value.dtype, value.shape) for value in given if isinstance(value, Array)]
+    key, known = (state_of(unit).version, unit.device, forms), _inferred.get(unit)
+    if known is None or known.key != key or not known.translation.current():
+        known = _inferred[unit] = _Inferred(key, *_results(unit))
+    return known.results[position][part]
 
 
-def _results(unit: KernelUnit) -> list[Array]:
+def _results(unit: KernelUnit) -> tuple[Translation, list[dict[str, Any]]]:
     """Binds the kernel to arrays that take no memory, and looks at what it would return."""
     kernel, outputs = unit.__accel_recipe__.kernel, unit.__accel_recipe__.outputs
     given = {name: getattr(unit, name) for name in kernel.signature.parameters}
@@ -191,7 +209,8 @@ def _results(unit: KernelUnit) -> list[Array]:
             f"the shape that {kernel.name} returns depends on its arrays' contents, but a port's "
             "cannot: return an array of a fixed size, and a count"
         )
-    return [call.arguments[each.array] for each in parts]
+    arrays = (call.arguments[each.array] for each in parts)
+    return call.variant.translation, [{"shape": a.shape, "dtype": a.dtype} for a in arrays]
 
 
 @functools.cache

@@ -143,3 +143,17 @@ def selects(x):
 def test_misuse_names_its_cause(make, message):
     with pytest.raises(accel.Error, match=message):
         make()
+
+
+def test_one_binding_gives_the_shapes_and_dtypes_of_all_outputs(device, monkeypatch):
+    @kernel
+    def halves(x, cut: int = 1):
+        return x[:cut] * 2, x[cut:] > 0
+
+    bind, calls = halves.bind, []
+    monkeypatch.setattr(halves, "bind", lambda *args: calls.append(args) or bind(*args))
+    unit = accel.as_unit(halves, outputs=["y", "z"])(x=np.ones(4, np.float32)).init(device)
+    assert len(calls) == 1
+    unit.cut = 3
+    unit.run()
+    assert (unit.y.shape, unit.z.shape, len(calls)) == ((3,), (1,), 2)
