@@ -138,13 +138,34 @@ class _Transformable(torch.autograd.Function):
     def vmap(info: Any, axes: Sequence[Any], operation: Operation, *leaves: Any) -> Any:
         """One call for each item of the batch."""
         pairs = [*zip(leaves, axes[1:], strict=True)]
+        if not info.batch_size:
+            return _over_no_items(operation, pairs)
         calls = [
             _call(operation, [x.select(axis, n) if type(axis) is int else x for x, axis in pairs])
             for n in range(info.batch_size)
         ]
         columns = zip(*calls, strict=True)
         outputs = [torch.stack(x) if isinstance(x[0], torch.Tensor) else x[0] for x in columns]
-        return tuple(outputs), tuple(0 if isinstance(x, torch.Tensor) else None for x in outputs)
+        return _batched(outputs)
+
+
+def _batched(outputs: Sequence[Any]) -> Any:
+    return tuple(outputs), tuple(0 if isinstance(x, torch.Tensor) else None for x in outputs)
+
+
+def _over_no_items(operation: Operation, pairs: Sequence[tuple[Any, Any]]) -> Any:
+    """Nothing runs: the results are empty, and have the shapes that an item's would have."""
+    items = [x.sum(axis, dtype=x.dtype) if type(axis) is int else x for x, axis in pairs]
+    tree, results = infer(operation, shaped(operation, items), _example)
+    tensors = [x for x in items if isinstance(x, torch.Tensor)]
+    # A sum of nothing keeps each input in autograd's graph, with a gradient of zeros.
+    link = sum(x.reshape(-1)[:0].sum().real for x in tensors if x.requires_grad)
+
+    def empty(result: Shaped) -> Any:
+        dtype = getattr(torch, result.dtype.name)
+        return (tensors[0].new_empty((0, *result.shape)) + link).to(dtype)
+
+    return _batched([tree, *(empty(x) if type(x) is Shaped else x for x in results)])
 
 
 _keys: dict[Hashable, str] = {}

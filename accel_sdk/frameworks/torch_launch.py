@@ -28,7 +28,7 @@ def shaped(operation: Operation, leaves: Sequence[Any]) -> list[Any]:
         ]
     except KeyError as error:
         raise DTypeError(
-            f"{operation.kernel.name}: kernels have no {error.args[0]}: pass tensor.float()"
+            f"{operation.kernel.name}: kernels do not support {error.args[0]}: pass tensor.float()"
         ) from None
 
 

@@ -200,6 +200,26 @@ def test_torch_func_transforms_it():
     assert_close(func.jacrev(func.grad(op))(x[0]), func.jacrev(func.grad(peer))(x[0]))
 
 
+def test_vmap_takes_an_empty_batch():
+    @accel.as_torch
+    def weighted(x, w):
+        return x * w, (x * w).sum(), x > 0
+
+    def peer(x, w):
+        return x * w, (x * w).sum(), x > 0
+
+    def everything(f):
+        x, w = torch.ones(3, 0), torch.ones(3, requires_grad=True)
+        batched = torch.func.vmap(f, (1, None))
+        results = batched(x, w)
+        each = torch.func.vmap(torch.func.grad(lambda x: f(x, w)[1]), 1)(x)
+        outer = torch.func.grad(lambda w: batched(x, w)[1].sum())(w)
+        nested = torch.func.vmap(batched, (0, None))(torch.ones(2, 3, 0), w)
+        return results, each, outer, nested, torch.autograd.grad(results[1].sum(), w)
+
+    assert_close(everything(weighted), everything(peer))
+
+
 def test_neither_inputs_nor_outputs_are_copied():
     seen = []
 
@@ -260,7 +280,7 @@ def test_what_is_no_pure_function_is_refused():
     assert x.tolist() == [1, 1, 1]
     with pytest.raises(accel.UsageError, match="check returns nothing"):
         accel.as_torch(check)(x)
-    with pytest.raises(accel.DTypeError, match=r"no torch\.bfloat16"):
+    with pytest.raises(accel.DTypeError, match=r"not support torch\.bfloat16"):
         op(x.bfloat16(), False)
 
 
