@@ -76,7 +76,10 @@ class Device(BaseDevice):
         from accel_sdk.runtime.native.templates import Rendering  # Jinja2 is slow to load
 
         if not isinstance(self.driver, Buildable):
-            raise UnsupportedError(f"{self.spec} does not compile hand-written source")
+            raise UnsupportedError(
+                f"{self.spec} does not compile hand-written source: "
+                "use a @kernel, or a device that does, such as cpu, opencl or cuda"
+            )
         options = tuple(options.split() if isinstance(options, str) else options)
         rendering = Rendering(source, includes, values, self.driver.type_name)
         key = rendering.text, *options

@@ -54,7 +54,10 @@ class Kernel(KernelFunction):
         self._constants = translate.constant_parameters(self._source)
         self._take(self._source.signature)
         if opaque != bool(self.writes):
-            raise UsageError(f"{self.name}: `opaque=True` and `writes=(...)` go together")
+            raise UsageError(
+                f"{self.name}: `opaque=True` and `writes=(...)` go together: an opaque kernel "
+                "must name the arrays that it changes, and no other kernel needs to"
+            )
         if unknown := self.writes - set(self._parameters):
             raise UsageError(f"{self.name} has no parameter `{min(unknown)}` to write to")
 
@@ -173,7 +176,10 @@ class Kernel(KernelFunction):
         each array that the kernel writes to. It returns a gradient for each parameter, in order.
         """
         if self.derivative:
-            raise UsageError(f"{self.name} is derived: give the rule to a kernel that calls it")
+            raise UsageError(
+                f"{self.name} is derived from another kernel, so it cannot take a `custom_vjp`: "
+                "give the rule to a kernel that calls it"
+            )
         set_rule(self.function, rule)
         return rule
 

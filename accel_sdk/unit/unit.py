@@ -52,12 +52,20 @@ def define(cls: type[U]) -> type[U]:
         raise UsageError(f"{cls.__name__}.{name} would hide Unit.{name}: choose another name")
     generated = "__attrs_init__" if own_init else "__init__"
     construct = getattr(cls, generated)
-    known = {field.alias for field in fields(cls).all.values() if field.init}
+    known = {field.alias: field for field in fields(cls).all.values() if field.init}
+    positional = [name for name, field in known.items() if not field.kw_only]
+    required = [name for name, field in known.items() if field.default is attrs.NOTHING]
 
     @functools.wraps(construct)
     def checked(self: "Unit", *args: Any, **kwargs: Any) -> None:
+        if len(args) > len(positional):
+            raise assignment.not_by_position(cls)
         if unknown := kwargs.keys() - known:
             raise assignment.no_such_field(cls, min(unknown))
+        given = *positional[: len(args)], *kwargs
+        if missing := [name for name in required if name not in given]:
+            listed = ", ".join(f"{name}=..." for name in missing)
+            raise ArgumentError(f"{cls.__name__} has no default for `{missing[0]}`: pass {listed}")
         try:
             construct(self, *args, **kwargs)
         except (TypeError, ValueError) as error:
@@ -81,7 +89,10 @@ class Unit(BaseUnit):
         super().__init_subclass__(**options)
         inherited = {field.name for field in getattr(cls, "__attrs_attrs__", ())}
         for name in inherited & set(vars(cls)) - set(inspect.get_annotations(cls)):
-            raise UsageError(f"{cls.__name__}.{name} needs an annotation to replace the field")
+            raise UsageError(
+                f"{cls.__name__}.{name} needs an annotation to replace the field that it inherits: "
+                f"write `{name}: <type> = ...`"
+            )
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if "__attrs_attrs__" not in vars(cls) and vars(cls).get("__annotations__"):
@@ -97,7 +108,10 @@ class Unit(BaseUnit):
         """
         device = discovery.device(base.home_device(self) if device is None else device)
         if state_of(self).runner is not None and device is not self.device:
-            raise PlacementError(f"{self.name} is on {self.device.spec}: clone it to {device.spec}")
+            raise PlacementError(
+                f"{self.name} is on {self.device.spec} already, and cannot move: "
+                f"clone it to {device.spec} with .clone({device.spec!r})"
+            )
         _start(self, device)
         _notify(self, "accel_on_init")
         return self

@@ -212,7 +212,7 @@ def test_read_only_stays_read_only(gpu):
 def test_what_cannot_be_shared_says_why(gpu):
     x = gpu.array(GRID)
     for message, data in {
-        "shows none": GRID,
+        "offers no memory": GRID,
         "stream 0": shown(x, stream=0),
         "mask": shown(x, mask=x),
         "not an address in CUDA memory": shown(x, data=(GRID.ctypes.data, False)),
@@ -220,7 +220,7 @@ def test_what_cannot_be_shared_says_why(gpu):
     }.items():
         with pytest.raises(BufferError, match=message):
             gpu.array(data, copy=False)
-    with pytest.raises(BufferError, match="shows none"):
+    with pytest.raises(BufferError, match="offers no memory"):
         accel.device("numpy").array(x, copy=False)
 
 

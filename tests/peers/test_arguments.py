@@ -41,7 +41,7 @@ def test_what_a_kernel_would_get_wrong_is_refused_after_calls_that_were_not():
         scale(grid(), 1.0, jnp.zeros((2, 3)))
     with pytest.raises(accel.ArgumentError, match=r"pass x\.detach\(\)"):
         scale(grid().requires_grad_(), 1.0, y)
-    with pytest.raises(accel.ArgumentError, match="negated lazily"):
+    with pytest.raises(accel.ArgumentError, match="resolve_neg"):
         scale(torch.complex(grid(), grid()).conj().imag, 1.0, y)
     with pytest.raises(accel.ArgumentError, match="`x` is a Tensor that cannot be used"):
         scale(grid().bfloat16(), 1.0, y)

@@ -404,7 +404,7 @@ def test_mistakes_are_refused():
     for mistake, message in [
         (lambda: OnHost(x=x).backward(x), "OnHost.on_run"),
         (lambda: accel.Workflow([unit]).backward(x), "units.backpropagate"),
-        (lambda: units.Uniform(shape=(3,)).backward(x), "does not take floats to floats"),
+        (lambda: units.Uniform(shape=(3,)).backward(x), "an input and an output of floats"),
         (unit.backward, "at least one of dy"),
         (lambda: unit.backward(x, dz=x), "may take need_dweights, need_dx"),
         (lambda: unit.backward(x[0]).init(), r"`dy` has shape \(4,\), but must have \(3, 4\)"),

@@ -113,7 +113,7 @@ class Vandal(accel.Unit):
         (lambda: Roll(x=normal(3)).init("numpy"), ValueError, r'shape \(3,\).*"B N"'),
         (lambda: Scale(gian=2), TypeError, "gian"),
         (lambda: setattr(Scale(), "gian", 2), TypeError, "did you mean `gain`"),
-        (lambda: setattr(Scale(), "y", normal(2)), TypeError, "keeps its identity"),
+        (lambda: setattr(Scale(), "y", normal(2)), TypeError, "is an output"),
         (lambda: Scale(gain="2"), TypeError, "`gain` takes float"),
         (lambda: Picky(side="up"), ValueError, "'left', 'right'"),
         (lambda: setattr(Picky(), "size", 0), ValueError, "'size' must be > 0"),

@@ -34,13 +34,18 @@ def explain(call: Call, program: ir.Program) -> str:
 
 
 def _merged(loops: list[tuple[str, list[str]]]) -> Iterator[str]:
-    """The notes on one line's loops. A loop has copies if it is split or its helper is inlined."""
+    """The notes on one line's loops. What is true of them all comes first."""
     common = set.intersection(*(set(notes) for _, notes in loops))
     yield from dict.fromkeys(note for note in loops[0][1] if note in common)
     distinct = list(dict.fromkeys((index, tuple(notes)) for index, notes in loops))
+    if len({index for index, _ in distinct}) < len(distinct):
+        yield "compiled in several versions, as it was split up or is called from several places"
     for n, (index, notes) in enumerate(distinct):
         twins = [k for k, (other, _) in enumerate(distinct) if other == index]
-        label = f"copy {twins.index(n) + 1} of {index or 'it'}" if twins[1:] else index
+        label = index
+        if twins[1:]:
+            loop = f"the loop over {index}" if index else "the loop"
+            label = f"version {twins.index(n) + 1} of {loop}"
         yield from (f"{label}: {note}" for note in dict.fromkeys(notes) if note not in common)
 
 

@@ -46,7 +46,7 @@ def unwrapped(kernel: str, name: str, tensor: Any) -> Any:
         )
     try:
         if getattr(tensor, "is_neg", bool)():  # DLPack has no word for that
-            raise ValueError("it is negated lazily, which resolve_neg() undoes")
+            raise ValueError("torch has yet to negate it: pass its resolve_neg()")
         on_host = dlpack.dlpack_device(tensor) == dlpack.HOST
         region = dlpack.on_host(tensor) if on_host else None
     except (BufferError, RuntimeError, TypeError, ValueError) as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 import operator
+import reprlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -188,7 +189,9 @@ def as_count(times: int) -> int:
     try:
         count = operator.index(times)
     except TypeError:
-        raise ArgumentError(f"a number of times is an integer, not {times!r}") from None
+        raise ArgumentError(
+            f"the number of times to run must be an integer, not {reprlib.repr(times)}"
+        ) from None
     if count < 0:
-        raise UsageError(f"a number of times cannot be negative, as {count} is")
+        raise UsageError(f"the number of times to run cannot be negative, but it is {count}")
     return count

@@ -42,7 +42,10 @@ class Array:
     @property
     def layout(self) -> Layout:
         if self.placement is None:
-            raise StateError(f"{self.label} has no shape or memory yet: call `init` first")
+            raise StateError(
+                f"{self.label} has no shape or memory yet: call `init` first, or if you have, "
+                "check that the unit's settings make use of this port"
+            )
         return self.placement
 
     @property
@@ -111,7 +114,10 @@ class Array:
 
     def __bool__(self) -> bool:
         if self.size != 1:
-            raise UsageError(f"an array of shape {self.shape} is neither true nor false")
+            raise UsageError(
+                f"an array of shape {self.shape} is neither true nor false: "
+                "use .numpy().any() or .numpy().all()"
+            )
         return bool(self.numpy())
 
     def __float__(self) -> float:
@@ -125,7 +131,7 @@ class Array:
 
     def _number(self) -> Any:
         if self.size != 1:
-            raise UsageError(f"an array of shape {self.shape} is not one number")
+            raise UsageError(f"an array of shape {self.shape} is not one number: use its .numpy()")
         return self.numpy().item()
 
     def _viewed(self, layout: Layout) -> Array:

@@ -91,7 +91,7 @@ def _fields(capsule: object) -> tuple[Any, ctypes.c_uint64 | None]:
     start, flags = _capsule_pointer(capsule, name), None
     if name == _VERSIONED:
         if (major := ctypes.c_uint32.from_address(start).value) != _VERSION[0]:
-            raise SharingError(f"it speaks version {major} of DLPack")
+            raise SharingError(f"it uses version {major} of DLPack")
         start, flags = start + _TENSOR_AT, ctypes.c_uint64.from_address(start + _FLAGS_AT)
     elif name != b"dltensor":
         raise SharingError("its DLPack capsule has been used already")

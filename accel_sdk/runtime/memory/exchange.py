@@ -72,10 +72,10 @@ def _shared(device: BaseDevice, data: Any) -> Layout:
     elif hasattr(driver, "wrap"):
         region = dlpack.on_device(data, driver.dlpack_device, driver.stream_handle)
     if region is None:
-        raise SharingError("it shows none on this device")
+        raise SharingError("it offers no memory that this device can reach")
     dtype, size = as_dtype(region.dtype), region.dtype.itemsize
     if dtype != region.dtype:
-        raise SharingError("its bytes are in the other order")
+        raise SharingError("its byte order is not this machine's")
     steps = (stride for stride, n in zip(region.strides, region.shape, strict=True) if n > 1)
     address = 0 if device.info.unaligned else region.address
     if all(region.shape) and any(number % size for number in (address, *steps)):
@@ -105,7 +105,10 @@ def pin(layout: Layout) -> None:
         elif hasattr(driver, "address"):
             storage.address = driver.address(buffer) + start
         else:
-            raise UnsupportedError(f"{storage.on().spec} does not show its memory")
+            raise UnsupportedError(
+                f"{storage.on().spec} cannot share its memory with other libraries: "
+                "copy the array with .numpy()"
+            )
         storage = storage.parent
 
 
@@ -143,7 +146,7 @@ def to_dlpack(
     wanted = own if dl_device is None else tuple(map(int, dl_device))
     if wanted == HOST:
         if stream not in (None, _NO_STREAM):
-            raise UsageError(f"host memory has no streams, so not {stream!r}")
+            raise UsageError(f"host memory has no streams: pass stream=None, not {stream!r}")
         moved = not hasattr(device.driver, "share") and (copy or (dl_device and copy is None))
         host = transfer.read(layout) if moved else host_view(layout)
         return dlpack.to_dlpack(Region.of(host), HOST, max_version, bool(copy or moved))

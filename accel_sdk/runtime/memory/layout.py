@@ -139,7 +139,10 @@ class Layout(NamedTuple):
         used = sum(part is not None and part is not ... for part in parts)
         dots = [n for n, part in enumerate(parts) if part is ...] or [len(parts)]
         if used > len(self.shape) or len(dots) > 1:
-            raise BoundsError(f"the index {key!r} does not fit an array of shape {self.shape}")
+            cause = "more than one `...`" if len(dots) > 1 else "too many axes"
+            raise BoundsError(
+                f"the index {key!r} does not fit an array of shape {self.shape}: it has {cause}"
+            )
         parts[dots[0] : dots[0] + 1] = [slice(None)] * (len(self.shape) - used)
         axes, kept = zip(shape, strides, strict=True), []
         for part in parts:
@@ -197,7 +200,7 @@ def _dense_strides(shape: Shape) -> Shape:
 def _transposed(shape: Shape, strides: Shape, axes: Shape) -> tuple[Shape, Shape]:
     rank = len(shape)
     if sorted(axis + rank * (axis < 0) for axis in axes) != list(range(rank)):
-        raise ShapeError(f"{axes} is not an order of the {rank} axes")
+        raise ShapeError(f"{axes} is not an order of the {rank} axes: name each of them once")
     return tuple(shape[axis] for axis in axes), tuple(strides[axis] for axis in axes)
 
 
@@ -221,8 +224,8 @@ def _reshaped(old: Shape, old_strides: Shape, wanted: Shape) -> tuple[Shape, Sha
             left, step = runs.pop()
         if left % extent:
             raise ShapeError(
-                f"an array of shape {old} and strides {old_strides} has no view of "
-                f"shape {shape}: reshape its clone()"
+                f"this array of shape {old} is not contiguous, and has no view of shape {shape}: "
+                "copy it first, with .clone().reshape(...)"
             )
         strides.append(step)
         left, step = left // extent, step * extent
@@ -241,12 +244,14 @@ def _pick(positions: range, part: Any) -> int | range:
             raise TypeError
         picked: int | range = positions[part]
     except IndexError:
-        raise BoundsError(f"index {part} is out of range for an axis of {len(positions)}") from None
+        raise BoundsError(
+            f"index {part} is out of range for an axis of length {len(positions)}"
+        ) from None
     except ValueError:
         raise UsageError("a slice's step must not be zero") from None
     except TypeError:
         raise ArgumentError(
             f"an Array takes integers, slices, ... and None as indices, not {type(part).__name__}: "
-            "gather in a kernel, or index its numpy()"
+            "pick the elements in a kernel, or index its .numpy()"
         ) from None
     return picked

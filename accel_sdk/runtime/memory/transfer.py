@@ -24,7 +24,7 @@ from accel_sdk.protocols import Bytes, Launch, MapMode, View
 from accel_sdk.runtime.backends.base import BaseDevice
 from accel_sdk.runtime.backends.out_of_memory import reporting_out_of_memory
 from accel_sdk.runtime.memory import dlpack
-from accel_sdk.runtime.memory.layout import Layout, as_dtype, as_floats
+from accel_sdk.runtime.memory.layout import Layout, as_dtype, as_floats, as_shape
 from accel_sdk.runtime.memory.storage import Storage
 
 _SMALL = 1 << 20  # bytes that are cheaper to broadcast on the host than to launch a kernel for
@@ -41,6 +41,12 @@ def allocate(device: BaseDevice, dtype: ir.DType, shape: tuple[int, ...]) -> Lay
     layout.storage.reserve(layout.nbytes)
     layout.storage.locate()
     return layout
+
+
+def without_device(data: Any, dtype: ir.DType | None) -> Layout:
+    """A copy of `data`, which waits on the host until its storage is given a device."""
+    host = to_host(data, dtype)
+    return Layout.dense(Storage(None, as_bytes(host.copy())), host.dtype, as_shape(host.shape))
 
 
 def as_bytes(array: NDArray[Any]) -> Bytes:

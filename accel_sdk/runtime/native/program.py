@@ -209,7 +209,9 @@ def _checked(device: Device, target: Parameter, value: Any) -> Any:
     if target.dtype is not None and layout.dtype != target.dtype and not flags:
         raise DTypeError(f"it was given {_describe(value)}, not of {target.dtype}")
     if not layout.contiguous:
-        raise UsageError(f"its array has the strides {value.strides}: pass its clone()")
+        raise UsageError(
+            f"its array has the strides {value.strides}, and is not contiguous: pass its clone()"
+        )
     if target.writable and layout.storage.readonly:
         raise UsageError("its array is read-only: declare the pointer const, or pass a clone()")
     if target.kind == "constant" and 0 < target.size < layout.nbytes:

@@ -15,8 +15,6 @@ from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, DTypeError, Error, RangeError, ShapeError, UsageError
 from accel_sdk.runtime.memory import transfer
 from accel_sdk.runtime.memory.array import Array
-from accel_sdk.runtime.memory.layout import Layout, as_shape
-from accel_sdk.runtime.memory.storage import Storage
 from accel_sdk.unit.declare import settings, typos
 from accel_sdk.unit.declare.base import BaseUnit, state_of
 from accel_sdk.unit.declare.ports import Port, fields
@@ -34,6 +32,15 @@ def no_such_field(cls: type, name: str) -> ArgumentError:
     near = [meant] if closeness else difflib.get_close_matches(name, others, 1)
     hint = f"did you mean `{near[0]}`?" if near else f"it takes {', '.join(names)}"
     return ArgumentError(f"{cls.__name__} has no `{name}`: {hint}")
+
+
+def not_by_position(cls: type) -> ArgumentError:
+    declared = fields(cls)
+    inputs = (name for name in declared.inputs if not declared.ports[name].optional)
+    required = (name for name in declared.settings if declared.all[name].default is attrs.NOTHING)
+    names = [*inputs, *required] or declared.settings[:1] or ["name"]
+    example = f"{cls.__name__}({', '.join(f'{name}=...' for name in names)})"
+    return ArgumentError(f"{cls.__name__} takes its inputs and settings by name, as in {example}")
 
 
 def as_sdk_error(cls: type, error: Exception) -> Exception:
@@ -66,6 +73,7 @@ def check_follower(unit: BaseUnit, follower: BaseUnit, name: str, value: Any) ->
 def connect(unit: BaseUnit, name: str, port: Port, value: Any) -> Any:
     """What a port holds once it has been given `value`."""
     state = state_of(unit)
+    state.numbers.pop(name, None)
     if port.each and value is None and not state.built:
         count = len(getattr(unit, port.each) or ())
         return tuple(state.own.setdefault(f"{name}[{n}]", Array(None)) for n in range(count))
@@ -75,13 +83,15 @@ def connect(unit: BaseUnit, name: str, port: Port, value: Any) -> Any:
         return tuple(a if isinstance(a, Array) else _copied(unit, name, a) for a in value)
     if port.role == "output" and (state.built or not isinstance(value, Array | None)):
         raise ArgumentError(
-            f"{type(unit).__name__}: the output `{name}` is an Array that keeps its identity: "
-            f"write to {name}[...], or construct the unit with an Array for it"
+            f"{type(unit).__name__}: `{name}` is an output, so it cannot be assigned: write to "
+            f"{name}[...], or give the constructor an Array for the unit to fill"
         )
     if isinstance(value, Array) or (value is None and port.role == "input"):
         return value
     if port.role == "input":
         state.own[name] = _copied(unit, name, value)
+        if type(value) in (int, float):
+            state.numbers[name] = value
         return state.own[name]
     held: Array | None = getattr(unit, name, None)
     if value is not None and held is not None and held.placement and held.layout.storage.device:
@@ -96,9 +106,7 @@ def connect(unit: BaseUnit, name: str, port: Port, value: Any) -> Any:
 
 def _copied(unit: BaseUnit, name: str, value: Any) -> Array:
     try:
-        host = transfer.to_host(value, None)
-        storage = Storage(None, transfer.as_bytes(host.copy()))
-        return Array(Layout.dense(storage, host.dtype, as_shape(host.shape)))
+        return Array(transfer.without_device(value, None))
     except Error as error:
         hint = ": pass one of its outputs" if isinstance(value, BaseUnit) else f": {error}"
         raise type(error)(

@@ -57,6 +57,7 @@ class UnitState:
     path: str = ""  # its name within the outermost workflow
     own: dict[str, Array] = attrs.Factory(dict)  # the arrays that it made for its ports
     preset: set[str] = attrs.Factory(set)  # those of them that were given their contents
+    numbers: dict[str, float] = attrs.Factory(dict)  # inputs that were given Python numbers
     resized: dict[str, tuple[int, ...]] = attrs.Factory(dict)
     device: Device | None = None
     varying: dict[str, None] = attrs.field(init=False, factory=dict)  # numbers that were changed

@@ -9,6 +9,7 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, Error, PlacementError, ShapeError
 from accel_sdk.runtime.device import Device
+from accel_sdk.runtime.memory import transfer
 from accel_sdk.runtime.memory.array import Array
 from accel_sdk.runtime.memory.layout import Layout
 from accel_sdk.runtime.memory.storage import Storage
@@ -37,6 +38,8 @@ def resolve(unit: BaseUnit, device: Device) -> Dimensions:
     """Checks what the unit was given, and then makes the rest to fit."""
     dimensions = Dimensions(unit)
     given, made = links_of(unit).order or _order(unit)
+    for name, number in state_of(unit).numbers.items():
+        _cast_number(dimensions, name, number)
     for name, port, array in given:
         unused = port.role != "input" or port.optional
         if unused and array.placement is None and callable(port.shape) and port.shape(unit) is None:
@@ -59,6 +62,23 @@ def resolve(unit: BaseUnit, device: Device) -> Dimensions:
             resize(array, device, dtype, shape)
             array.layout.storage.awaits_run |= is_new
     return dimensions
+
+
+def _cast_number(dimensions: Dimensions, name: str, number: float) -> None:
+    """As in NumPy, a Python number takes the dtype of the arrays that it has to agree with."""
+    unit, array = dimensions.unit, getattr(dimensions.unit, name)
+    peers = [
+        peer.dtype
+        for other, port, peer in links_of(unit).order[0]
+        if isinstance(port.dtype, str) and port.dtype == name
+        if peer.placement and other not in state_of(unit).numbers
+    ]
+    wanted = peers[:1] or dimensions.dtypes(dimensions.fields.ports[name])
+    fitting = [dtype for dtype in wanted if np.result_type(number, dtype) == dtype]
+    if fitting and array.dtype not in fitting:
+        held = array.numpy()  # which its user may have written to since
+        number = number if held == transfer.to_host(number, held.dtype) else held.item()
+        place(array, transfer.without_device(number, max(fitting, key=lambda d: d.itemsize)))
 
 
 def _order(unit: BaseUnit) -> list[list[tuple[str, Port, Array]]]:

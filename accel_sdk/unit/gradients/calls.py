@@ -96,7 +96,10 @@ def _taken_apart(step: Step) -> KernelCall:
     if isinstance(step, ForeignCall):
         call, hosts = step.step, {array.layout: host for host, array, _ in step.borrowed}
         if any(host is None or layout in step.writes for layout, host in hosts.items()):
-            raise UsageError(f"{step.name} works in another library's array: use `scratch`")
+            raise UsageError(
+                f"{step.name} works in another library's array, which no gradient can follow: "
+                "use `scratch` or a port instead"
+            )
     call = call.call if isinstance(call, TexturedCall) else call
     call = call.first if isinstance(call, Series) else call
     if not (isinstance(call, Call | OpaqueCall) and isinstance(call.kernel, Kernel)):
@@ -119,7 +122,10 @@ def _kinds(call: Call) -> dict[str, Kind]:
     for (_, *kinds), variants in kernel._variants.items():  # noqa: SLF001
         if call.variant in variants:
             return dict(zip(call.arguments, kinds, strict=False))
-    raise UsageError(f"{call.name} was bound before it last changed: bind it in `steps`")
+    raise UsageError(
+        f"a global that {call.name} reads has changed since its step was bound: "
+        "call `bind` in `steps`, and do not keep the step"
+    )
 
 
 class _Flattener:

@@ -153,14 +153,16 @@ def gradient_of(unit: Any, cotangents: tuple[Any, ...], named: Mapping[str, Any]
         )
     results = [f"d{name}" for name in float_results(cls)]
     if not (results and float_ports(cls, "input", "parameter")):
-        raise UsageError(f"{unit.name} has no gradient, as it does not take floats to floats")
+        raise UsageError(
+            f"{unit.name} has no gradient: that needs both an input and an output of floats"
+        )
     given = dict(zip(results, cotangents, strict=False), **named)
     needs = {f"need_d{name}" for name in float_ports(cls, "input", "parameter")}
     is_known = len(given) == len(cotangents) + len(named) and given.keys() <= {*results, *needs}
     if not is_known or all(given.get(name) is None for name in results):
         raise ArgumentError(
-            f"{cls.__name__}.backward takes at least one of {', '.join(results)}, "
-            f"and may take {', '.join(sorted(needs))}"
+            f"{cls.__name__}.backward takes at least one of {', '.join(results)} (the gradient of "
+            f"the loss by that output), and may take {', '.join(sorted(needs))}"
         )
     derived = cls.__accel_gradient__()
     shared = {own: getattr(unit, theirs) for theirs, own in derived.__accel_names__.items()}

@@ -62,7 +62,7 @@ def restore(unit: BaseUnit, contents: bytes, path: PathLike) -> dict[str, Any]:
 def reporting(verb: str, path: PathLike) -> Iterator[Path]:
     """Makes what the operating system refuses an error of ours."""
     if not isinstance(path, str | os.PathLike) or not str(path) or "\0" in str(path):
-        raise ArgumentError(f"a path is a file's name, not {path!r}")
+        raise ArgumentError(f"expected a file's path, as a string or a Path, not {path!r}")
     try:
         yield Path(path).expanduser()
     except OSError as error:

@@ -55,11 +55,13 @@ def read(root: BaseUnit) -> dict[str, NDArray[Any]]:
 
 def write(root: BaseUnit, state: Mapping[str, Any]) -> None:
     if not isinstance(state, Mapping):
-        raise ArgumentError(f"a state maps keys to arrays, unlike this {type(state).__name__}")
+        raise ArgumentError(
+            f"`load_state_dict` takes a dict of arrays, not a {type(state).__name__}"
+        )
     wanted, targets = forms(root), arrays(members(root))
     for key in wanted:
         if key not in state:
-            raise UsageError(f"the state has no {key!r}")
+            raise UsageError(f"the state has no {key!r}, which {root.name} needs")
     for key in state:
         if key not in wanted:
             raise UsageError(f"the state has {key!r}, which these units lack")

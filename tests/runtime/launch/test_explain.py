@@ -52,10 +52,12 @@ def relax(x, y, change):
     change[0] = most
 
 
-def test_a_loop_that_is_split_says_so_and_tells_its_copies_apart(opencl):
+def test_a_loop_that_is_split_says_so_and_tells_its_versions_apart(opencl):
     outer, inner = notes(relax, opencl, *np.ones((2, 4, 4)), np.ones(1)).values()
     assert any("runs once more" in note and "`most`" in note for note in outer)
-    assert [note.partition(":")[0] for note in inner] == ["serial", "copy 1 of j", "copy 2 of j"]
+    kind, reason, *versions = (note.partition(":")[0] for note in inner)
+    assert (kind, reason.partition(",")[0]) == ("serial", "compiled in several versions")
+    assert versions == [f"version {n} of the loop over j" for n in (1, 2)]
 
 
 @kernel

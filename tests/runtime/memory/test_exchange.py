@@ -138,9 +138,9 @@ def test_read_only_stays_read_only(device, shown):
 @pytest.mark.parametrize(
     ("data", "dtype", "reason"),
     [
-        ([1.0, 2.0], None, "shows none"),
+        ([1.0, 2.0], None, "offers no memory"),
         (np.ones(3), np.float32, "its dtype is float64"),
-        (np.ones(3, ">f4"), None, "other order"),
+        (np.ones(3, ">f4"), None, "byte order"),
         (np.zeros(3, "f4,u1")["f0"], None, "not aligned"),
     ],
 )

@@ -259,7 +259,7 @@ def test_bad_paths_and_times_are_errors_of_ours(path):
         with pytest.raises(accel.FileError, match=f"cannot {method} {path.parent}"):
             getattr(flow, method)(path.parent)
         for bad in None, 3, "", "a\0b":
-            with pytest.raises(accel.ArgumentError, match="a file's name"):
+            with pytest.raises(accel.ArgumentError, match="a file's path"):
                 getattr(flow, method)(bad)
         with pytest.raises(accel.StateError, match="call `init` first"):
             getattr(accel.Workflow(parts()), method)(path)

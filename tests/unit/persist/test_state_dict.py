@@ -57,7 +57,7 @@ def test_a_state_that_does_not_fit_changes_nothing(change, error, cause):
 
 
 def test_a_state_is_a_mapping_and_comes_after_init():
-    with pytest.raises(accel.ArgumentError, match="unlike this str"):
+    with pytest.raises(accel.ArgumentError, match="arrays, not a str"):
         network().load_state_dict("model.safetensors")
     with pytest.raises(accel.StateError, match="call `init` first"):
         accel.Workflow(parts()).state_dict()
