@@ -33,7 +33,7 @@ class ShapeError(UsageError):
 
 
 class SnapshotError(UsageError):
-    """A snapshot that is damaged, too new or of another network."""
+    """A snapshot that is damaged, too new, or of another network."""
 
 
 class FileError(Error, OSError):
@@ -45,7 +45,7 @@ class MissingFileError(FileError, FileNotFoundError):
 
 
 class NumericError(Error, FloatingPointError):
-    """A NaN or an infinity, in the mode that looks for them."""
+    """A NaN or an infinity, in a workflow whose mode looks for them."""
 
 
 class ArgumentError(Error, TypeError):
@@ -89,7 +89,7 @@ class UnsupportedError(DeviceError):
 
 
 class CompileError(DeviceError):
-    """The driver refused generated code."""
+    """The device's compiler refused some code. The message has its log."""
 
 
 class AllocationError(Error, MemoryError):

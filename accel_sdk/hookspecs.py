@@ -12,6 +12,7 @@ PROJECT = "accel_sdk"
 
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)
+"""A decorator that marks a plugin's function as the hook of its name, such as `accel_units`."""
 
 
 @hookspec

@@ -9,9 +9,10 @@ from accel_sdk.runtime.kernel import Kernel
 
 
 def as_torch(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of tensors that works with autograd, `torch.func` and `torch.compile`.
+    """Returns the kernel as a function of torch's tensors, with a derived gradient.
 
-    The kernel must return its results, and write to none of its arguments.
+    It works with autograd, `torch.func` and `torch.compile`. The kernel must return its results,
+    and write to none of its arguments.
     """
     _require("torch")
     from accel_sdk.frameworks.in_torch import TorchFunction
@@ -20,9 +21,10 @@ def as_torch(kernel: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def as_jax(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of JAX's arrays that works under `jit`, `grad` and `vmap`.
+    """Returns the kernel as a function of JAX's arrays, with a derived gradient.
 
-    The kernel must return its results, and write to none of its arguments.
+    It works under `jit`, `grad` and `vmap`. The kernel must return its results, and write to none
+    of its arguments.
     """
     _require("jax")
     from accel_sdk.frameworks.in_jax import jax_function

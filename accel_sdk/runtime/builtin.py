@@ -13,7 +13,7 @@ parallel = Intrinsic("parallel")
 
 @kernel
 def copy(source, target):
-    """Copies `source` to `target`, which has the same shape, and casts it."""
+    """A kernel that copies `source` to `target`, which has the same shape, and casts it."""
     assert source.shape == target.shape, "the shapes differ"
     for i in parallel(target.shape):
         target[i] = source[i]
@@ -24,7 +24,10 @@ transfer.bind_copy = lambda source, target: copy.bind(Array(source), Array(targe
 
 @kernel
 def matmul(a, b, out, alpha=1, beta=0):
-    """`out = alpha * a @ b + beta * out`. With `beta=0`, what `out` held is never read."""
+    """A kernel for `out = alpha * a @ b + beta * out`, on three matrices of one dtype.
+
+    With `beta=0`, what `out` held is never read.
+    """
     assert a.ndim == b.ndim == out.ndim == 2, "matmul takes three matrices"
     assert a.dtype == b.dtype == out.dtype, "the three dtypes must be the same"
     assert a.shape[1] == b.shape[0], "`a` must have as many columns as `b` has rows"

@@ -27,16 +27,24 @@ _REMEMBERED_BUILDS = 128
 
 
 class Device(BaseDevice):
-    """Where arrays live and kernels run. Get one from `accel.device` or `accel.devices`."""
+    """Where arrays live and kernels run. Get one from `accel.device` or `accel.devices`.
+
+    Attributes:
+        spec: The string that opens it, such as "opencl:0".
+        backend: The name of its backend, such as "opencl".
+        info: A `protocols.DeviceInfo`, with its name, its memory and what it can do.
+        closed: Whether `close` has been called.
+    """
 
     def __reduce__(self) -> Any:
         return copyreg.dispatch_table[Device](self)  # for subclasses, which `copyreg` passes over
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
-        """A new array with undefined contents."""
+        """A new Array of this shape and dtype, with undefined contents."""
         return Array(transfer.allocate(self, as_dtype(dtype), as_shape(shape)))
 
     def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
+        """A new Array of this shape and dtype, filled with zeros."""
         array = self.empty(shape, dtype)
         array[...] = 0
         return array
@@ -44,9 +52,13 @@ class Device(BaseDevice):
     def array(
         self, data: ArrayLike | Array, dtype: DTypeLike | None = None, *, copy: bool | None = True
     ) -> Array:
-        """A copy of `data`, or with `copy=False` an array that shares its memory.
+        """An Array on this device with the values of `data`.
 
-        `copy=None` shares if it can.
+        Args:
+            data: An ndarray, a list, a number, an Array or another library's tensor.
+            dtype: What to cast it to. The default is its own dtype.
+            copy: True copies. False shares the memory of `data`, and raises if that cannot be done.
+                None shares if it can.
         """
         wanted = None if dtype is None else as_dtype(dtype)
         if copy is None:
@@ -68,10 +80,16 @@ class Device(BaseDevice):
         options: Sequence[str] = (),
         **values: Any,
     ) -> NativeProgram:
-        """Compiles a Jinja2 template, given as text or a Path, in the device's own language.
+        """Compiles hand-written source in the device's own language: C, OpenCL C or CUDA.
 
-        `values` fill the template. `includes` lists the folders of what it includes, or maps names
-        to texts. `options` go to the compiler. Programs are cached by their rendered text.
+        Args:
+            source: A Jinja2 template, as text or as a Path.
+            includes: The folders of the files that it includes, or a mapping from names to texts.
+            options: Flags for the compiler.
+            **values: What fills the template.
+
+        Returns:
+            A program, whose `bind` makes steps. It is cached by its rendered text.
         """
         from accel_sdk.runtime.native.templates import Rendering  # Jinja2 is slow to load
 

@@ -81,7 +81,7 @@ def devices() -> list[Device]:
 
 
 def unavailable() -> dict[str, str]:
-    """The cause and the remedy for each backend or plugin that cannot be used."""
+    """Maps the name of each backend or plugin that cannot be used to the cause and the remedy."""
     backends = _backends()
     absent = {name: _why_absent(name) for name in install.PLUGINS if name not in backends}
     failed = {name: why for name, each in backends.items() if isinstance(why := _probe(each), str)}
@@ -110,7 +110,13 @@ def parse(spec: str) -> tuple[str, int, dict[str, str]]:
 
 
 def device(spec: Device | str | None = None) -> Device:
-    """Opens the device that `spec` names, or else `$ACCEL_DEVICE`, or else the best one."""
+    """Opens a device, and returns it.
+
+    `spec` is `BACKEND[:INDEX][,OPTION=VALUE...]`, such as "cpu", "cuda:1" or
+    "opencl:0,schedule=gpu", or a Device, which is returned as it is. The default is
+    `$ACCEL_DEVICE`, or else the best device. One that is asked for by name is never replaced by
+    another: a `DeviceError` says why it cannot be opened.
+    """
     if isinstance(spec, Device):
         return spec
     if spec is None and not (spec := os.environ.get("ACCEL_DEVICE", "").strip()):

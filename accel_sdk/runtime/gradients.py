@@ -127,23 +127,36 @@ def _derived(kernel: Kernel, label: str, wrt: Names, **details: Any) -> Kernel:
 
 
 def grad(kernel: Callable[..., Any], wrt: Names) -> Kernel:
-    """A kernel with the same parameters, which returns the gradient of this one's float.
+    """Derives the gradient of a kernel that returns one float.
 
-    `wrt` names a parameter, or a field such as `"world.mass"`. With a tuple of names, the result is
-    a tuple. The arguments stay as they were, even those that `kernel` writes to.
+    Args:
+        kernel: A kernel, or a function in the kernel language.
+        wrt: The name of a parameter, or of a field such as `"world.mass"`, or a tuple of names.
+
+    Returns:
+        A kernel with the same parameters, which returns the gradient by `wrt`, or a tuple of
+        gradients for a tuple of names. It changes no argument, even if `kernel` does.
     """
     return _derived(_as_kernel(kernel), "grad", wrt)
 
 
 def value_and_grad(kernel: Callable[..., Any], wrt: Names) -> Kernel:
-    """Like `grad`, but its result is a pair: the value, and then the gradient."""
+    """Like `grad`, but the kernel returns a pair: the value, and then the gradient."""
     return _derived(_as_kernel(kernel), "value_and_grad", wrt, with_value=True)
 
 
 def vjp(kernel: Callable[..., Any], wrt: Names, of: Names | None = None) -> Kernel:
-    """Like `grad`, for any results. A cotangent for each of them follows the arguments.
+    """Derives a vector-Jacobian product: like `grad`, for a kernel with any outputs.
 
-    With `of`, the outputs are not the results, but these parameters as the kernel leaves them.
+    Args:
+        kernel: A kernel, or a function in the kernel language.
+        wrt: As for `grad`.
+        of: The names of arrays that the kernel writes to, if those are its outputs. By default the
+            outputs are what it returns.
+
+    Returns:
+        A kernel that takes the same arguments, and then a *cotangent* for each output: the
+        gradient of some loss by that output. It returns the loss's gradient by `wrt`.
     """
     own = _as_kernel(kernel)
     if of is None:

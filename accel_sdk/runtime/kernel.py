@@ -37,7 +37,11 @@ _SPECIALISED = 64  # variants that are kept for one set of kinds
 
 
 class Kernel(KernelFunction):
-    """What `@kernel` makes. Calling it runs it on the device of its arrays."""
+    """What `@kernel` makes. Calling it runs it on the device of its arrays, and returns its result.
+
+    The arrays may be Arrays, ndarrays or other libraries' tensors, and results are of the same
+    kind. ndarrays go to the default device. The first call with new dtypes or ranks compiles.
+    """
 
     def __init__(
         self,
@@ -99,13 +103,19 @@ class Kernel(KernelFunction):
         return step.result
 
     def bind(self, *args: Any, **kwargs: Any) -> Step:
-        """Checks the arguments, and returns the step that runs the kernel on them."""
+        """Takes the kernel's arguments, checks them, and returns a `Step`. Nothing runs yet.
+
+        Calling the step runs the kernel on those arguments, and only costs a launch.
+        """
         if kwargs or len(args) != self._arity:
             args = self._ordered(args, kwargs)
         return self._bind(args)
 
     def python(self, *args: Any, **kwargs: Any) -> Any:
-        """Runs the function itself on ndarrays, one element at a time, so print and pdb work."""
+        """Runs the function as plain Python on ndarrays, so that `print` and `pdb` work.
+
+        It takes and returns what the kernel does, but works on one element at a time.
+        """
         from accel_sdk.frontend import python
 
         arguments = self._arguments(args, kwargs)
@@ -118,7 +128,7 @@ class Kernel(KernelFunction):
         return python.run(self._source, arguments, self._constants, sampling)
 
     def source(self, *args: Any, **kwargs: Any) -> str:
-        """The code that the arrays' device generates from the body for these arguments."""
+        """Returns the C, OpenCL or CUDA that the arrays' device generates for these arguments."""
         step = self.bind(*args, **kwargs)
         if not (calls := [each for each in _parts(step) if isinstance(each, Call | TexturedCall)]):
             return inspect.getsource(self.function)
@@ -127,7 +137,7 @@ class Kernel(KernelFunction):
         return "\n".join(str(step.device.driver.source(each.program)) for each in calls)
 
     def explain(self, *args: Any, **kwargs: Any) -> str:
-        """What the arrays' device makes of each loop for these arguments, and why. Nothing runs."""
+        """Says in a text what each loop becomes for these arguments, and why. Nothing runs."""
         step, texts = self.bind(*args, **kwargs), []
         for part in _parts(step):
             if not isinstance(part, Call | TexturedCall):
@@ -144,11 +154,11 @@ class Kernel(KernelFunction):
     def implement(
         self, backend: str, *, when: Callable[[Any], bool] | None = None
     ) -> Callable[[F], F]:
-        """Registers a faster way to run this kernel on one backend.
+        """A decorator that registers a faster way to run this kernel on the backend of this name.
 
         The function takes the device and the kernel's arguments, and returns a callable that
-        launches the work, or `NotImplemented` to let the body run. A device for which `when` is
-        false never calls it, and so may fuse the body with its neighbours.
+        launches the work, or `NotImplemented` to let the body run. A device for which
+        `when(device)` is false never calls it, and so may fuse the body with its neighbours.
         """
         if not isinstance(backend, str) or not backend.replace("-", "_").isidentifier():
             raise ArgumentError(f"`implement` takes the name of a backend, not {backend!r}")
@@ -162,7 +172,7 @@ class Kernel(KernelFunction):
         return register
 
     def implementations_for(self, device: Any) -> list[Callable[..., Any]]:
-        """Those that this device may call, oldest first."""
+        """The functions given to `implement` that this device may call, oldest first."""
         return [
             each
             for each in self.implementations.get(device.backend, ())
@@ -170,10 +180,11 @@ class Kernel(KernelFunction):
         ]
 
     def custom_vjp(self, rule: F) -> F:
-        """Replaces its derivative with `rule`, which is written in the kernel language.
+        """A decorator that replaces the kernel's derivative with `rule`, in the kernel language.
 
-        The rule takes the kernel's arguments, then a cotangent for each result, and then one for
-        each array that the kernel writes to. It returns a gradient for each parameter, in order.
+        The rule takes the kernel's arguments, then a cotangent (the loss's gradient) for each
+        result, and then one for each array that the kernel writes to. It returns a gradient for
+        each parameter, in order.
         """
         if self.derivative:
             raise UsageError(
@@ -184,7 +195,7 @@ class Kernel(KernelFunction):
         return rule
 
     def apply(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
-        """Calls a function that has this kernel's parameters."""
+        """Calls `function`, which has this kernel's parameters, with `arguments` by name."""
         bound = inspect.BoundArguments(self.signature, dict(arguments))
         return function(*bound.args, **bound.kwargs)
 
@@ -376,11 +387,14 @@ def kernel(
     opaque: bool = False,
     writes: Collection[str] = (),
 ) -> Any:
-    """Makes a kernel of a function.
+    """A decorator that makes a `Kernel` of a function, which any device can then run.
 
-    `fastmath` lets a backend contract multiply-adds, reorder sums and multiply by reciprocals, so
-    that backends may differ in the last bits.
-    An `opaque` kernel's body is ordinary NumPy, and `writes` names the arrays that it changes.
+    Args:
+        function: Loops over `parallel(...)`, NumPy on whole arrays, or both.
+        fastmath: Lets a backend contract multiply-adds, reorder sums and multiply by reciprocals,
+            so that backends may differ in the last bits.
+        opaque: The body is not compiled. It is any Python, and runs on the host on ndarrays.
+        writes: The names of the arrays that an opaque kernel changes.
     """
     make = functools.partial(Kernel, fastmath=fastmath, opaque=opaque, writes=writes)
     return make if function is None else make(function)

@@ -54,11 +54,17 @@ def as_unit(
     parameters: Collection[str] = (),
     outputs: Sequence[str] = ("y",),
 ) -> Any:
-    """A unit class for a kernel that returns its results, which become the ports `outputs`.
+    """Returns a unit class for a kernel that returns its results. It also works as a decorator.
 
-    Each of the kernel's parameters is an input. It is a setting instead if it has a default other
-    than None, is annotated as `int`, `float`, `bool`, `str` or `Const`, or is given a number.
-    Those that are named in `parameters` are trainable, and start as the arrays that they are given.
+    Each of the kernel's parameters is an input, which is optional if its default is None. It is a
+    setting instead if it has another default, is annotated as `int`, `float`, `bool`, `str` or
+    `Const`, or is given a number. The unit has a gradient, and its `reference` is the kernel run
+    as plain Python.
+
+    Args:
+        kernel: A kernel, or a function in the kernel language.
+        parameters: The names of those that are trainable. They start as the arrays they are given.
+        outputs: A name for the port of each result.
     """
     if kernel is None:
         return functools.partial(as_unit, parameters=parameters, outputs=outputs)

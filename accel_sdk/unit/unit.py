@@ -34,7 +34,12 @@ U = TypeVar("U", bound="Unit")
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(attrs.field,))
 def define(cls: type[U]) -> type[U]:
-    """Makes a unit's annotated attributes its keyword-only, validated settings and ports."""
+    """A decorator that makes the annotated attributes of a `Unit` class its settings and ports.
+
+    It is attrs underneath. The constructor takes them as keywords. A setting is checked against its
+    annotation, and may be an `attrs.field(validator=...)`. A port is declared with `input`,
+    `output`, `state` or `parameter`.
+    """
     if cls.__name__ != "Unit" and not issubclass(cls, Unit):
         raise ArgumentError(f"{cls.__name__} must derive from accel.Unit")
     own_init = "__init__" in vars(cls) or hasattr(cls, "__attrs_init__")
@@ -81,7 +86,18 @@ def define(cls: type[U]) -> type[U]:
 
 @define
 class Unit(BaseUnit):
-    """Settings, ports, and the steps that compute its outputs. Subclass it under `define`."""
+    """Settings, ports, and the steps that compute its outputs. Subclass it under `@accel.define`.
+
+    Construct it with keywords, call `init`, and then `run` as often as you like. Settings and
+    inputs may be assigned at any time, and the next run uses them.
+
+    A subclass overrides `steps`. Conformance also calls two methods if it has them:
+
+    - `reference(**ports)` takes the inputs and state as ndarrays, and returns a dict of the
+      outputs and the new state.
+    - `example(cls, draw)` returns settings and inputs to check it with, where those cannot be
+      drawn from its declarations.
+    """
 
     name: str = ""
 
@@ -102,9 +118,10 @@ class Unit(BaseUnit):
         return self
 
     def init(self, device: Device | str | None = None) -> Self:
-        """Checks the ports, infers shapes, allocates and compiles.
+        """Checks the ports, infers shapes, allocates and compiles. Returns the unit.
 
-        The default device is that of the unit's arrays, or else `accel.device()`.
+        `device` is a Device or a spec such as "cpu". The default is that of the unit's arrays, or
+        else `accel.device()`.
         """
         device = discovery.device(base.home_device(self) if device is None else device)
         if state_of(self).runner is not None and device is not self.device:
@@ -117,7 +134,7 @@ class Unit(BaseUnit):
         return self
 
     def run(self, times: int = 1) -> None:
-        """Queues the unit's work. Reading an array waits for it."""
+        """Queues the unit's work, `times` over. Reading an array waits for it."""
         launch = (self.__accel_state__.runner or runner_of(self, "run")).launch
         observed = plugins.manager().hook.accel_on_run.get_hookimpls()
         for _ in range(as_count(times)):
@@ -126,7 +143,10 @@ class Unit(BaseUnit):
                 _notify(self, "accel_on_run")
 
     def clone(self, device: Device | str | None = None) -> Self:
-        """A unit with equal state and independent storage, ready to run if this one is."""
+        """Returns a unit with equal state and memory of its own, ready to run if this one is.
+
+        `device` is where to put it. The default is this unit's.
+        """
         target = state_of(self).device if device is None else discovery.device(device)
         units = list(walk(self))
         twins = Cloner(units, target).twins
@@ -141,7 +161,7 @@ class Unit(BaseUnit):
         return twin  # type: ignore[no-any-return]
 
     def scratch(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
-        """In `steps`, an array whose contents matter only within one run."""
+        """For use in `steps`: returns an Array whose contents matter only within one run."""
         state = state_of(self)
         if state.scratch_used == len(state.scratch):
             state.scratch.append(Array(None, label=f"{self.name}.scratch{state.scratch_used}"))
@@ -151,7 +171,10 @@ class Unit(BaseUnit):
         return array
 
     def resize(self, **shapes: Sequence[int]) -> None:
-        """In `on_run`, gives outputs other shapes. Their consumers follow in the same run."""
+        """For use in `on_run`: gives outputs other shapes, as in `self.resize(y=(3, 4))`.
+
+        The units that read them follow in the same run.
+        """
         for name, shape in shapes.items():
             port = fields(type(self)).ports.get(name)
             if port is None or port.role != "output" or not base.owns(self, name):
@@ -161,10 +184,11 @@ class Unit(BaseUnit):
             allocation.resize(array, self.device, array.dtype, shape)
 
     def derive(self, cls: type[U], **others: Any) -> U:
-        """A `cls` that takes every field that both have from this unit, now and when reassigned.
+        """Returns a `cls` that shares this unit's settings and ports of the same names.
 
-        Its outputs are its own. This is how a `backward` makes a gradient unit, and how a trained
-        layer is applied to other data.
+        It follows when they are assigned later. Its outputs are its own, and `others` are further
+        keywords for `cls`, which are not shared. This is how a `backward` makes a gradient unit,
+        and how a trained layer is applied to other data.
         """
         outputs = (name for name, port in cls.ports().items() if port.role == "output")
         own = {"name", *outputs, *others}
@@ -174,27 +198,31 @@ class Unit(BaseUnit):
         return follower
 
     def backward(self, *cotangents: Any, **named: Any) -> Any:
-        """The gradient unit, derived from `steps`: `backward(dy)`, or `backward(dy, dmask=...)`.
+        """Returns the unit that computes this one's gradients, and that runs after it.
 
-        It runs after this unit, and has an output `dp` for each float input or parameter `p`,
-        unless `need_dp` is False. Override this method to give a gradient unit of your own.
+        It takes the gradient of some loss by each output, by position with `y` first or by name:
+        `backward(dy)`, or `backward(dy, dmask=...)`. One that is left out counts as zero. The
+        result has an output `dp` for each float input or parameter `p`, unless `need_dp=False`.
+
+        By default it is derived from `steps`. Override this method to give one of your own, made
+        with `derive`. `units.backpropagate` calls it for each layer of a network.
         """
         return derived.gradient_of(self, cotangents, named)
 
     def valid_range(self, name: str) -> tuple[Any, Any] | None:
-        """A port's `within`, with its names resolved."""
+        """The `within` of the port of this name, as two numbers, or None if it has none."""
         return allocation.resolve(self, self.device).bounds(self.ports()[name])
 
     def parameters(self) -> dict[str, Array]:
-        """The trainable arrays, each once, under keys such as "fc1.weights"."""
+        """Returns the trainable Arrays, each once, under keys such as "fc1.weights"."""
         return state_dict.arrays(members(self), ("parameter",))
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
-        """Host copies of all parameters, state and counters."""
+        """Returns all parameters, state and counters as ndarrays, under keys like "fc1.bias"."""
         return state_dict.read(initialised(self))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Takes what `state_dict` gave. If any of it does not fit, nothing changes."""
+        """Restores what `state_dict` gave. If any of it does not fit, nothing changes."""
         state_dict.write(initialised(self), state)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -202,7 +230,7 @@ class Unit(BaseUnit):
         snapshot.save(initialised(self), path)
 
     def load(self, path: str | os.PathLike[str]) -> None:
-        """Takes what `save` wrote, on any backend. If any of it does not fit, nothing changes."""
+        """Restores what `save` wrote, on any backend. If any does not fit, nothing changes."""
         snapshot.restore(initialised(self), snapshot.read(path), path)
 
     def __reduce__(self) -> Any:

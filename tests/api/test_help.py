@@ -9,7 +9,7 @@ import pytest
 from IPython.core.oinspect import Inspector
 
 import accel_sdk as accel
-from accel_sdk import units
+from accel_sdk import lang, units
 from accel_sdk.lang import kernel
 
 
@@ -62,6 +62,12 @@ def test_a_kernel_with_no_docstring_shows_its_signature_alone():
 
 def test_a_kernel_in_a_class_is_no_method():
     assert type("Holder", (), {"held": energy})().held is energy
+
+
+def test_a_function_of_the_language_has_its_own_words_and_signature():
+    assert "returns the element's old value" in helped(lang.atomic_add)
+    assert "(array, index, value)" in helped(lang.atomic_add)
+    assert str(inspect.signature(lang.atan2)) == "(y, x, /)"
 
 
 def test_a_vjp_names_its_cotangents():

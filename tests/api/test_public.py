@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import re
+import typing
 from pathlib import Path
 
 import click
@@ -71,6 +72,23 @@ def public():
 
 def test_the_public_names_signatures_and_flags_are_those_pinned():
     assert public() == PINNED.read_text("utf-8").splitlines()
+
+
+def is_documented(thing):
+    """A docstring that an instance only has from its class says nothing of that instance."""
+    return bool(inspect.getdoc(thing)) and thing.__doc__ != type(thing).__doc__
+
+
+def test_every_name_in_the_reference_has_a_docstring_and_so_have_its_methods():
+    bare = []
+    for name, thing in exports():
+        if name.rpartition(".")[0] in ("accel_sdk", "accel_sdk.lang", "accel_sdk.protocols"):
+            methods = members(thing) if inspect.isclass(thing) else ()
+            for path, each in [(name, thing), *((f"{name}.{n}", m) for n, m in methods)]:
+                is_alias = typing.get_origin(each) is not None
+                if isinstance(each, property) or (callable(each) and ours(each) and not is_alias):
+                    bare += [path] * (not is_documented(each))
+    assert bare == []
 
 
 def test_public_classes_and_functions_have_docstrings():

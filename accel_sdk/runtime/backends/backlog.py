@@ -61,9 +61,12 @@ class _Deferred:
 
 
 class Backlog(abc.ABC):
-    """For backends: the bookkeeping of an in-order queue, which has at most `2 * depth` launches.
+    """For backends whose driver has a queue: waits that Ctrl-C can end, and a bound on the queue.
 
-    A subclass says how to mark a place in the queue, and how to poll and wait for that marker.
+    A subclass says how to `mark` a place in the queue, and how to `poll` and `block` on that
+    marker. The driver then calls `wait` in place of its own blocking calls, and `queued` and
+    `allocating` so that the host stays about half a second, and at most `2 * depth` launches,
+    ahead. `hold` keeps dropped memory until the work on it is done. Using it is optional.
     """
 
     def __init__(self, depth: int) -> None:
@@ -79,7 +82,7 @@ class Backlog(abc.ABC):
 
     @abc.abstractmethod
     def mark(self) -> Any:
-        """A marker that follows all the work queued so far."""
+        """Returns a marker, such as an event, that follows all the work queued so far."""
 
     @abc.abstractmethod
     def poll(self, marker: Any) -> bool:
@@ -94,7 +97,7 @@ class Backlog(abc.ABC):
         return self._costs(key)
 
     def queued(self, cost: Any) -> None:
-        """Call it after each launch. It waits if the host is too far ahead."""
+        """Call it after each launch, with its `cost`. It waits if the host is too far ahead."""
         self._open.costs.append(cost)
         self._left -= cost.seconds
         if cost.new:  # until it has been timed, it must not be queued many times over
@@ -160,9 +163,11 @@ class Backlog(abc.ABC):
         return True
 
     def hold(self, owner: object, nbytes: int, borrowed: bool = True) -> object:
-        """A token. `owner` lives until that is dropped and the work queued by then is done.
+        """Keeps `owner`, which has `nbytes` of memory, alive for as long as queued work may use it.
 
-        Dropping the token waits a little for the work if `owner` is `borrowed` from other code.
+        Returns a token, to keep with the buffer. `owner` lives until that is dropped and the work
+        queued by then is done. If `owner` is `borrowed` from other code, dropping the token waits a
+        little for that work.
         """
         self.allocating(nbytes)
         self._held[key := _serial()] = owner

@@ -41,6 +41,7 @@ class BaseDevice:
         return f"<Device {self.spec}: {self.info.name}>"
 
     def open(self) -> Self:
+        """Loads the driver now, and not at first use. Returns the device."""
         with self._lock:
             if self._unusable:
                 raise DeviceError(f"{self.spec}: {self._unusable}")
@@ -69,6 +70,7 @@ class BaseDevice:
             driver.close()
 
     def forked(self, reason: str) -> None:
+        """For the SDK's own use, in a forked child: gives up a driver that cannot survive."""
         self._lock = threading.RLock()
         self.faults.forked()
         if not self.info.survives_fork:
@@ -81,15 +83,21 @@ class BaseDevice:
         self.epoch += 1
 
     def synchronize(self) -> None:
-        """Waits for all queued work, and raises if this thread's indexed out of range."""
+        """Waits for all queued work.
+
+        If a kernel that this thread launched indexed out of range or failed an `assert`, this
+        raises its error.
+        """
         self.driver.synchronize()
         self.faults.check()
 
     def require(self, dtype: ir.DType) -> None:
+        """Raises `UnsupportedError` if the device cannot compute in this dtype."""
         if not self.info.float64 and dtype in (np.float64, np.complex128):
             raise UnsupportedError(f"{self.spec} ({self.info.name}) has no float64: use float32")
 
     def allocate(self, nbytes: int) -> Any:
+        """A raw buffer of the driver's, or `AllocationError`. For an Array, use `empty`."""
         if nbytes > self.info.max_allocation:
             reason = f"an array there has at most {self.info.max_allocation:,}"
         else:

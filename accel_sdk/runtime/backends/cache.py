@@ -33,6 +33,7 @@ class DiskCache:
 
     @property
     def folder(self) -> Path:
+        """`$ACCEL_CACHE_DIR`, or else `accel-sdk` in the user's cache folder."""
         if chosen := os.environ.get("ACCEL_CACHE_DIR"):
             return Path(chosen).expanduser()
         import platformdirs
@@ -47,7 +48,10 @@ class DiskCache:
         return folder / f"{hashlib.sha256(repr((_FORMAT, key)).encode()).hexdigest()}.accel"
 
     def get(self, *key: str) -> bytes | None:
-        """`key` is all that the payload depends on: source, options, device and driver."""
+        """The bytes that `put` stored under `key`, or None.
+
+        `key` is all that they depend on: source, options, device and driver.
+        """
         path = self._path(key)
         try:
             with path.open("rb") as file:
@@ -59,6 +63,7 @@ class DiskCache:
         return entry[32:] if _digest(path, entry[32:]) == entry[:32] else None
 
     def put(self, payload: bytes, *key: str) -> None:
+        """Stores `payload` under `key`. If it cannot, it does nothing."""
         path = self._path(key)
         with contextlib.suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -45,12 +45,12 @@ def manager() -> pluggy.PluginManager:
 
 
 def registered_units() -> list[tuple[str, type[Any]]]:
-    """The unit classes that installed plugins offer, each with the name of its plugin."""
+    """The units that installed plugins offer, as pairs of a plugin's name and a class."""
     return list(collect("accel_units"))
 
 
 def broken_plugins() -> dict[str, str]:
-    """Why each installed plugin that failed to load, or to offer its units, was left out."""
+    """Maps the name of each plugin that failed to load, or to offer its units, to the cause."""
     registered_units()
     return dict(problems)
 

@@ -52,10 +52,11 @@ class _Job:
 
 
 class WorkerThread:
-    """For backends: makes calls in order on a thread of its own, while the caller waits.
+    """For backends: keeps Ctrl-C working during a long native call, such as a build.
 
-    Python handles Ctrl-C only on the main thread, and only between native calls. One that is made
-    through `run` goes on in the background, and the caller gets its `KeyboardInterrupt` at once.
+    Python handles Ctrl-C only on the main thread, and only between native calls. `worker.run(call)`
+    makes the call on a thread of its own and waits. After Ctrl-C the call goes on in the
+    background, and the caller gets its `KeyboardInterrupt` at once. Using it is optional.
     """
 
     def __init__(self) -> None:
@@ -69,7 +70,10 @@ class WorkerThread:
         return self._last is not None and not self._last.finished and self._process == os.getpid()
 
     def run(self, call: Callable[[], T], timeout: float = math.inf) -> T:
-        """What `call` returns or raises, or `TimeoutError` after `timeout` seconds."""
+        """Calls `call()` after any earlier calls, and returns or raises what it does.
+
+        After `timeout` seconds it raises `TimeoutError`, and the call goes on.
+        """
         if (timeout == math.inf and not on_main_thread() and not self.busy) or not self._start():
             return call()
         self._last = job = _Job(call)
@@ -78,7 +82,7 @@ class WorkerThread:
         return result
 
     def wait(self) -> None:
-        """Waits for the calls that were left behind."""
+        """Waits for the calls that Ctrl-C or a timeout left running."""
         if self.busy:
             self.run(lambda: None)
 

@@ -21,7 +21,16 @@ if TYPE_CHECKING:
 
 
 class Step(abc.ABC):
-    """Plain data until it is first called. After that, a call only launches."""
+    """Work with its arguments, checked once and launched many times. `Kernel.bind` makes one.
+
+    `step()` queues the work. The first call compiles, and later ones only launch. A unit's `steps`
+    yields steps, and does not call them.
+
+    Attributes:
+        name: That of its kernel.
+        device: Where it runs.
+        arguments: What it was bound to, by name.
+    """
 
     name: str
     device: Device
@@ -53,7 +62,8 @@ class Step(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def writes(self) -> Sequence[Layout]: ...
+    def writes(self) -> Sequence[Layout]:
+        """The arrays that it may change."""
 
     @property
     @abc.abstractmethod
@@ -181,7 +191,10 @@ class Repeat(Step):
 
 
 def repeat(times: int, *steps: Step) -> Step:
-    """One step that runs `steps` in order, `times` over."""
+    """Returns one step that runs `steps` in order, `times` over.
+
+    Where the device can, the whole loop is one launch.
+    """
     return Repeat(as_count(times), steps)
 
 

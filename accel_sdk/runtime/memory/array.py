@@ -22,9 +22,14 @@ if TYPE_CHECKING:
 
 
 class Array:
-    """Elements on a device. Basic indexing, `.T` and `.reshape` give views; kernels do arithmetic.
+    """An array on a device. Make one with `Device.array`, `Device.empty` or `Device.zeros`.
 
-    Make one with `Device.array`, `Device.empty` or `Device.zeros`.
+    Basic indexing, `.T` and `.reshape` give views, `x[...] = values` writes, and `.numpy()` reads.
+    It has no arithmetic, and `==` is identity: kernels do the arithmetic. One with a single element
+    takes `float()`, `int()`, `bool()` and a format such as `.3f`.
+
+    It prints as an ndarray does, and downloads only the elements that it shows. `print` waits for
+    queued work; `repr` waits for two seconds at most.
     """
 
     __slots__ = ("__weakref__", "base", "label", "placement")
@@ -41,6 +46,7 @@ class Array:
 
     @property
     def layout(self) -> Layout:
+        """For the SDK's own use: its storage, and where its elements lie in that."""
         if self.placement is None:
             raise StateError(
                 f"{self.label} has no shape or memory yet: call `init` first, or if you have, "
@@ -50,27 +56,32 @@ class Array:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         return (self.placement or self.layout).shape
 
     @property
     def dtype(self) -> ir.DType:
+        """The NumPy dtype of its elements."""
         return (self.placement or self.layout).dtype
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """In bytes, as in NumPy."""
+        """The step along each axis in bytes, as in NumPy."""
         return self.layout.byte_strides
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The bytes that its elements take."""
         return self.layout.nbytes
 
     @property
@@ -85,6 +96,7 @@ class Array:
 
     @property
     def device(self) -> Device:
+        """The device whose memory it is in."""
         return self.layout.storage.on()  # type: ignore[return-value]
 
     @property
@@ -142,15 +154,20 @@ class Array:
 
     @property
     def T(self) -> Array:
+        """A view with the axes reversed."""
         storage, dtype, shape, strides, offset = self.layout
         return self._viewed(Layout(storage, dtype, shape[::-1], strides[::-1], offset))
 
     def transpose(self, *axes: Any) -> Array:
+        """A view with the axes in this order, or reversed if none is given."""
         order = as_shape(axes[0] if len(axes) == 1 else axes, -self.ndim)
         return self._viewed(self.layout.transpose(order or tuple(reversed(range(self.ndim)))))
 
     def reshape(self, *shape: Any) -> Array:
-        """A view of another shape. Where that would take a copy, it raises."""
+        """A view of another shape, in which one length may be -1.
+
+        Where NumPy would copy, it raises `ShapeError`: reshape a `clone()` instead.
+        """
         wanted = as_shape(shape[0] if len(shape) == 1 else shape, -1)
         return self._viewed(self.layout.reshape(wanted))
 
@@ -164,7 +181,10 @@ class Array:
         transfer.write(target, value)
 
     def numpy(self) -> NDArray[Any]:
-        """A copy on the host, once all queued work is done."""
+        """Waits for queued work, and returns a copy as an ndarray.
+
+        If a kernel in that work indexed out of range or failed an `assert`, this raises its error.
+        """
         return transfer.read(self.layout)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -193,12 +213,19 @@ class Array:
         return exchange.cuda_interface(self.placement)
 
     def pin(self) -> View:
-        """Its `view`, for handing to another library: from here on no plan moves its memory."""
+        """Returns its `view`, for handing the memory to another library.
+
+        From then on no workflow moves that memory.
+        """
         exchange.pin(self.layout)
         return self.view
 
     def map(self, mode: MapMode = "rw") -> contextlib.AbstractContextManager[NDArray[Any]]:
-        """The elements as an ndarray, for one `with` block. With "w" they start undefined."""
+        """Gives the elements as an ndarray for one block: `with x.map("rw") as host: ...`.
+
+        `mode` is "r" to read, "rw" to update, or "w" to overwrite elements that start undefined.
+        It waits for queued work, and copies nothing on a CPU device.
+        """
         if mode not in ("r", "rw", "w"):
             raise UsageError(f'the mode of a mapping is "r", "rw" or "w", not {mode!r}')
         return transfer.mapped(self.layout, mode)

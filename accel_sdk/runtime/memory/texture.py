@@ -33,15 +33,23 @@ class Image(NamedTuple):
 
 @attrs.frozen(eq=False)
 class Texture:
-    """An array, and the settings that `sample` uses for it where a call leaves them out.
+    """An array, and the settings that `lang.sample` uses for it where a call leaves them out.
 
-    With `hardware`, the device's texture units filter it, with weights of 8 bits or fewer, and
-    hand-written kernels can take it. The hardware reads a copy that is renewed before each launch.
-    `frozen` promises that the array will not change, so that it is copied once.
+    Pass one to a kernel in place of the array. An axis after the sampled ones holds 1 to 4
+    channels.
 
-    An axis after the sampled ones holds 1 to 4 channels. Where a hand-written kernel does not show
-    how many axes it samples, `dims` says. By default, a last axis of at most 4 after two or more
-    others holds channels.
+    Attributes:
+        array: The texels.
+        filter: "linear" or "point".
+        address: What lies outside: "clamp", "border", "wrap" or "mirror", or one for each axis.
+        normalized: Whether coordinates run from 0 to 1.
+        fill: The value outside, with "border".
+        scaled: Whether unsigned texels are divided by their dtype's maximum.
+        hardware: Whether the device's texture units filter it, with weights of 8 bits or fewer.
+            Hand-written kernels can then take it. They read a copy, renewed before each launch.
+        frozen: A promise that the array will not change, so that it is copied only once.
+        dims: How many axes are sampled, where a hand-written kernel does not show that. By default,
+            a last axis of at most 4 after two or more others holds channels.
     """
 
     array: Array | NDArray[Any]

@@ -42,7 +42,12 @@ def compile_source(device: Device, rendering: Rendering, options: Sequence[str])
 
 
 class NativeProgram:
-    """What `Device.build` gives. `source` is the rendered text."""
+    """Hand-written source that `Device.build` has compiled. `bind` makes a step of a kernel.
+
+    Attributes:
+        device: The device that it was built for.
+        source: The text that was compiled, with the template filled in.
+    """
 
     def __init__(self, device: Device, source: str, module: NativeModule) -> None:
         self.device, self.source, self._module = device, source, module

@@ -109,27 +109,39 @@ class BaseUnit:
     """Inputs that it only looks back at, so that they may still be a workflow's results."""
 
     def steps(self) -> Iterable[Step]:
-        """The work of one run. It must depend on nothing but the unit's settings and ports."""
+        """Override it to yield the work of one run, as in `yield kernel.bind(self.x, self.y)`.
+
+        It is called when a setting or an input has changed, and not at every run. So it must
+        depend on nothing else, and change nothing. `accel.copy.bind`, `accel.matmul.bind` and
+        `accel.repeat` give ready-made steps.
+        """
         return ()
 
     def on_init(self) -> None:
-        """Called once, when the ports have their shapes."""
+        """Override it for work that is done once, when the ports have their shapes."""
 
     def on_run(self) -> None:
-        """Host work at the unit's place in the order, before its steps."""
+        """Override it for work on the host, at the unit's place in each run and before its steps.
+
+        It cuts a workflow's plan in two, and no gradient is derived through it, so prefer a kernel.
+        """
 
     def on_clone(self, twin: Self) -> None:
-        """Called on the original, before `twin` is planned."""
+        """Override it to adjust a clone. It is called on the original, before `twin` is planned."""
 
     @property
     def device(self) -> Device:
+        """The device that `init` put it on."""
         if (device := state_of(self).device) is None:
             raise StateError(f"{self.name} is on no device yet: call `init` first")
         return device
 
     @property
     def random_seed(self) -> int:
-        """64 bits from the unit's `seed` setting if it has one, or else from its name."""
+        """64 bits from the unit's setting `seed` if it has one, or else from its name.
+
+        So two layers of one workflow differ, and a program gives the same results each time.
+        """
         seed = getattr(self, "seed", None)
         if isinstance(seed, int | np.integer):
             return int(seed) % 2**64
@@ -137,7 +149,7 @@ class BaseUnit:
 
     @classmethod
     def ports(cls) -> Mapping[str, Port]:
-        """What the class declares of each port."""
+        """Maps each port's name to its declaration: its `role`, `shape`, `dtype` and so on."""
         return fields(cls).ports
 
     def __accel_walk__(self) -> Iterator[BaseUnit]:

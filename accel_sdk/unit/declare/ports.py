@@ -86,42 +86,70 @@ def input(
     optional: bool = False,
     many: bool = False,
 ) -> Any:
-    """An array that the unit reads: an ndarray, which is copied, or an Array, which is linked.
+    """Declares an array that the unit only reads: `x: accel.Array = accel.input("B N")`.
 
-    `shape` names dimensions ("B N", "B 3", "B ...", or a setting), or is a function of the unit.
-    `dtype` is a dtype, a tuple of them, or the name of a port or setting; the default is any float.
-    `within` is the half-open range of valid values. With `many`, the port takes a list of arrays,
-    in which a dimension named `_` may differ.
+    An ndarray or a number that it is given is copied. An Array, such as another unit's output, is
+    linked, so that each run sees its latest values. Reading the port gives an Array.
+
+    Args:
+        shape: The names of its dimensions, each of which has one length throughout the unit: "B N",
+            "B 3", "B ..." for any further axes, "" for one element, or with a setting, as in
+            "B features". It may also be a function of the unit that returns a tuple.
+        dtype: A dtype, a tuple of them, or the name of a port or setting whose dtype it shares.
+            The default is any float.
+        within: The half-open range of valid values, such as `(0, "C")`, where a string names a
+            dimension or a setting. Conformance draws from it, and the mode "debug" enforces it.
+        optional: Whether it may be None. Annotate such a port as `accel.OptionalArray`.
+        many: Whether it takes a list of arrays, in which a dimension named `_` may differ.
+            Annotate such a port as `accel.ArrayList`.
     """
     return _field(Port("input", shape, dtype, within, optional, many))
 
 
 def output(shape: Shape, dtype: Any = None, *, each: str | None = None) -> Any:
-    """An array that every run fills. Its dtype follows the first input unless it is given.
+    """Declares an array that every run fills anew. Its values are undefined before the first.
 
-    A `shape` function may return None, for a port that the unit's settings leave unused.
-    With `each`, the name of an earlier input that takes `many`, the port is a tuple with an array
-    for each of that input's, and `shape` is a function that returns a list of their shapes.
+    It is one Array from the unit's construction on, so other units can be linked to it at once.
+    To have the unit fill an Array of yours, pass that to the constructor.
+
+    Args:
+        shape: As for `input`. A function may return None, if the settings leave the port unused.
+        dtype: As for `input`. The default is the first input's.
+        each: The name of an earlier input that takes `many`. The port is then a tuple with an array
+            for each of that input's, and `shape` is a function that returns a list of shapes.
     """
     return _field(Port("output", shape, dtype, many=each is not None, each=each))
 
 
 def state(shape: Shape, dtype: Any = None, *, init: Any = 0, within: Within | None = None) -> Any:
-    """An array that is kept between runs, cloned and saved.
+    """Declares an array that is kept between runs, cloned and saved.
 
-    `init` is applied once. It is a scalar, an ndarray, or a function that returns one, and that may
-    take any of `unit`, `shape`, `dtype` and `rng`, a generator seeded from the unit's name.
+    An ndarray that it is given is its first value. An Array is shared, and never initialised again.
+
+    Args:
+        shape: As for `output`.
+        dtype: As for `output`.
+        init: Its first value: a number, an ndarray, or a function that returns one. That may take
+            any of `unit`, `shape`, `dtype` and `rng`, a NumPy generator that is seeded from the
+            unit's `random_seed`.
+        within: As for `input`.
     """
     return _field(Port("state", shape, dtype, within, init=init))
 
 
 def parameter(shape: Shape, dtype: Any = None, *, init: Any = 0) -> Any:
-    """Trainable `state`."""
+    """Declares `state` that is trainable. The arguments are those of `state`.
+
+    `Unit.parameters` lists it, and the gradient unit has an output for it.
+    """
     return _field(Port("parameter", shape, dtype, init=init))
 
 
 def counter(start: int = 0) -> Any:
-    """An integer of host state, for `on_run`: cloned and saved, but of no concern to `steps`."""
+    """Declares an integer on the host that begins at `start`, and is cloned and saved.
+
+    It is for `on_run`. Changing it does not call `steps` again, so they must not depend on it.
+    """
     return attrs.field(default=start, metadata={_COUNTER: True})
 
 
