@@ -47,8 +47,8 @@ def _symptoms(dtype: ir.DType) -> dict[str, list[_Symptom]]:
     return {
         "contracts": [_Symptom("a * b + c", (1 + eps, 1 - eps, -1), -(eps**2), fused)],
         "flushes": [
-            _Symptom("a * b", (tiny, 0.5), 0, f"half of the least normal {dtype} is 0"),
-            _Symptom("a * b", (tiny / 2, 4), 0, f"a subnormal {dtype} operand counts as 0"),
+            _Symptom("a * b", (tiny, 0.5), 0, f"a {dtype} result below {tiny:.2g} becomes 0"),
+            _Symptom("a * b", (tiny / 2, 4), 0, f"a {dtype} operand below {tiny:.2g} counts as 0"),
         ],
         "fast_math": [
             _Symptom("(a + b) - a", (2 / eps**2, 1), 1, "(a + b) - a is simplified to b"),
@@ -120,10 +120,16 @@ def _imprecision(checks: Sequence[str]) -> Iterator[_Deviation]:
     named = [tuple(check.split("/")[1:]) for check in checks if check.startswith("primitives/")]
     if ops := [name for name in named if len(name) == 2 and name[0] in ir.PRIMITIVES]:
         listed = ", ".join(f"{dtype} {op}" for op, dtype in ops)
-        remedy = "Mend those first: their own checks, under primitives/, have the smallest cases."
+        remedy = "Fix those first: their own checks, under primitives/, have the smallest cases."
         if {("divide", "float32"), ("sqrt", "float32")} & set(ops):
-            remedy += " DeviceInfo(exact_division=False) allows float32 / 2.5 ULP, and sqrt 3."
-        evidence = f"the device is up to {LAST_BITS} ULP over the limit in {listed}"
+            remedy += (
+                " Or declare DeviceInfo(exact_division=False), which lets float32 division be "
+                "off by 2.5 ULP, and sqrt by 3."
+            )
+        evidence = (
+            f"results are up to {LAST_BITS} ULP (units in the last place) over the limit "
+            f"in {listed}"
+        )
         cause = Cause("imprecise primitives", evidence, remedy)
         yield _Deviation(cause, {"imprecise": frozenset(ops)})
 

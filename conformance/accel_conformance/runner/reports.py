@@ -11,6 +11,8 @@ import attrs
 import jinja2
 
 import accel_sdk as accel
+from accel_conformance.checks.layers import LAYERS
+from accel_conformance.runner import legend
 from accel_conformance.runner.results import Report, Result, Totals
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -108,7 +110,8 @@ def _plot(results: list[Result]) -> dict[str, Any]:
     return {"lines": lines, "limit": limit, "y": y, "worst": worst, "left": left, "right": right}
 
 
-def as_html(report: Report) -> str:
+def as_html(report: Report, available: int) -> str:
+    """`available` is the number of checks at the report's level, had none been left out."""
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -126,6 +129,9 @@ def as_html(report: Report) -> str:
             measured.setdefault(result.check.partition("/")[2], []).append(result)
     return environment.from_string(template).render(
         report=report,
+        available=available,
+        legend=legend,
+        about={layer.name: layer.about for layer in LAYERS},
         matrix=matrix,
         totals={spec: Totals.of(report.on(spec)) for spec in report.devices},
         plots={name: _plot(results) for name, results in sorted(measured.items())},

@@ -61,7 +61,7 @@ class Result:
             return "the unit's fault, not the device's: it fails on the reference"
         if self.causes:
             return f"explained by {' and '.join(cause.name for cause in self.causes)}"
-        return "in the last bits" if self.last_bit else ""
+        return "only its last few bits are wrong" if self.last_bit else ""
 
     @property
     def explanation(self) -> str:
@@ -121,6 +121,10 @@ class Report:
         mine = self.on(device)
         names = dict.fromkeys(result.layer for result in mine)
         return {name: Totals.of(r for r in mine if r.layer == name) for name in names}
+
+    @property
+    def checks(self) -> set[str]:
+        return {result.check for result in self.results}
 
     @property
     def unchecked(self) -> list[str]:

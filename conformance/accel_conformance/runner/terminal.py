@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from rich.table import Column, Table
 from rich.text import Text
 
+from accel_conformance.runner import legend
 from accel_conformance.runner.reports import percent, printable
 from accel_conformance.runner.results import Report, Result, Totals
 
@@ -48,16 +49,22 @@ def progress(total: int) -> Iterator[Callable[[Result], None]]:
 
 def _table(report: Report, spec: str) -> Table:
     rows = report.layers(spec) | {"all": Totals.of(report.on(spec))}
-    counted = ["passed", "failed", "unsupported"]
-    counted += [s for s in ("blocked", "known", "fixed", "excused") if rows["all"].counts[s]]
+    counted = legend.statuses(report.on(spec))
     numbers = (Column(name, justify="right") for name in (*counted, "undecided", "error used"))
     table = Table("layer", *numbers, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for name, totals in rows.items():
         styles = {"failed": "bold red"} if totals.counts["failed"] else {}
         counts = (Text(str(totals.counts[s]), styles.get(s, "")) for s in counted)
-        worst = percent(totals.worst.share) if totals.worst else "none"
+        worst = percent(totals.worst.share if totals.worst else 0)
         style = "bold" if name == "all" else None
         table.add_row(name, *counts, percent(totals.undecided), worst, style=style)
+    return table
+
+
+def _legend(report: Report) -> Table:
+    table = Table.grid(Column(no_wrap=True), Column(max_width=84), padding=(0, 2))
+    for term, meaning in legend.meanings(report.results).items():
+        table.add_row(term, meaning, style="dim")
     return table
 
 
@@ -76,13 +83,17 @@ def _show_failures(say: Callable[..., None], failures: Sequence[Result]) -> None
     for result in shown[:_DETAILED]:
         say(f"\n{_heading(result, f' on {result.device}')}", "bold red")
         fits = max(map(len, result.script.splitlines())) <= _WIDEST
-        script = result.script if fits else "Its script is long: see --json or --html.\n"
-        say(f"{result.message}\n\n{script}")
+        say(f"{result.message}\n")
+        if fits:
+            say(f"To see it again, run this script:\n\n{result.script}")
+        else:
+            say("The script that shows it is too long to print: pass --html or --json to get it.")
     for result in shown[_DETAILED:]:
         say(f"{_heading(result)}: {result.message.strip().partition(chr(10))[0]}")
 
 
-def show(report: Report) -> None:
+def show(report: Report, available: int) -> None:
+    """`available` is the number of checks at the report's level, had none been left out."""
     console = Console(markup=False, highlight=False, emoji=False)
     outcome = operator.attrgetter("status", "message")
 
@@ -97,10 +108,8 @@ def show(report: Report) -> None:
         say(f"\n{spec}: {info['name']}, {info['driver']}", "bold")
         console.print(_table(report, spec))
         if worst := Totals.of(report.on(spec)).worst:
-            say(
-                f"The worst result, in {worst.check}, used {percent(worst.share)} of its allowed "
-                "error. Over 100% is a failure."
-            )
+            share = percent(worst.share)
+            say(f"The worst result, in {worst.check}, used {share} of its allowed error.")
         for cause, results in report.causes(spec).items():
             say(f"Likely cause of {_some(results)}: {cause.name}", "bold yellow")
             say(f"  Seen: {cause.evidence}.\n  Remedy: {cause.remedy}")
@@ -112,10 +121,17 @@ def show(report: Report) -> None:
             say(f"Passed, but {why}: {', '.join(result.check for result in alike)}")
         for result in report.on(spec, "fixed"):
             say(f"Fixed: {result.check} passes, but is listed as a known failure.", "yellow")
+    say()
+    console.print(_legend(report))
+    if report.having("failed"):
+        console.print(f"\n{legend.UNWRITTEN}", style="dim", width=min(console.width, 100))
+    say()
+    if len(report.checks) < available:
+        say(f"This was a partial run: -k chose {len(report.checks)} of the {available} checks.")
     run = f"at the {report.level} level, with seed {report.seed}"
     if failed := len(report.having("failed")):
-        say(f"\n{failed} failed {run}.", "red")
+        say(f"{failed} failed {run}.", "red")
     elif excused := {result.check for result in report.having("excused")}:
-        say(f"\nNo device failed {run}, but {len(excused)} of other packages' units did.", "yellow")
+        say(f"No device failed {run}, but {len(excused)} of other packages' units did.", "yellow")
     elif not report.unchecked:
-        say(f"\nNothing failed {run}.", "green")
+        say(f"Nothing failed {run}.", "green")

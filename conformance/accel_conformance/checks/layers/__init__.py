@@ -23,6 +23,7 @@ from . import (
 @attrs.frozen
 class Layer:
     name: str
+    about: str
     checks: Callable[[Level], Iterable[Check]]
     after: tuple[str, ...] = ()
 
@@ -31,15 +32,45 @@ class Layer:
 
 
 LAYERS = (
-    Layer("memory", memory.checks),
-    Layer("primitives", primitives.checks, after=("memory",)),
-    Layer("reductions", reductions.checks, after=("primitives",)),
-    Layer("constructs", constructs.checks, after=("primitives",)),
-    Layer("kernels", random_kernels.checks, after=("reductions", "constructs")),
-    Layer("gradients", gradients.checks, after=("reductions", "constructs")),
-    Layer("units", units.checks, after=("reductions",)),
-    Layer("workflows", workflows.checks, after=("units",)),
-    Layer("faults", faults.checks, after=("memory",)),
+    Layer("memory", "Transfers, views, copies, and the arguments of a launch", memory.checks),
+    Layer(
+        "primitives",
+        "Each operator, function and cast on its own",
+        primitives.checks,
+        after=("memory",),
+    ),
+    Layer(
+        "reductions",
+        "Sums, extremes, atomics, matrix products and random numbers",
+        reductions.checks,
+        after=("primitives",),
+    ),
+    Layer(
+        "constructs",
+        "Loops, branches, indexing and array statements",
+        constructs.checks,
+        after=("primitives",),
+    ),
+    Layer(
+        "kernels",
+        "Randomly generated kernels",
+        random_kernels.checks,
+        after=("reductions", "constructs"),
+    ),
+    Layer(
+        "gradients",
+        "Derived gradients, against finite differences",
+        gradients.checks,
+        after=("reductions", "constructs"),
+    ),
+    Layer("units", "Every installed unit", units.checks, after=("reductions",)),
+    Layer(
+        "workflows",
+        "Randomly generated workflows, in every mode",
+        workflows.checks,
+        after=("units",),
+    ),
+    Layer("faults", "Bugs that similar software has had", faults.checks, after=("memory",)),
 )
 
 
