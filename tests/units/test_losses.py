@@ -36,16 +36,11 @@ def test_a_probability_of_zero_gives_a_finite_loss():
     assert values(loss.loss) == pytest.approx(126 * math.log(2))
 
 
-@pytest.mark.parametrize("label", [2, -2])
-def test_a_label_that_is_no_class_is_an_error(label):
-    with pytest.raises(IndexError, match="cross_entropy"):
-        ran(CrossEntropy(x=CHANCES, labels=[0, 1, label])).loss.numpy()
-
-
-@pytest.mark.parametrize("label", [2, -2])
-def test_a_label_that_is_no_class_of_the_logits_is_an_error(label):
-    with pytest.raises(IndexError, match="softmax_cross_entropy"):
-        ran(SoftmaxCrossEntropy(x=CHANCES, labels=[0, 1, label])).loss.numpy()
+@pytest.mark.parametrize("label", [2, -2, -100])
+@pytest.mark.parametrize("cls", [CrossEntropy, SoftmaxCrossEntropy])
+def test_a_label_that_is_no_class_is_an_error_that_says_how_to_skip_a_sample(device, cls, label):
+    with pytest.raises(accel.BoundsError, match=r"`labels` .* skips a sample is -1"):
+        ran(cls(x=CHANCES, labels=[0, 1, label]), device).loss.numpy()
 
 
 @pytest.mark.parametrize(

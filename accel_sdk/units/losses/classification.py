@@ -6,7 +6,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk import lang
-from accel_sdk.lang import atomic_add, exp, expm1, kernel, log, log1p, parallel
+from accel_sdk.lang import atomic_add, exp, expm1, function, kernel, log, log1p, parallel
 from accel_sdk.units import common
 from accel_sdk.units.common import INTEGERS, Host, Results, Shape, Steps
 from accel_sdk.units.losses.base import Loss, wide
@@ -91,6 +91,16 @@ def _tally_guesses(unit: "CrossEntropy | SoftmaxCrossEntropy", guesses: accel.Ar
     yield tally_guesses.bind(guesses, unit.labels, unit.errors, confusion, counts)
 
 
+@function
+def at_label(x, i, label):
+    if not 0 <= label < x.shape[1]:
+        raise accel.BoundsError(
+            "`labels` holds a value that is not a class. Classes go from 0 to x.shape[1] - 1, and "
+            "the label that skips a sample is -1 (not -100, as in torch)"
+        )
+    return x[i, label]
+
+
 @kernel
 def softmax_cross_entropy(
     x, labels, gradient, loss, guesses, seen, largest, sizes, surprises, mean
@@ -111,7 +121,7 @@ def softmax_cross_entropy(
         guesses[i] = guess
         sizes[i] = surprises[i] = 0
         if label != -1:
-            behind = peak - x[i, label]
+            behind = peak - at_label(x, i, label)
             others = rest - expm1(-behind)  # the terms of every class but the label
             gradient[i, label] = -others * scale
             sizes[i] = 2 * others * scale
@@ -171,7 +181,9 @@ def cross_entropy(x, labels, gradient, loss, guesses, seen, largest, sizes, mean
             gradient[i, k] = (x[i, k] - (k == label)) * weight if label != -1 else 0
         sizes[i] = sum(abs(gradient[i, k]) for k in range(classes))
         guesses[i] = lang.argmax(x[i, k] for k in range(classes))
-    surprise = sum(-log(max(x[i, labels[i]], TINY)) for i in range(batch) if labels[i] != -1)
+    surprise = sum(
+        -log(max(at_label(x, i, labels[i]), TINY)) for i in range(batch) if labels[i] != -1
+    )
     loss[()] = surprise * weight
     seen[()] += labelled
     largest[()] = max(largest[()], max(sizes[i] for i in range(batch)))
