@@ -11,7 +11,7 @@ import accel_sdk as accel
 from accel_sdk.units import layer
 from accel_sdk.units.common import Filling, Host, Results, Shape, Steps
 from accel_sdk.units.layer import Layer, LayerGradient, first_bias, first_weights
-from accel_sdk.units.window import Padding, Pair, Window, margins, pair
+from accel_sdk.units.window import NamedPadding, Padding, Pair, Window, margins, pair
 
 
 @accel.define
@@ -19,7 +19,7 @@ class ConvBase(layer.Affine):
     filters: int = attrs.field(validator=attrs.validators.gt(0))
     size: Pair = attrs.field(validator=pair)
     stride: Pair = attrs.field(default=1, validator=pair)
-    padding: Padding = attrs.field(default=0, validator=margins)
+    padding: Padding | NamedPadding = attrs.field(default=0, validator=margins)
     dilation: Pair = attrs.field(default=1, validator=pair)
     groups: int = attrs.field(default=1, validator=attrs.validators.gt(0))
     x: accel.Array = accel.input("B H W C")
@@ -32,11 +32,11 @@ class ConvBase(layer.Affine):
 
 
 def _window(unit: ConvBase) -> Window:
-    return Window.of(unit.size, unit.stride, unit.padding, unit.dilation)
+    return Window.over(unit.x, unit.size, unit.stride, unit.padding, unit.dilation)
 
 
 def _is_plain(unit: ConvBase) -> bool:
-    return unit.groups == 1 and _window(unit).dilation == (1, 1)
+    return unit.groups == 1 and Window.of(1, 1, 0, unit.dilation).dilation == (1, 1)
 
 
 def _y_shape(unit: ConvBase) -> Shape:

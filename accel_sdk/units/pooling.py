@@ -9,14 +9,14 @@ import numpy as np
 import accel_sdk as accel
 from accel_sdk.lang import Const, function, isnan, kernel, parallel, where
 from accel_sdk.units.common import Host, Results, Shape, Steps
-from accel_sdk.units.window import Padding, Pair, Window, margins, pair
+from accel_sdk.units.window import NamedPadding, Padding, Pair, Window, margins, pair
 
 
 @accel.define
 class Pool(accel.Unit):
     size: Pair = attrs.field(default=2, validator=pair)
     stride: Pair | None = attrs.field(default=None, validator=pair)
-    padding: Padding = attrs.field(default=0, validator=margins)
+    padding: Padding | NamedPadding = attrs.field(default=0, validator=margins)
     x: accel.Array = accel.input("B H W C")
 
     @classmethod
@@ -38,7 +38,7 @@ class Pool(accel.Unit):
 
 
 def _window(unit: Pool) -> Window:
-    return Window.of(unit.size, unit.stride or unit.size, unit.padding)
+    return Window.over(unit.x, unit.size, unit.stride or unit.size, unit.padding)
 
 
 def _y_shape(unit: Pool) -> Shape:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Generator, Iterator
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import attrs
 import numpy as np
@@ -13,6 +13,7 @@ from accel_sdk.units.common import Host, Shape, Steps, must, viewed
 
 Pair: TypeAlias = int | tuple[int, int]
 Padding: TypeAlias = Pair | tuple[tuple[int, int], tuple[int, int]]
+NamedPadding: TypeAlias = Literal["same", "valid"]
 
 _WORTH_BANDS = 0.8  # with a larger share of useful terms, more launches would cost what they save
 
@@ -26,10 +27,14 @@ def _is_pair(value: object, least: int) -> bool:
     return len(parts) == 2 and all(isinstance(n, int | np.integer) and n >= least for n in parts)
 
 
+def _is_padding(value: object) -> bool:
+    return len(_both(value)) == 2 and all(_is_pair(axis, 0) for axis in _both(value))
+
+
 pair = must("a positive integer or a (y, x) pair", lambda n: n is None or _is_pair(n, 1))
 margins = must(
     "an integer, a (y, x) pair or ((top, bottom), (left, right)), none of them negative",
-    lambda value: len(_both(value)) == 2 and all(_is_pair(axis, 0) for axis in _both(value)),
+    lambda value: isinstance(value, str) or _is_padding(value),  # the annotation lists the names
 )
 
 
@@ -144,6 +149,24 @@ class Window:
         sides = zip(*map(_both, _both(padding)), strict=True)
         parts = _both(size), _both(stride), *sides, _both(dilation)
         return cls(*(tuple(map(int, part)) for part in parts))
+
+    @classmethod
+    def over(
+        cls,
+        images: accel.Array,
+        size: Pair,
+        stride: Pair,
+        padding: Padding | NamedPadding,
+        dilation: Pair = 1,
+    ) -> Self:
+        """As `of`, but "same" pads `images` so that there is a stop for each stride begun."""
+        window = cls.of(size, stride, 0 if isinstance(padding, str) else padding, dilation)
+        if padding != "same":
+            return window
+        axes = zip(images.shape[1:3], window.span, window.stride, strict=True)
+        totals = [max(span - 1 - (n - 1) % step, 0) for n, span, step in axes]
+        before, after = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
+        return attrs.evolve(window, before=before, after=after)
 
     @classmethod
     def example(cls, draw: Any, dilation: Shape = (1, 1)) -> tuple[Self, Shape]:
