@@ -37,13 +37,13 @@ def attend(q, k, v, mask, y, block, causal: Const):
 
 
 def _check_mask(unit: "Attention") -> None:
-    """It has no one shape."""
+    """Stands in for the mask's shape, since any that broadcasts will do."""
     if unit.mask is not None:
         shape, full = unit.mask.shape, (*unit.q.shape[:3], unit.k.shape[2])
         if len(shape) > 4 or any(n not in (1, m) for n, m in zip(shape[::-1], full[::-1])):  # noqa: B905
             raise accel.ShapeError(
                 f"{unit.name}.mask has shape {shape}, which does not broadcast to {full}: "
-                "one for each sample's keys is (B, 1, 1, S)"
+                "that is (batch, heads, queries, keys). To mask keys only, use (batch, 1, 1, keys)"
             )
 
 

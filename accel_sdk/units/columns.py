@@ -35,7 +35,9 @@ class Concat(accel.Unit):
     def steps(self) -> Steps:
         for array, span in zip(self.inputs, _spans(self.inputs), strict=True):
             if array.dtype != self.y.dtype:
-                raise accel.DTypeError(f"`inputs` mix {self.y.dtype} and {array.dtype}")
+                raise accel.DTypeError(
+                    f"`inputs` mix {self.y.dtype} and {array.dtype}: give them all one dtype"
+                )
             yield accel.copy.bind(array, self.y[..., span])
 
     def reference(self, inputs: Sequence[Host]) -> Results:

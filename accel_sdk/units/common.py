@@ -37,6 +37,14 @@ def must(wanted: str, holds: Callable[[Any], bool]) -> Callable[..., None]:
     return check
 
 
+def _is_shard(value: Any) -> bool:
+    are_whole = all(isinstance(n, int | np.integer) for n in value)
+    return len(value) == 2 and are_whole and 0 <= value[0] < value[1]
+
+
+valid_shard = must("(rank, ranks) with 0 <= rank < ranks", _is_shard)
+
+
 def given(unit: accel.Unit, name: str) -> bool:
     """Whether a state port holds what the caller passed, and not what the unit made for itself."""
     state = state_of(unit)

@@ -151,7 +151,8 @@ class Conv2DGradient(ConvBase, LayerGradient):
     def steps(self) -> Steps:
         if not _is_plain(self):
             raise accel.UsageError(
-                f"{self.name} takes no `groups` or `dilation`: set them, and then call `backward`"
+                "it takes no `groups` or `dilation`: set them on the Conv2D first, "
+                "and then call its `backward` to get a gradient unit that does"
             )
         delta = yield from self._delta(self.y, self.dy, self.dbias)
         if self.need_dx:

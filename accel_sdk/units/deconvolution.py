@@ -37,7 +37,8 @@ def _filter_shape(unit: Either) -> Shape:
     if size is None or channels is None:
         if unit.weights is None or unit.weights.placement is None or unit.weights.ndim != 4:
             raise accel.ArgumentError(
-                f"{unit.name} needs `channels` and `size`, or `weights` (F, ky, kx, channels)"
+                f"{unit.name} needs `channels` and `size`, or `weights` of shape "
+                "(input channels, height, width, output channels)"
             )
         _, height, width, depth = layer.by_neuron(unit, unit.weights).shape
         size, channels = size or (height, width), channels or depth
@@ -55,8 +56,9 @@ def _y_shape(unit: Either) -> Shape:
     size = least if unit.output_size is None else Window.of(unit.output_size, 1).size
     if min(*size, *stops) < 1 or window.output_size(size) != stops:
         raise accel.ShapeError(
-            f"{unit.name}.x has shape {unit.x.shape}, which this window gives for no image of "
-            f"{size}: `output_size` is positive, and lies between {least} and {most}"
+            f"{unit.name} cannot turn an `x` of shape {unit.x.shape} into images of {size}: with "
+            f"this `size`, `stride` and `padding`, `output_size` lies between {least} and {most}, "
+            "and must be positive"
         )
     return (len(unit.x), *size, _filter_shape(unit)[2])
 

@@ -39,7 +39,9 @@ def _sizes(unit: DenseBase) -> tuple[int, int, int]:
     """The number of samples, of values in each, and of neurons."""
     shape, axes = unit.x.shape, unit.batch_axes
     if len(shape) < axes:
-        raise accel.ShapeError(f"{unit.name}.x has shape {shape}, but `batch_axes` is {axes}")
+        raise accel.ShapeError(
+            f"{unit.name}.x has shape {shape}, but `batch_axes` is {axes}, so it needs more axes"
+        )
     return math.prod(shape[:axes]), math.prod(shape[axes:]), math.prod(_features(unit))
 
 

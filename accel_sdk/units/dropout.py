@@ -9,7 +9,7 @@ from attrs.validators import ge, le
 
 import accel_sdk as accel
 from accel_sdk.lang import flat_index, kernel, parallel, random_uniform
-from accel_sdk.units.common import Host, Results, Steps, must
+from accel_sdk.units.common import Host, Results, Steps, valid_shard
 from accel_sdk.units.random import uniforms
 
 LEAP = np.uint64(0x9E3779B97F4A7C15)  # from one run's key to the next, far from any likely seed
@@ -33,9 +33,6 @@ def apply_mask(x, mask, y, gain):
         y[i] = x[i] * gain if mask[i] else 0
 
 
-_shard = must("(rank, ranks) with 0 <= rank < ranks", lambda s: len(s) == 2 and s[0] in range(s[1]))
-
-
 @accel.define
 class Dropping(accel.Unit):
     rate: float = attrs.field(default=0.5, validator=[ge(0), le(1)])
@@ -56,7 +53,7 @@ class Dropout(Dropping):
     """
 
     seed: int | None = None
-    shard: tuple[int, int] = attrs.field(default=(0, 1), validator=_shard)
+    shard: tuple[int, int] = attrs.field(default=(0, 1), validator=valid_shard)
     x: accel.Array = accel.input("...")
     y: accel.Array = accel.output("...")
     mask: accel.Array = accel.output("...", bool)

@@ -90,7 +90,8 @@ class Histogram(accel.Unit):
             bounds = np.append(edges[:-1], np.nextafter(edges[-1], edges.dtype.type(np.inf)))
         if not np.array_equal(nearest, np.arange(self.bins + 1)):
             raise accel.UsageError(
-                f"{real} cannot tell {self.bins} bins from {low} to {high} apart"
+                f"{real} cannot tell {self.bins} bins from {low} to {high} apart: "
+                "use fewer bins, or a wider range"
             )
         # Whole bounds let small integers be compared in float32, which every device has.
         return (bounds if dtype in FLOATS else np.ceil(bounds)).astype(real), low, scale
@@ -191,7 +192,7 @@ class RowHistograms(accel.Unit):
         try:
             from matplotlib.figure import Figure
         except ImportError:
-            raise accel.UnsupportedError("plotting needs matplotlib: pip install it") from None
+            raise accel.UnsupportedError("plotting needs `pip install matplotlib`") from None
 
         counts, edges = self.counts.numpy()[:limit], self.edges.numpy()[:limit]
         across = max(math.ceil(math.sqrt(len(counts))), 1)

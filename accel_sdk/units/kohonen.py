@@ -72,7 +72,9 @@ class KohonenMap(accel.Unit):
 
     def steps(self) -> Steps:
         if (self.samples is None) != (self.indices is None):
-            raise accel.ArgumentError("a table of winners needs both `samples` and `indices`")
+            raise accel.ArgumentError(
+                "`table` needs both `samples` and `indices`: pass both, or neither"
+            )
         x = yield from rows(self, self.x)
         weights = yield from rows(self, self.weights)
         yield compete.bind(x, weights, self.winners, self.y, self.distances)

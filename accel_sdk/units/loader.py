@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 import accel_sdk as accel
 from accel_sdk.lang import kernel, parallel, random_bits
 from accel_sdk.unit.declare.base import state_of
-from accel_sdk.units.common import ANYTHING, Host, Results, Steps
+from accel_sdk.units.common import ANYTHING, Host, Results, Steps, valid_shard
 from accel_sdk.units.random import words
 
 ROUNDS = 6
@@ -49,11 +49,6 @@ def _half_bits(count: int) -> int:
     return (max(count - 1, 15).bit_length() + 1) // 2
 
 
-def _check_shard(_: object, __: object, shard: tuple[int, int]) -> None:
-    if [type(n) for n in shard] != [int, int] or not 0 <= shard[0] < shard[1]:
-        raise ValueError(f"`shard` is (rank, ranks) with 0 <= rank < ranks, not {shard!r}")
-
-
 @accel.define
 class Loader(accel.Unit):
     """A place in an endless series of epochs, each of which visits all `samples` once.
@@ -66,7 +61,7 @@ class Loader(accel.Unit):
     batch_size: int = attrs.field(default=100, validator=attrs.validators.gt(0))
     shuffle: bool = True
     seed: int | None = None
-    shard: tuple[int, int] = attrs.field(default=(0, 1), validator=_check_shard)
+    shard: tuple[int, int] = attrs.field(default=(0, 1), validator=valid_shard)
     epoch: int = accel.counter()
     position: int = accel.counter()
 

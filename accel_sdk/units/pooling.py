@@ -47,7 +47,8 @@ def _y_shape(unit: Pool) -> Shape:
         max(a, b) >= n for a, b, n in zip(window.before, window.after, window.size, strict=True)
     ):
         raise accel.ShapeError(
-            f"{unit.name}: a window of {window.size} fits in a padding of {unit.padding}"
+            f"{unit.name}: a padding of {unit.padding} could hold a whole window of {window.size}: "
+            "make `padding` less than `size`"
         )
     return window.maps_shape(f"{unit.name}.x", unit.x.shape, unit.x.shape[3])
 

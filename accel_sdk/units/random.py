@@ -105,7 +105,10 @@ class Uniform(Stream):
         dtype = self.y.dtype
         largest = float(np.finfo(dtype).max)
         if not (-largest <= self.low < self.high <= largest and self.high - self.low <= largest):
-            raise accel.UsageError(f"[{self.low}, {self.high}) is no range of finite {dtype}")
+            raise accel.UsageError(
+                f"low={self.low} and high={self.high}, but `low` must be less than "
+                f"`high`, and both and their difference must be finite {dtype} values"
+            )
         top = dtype.type(self.high)
         return float(top if float(top) < self.high else np.nextafter(top, dtype.type(-np.inf)))
 
@@ -116,7 +119,10 @@ class Uniform(Stream):
         elif (self.low, self.high) == (0, 1):
             yield uniform_bits.bind(*stream)
         else:
-            raise accel.UsageError(f"{self.y.dtype} gives raw bits, and takes no `low` or `high`")
+            raise accel.UsageError(
+                f"the dtype {self.y.dtype} gives raw bits, and takes no `low` or "
+                "`high`: use a float dtype for a range"
+            )
 
     def reference(self, counter: Host) -> Results:
         stream = self.random_seed, counters_from(counter, self.y.size)

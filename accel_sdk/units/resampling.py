@@ -8,7 +8,7 @@ import numpy as np
 
 import accel_sdk as accel
 from accel_sdk.lang import Const, function, kernel, parallel, rint, sample
-from accel_sdk.units.common import FLOATS, Host, Results, Steps
+from accel_sdk.units.common import FLOATS, Host, Results, Steps, must
 
 PIXELS = (*FLOATS, np.dtype(np.uint8), np.dtype(np.uint16))
 
@@ -35,9 +35,7 @@ def rotate(x, y, cos, sin, fill, grey: Const):
             y[n, i, j, c] = pixel(value, y)
 
 
-def _finite(unit: object, field: "attrs.Attribute[float]", value: float) -> None:
-    if not math.isfinite(value):
-        raise ValueError(f"'{field.name}' must be finite: {value}")
+_finite = must("a finite number", math.isfinite)
 
 
 def _turn(unit: "Rotate") -> complex:

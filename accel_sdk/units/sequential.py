@@ -14,7 +14,10 @@ from accel_sdk.workflow.dataflow import base_array
 def _main_input(layer: accel.Unit) -> str:
     inputs = ("x",) if isinstance(layer, Sequential) else fields(type(layer)).inputs
     if not inputs or not isinstance(getattr(layer, "y", None), accel.Array):
-        raise accel.UsageError(f"{layer.name} is no layer: one has an input, and an output `y`")
+        raise accel.UsageError(
+            f"{layer.name} cannot be a layer of a Sequential, which needs an input and an output "
+            "`y`: list it after the Sequential, in a Workflow"
+        )
     return "x" if "x" in inputs else inputs[0]
 
 
@@ -84,7 +87,10 @@ class Sequential(accel.Workflow):
     def derive(self, cls: Any = None, **others: Any) -> Self:  # type: ignore[override]
         """The same layers, with the same parameters and state, for another `x` or `training`."""
         if cls not in (None, Sequential, type(self)):
-            raise accel.ArgumentError(f"a Sequential derives only another, not a {cls.__name__}")
+            raise accel.ArgumentError(
+                f"a Sequential derives only another Sequential, not a {cls.__name__}: "
+                "pass keywords alone, as in derive(x=other)"
+            )
         x, training = others.pop("x", self.x), others.pop("training", None)
         twin = self._twin({}, training, others)
         twin.x = x
@@ -145,7 +151,8 @@ def _relinked(layer: Any, arrays: dict[int, Any]) -> dict[str, Any]:
         if port.role == "input" and id(array) not in arrays and id(array.base) in arrays:
             raise accel.UsageError(
                 f"{layer.name}.{name} is a view of {base_array(array).label}, which cannot follow "
-                "to other data: put a unit in its place, such as Transpose"
+                "when the Sequential gets another `x`: make the view with a unit instead, such as "
+                "Transpose or Reshape"
             )
         if port.role == "input" and id(array) in arrays:
             held = getattr(layer, name)

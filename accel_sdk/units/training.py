@@ -46,7 +46,10 @@ def backpropagate(
     backward = BackwardPass(layers, Add)
     for each, (start, gradient) in pairs:
         if not backward.is_learning(start):
-            raise accel.UsageError(f"no parameter of these layers has any effect on {each.name}")
+            raise accel.UsageError(
+                f"no parameter of these layers has any effect on {each.name}: "
+                "give it the last layer's `y`, and list every layer that leads to that"
+            )
         backward.give(start, backward.seed(start) if gradient is None else gradient)
     backward.reverse()
     steering: dict[str, Any] = {}
@@ -75,7 +78,10 @@ def _start(loss: accel.Unit, layers: Sequence[Any]) -> tuple[accel.Array, accel.
         return loss_of(loss), None
     maker = next((layer for layer in layers if getattr(layer, "y", None) is x), None)
     if isinstance(loss, SoftmaxCrossEntropy) and isinstance(maker, Softmax):
-        raise accel.UsageError(f"{loss.name} takes logits: give it the input of {maker.name}")
+        raise accel.UsageError(
+            f"{loss.name} takes logits, and does the softmax itself: "
+            f"give it the input of {maker.name}"
+        )
     if not isinstance(loss, CrossEntropy) or not layers:
         return x, gradient
     # Its gradient has already passed through the softmax, which need not be listed.

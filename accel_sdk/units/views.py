@@ -13,7 +13,10 @@ _order = must("each axis once, counted from 0", lambda axes: sorted(axes) == [*r
 
 def _transposed(unit: "Transpose") -> Shape:
     if len(unit.axes) != unit.x.ndim:
-        raise accel.ShapeError(f"{unit.name}.x has shape {unit.x.shape}, but `axes` is {unit.axes}")
+        raise accel.ShapeError(
+            f"{unit.name}.x has shape {unit.x.shape}, but `axes` is {unit.axes}: "
+            f"it must list all {unit.x.ndim} axes"
+        )
     return tuple(unit.x.shape[axis] for axis in unit.axes)
 
 
@@ -40,8 +43,11 @@ class Transpose(accel.Unit):
 def _reshaped(unit: "Reshape") -> Shape:
     try:
         return np.broadcast_to(0, unit.x.size).reshape(unit.shape).shape
-    except ValueError as error:
-        raise accel.ShapeError(f"{unit.name}.x has shape {unit.x.shape}: {error}") from None
+    except ValueError:
+        raise accel.ShapeError(
+            f"{unit.name}.x has shape {unit.x.shape}: cannot reshape its {unit.x.size} elements "
+            f"into {unit.shape}"
+        ) from None
 
 
 @accel.define

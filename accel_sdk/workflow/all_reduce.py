@@ -33,7 +33,8 @@ def tallies(unit: BaseUnit) -> dict[str, tuple[Array, str]]:
     for name, how in declared.items():
         if name not in unit.ports() or how not in _KINDS:
             raise UsageError(
-                f"{unit.name}.tallies maps state ports to one of {_KINDS}, unlike {name!r}: {how!r}"
+                f"{unit.name}.tallies has {name!r}: {how!r}, but it must map the names of state "
+                f"ports to one of {_KINDS}"
             )
     return {name: (getattr(unit, name), how) for name, how in declared.items()}
 

@@ -73,9 +73,12 @@ def flattened(units: Iterable[Unit]) -> Iterator[Unit]:
     """With each workflow's units in its place, unless it decides how often they run."""
     for unit in units:
         if not isinstance(unit, Unit):
-            raise ArgumentError(f"a layer is a unit, unlike {unit!r}")
+            raise ArgumentError(f"each layer must be a unit, not {unit!r}")
         if isinstance(unit, Workflow) and unit.ports():
-            raise UsageError(f"gradients do not pass through {type(unit).__name__} ({unit.name})")
+            raise UsageError(
+                f"gradients do not pass through {type(unit).__name__} ({unit.name}), since its "
+                "units may run any number of times: list those units themselves"
+            )
         yield from flattened(unit.units) if isinstance(unit, Workflow) else [unit]
 
 
@@ -99,8 +102,8 @@ def loss_of(unit: Unit) -> Array:
         if len(names) == 1:
             return outputs[next(iter(names))]
     raise ArgumentError(
-        f"a loss is a unit with `x` and `gradient`, or with one number as its output or as its "
-        f"output `loss`, unlike {unit!r}"
+        f"{unit!r} cannot be a loss. A loss is a unit that has an input `x` and an output "
+        "`gradient`, or whose only output, or output `loss`, is one number"
     )
 
 
@@ -158,7 +161,9 @@ class BackwardPass:
             later = {key: maker for key, maker in later.items() if maker is not layer}
             for _, array in links(layer, "input", "parameter"):
                 if maker := later.get(id(array)) or later.get(id(array.base)):
-                    raise UsageError(f"list {maker.name} before {layer.name}")
+                    raise UsageError(
+                        f"list {maker.name} before {layer.name}, which reads its result"
+                    )
 
     def is_learning(self, array: Array) -> bool:
         """Whether it depends on a parameter."""
@@ -167,8 +172,9 @@ class BackwardPass:
         for other in self._learning.values():
             if base_array(other) is base_array(array) and other.layout.overlaps(array.layout):
                 raise UsageError(
-                    f"a layer works in a view of {array.label or 'an array'} that another reads "
-                    "otherwise, and no gradient can follow that: link the view itself"
+                    f"one layer has a view of {array.label or 'an array'}, and another reads the "
+                    "same memory through a different view, which a gradient cannot follow: "
+                    "give both layers the same view"
                 )
         return False
 

@@ -51,5 +51,6 @@ class Dataflow:
         except graphlib.CycleError as error:
             cycle = " -> ".join(unit.name for unit in error.args[1])
             raise UsageError(
-                f"these units form a cycle: {cycle}. Carry values over as state"
+                f"these units form a cycle: {cycle}. To carry a value from one run to the "
+                "next, keep it in a `state` port"
             ) from None

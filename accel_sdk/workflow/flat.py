@@ -76,7 +76,10 @@ class Flat:
 
     def gradients(self) -> Array:
         if not (found := self.known_gradients()):
-            raise StateError("this workflow computes no gradient of a parameter")
+            raise StateError(
+                "this workflow computes no gradient of a parameter: "
+                "list the units that `backpropagate` returns in it"
+            )
         for storage, array in self.arrays.items():
             if storage not in found and storage not in _ZEROS:
                 _ZEROS[storage] = array.device.zeros(array.shape, array.dtype)
@@ -116,7 +119,8 @@ class Flat:
         entire = all(array.nbytes == array.layout.storage.nbytes for array in arrays)
         if not (entire and len(storages) == len(arrays) and can_join(storages)):
             raise StateError(
-                f"the {what} cannot lie end to end: they are too large for one buffer, or some are "
-                "parts of other arrays, laid out by another workflow, or shared with a library"
+                f"the {what} cannot be joined into one flat array: they are too large for one "
+                "buffer, or some are parts of other arrays, laid out by another workflow, "
+                "or shared with a library"
             )
         return Array(join(storages, arrays[0].dtype), label=f"flat_{what}")

@@ -75,20 +75,20 @@ class DataParallel(Workflow):
             raise UsageError(f"{self.name} holds another DataParallel: make that a Workflow")
         if not any(map(_loads, units)):
             raise UsageError(
-                f"every rank would do the same: list a loader in {self.name}, "
+                f"every rank would do the same work: list a loader in {self.name}, "
                 "or a unit of your own with a `shard` setting"
             )
         for seed in (unit for unit in units if isinstance(unit, Seed)):
             raise UsageError(
-                f"{self.name} cannot weight the ranks' shares of {seed.loss.label}: a loss here "
-                "has outputs `loss` and `gradient`, and a `mean` setting"
+                f"{self.name} cannot weight the ranks' shares of {seed.loss.label}: it needs a "
+                "loss unit with outputs `loss` and `gradient`, and a `mean` setting"
             )
         updates = {unit: found for unit in units if (found := _updates(unit))}
         gradients = [gradient for found in updates.values() for gradient in found]
         if updates and not any(map(all_reduce.is_loss, units)):
             raise UsageError(
-                f"{self.name} cannot weight the ranks' gradients, for no unit is a loss: "
-                "one with outputs `loss` and `gradient`, and a `mean` setting"
+                f"{self.name} cannot weight the ranks' gradients, as no unit is a loss: "
+                "list one with outputs `loss` and `gradient`, and a `mean` setting"
             )
         local: set[int] = set()  # the arrays that depend on this rank's samples
         merged = {id(array) for unit in updates for *_, array in linked(unit)}
@@ -106,7 +106,10 @@ class DataParallel(Workflow):
                 merged |= {id(array) for array, _ in all_reduce.tallies(unit).values()}
                 self._merge_after(unit)
             elif all_reduce.is_loss(unit):
-                raise UsageError(f"{unit.name} must score what a loader of {self.name} gives")
+                raise UsageError(
+                    f"{unit.name} must score what a loader of {self.name} gives, but its inputs "
+                    "do not depend on one, so every rank would count the same samples"
+                )
         kept = state_dict.arrays(members(self))
         unmerged = {key: array for key, array in kept.items() if id(array) not in merged}
         last = next(unit for unit in reversed(units) if not isinstance(unit, Workflow))

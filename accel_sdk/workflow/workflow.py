@@ -66,7 +66,7 @@ class Workflow(Unit):
             for array in listed:
                 if id(base_array(array)) not in ports:
                     raise UsageError(
-                        f"`outputs` lists {array!r}, which is at no port of these units"
+                        f"`outputs` lists an array that is at no port of these units: {array!r}"
                     )
 
     @property
@@ -121,7 +121,7 @@ class Workflow(Unit):
             if unit.name == first and isinstance(unit, Workflow):
                 return unit[rest]
         raise UsageError(
-            f"{self.name} has no {name!r}, only {', '.join(u.name for u in self.units)}"
+            f"{self.name} has no {name!r}: its units are {', '.join(u.name for u in self.units)}"
         )
 
     def __repr__(self) -> str:
@@ -141,7 +141,8 @@ class Workflow(Unit):
         for unit in sorted(self.units, key=lambda unit: not state_of(unit).named):
             if unit.name in taken and state_of(unit).named:
                 raise UsageError(
-                    f"two units are named {unit.name!r}: names are the keys of their state"
+                    f"two units are named {unit.name!r}: rename one, since snapshots and "
+                    "`state_dict` find units by name"
                 )
             stem = unit.name
             while unit.name in taken:
@@ -270,12 +271,17 @@ def _results(flow: Workflow, dataflow: Dataflow, by_default: bool = True) -> Ite
 def _all_of(kind: type, items: Iterable[Any], what: str) -> tuple[Any, ...]:
     if isinstance(items, kind) or not isinstance(items, Iterable):
         raise ArgumentError(
-            f"a workflow's `{what}` are a list: put brackets round this {type(items).__name__}"
+            f"a workflow's `{what}` must be a list: put brackets round this {type(items).__name__}"
         )
     items = tuple(items)
     for item in items:
+        if isinstance(item, type) and issubclass(item, kind):
+            raise ArgumentError(
+                f"a workflow's `{what}` hold the class {item.__name__}: "
+                f"make one of it, with {item.__name__}(...)"
+            )
         if not isinstance(item, kind):
             raise ArgumentError(
-                f"a workflow's `{what}` are of type {kind.__name__}, unlike {item!r}"
+                f"a workflow's `{what}` must each be of type {kind.__name__}, not {item!r}"
             )
     return items

@@ -34,7 +34,7 @@ def test_memory_grows_with_the_length_and_not_its_square():
 
 def test_a_mask_that_does_not_broadcast_is_refused():
     x = normal(2, 1, 5, 4)
-    with pytest.raises(accel.ShapeError, match=r"keys is \(B, 1, 1, S\)"):
+    with pytest.raises(accel.ShapeError, match=r"use \(batch, 1, 1, keys\)"):
         units.Attention(q=x, k=x, v=x, mask=np.ones((2, 5), bool)).init("numpy")
 
 

@@ -74,9 +74,9 @@ def test_an_empty_shape_draws_nothing():
 @pytest.mark.parametrize(
     ("cls", "settings", "message"),
     [
-        (Uniform, {"low": 1, "high": 1}, "no range"),
-        (Uniform, {"high": np.inf}, "no range"),
-        (Uniform, {"low": np.nan}, "no range"),
+        (Uniform, {"low": 1, "high": 1}, "must be less"),
+        (Uniform, {"high": np.inf}, "must be less"),
+        (Uniform, {"low": np.nan}, "must be less"),
         (Uniform, {"high": 1e6, "dtype": "f2"}, "finite float16"),
         (Uniform, {"high": 6, "dtype": "u1"}, "raw bits"),
         (Uniform, {"dtype": "i4"}, "makes float32"),

@@ -104,7 +104,10 @@ def test_a_schedule_and_clipping_resume_exactly(device, tmp_path):
     ("make", "message"),
     [
         (lambda: units.Sequential([]), "at least one layer"),
-        (lambda: units.Sequential([units.Dense(features=1), units.MeanSquaredError()]), "no layer"),
+        (
+            lambda: units.Sequential([units.Dense(features=1), units.MeanSquaredError()]),
+            "cannot be a layer",
+        ),
         (lambda: units.Sequential([units.Dense(features=1)]).init(), "needs its input `x`"),
         (lambda: network().derive(units.Dense), "derives only another"),
     ],

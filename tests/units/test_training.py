@@ -206,12 +206,12 @@ def test_mistakes_that_would_train_wrongly_are_refused():
         ([first], squared(second), "no parameter of these layers has any effect"),
         ([first], units.CrossEntropy(x=first.y), "put a Softmax after first"),
         ([first, softmax], units.SoftmaxCrossEntropy(x=softmax.y), "takes logits"),
-        ([left, whole], squared(whole), "link the view itself"),
+        ([left, whole], squared(whole), "give both layers the same view"),
         ([first, blend], squared(blend), "overwrites the `y` of first"),
         ([first, gated], squared(second), "do not pass through When"),
         ([first, third], squared(third), "first.weights would never learn: list every layer"),
-        ([first, first.y], squared(first), "a layer is a unit"),
-        ([first], units.AddGradient(dy=first.y), "a loss is a unit with `x` and `gradient`"),
+        ([first, first.y], squared(first), "each layer must be a unit"),
+        ([first], units.AddGradient(dy=first.y), "cannot be a loss"),
     ]:
         with pytest.raises(accel.Error, match=message):
             backpropagate(layers, loss)

@@ -50,7 +50,9 @@ def opened(path: Path, max_pixels: int) -> Iterator[Image]:
     except (accel.Error, MemoryError):
         raise
     except UnidentifiedImageError:
-        raise accel.FileError(f"{path} is broken, or is none of {', '.join(_FORMATS)}") from None
+        raise accel.FileError(
+            f"{path} is broken, or is in none of the formats {', '.join(_FORMATS)}"
+        ) from None
     except Exception as error:  # Pillow's decoders raise errors of many kinds
         raise accel.FileError(f"{path} cannot be decoded: {error}") from error
 

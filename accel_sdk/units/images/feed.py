@@ -67,7 +67,9 @@ class Feed:
         for slot, patch in zip(pixels, patches, strict=True):
             height, width, _ = patch.pixels.shape
             if height > slot.shape[0] or width > slot.shape[1]:
-                raise accel.FileError(f"{patch.sample.path} has grown since its folder was read")
+                raise accel.FileError(
+                    f"{patch.sample.path} has grown since its folder was read: make a new loader"
+                )
             slot[:height, :width] = patch.pixels
         self.pixels[:count] = pixels
         self.spans[:count] = [patch.spans for patch in patches]

@@ -44,8 +44,8 @@ class Catalogue:
         for label, entries in members.items():
             if len(entries) < 2:
                 raise accel.UsageError(
-                    f"the class {self.classes[label]!r} has one image, and `validation_ratio` "
-                    "needs one for each part"
+                    f"the class {self.classes[label]!r} has one image, but `validation_ratio` "
+                    "needs at least two: one to train on, and one to validate with"
                 )
             entries.sort(key=lambda entry: hashlib.sha256(os.fsencode(entry.name)).digest())
             held_out.update(entries[: min(max(round(ratio * len(entries)), 1), len(entries) - 1)])
@@ -112,7 +112,9 @@ def scan(
         )
     classes = tuple(found if classes is None else classes)
     if unknown := [name for name in found if name not in classes]:
-        raise accel.UsageError(f"{folder / unknown[0]} is none of the classes {classes}")
+        raise accel.UsageError(
+            f"{folder / unknown[0]} is none of the classes {classes}: add it to `class_names`"
+        )
 
     paths = [(path, classes.index(name)) for name in found for path in found[name]]
     tasks = (paths[at : at + _FILES_PER_TASK] for at in range(0, len(paths), _FILES_PER_TASK))

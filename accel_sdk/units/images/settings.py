@@ -196,11 +196,14 @@ class ImageSettings(Loader):
 
     def _check_boxes(self, boxes: object) -> None:
         if not isinstance(boxes, Mapping):
-            raise accel.ArgumentError(f"`boxes` maps file names to boxes, unlike {boxes!r}")
+            raise accel.ArgumentError(f"`boxes` takes a dict of file names to boxes, not {boxes!r}")
         names = {entry.name for entry in self._catalogue().entries}
         for name, box in boxes.items():
             if name not in names and Path(self.folder, str(name)) not in self.skipped:
-                raise accel.UsageError(f"`boxes` has {name!r}, but keys look like {min(names)!r}")
+                raise accel.UsageError(
+                    f"`boxes` has {name!r}, which is not an image in the folder: "
+                    f"its keys look like {min(names)!r}"
+                )
             if not _is_box(box):
                 raise accel.UsageError(
                     f"the box of {name} is {box}, not (top, left, bottom, right)"

@@ -95,7 +95,7 @@ def _tally_guesses(unit: "CrossEntropy | SoftmaxCrossEntropy", guesses: accel.Ar
 def at_label(x, i, label):
     if not 0 <= label < x.shape[1]:
         raise accel.BoundsError(
-            "`labels` holds a value that is not a class. Classes go from 0 to x.shape[1] - 1, and "
+            "a value in `labels` is out of range. Classes go from 0 to x.shape[1] - 1, and "
             "the label that skips a sample is -1 (not -100, as in torch)"
         )
     return x[i, label]

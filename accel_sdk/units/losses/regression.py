@@ -64,7 +64,9 @@ def _class_targets_shape(unit: "MeanSquaredError") -> Shape:
 
 def _class_tally(unit: "MeanSquaredError") -> Shape | None:
     if (unit.labels is None) != (unit.class_targets is None):
-        raise accel.ArgumentError(f"{unit.name} takes `labels` and `class_targets` together")
+        raise accel.ArgumentError(
+            f"{unit.name} takes `labels` and `class_targets` together, or neither"
+        )
     return None if unit.labels is None else ()
 
 

@@ -82,7 +82,7 @@ class _Group:
         if len(own.axes) != len(new.axes) and not has_loop(shorter.body):
             return "their loops have different numbers of axes"
         if ir.find(new, ir.Atomic):
-            return "the second scatters"
+            return "the second writes at computed indices"
         is_elementwise = len(own.axes) == len(new.axes) and not has_loop(new.body)
         equal, own = fusion.stops(own, new), fusion.split_axes(own, depth)
         new, footprint = _on_axes(member.renamed, own.axes)

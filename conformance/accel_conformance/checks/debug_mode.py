@@ -130,5 +130,5 @@ def _check_pass(plan: Plan, before: Plan, arrays: list[accel.Array], start: list
         prediction = predict.Prediction(plan.device).run(*(task.step for task in before.tasks))
         for array, values in zip(arrays, results, strict=True):
             allowed = prediction.read(array)
-            Score().compare("against the plan before it", array.label, values, allowed)
+            Score().compare("compared with the plan before the pass", array.label, values, allowed)
         put(results)

@@ -96,7 +96,10 @@ class _Differences:
             if (gradient := gradients.get(f"d{label}")) is None:
                 continue
             host = self.hosts[label]
-            expect(gradient.shape == host.shape, f"{name}: d{label} has not the shape of {label}")
+            expect(
+                gradient.shape == host.shape,
+                f"{name}: d{label} has shape {gradient.shape}, but {label} has {host.shape}",
+            )
             if host.dtype.kind != "f":
                 continue
             dtypes = host.dtype, *(y.dtype for y in self.outputs.values())
@@ -130,7 +133,11 @@ def _check_own(context: Context, unit: accel.Unit, rng: np.random.Generator) -> 
     (dy,) = differences.cotangents.values()
     gradients = _results(differences.unit.backward(differences.unit.device.array(dy)))
     is_any = any(f"d{label}" in gradients for label in differences.hosts)
-    expect(is_any, f"{type(unit).__name__}.backward has no output `dp` for any port `p`")
+    expect(
+        is_any,
+        f"{type(unit).__name__}.backward gives a unit with no output `dp` for any port `p`, "
+        "such as `dx` for `x`",
+    )
     differences.compare(gradients, context.score, hidden=())
 
 

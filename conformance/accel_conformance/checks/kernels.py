@@ -58,7 +58,9 @@ def check_kernel(
     """
     __tracebackhide__ = True
     if not isinstance(kernel, accel.Kernel):
-        raise accel.ArgumentError(f"check_kernel takes a function under @kernel, not {kernel!r}")
+        raise accel.ArgumentError(
+            f"check_kernel takes a function that is decorated with @kernel, not {kernel!r}"
+        )
     example = Example.of(kernel, *args, **kwargs)
     home = next((a.device for a in example.leaves.values() if isinstance(a, accel.Array)), None)
     context, example = Context(accel.device(device or home), kernel.name), example.on_host()

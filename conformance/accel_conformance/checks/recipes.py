@@ -26,7 +26,7 @@ def check_exactly(
             step()
             device.synchronize()
         except accel.BoundsError as error:
-            expect(raises, f"{what}: every index is in range, and yet: {error}")
+            expect(raises, f"{what}: every index is in range, but the device raised: {error}")
         else:
             expect(not raises, f"{what}: an index is out of range, but nothing was raised")
         for name, values in wanted.items():

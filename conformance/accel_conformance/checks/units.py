@@ -86,7 +86,7 @@ def _check_run(
         if (unwritten := unwritten & ~iv.same(expected, got)).any():
             element = compare.element(label, compare.first(unwritten))
             raise ConformanceError(f"{name} never writes {element}")
-        Score().compare(f"{name}, run whole", label, got, allowed[label])
+        Score().compare(f"{name}, after a whole run", label, got, allowed[label])
     if reference is not None and not (stretched and reference.out_of_range):
         reference.check(unit, allowed)
         for numbers in allowed.values():
@@ -194,7 +194,7 @@ def check_class(
             continue  # the unit refuses this combination of settings
     if not accepted:
         raise ConformanceError(
-            f"{cls.__name__} refused every example that was drawn, last with: {refusals[-1]}\n"
+            f"{cls.__name__} refused every random example, the last with: {refusals[-1]}\n"
             "Give it a classmethod `example(cls, draw)` that returns keywords which fit."
         )
     return sorted(accepted)

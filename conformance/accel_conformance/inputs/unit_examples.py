@@ -184,7 +184,8 @@ class _Builder:
         self.named = {token for port in self.ports.values() for token in tokens_of(port)}
         if unknown := set(self.extents) - self.named:
             raise accel.ArgumentError(
-                f"{cls.__name__}.example gives `{min(unknown)}`, which is no field or dimension"
+                f"{cls.__name__}.example gives `{min(unknown)}`, which is not one of its settings, "
+                "ports or dimensions"
             )
 
     def setting(self, name: str, field: attrs.Attribute[Any]) -> Any:
@@ -202,7 +203,7 @@ class _Builder:
 
     def stuck(self, what: str) -> accel.Error:
         return accel.ArgumentError(
-            f"the declarations of {self.cls.__name__} give no {what}: "
+            f"the declarations of {self.cls.__name__} give no {what}, so no example can be made: "
             "give it a classmethod `example(cls, draw)` that returns them, or check an instance"
         )
 

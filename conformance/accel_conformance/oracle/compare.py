@@ -65,7 +65,11 @@ def describe(number: Any) -> str:
     low, high = number["low"], number["high"]
     if low == high or low != low:
         return f"exactly {high!s}"
-    return f"from {low!s} to {high!s}" if low.dtype.kind == "f" else f"a candidate in {low}..{high}"
+    return (
+        f"from {low!s} to {high!s}"
+        if low.dtype.kind == "f"
+        else f"one of the possible results from {low} to {high}"
+    )
 
 
 @attrs.define
@@ -103,7 +107,8 @@ class Score:
         expect(
             self.undecided <= self.decided,
             f"{what} decided too little: {self.undecided:,} of {self.decided + self.undecided:,} "
-            "elements hang on a branch, floor or index that falls inside an error bound",
+            "elements could not be judged, since rounding may tip a branch, floor or index either "
+            "way. Check it on inputs that lie further from those thresholds",
         )
 
 

@@ -95,7 +95,9 @@ class Prediction:
             return self._series(step, before, fused)
         if not hasattr(step, "program"):
             if not hasattr(step, "kernel"):
-                raise accel.UnsupportedError(f"{step.name} is native code, with no body to check")
+                raise accel.UnsupportedError(
+                    f"{step.name} is hand-written code, with no Python body to check it against"
+                )
             return _opaque(step, before, self.real)
         program: ir.Program = step.program
         # Guards report in an array of their own, with codes that start from a uniform.
@@ -134,9 +136,11 @@ class Prediction:
                 raise
             if not isinstance(error, accel.BoundsError):
                 raise ConformanceError(
-                    f"{what}: its body does not fail, and yet: {error}"
+                    f"{what}: its code should not fail, but the device raised: {error}"
                 ) from error
-            raise ConformanceError(f"{what}: every index is in range, and yet: {error}") from None
+            raise ConformanceError(
+                f"{what}: every index is in range, but the device raised: {error}"
+            ) from None
         finally:
             float_mode.restore()
         if self.faults["low"]:

@@ -99,7 +99,7 @@ def test_an_opaque_kernel_s_implementation_is_held_to_its_body():
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ((print,), "under @kernel"),
+        ((print,), "decorated with @kernel"),
         ((softmax, np.ones((1, 1))), "missing"),
         ((scale, 1, 2, 3), "no array"),
     ],

@@ -179,7 +179,7 @@ def test_a_unit_that_cannot_be_drawn_is_told_to_give_an_example():
 
     with pytest.raises(accel.ArgumentError, match=r"`path`.*example"):
         check_unit(Named, "numpy")
-    with pytest.raises(AssertionError, match=r"refused every example.*only 99 will do"):
+    with pytest.raises(AssertionError, match=r"refused every random example.*only 99 will do"):
         check_unit(Fussy, "numpy", examples=2, forms=1)
     with pytest.raises(accel.ArgumentError, match="takes a unit class"):
         check_unit(scale, "numpy")

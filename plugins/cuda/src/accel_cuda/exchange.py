@@ -93,7 +93,8 @@ class Addresses:
             status, home = ask(attribute.CU_POINTER_ATTRIBUTE_CONTEXT, address)
         if not status and int(home) not in (0, ours):
             raise accel.UsageError(
-                "it is not in the primary context, as it would be with pycuda.autoprimaryctx"
+                "it is not in the GPU's primary context: with pycuda, import pycuda.autoprimaryctx "
+                "instead of pycuda.autoinit"
             )
         # Dropping it does not wait for the GPU: the owner goes at a later wait or drop.
         held = context.backlog.hold(owner, nbytes * _NOMINAL_MEMORY // context.memory, False)

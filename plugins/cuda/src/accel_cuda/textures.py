@@ -60,7 +60,10 @@ class Images:
 
     def texture(self, image: Image, sampling: Sampling) -> tuple[Buffer]:
         if "border" in sampling.address and image.dtype.kind == "u" and not 0 <= sampling.fill <= 1:
-            raise accel.UnsupportedError("the border of a scaled texture lies in [0, 1] too")
+            raise accel.UnsupportedError(
+                "a texture of integers is read as values from 0 to 1, so its `fill` must be in "
+                f"that range too, not {sampling.fill}"
+            )
         resource, reading = api.CUDA_RESOURCE_DESC(), api.CUDA_TEXTURE_DESC()
         resource.resType = api.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
         resource.res.array.hArray = image.handle

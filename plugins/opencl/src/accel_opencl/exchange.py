@@ -31,7 +31,9 @@ def from_queue(queue: cl.CommandQueue, **options: str) -> accel.Device:
     if not isinstance(queue, cl.CommandQueue):
         raise accel.ArgumentError(f"expected a pyopencl.CommandQueue, not {queue!r}")
     if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
-        raise accel.UsageError("kernels rely on running in order, which this queue does not do")
+        raise accel.UsageError(
+            "kernels must run in order: make the queue without OUT_OF_ORDER_EXEC_MODE_ENABLE"
+        )
     if reason := obstacle(queue.device):
         raise accel.DeviceError(f"cannot use {queue.device.name.strip()}: {reason}")
     key = queue.int_ptr, *sorted(options.items())

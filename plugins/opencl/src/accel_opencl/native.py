@@ -109,7 +109,10 @@ class _Pointers:
         size, limit = view.dtype.itemsize, self.driver.device.max_constant_buffer_size
         span = buffer, start, nbytes = view.buffer, view.offset * size, size * math.prod(view.shape)
         if parameter.kind == "constant" and nbytes > limit:
-            raise accel.UsageError(f"{what} is {nbytes:,} bytes, and constant memory {limit:,}")
+            raise accel.UsageError(
+                f"{what} is {nbytes:,} bytes, but constant memory holds only {limit:,}: "
+                "declare it __global"
+            )
         if parameter.writable:
             self.written.add(span)
         if span not in self.spans:
