@@ -23,7 +23,7 @@ def count_step(runs, corrections, log_beta1, log_beta2):
 
 
 @kernel
-def adapt(
+def adam_update(
     value, gradient, first, second, corrections, rate_factor, gradient_factor,
     rate, decay, beta1, beta2, epsilon,
 ):  # fmt: skip
@@ -74,7 +74,7 @@ class Adam(Optimizer):
         for name, settings in self._parts("rate", "decay"):
             ports = name, f"d{name}", f"{name}_first", f"{name}_second"
             arrays = *(getattr(self, port) for port in ports), corrections, *self._factors()
-            yield adapt.bind(*arrays, *settings, *betas, as_float(self.epsilon))
+            yield adam_update.bind(*arrays, *settings, *betas, as_float(self.epsilon))
 
     def reference(self, **ports: Host) -> Results:
         runs = int(ports["runs"]) + 1

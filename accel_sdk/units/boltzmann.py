@@ -14,7 +14,7 @@ from accel_sdk.units.random import counters_from, uniforms
 
 
 @kernel
-def toss(chances, y, counter, seed):
+def sample_bernoulli(chances, y, counter, seed):
     start = counter[()]
     for i in parallel(y.shape):
         y[i] = random_uniform(seed, start + flat_index(i, y.shape)) < chances[i]
@@ -82,30 +82,30 @@ class ContrastiveDivergence(accel.Unit):
         """The number of values in a sample."""
         return math.prod(self.x.shape[1:])
 
-    def _toss(self, chances: accel.Array, y: accel.Array) -> accel.Step:
-        return toss.bind(chances, y, self.counter, np.uint64(self.random_seed))
+    def _sample(self, chances: accel.Array, y: accel.Array) -> accel.Step:
+        return sample_bernoulli.bind(chances, y, self.counter, np.uint64(self.random_seed))
 
-    def _up(self, visible: accel.Array, hidden: accel.Array) -> Steps:
+    def _hidden_given(self, visible: accel.Array, hidden: accel.Array) -> Steps:
         yield accel.matmul.bind(visible, self.weights.T, hidden)
         yield finish_layer.bind(hidden, self.hidden_bias, "sigmoid")
 
-    def _down(self, hidden: accel.Array, visible: accel.Array) -> Steps:
+    def _visible_given(self, hidden: accel.Array, visible: accel.Array) -> Steps:
         yield accel.matmul.bind(hidden, self.weights, visible)
         yield finish_layer.bind(visible, self.visible_bias, "sigmoid")
 
     def steps(self) -> Steps:
         v0 = x = yield from rows(self, self.x)
         if self.binarize:
-            yield self._toss(x, v0 := self.scratch(x.shape, x.dtype))
+            yield self._sample(x, v0 := self.scratch(x.shape, x.dtype))
         v1, h1, drawn = (self.scratch(like.shape, x.dtype) for like in (x, self.y, self.y))
 
         def gibbs(hidden: accel.Array, visible: accel.Array) -> Steps:
-            yield self._toss(hidden, drawn)
-            yield from self._down(drawn, visible)
-            yield self._toss(visible, v1)
-            yield from self._up(v1, h1)
+            yield self._sample(hidden, drawn)
+            yield from self._visible_given(drawn, visible)
+            yield self._sample(visible, v1)
+            yield from self._hidden_given(v1, h1)
 
-        yield from self._up(v0, self.y)
+        yield from self._hidden_given(v0, self.y)
         yield from gibbs(self.y, as_rows(self.reconstruction))
         if self.k > 1:
             yield accel.repeat(self.k - 1, *gibbs(h1, v1))

@@ -118,7 +118,7 @@ class Conv2D(ConvBase, Layer):
         return plain if kind == "plain" else plain | grouped
 
     def steps(self) -> Steps:
-        yield from _window(self).gather(
+        yield from _window(self).convolve(
             self, self.x, layer.by_neuron(self, self.weights), self.y, self.groups
         )
         yield from self._finish(self.y, self.bias)
@@ -156,10 +156,12 @@ class Conv2DGradient(ConvBase, LayerGradient):
             )
         delta = yield from self._delta(self.y, self.dy, self.dbias)
         if self.need_dx:
-            yield from _window(self).spread(
+            yield from _window(self).convolve_transposed(
                 self, delta, layer.by_neuron(self, self.weights), self.dx
             )
-        yield from _window(self).match(self, self.x, delta, layer.by_neuron(self, self.dweights))
+        yield from _window(self).filter_gradient(
+            self, self.x, delta, layer.by_neuron(self, self.dweights)
+        )
 
     def reference(self, x: Host, y: Host, dy: Host, weights: Host) -> Results:
         window, delta = _window(self), self._host_delta(y, dy)

@@ -126,7 +126,9 @@ class ConvTranspose2D(ConvTransposeBase, Layer):
     bias: accel.Array = accel.parameter(_bias_shape, init=partial(first_bias, _limits))
 
     def steps(self) -> Steps:
-        yield from _window(self).spread(self, self.x, layer.by_neuron(self, self.weights), self.y)
+        yield from _window(self).convolve_transposed(
+            self, self.x, layer.by_neuron(self, self.weights), self.y
+        )
         if self.overlap == "mean":
             yield _average(self, self.y, self.y)
         yield from self._finish(self.y, self.bias)
@@ -158,10 +160,12 @@ class ConvTranspose2DGradient(ConvTransposeBase, LayerGradient):
             yield _average(self, delta, averaged)
             delta = averaged
         if self.need_dx:
-            yield from _window(self).gather(
+            yield from _window(self).convolve(
                 self, delta, layer.by_neuron(self, self.weights), self.dx
             )
-        yield from _window(self).match(self, delta, self.x, layer.by_neuron(self, self.dweights))
+        yield from _window(self).filter_gradient(
+            self, delta, self.x, layer.by_neuron(self, self.dweights)
+        )
 
     def reference(self, x: Host, y: Host, dy: Host, weights: Host) -> Results:
         delta = self._host_delta(y, dy)

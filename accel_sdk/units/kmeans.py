@@ -28,7 +28,7 @@ def seed_centres(x, centres, seed):
 
 
 @kernel
-def deal(x, blocks):
+def split_into_blocks(x, blocks):
     """The last block is filled up with the last point."""
     for b, j in parallel(blocks.shape[:2]):
         for f in range(x.shape[1]):
@@ -51,7 +51,7 @@ def assign(blocks, centres, nearest, distances, few: Const):
 
 
 @kernel
-def tally(x, labels, sums, counts):
+def sum_clusters(x, labels, sums, counts):
     """Each part adds up its own points in order, since atomics would round differently each run."""
     parts, clusters, features = sums.shape
     for p, c in parallel(parts, clusters):
@@ -67,7 +67,7 @@ def tally(x, labels, sums, counts):
 
 
 @kernel
-def move(sums, counts, centres):
+def update_centres(sums, counts, centres):
     parts = len(sums)
     for c in parallel(len(centres)):
         count = sum(counts[p, c] for p in range(parts))
@@ -77,7 +77,7 @@ def move(sums, counts, centres):
 
 
 @kernel
-def total(distances, inertia):
+def sum_distances(distances, inertia):
     inertia[()] = sum(distances[i] for i in range(len(distances)))
 
 
@@ -119,16 +119,19 @@ class KMeans(accel.Unit):
         label = assign.bind(blocks, centres, nearest, distances, few)
         if points:
             yield seed_centres.bind(x, centres, np.uint64(self.random_seed))
-            yield deal.bind(x, blocks)
+            yield split_into_blocks.bind(x, blocks)
             yield label
         if points and self.iterations:
             parts = min(points // max(16 * self.clusters, BLOCK) + 1, PARTS)
             sums = self.scratch((parts, *centres.shape), dtype)
             counts = self.scratch((parts, self.clusters), np.int32)
-            update = tally.bind(x, labels, sums, counts), move.bind(sums, counts, centres)
+            update = (
+                sum_clusters.bind(x, labels, sums, counts),
+                update_centres.bind(sums, counts, centres),
+            )
             yield accel.repeat(self.iterations, *update, label)
         yield accel.copy.bind(labels, self.labels)
-        yield total.bind(distances.reshape(-1)[:points], self.inertia)
+        yield sum_distances.bind(distances.reshape(-1)[:points], self.inertia)
 
     def reference(self, x: Host, centres: Host) -> Results:
         stored, centres = self.centres.dtype, centres.copy()

@@ -19,7 +19,7 @@ def squared_distance(x, i, weights, j):
 
 
 @kernel
-def compete(x, weights, given, winners, distances):
+def find_winners(x, weights, given, winners, distances):
     assert weights.shape[0] > 0, "a map needs at least one neuron"
     for i in parallel(len(x)):
         if given is None:
@@ -36,7 +36,7 @@ def _distances(x: Host, weights: Host) -> Host:
 
 
 @kernel
-def record(winners, indices, table):
+def record_winners(winners, indices, table):
     """Atomics make the result repeat even if a sample comes twice in a batch."""
     for i in parallel(len(indices)):
         lang.atomic_min(table, indices[i], -1)
@@ -77,9 +77,9 @@ class KohonenMap(accel.Unit):
             )
         x = yield from rows(self, self.x)
         weights = yield from rows(self, self.weights)
-        yield compete.bind(x, weights, self.winners, self.y, self.distances)
+        yield find_winners.bind(x, weights, self.winners, self.y, self.distances)
         if self.indices is not None:
-            yield record.bind(self.y, self.indices, self.table)
+            yield record_winners.bind(self.y, self.indices, self.table)
 
     def reference(
         self,
@@ -116,7 +116,7 @@ def neighbourhood(winners, pull, hits, step, columns, dy, dx, radius, decay):
 
 
 @kernel
-def attract(pull, pulled, weights, step, rate, decay):
+def update_weights(pull, pulled, weights, step, rate, decay):
     """`pulled` is `pull.T @ x`."""
     share = rate / max(len(pull), 1) / (1 + decay * float(step[()]))
     for j in parallel(len(weights)):
@@ -203,12 +203,12 @@ class KohonenTrainer(accel.Unit):
         pull = self.scratch((len(x), self.neurons), x.dtype)
         pulled = self.scratch(weights.shape, x.dtype)
         grid = int(self.shape[1]), *self._spacing()
-        yield compete.bind(x, weights, None, self.winners, self.distances)
+        yield find_winners.bind(x, weights, None, self.winners, self.distances)
         yield neighbourhood.bind(
             self.winners, pull, self.hits, self.step, *grid, self._radius(), self.radius_decay
         )
         yield accel.matmul.bind(pull.T, x, pulled)
-        yield attract.bind(pull, pulled, self.weights, self.step, self.rate, self.rate_decay)
+        yield update_weights.bind(pull, pulled, self.weights, self.step, self.rate, self.rate_decay)
 
     def reference(self, x: Host, weights: Host, hits: Host, step: Host) -> Results:
         squares = _distances(x, weights)

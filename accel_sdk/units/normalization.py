@@ -60,13 +60,13 @@ class RMSNorm(accel.Unit):
 
 
 @kernel
-def measure(rows, mean, variance):
+def batch_statistics(rows, mean, variance):
     mean[:] = rows.mean(0)
     variance[:] = np.mean((rows - mean) ** 2, 0)
 
 
 @kernel
-def track(running, value, momentum, gain):
+def moving_average(running, value, momentum, gain):
     running += momentum * (gain * value - running)
 
 
@@ -105,10 +105,12 @@ class BatchNorm(accel.Unit):
         mean, variance, wide = self.mean, self.variance, _wide(self)
         if self.training and count:
             mean, variance = self.scratch(channels, wide), self.scratch(channels, wide)
-            yield measure.bind((yield from viewed(self, self.x, count, channels)), mean, variance)
+            yield batch_statistics.bind(
+                (yield from viewed(self, self.x, count, channels)), mean, variance
+            )
             momentum = as_float(self.momentum)
-            yield track.bind(self.mean, mean, momentum, 1.0)
-            yield track.bind(self.variance, variance, momentum, count / max(count - 1, 1))
+            yield moving_average.bind(self.mean, mean, momentum, 1.0)
+            yield moving_average.bind(self.variance, variance, momentum, count / max(count - 1, 1))
         arrays = self.x, mean, variance, self.weights, self.bias, self.y
         yield standardise.bind(*arrays, as_float(self.epsilon))
 

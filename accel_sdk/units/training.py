@@ -52,7 +52,7 @@ def backpropagate(
             )
         backward.give(start, backward.seed(start) if gradient is None else gradient)
     backward.reverse()
-    steering: dict[str, Any] = {}
+    factors: dict[str, Any] = {}
     own = fields(optimizer).all if isinstance(optimizer, type) else {}
     if clip is not None and "clip" in own:  # an optimiser's own setting keeps its meaning
         settings["clip"], clip = clip, None
@@ -61,14 +61,14 @@ def backpropagate(
     if clip is not None:
         learning = {id(array) for layer in layers for _, array in links(layer, "parameter")}
         gradients = tuple(each for key, each in backward.gradients.items() if key in learning)
-        steering["gradient_factor"] = ClipGradients(gradients=gradients, limit=clip)
+        factors["gradient_factor"] = ClipGradients(gradients=gradients, limit=clip)
     if schedule is not None:
         if not (isinstance(schedule, accel.Unit) and "y" in schedule.ports()):
             raise accel.ArgumentError(f"`schedule` takes a units.Schedule, not {schedule!r}")
-        steering["rate_factor"] = schedule
-    settings |= {port: unit.y for port, unit in steering.items()}
+        factors["rate_factor"] = schedule
+    settings |= {port: unit.y for port, unit in factors.items()}
     updates = (_updates(layer, backward.gradients, optimizer, settings) for layer in layers)
-    return [*backward.units, *steering.values(), *(update for own in updates for update in own)]
+    return [*backward.units, *factors.values(), *(update for own in updates for update in own)]
 
 
 def _start(loss: accel.Unit, layers: Sequence[Any]) -> tuple[accel.Array, accel.Array | None]:

@@ -206,7 +206,7 @@ class Window:
             )
         return (images[0], *stops, channels)
 
-    def gather(
+    def convolve(
         self,
         unit: accel.Unit,
         images: accel.Array,
@@ -224,14 +224,14 @@ class Window:
         else:
             yield correlate_groups.bind(*arguments, groups)
 
-    def match(
+    def filter_gradient(
         self, unit: accel.Unit, images: accel.Array, maps: accel.Array, filters: accel.Array
     ) -> Steps:
         """Fills `filters` with the sum of all patches, each weighted by its pixel of a map."""
         images = yield from _padded(unit, images, self.before, self.after)
         yield correlate_batch.bind(images, maps, filters, self.stride)
 
-    def spread(
+    def convolve_transposed(
         self, unit: accel.Unit, maps: accel.Array, filters: accel.Array, images: accel.Array
     ) -> Steps:
         """Fills `images` with a filter at each stop, weighted by its pixel of a map, and added up.

@@ -152,7 +152,7 @@ class ImageLoader(ImageSettings):
         if self.sobel:
             yield colour.sobel.bind(pictures, y[..., -1])
 
-    def _develop(self, y: accel.Array, scratch: Callable[..., accel.Array]) -> Steps:
+    def _preprocess(self, y: accel.Array, scratch: Callable[..., accel.Array]) -> Steps:
         """All but normalising."""
         feed = self._feed()
         pictures = scratch((len(y), *feed.background.shape), np.float32)
@@ -161,7 +161,7 @@ class ImageLoader(ImageSettings):
 
     def steps(self) -> Steps:
         plain = self.y if self.normalization == "none" else self.scratch(self.y.shape)
-        yield from self._develop(plain, self.scratch)
+        yield from self._preprocess(plain, self.scratch)
         if self.normalization == "linear":
             yield colour.spread_rows.bind(as_rows(plain), as_rows(self.y))
         elif self.normalization == "exp":
@@ -177,7 +177,7 @@ class ImageLoader(ImageSettings):
         feed, numbers = self._feed(), range(len(self._entries("train")) * self.samples_per_image)
         batches = [numbers[at : at + feed.rows] for at in numbers[:: feed.rows]]
         y = self.device.empty((feed.rows, *self.sample_shape), np.float32)
-        steps = list(self._develop(y, self.device.empty))
+        steps = list(self._preprocess(y, self.device.empty))
         for n in range(len(batches)):
             ahead = batches[n : n + 1 + self.prefetch]
             count = feed.load(ahead, lambda batch: self._samples("train", 0, batch))

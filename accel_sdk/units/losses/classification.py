@@ -102,9 +102,7 @@ def at_label(x, i, label):
 
 
 @kernel
-def softmax_cross_entropy(
-    x, labels, gradient, loss, guesses, seen, largest, sizes, surprises, mean
-):
+def softmax_cross_entropy(x, labels, gradient, loss, guesses, seen, largest, sizes, losses, mean):
     batch, classes = x.shape
     labelled = sum(labels[i] != -1 for i in range(batch))
     weight = 1 / float(max(labelled, 1)) if mean else 1.0
@@ -119,14 +117,14 @@ def softmax_cross_entropy(
             share = exp(x[i, k] - peak) * scale
             gradient[i, k] = share if label != -1 else 0
         guesses[i] = guess
-        sizes[i] = surprises[i] = 0
+        sizes[i] = losses[i] = 0
         if label != -1:
             behind = peak - at_label(x, i, label)
             others = rest - expm1(-behind)  # the terms of every class but the label
             gradient[i, label] = -others * scale
             sizes[i] = 2 * others * scale
-            surprises[i] = behind + log1p(rest)
-    loss[()] = sum(surprises[i] * weight for i in range(batch))
+            losses[i] = behind + log1p(rest)
+    loss[()] = sum(losses[i] * weight for i in range(batch))
     seen[()] += labelled
     largest[()] = max(largest[()], max(sizes[i] for i in range(batch)))
 
@@ -181,10 +179,8 @@ def cross_entropy(x, labels, gradient, loss, guesses, seen, largest, sizes, mean
             gradient[i, k] = (x[i, k] - (k == label)) * weight if label != -1 else 0
         sizes[i] = sum(abs(gradient[i, k]) for k in range(classes))
         guesses[i] = lang.argmax(x[i, k] for k in range(classes))
-    surprise = sum(
-        -log(max(at_label(x, i, labels[i]), TINY)) for i in range(batch) if labels[i] != -1
-    )
-    loss[()] = surprise * weight
+    total = sum(-log(max(at_label(x, i, labels[i]), TINY)) for i in range(batch) if labels[i] != -1)
+    loss[()] = total * weight
     seen[()] += labelled
     largest[()] = max(largest[()], max(sizes[i] for i in range(batch)))
 

@@ -16,10 +16,6 @@ from accel_conformance.inputs.fuzzing.statements import (
 nest: Choice[Lines] = Choice()
 
 
-def _indices(scope: Scope, dimensions: str) -> list[Index]:
-    return [Index(scope.state.name("k"), each) for each in dimensions]
-
-
 def _element(scope: Scope, kind: str, dtype: str, *axes: Index) -> str:
     """Of a new array."""
     place = scope.argument(kind, dtype, tuple(each.dimension for each in axes))
@@ -33,8 +29,8 @@ def _clauses(axes: list[Index]) -> str:
 @nest.add(6)
 def passes_over_rows(scope: Scope) -> Lines:
     """Reductions of a row or a column that share their terms, and then perhaps a new row."""
-    rows = _indices(scope, scope.pick(("m", "m", "m", "m3")))
-    ks, dtype = _indices(scope, scope.pick(("n", "n", "n", "nd", "3n"))), scope.dtype()
+    rows = scope.new_indices(scope.pick(("m", "m", "m", "m3")))
+    ks, dtype = scope.new_indices(scope.pick(("n", "n", "n", "nd", "3n"))), scope.dtype()
     head, outer = parallel_head(scope, rows)
     axes = [*ks, *rows] if scope.chance(0.3) else [*rows, *ks]
     x, y = (_element(scope, kind, dtype, *axes) for kind in ("input", "work"))
@@ -69,7 +65,7 @@ def passes_over_rows(scope: Scope) -> Lines:
 def batched_product(scope: Scope) -> Lines:
     """Both factors have the axes of the batch, and one may be shifted past its edge."""
     dtype = scope.pick([each for each in ("float32", "float64") if each in scope.state.dtypes])
-    (i, j, k), batch = _indices(scope, "mnd"), _indices(scope, scope.pick(("2", "3", "22")))
+    (i, j, k), batch = scope.new_indices("mnd"), scope.new_indices(scope.pick(("2", "3", "22")))
     shuffled = scope.state.rng.sample
     head, inner = parallel_head(scope, shuffled([*batch, i, j], len(batch) + 2))
     left, right = (
@@ -90,7 +86,7 @@ def batched_product(scope: Scope) -> Lines:
 @nest.add(3)
 def recurrence(scope: Scope) -> Lines:
     """A running total along each row, or along each block of one line."""
-    (i, k), dtype = _indices(scope, "mn"), computed_as(stored := scope.pick(scope.state.dtypes))
+    (i, k), dtype = scope.new_indices("mn"), computed_as(stored := scope.pick(scope.state.dtypes))
     if scope.chance(0.3):
         head, outer = parallel_head(scope, [i], ["m // 40"])
         axes = [Index(k.name, "m")]
@@ -118,7 +114,7 @@ def recurrence(scope: Scope) -> Lines:
 @nest.add(2)
 def transposed(scope: Scope) -> Lines:
     """Elementwise work on arrays that have their axes in other orders."""
-    axes, dtype = _indices(scope, scope.pick(("mn", "nd", "2mn", "m3n"))), scope.dtype()
+    axes, dtype = scope.new_indices(scope.pick(("mn", "nd", "2mn", "m3n"))), scope.dtype()
     head, inner = parallel_head(scope, axes)
     orders = axes[::-1], scope.state.rng.sample(axes, len(axes))
     a, b = (_element(scope, "input", dtype, *order) for order in orders)
@@ -132,12 +128,12 @@ def transposed(scope: Scope) -> Lines:
 @nest.add(2)
 def loops_in_rows(scope: Scope) -> Lines:
     """Nothing but nested parallel loops, one of which may read what another index wrote."""
-    (i, t), dtype, body = _indices(scope, "m3"), scope.dtype(), list[str]()
+    (i, t), dtype, body = scope.new_indices("m3"), scope.dtype(), list[str]()
     head, outer = parallel_head(scope, [i])
     x, *arrays = (
         scope.argument(kind, dtype, ("m", "n")).name for kind in ("input", "work", "work")
     )
-    for k in _indices(scope, "nnn"[: scope.pick((1, 2, 3))]):
+    for k in scope.new_indices("nnn"[: scope.pick((1, 2, 3))]):
         target, source = scope.state.rng.sample(arrays, 2)
         at = f"n - 1 - {k.name}" if scope.chance(0.25) else k.name
         value = f"({source}[{i.name}, {at}] + {x}[{i.name}, {k.name}]) % 5"

@@ -25,10 +25,6 @@ from accel_conformance.inputs.fuzzing.statements import (
 nest: Choice[Lines] = Choice()
 
 
-def _indices(scope: Scope, *dimensions: str) -> list[Index]:
-    return [Index(scope.state.name("k"), each) for each in dimensions]
-
-
 def _independent(scope: Scope, k: Index, whole: bool = False) -> tuple[str, Scope]:
     """The head of a `range` loop whose iterations might as well be parallel."""
     extent = k.dimension if whole or scope.chance(0.5) else span(scope, k.dimension)
@@ -56,7 +52,7 @@ def _update(scope: Scope, total: str, a: str, b: str) -> Lines:
 @nest.add(5)
 def pairs(scope: Scope) -> Lines:
     """Each row against each column: a product, a distance or a search for the nearest."""
-    (i, j, k), dtype = _indices(scope, "m", scope.pick("nnm"), "d"), scope.dtype()
+    (i, j, k), dtype = scope.new_indices(("m", scope.pick("nnm"), "d")), scope.dtype()
     if is_grid := scope.chance(0.25):
         head, middle = parallel_head(scope, [i, j])
     else:
@@ -85,7 +81,7 @@ def pairs(scope: Scope) -> Lines:
 @nest.add(1)
 def by_rows(scope: Scope) -> Lines:
     """A product whose innermost loop goes along the result."""
-    (i, k, j), dtype = _indices(scope, "m", "d", "n"), scope.dtype()
+    (i, k, j), dtype = scope.new_indices("mdn"), scope.dtype()
     head, outer = _outermost(scope, i)
     second, inner = _independent(outer.looping(k), j)
     update = _update(inner, own_element(inner, dtype), "a", _element(inner, dtype, k, j))
@@ -96,7 +92,7 @@ def by_rows(scope: Scope) -> Lines:
 @nest.add(1)
 def batch_of_products(scope: Scope) -> Lines:
     """With a loop for each axis, which may be parallel or not."""
-    (g, i, j, k), dtype = _indices(scope, "d", "m", "n", "d"), scope.dtype()
+    (g, i, j, k), dtype = scope.new_indices("dmnd"), scope.dtype()
     head, inner = parallel_head(scope, [g])
     heads = [head]
     for axis in i, j:
@@ -113,7 +109,7 @@ def batch_of_products(scope: Scope) -> Lines:
 @nest.add(3)
 def table(scope: Scope) -> Lines:
     """Dynamic programming: each iteration goes over a row of its own, again and again."""
-    (i, t, k), dtype = _indices(scope, "m", scope.pick("d3"), "n"), scope.dtype()
+    (i, t, k), dtype = scope.new_indices(("m", scope.pick("d3"), "n")), scope.dtype()
     head, outer = _outermost(scope, i)
     row, inner = own_element(outer, dtype, "n").format, outer.looping(t, k)
     pivot = index(outer.looping(t), "n")
@@ -129,7 +125,7 @@ def table(scope: Scope) -> Lines:
 @nest.add(2)
 def window(scope: Scope) -> Lines:
     """Each iteration reads its neighbours, which a guard may have to check."""
-    (i,), dtype = _indices(scope, "m"), scope.dtype()
+    (i,), dtype = scope.new_indices("m"), scope.dtype()
     part = scope.pick(("m", "m - d", "m - 3"))
     head, inner = parallel_head(scope, [i], [part])
     x, total = scope.argument("input", dtype, ("m",)).name, inner.declare(dtype)
@@ -146,7 +142,7 @@ def window(scope: Scope) -> Lines:
 def costly_terms(scope: Scope) -> Lines:
     """A sum in order, of terms that look things up and take a function."""
     dtype = scope.pick([each for each in map(computed_as, scope.state.dtypes) if is_float(each)])
-    i, k = _indices(scope, "m", "n")
+    i, k = scope.new_indices("mn")
     head, outer = _outermost(scope, i)
     inner, total = outer.looping(k), outer.declare(dtype)
     table = scope.argument("input", dtype, ("d",)).name
@@ -160,7 +156,7 @@ def costly_terms(scope: Scope) -> Lines:
 @nest.add(1.5)
 def flattened(scope: Scope) -> Lines:
     """One index for two axes."""
-    i, j = _indices(scope, "m", "n")
+    i, j = scope.new_indices("mn")
     inner = parallel_head(scope, [i, j])[1]
     return under(
         "for p in parallel(m * n):", [f"{i.name}, {j.name} = p // n, p % n", *block(inner)]
@@ -170,7 +166,7 @@ def flattened(scope: Scope) -> Lines:
 @nest.add(3)
 def records(scope: Scope) -> Lines:
     """Rows of two to four fields, such as pixels, which are read and written by constant index."""
-    axes = _indices(scope, *scope.pick(("m", "m", "mn")))
+    axes = scope.new_indices(scope.pick(("m", "m", "mn")))
     head, inner = parallel_head(scope, axes) if axes[1:] else _outermost(scope, *axes)
     dtype = computed_as(stored := scope.pick(scope.state.dtypes))
     read, written = (range(scope.pick((2, 3, 4))) for _ in "rw")
@@ -195,7 +191,7 @@ def records(scope: Scope) -> Lines:
 @nest.add(3)
 def ranges(scope: Scope) -> Lines:
     """Loops that do not say that their iterations are independent."""
-    i, j = _indices(scope, "m", "n")
+    i, j = scope.new_indices("mn")
     head, outer = _outermost(scope, i)
     second, inner = _independent(outer, j)
     return under(head, under(second, block(inner)))
@@ -204,11 +200,15 @@ def ranges(scope: Scope) -> Lines:
 @nest.add(2)
 def sweeps(scope: Scope) -> Lines:
     """A time loop around stencils, each of which reads what the other has written."""
-    (step,), dtype, columns = _indices(scope, "d"), scope.dtype(), scope.pick(((), ("n",), ("3",)))
+    (step,), dtype, columns = (
+        scope.new_indices("d"),
+        scope.dtype(),
+        scope.pick(((), ("n",), ("3",))),
+    )
     a, b = (scope.argument("work", dtype, ("m", *columns)).name for _ in "ab")
     lines: Lines = []
     for source, target in [(a, b), (b, a), (a, b)][: scope.pick((2, 2, 3))]:
-        axes, side = _indices(scope, "m", *columns), scope.pick((1, 1, 2))
+        axes, side = scope.new_indices(("m", *columns)), scope.pick((1, 1, 2))
         head, inner = parallel_head(scope.looping(step), axes, [f"m - {2 * side}", *columns])
         at = ", ".join([f"{axes[0].name} + {{}}", *(each.name for each in axes[1:])]).format
         near = f"min({source}[{at(0)}], {source}[{at(2 * side)}] - {source}[{at(side)}] % 3)"

@@ -86,6 +86,9 @@ class Scope(BaseScope[KernelState]):
         self.require(self.depth > 0)
         return self.child(depth=self.depth - 1)
 
+    def new_indices(self, dimensions: Sequence[str]) -> list[Index]:
+        return [Index(self.state.name("k"), each) for each in dimensions]
+
     def looping(self, *indices: Index, **changes: Any) -> Scope:
         self.require(len(self.nest) + len(indices) <= _MAX_RANK)
         inner = self.child(nest=(*self.nest, *(i.dimension for i in indices)), **changes)
