@@ -76,8 +76,8 @@ def main(image: str, model: str, classes: str, device: str | None) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("image")
-    parser.add_argument("--model", default=MODEL, help="a name on the hub, or a folder")
-    parser.add_argument("--classes", default=CLASSES, help="likewise, a model that names them")
-    parser.add_argument("--device", metavar="SPEC", help="see `accel devices`")
+    parser.add_argument("image", help="the photograph to classify")
+    parser.add_argument("--model", default=MODEL, help="a name on Hugging Face, or a folder")
+    parser.add_argument("--classes", default=CLASSES, help="a model to take the class names from")
+    parser.add_argument("--device", metavar="SPEC", help="where to run: see `accel devices`")
     run(main, **vars(parser.parse_args()))

@@ -110,11 +110,11 @@ def draw(x: np.ndarray, labels: np.ndarray, centres: np.ndarray, size: int = 640
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--points", type=int, default=5000)
-    parser.add_argument("--clusters", type=int, default=12)
-    parser.add_argument("--iterations", type=int, default=20)
-    parser.add_argument("--device")
-    parser.add_argument("--output", default="kmeans.png")
+    parser.add_argument("--points", type=int, default=5000, help="how many points to make up")
+    parser.add_argument("--clusters", type=int, default=12, help="how many centres to find")
+    parser.add_argument("--iterations", type=int, default=20, help="how often the centres move")
+    parser.add_argument("--device", metavar="SPEC", help="where to run: see `accel devices`")
+    parser.add_argument("--output", default="kmeans.png", help="the picture to write")
     options = parser.parse_args()
     x, k, iterations = blobs(options.points, options.clusters), options.clusters, options.iterations
 

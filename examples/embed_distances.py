@@ -88,9 +88,9 @@ def draw(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--matrix", help="a .npy file with a symmetric matrix of distances")
-    parser.add_argument("--epochs", type=int, default=6, help="of 20 moves each")
-    parser.add_argument("--device")
-    parser.add_argument("--output", default="embedding.png")
+    parser.add_argument("--epochs", type=int, default=6, help="how many rounds of 20 moves to make")
+    parser.add_argument("--device", metavar="SPEC", help="where to run: see `accel devices`")
+    parser.add_argument("--output", default="embedding.png", help="the picture to write")
     options = parser.parse_args()
     wanted, streets, tracks = (np.load(options.matrix), (), ()) if options.matrix else town()
 

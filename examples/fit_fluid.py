@@ -47,9 +47,9 @@ def main(across: int, steps: int, device: str | None) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--across", metavar="N", type=int, default=6, help="particles")
-    parser.add_argument("--steps", metavar="N", type=int, default=10)
-    parser.add_argument("--device", metavar="SPEC", help="see `accel devices`")
+    parser.add_argument("--across", metavar="N", type=int, default=6, help="width, in particles")
+    parser.add_argument("--steps", metavar="N", type=int, default=10, help="time steps to simulate")
+    parser.add_argument("--device", metavar="SPEC", help="where to run: see `accel devices`")
     arguments = parser.parse_args()
     if min(arguments.across, arguments.steps) < 1:
         parser.error("--across and --steps must be at least 1")

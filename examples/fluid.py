@@ -93,9 +93,9 @@ def main(across: int, device: str | None, output: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--across", metavar="N", type=int, default=16, help="particles")
-    parser.add_argument("--device", metavar="SPEC", help="see `accel devices`")
-    parser.add_argument("--output", metavar="FILE", default="fluid.png")
+    parser.add_argument("--across", metavar="N", type=int, default=16, help="width, in particles")
+    parser.add_argument("--device", metavar="SPEC", help="where to run: see `accel devices`")
+    parser.add_argument("--output", default="fluid.png", help="the picture to write")
     arguments = parser.parse_args()
     if arguments.across < 1:
         parser.error("--across must be at least 1")

@@ -132,9 +132,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--target", help="an image to paint (default: a panda)")
     parser.add_argument("--epochs", type=int, default=4, help="each is twice as long as the last")
-    parser.add_argument("--discs", type=int, default=16)
-    parser.add_argument("--device")
-    parser.add_argument("--output", default="genetic.png")
+    parser.add_argument("--discs", type=int, default=16, help="how many discs to paint with")
+    parser.add_argument("--device", metavar="SPEC", help="where to run: see `accel devices`")
+    parser.add_argument("--output", default="genetic.png", help="the picture to write")
     options = parser.parse_args()
     goal = (Image.open(options.target) if options.target else panda()).convert("L")
 

@@ -74,8 +74,8 @@ def main() -> None:
     parser.add_argument("--spacing", type=float, default=SPACING, help="pixels for each lenslet")
     parser.add_argument("--origin", type=float, help="the centre of a lenslet, in pixels")
     parser.add_argument("--hardware", action="store_true", help="use the device's texture units")
-    parser.add_argument("--device")
-    parser.add_argument("--output", default="light_field.png")
+    parser.add_argument("--device", metavar="SPEC", help="where to run: see `accel devices`")
+    parser.add_argument("--output", default="light_field.png", help="the picture to write")
     options = parser.parse_args()
     if options.capture:
         capture = np.asarray(Image.open(options.capture).convert("RGB"))

@@ -19,14 +19,14 @@ def find(model: str, name: str) -> Path:
         from huggingface_hub import hf_hub_download
     except ImportError:
         raise OSError(
-            f"{model} is no folder, and downloads need `pip install huggingface-hub`"
+            f"{model} is not a folder, and downloads need `pip install huggingface-hub`"
         ) from None
     try:
         return Path(hf_hub_download(model, name))
     except Exception as error:  # the hub's client has errors of many families
         reason = str(error).strip().partition("\n")[0]
         raise OSError(
-            f"{model} is no folder, and its {name} could not be downloaded: {reason}\n"
+            f"{model} is not a folder, and its {name} could not be downloaded: {reason}\n"
             "To work offline, put the model's files in a folder, and pass that."
         ) from None
 
@@ -47,7 +47,9 @@ class Weights(dict[str, np.ndarray]):
         try:
             tensors = safetensors.numpy.load_file(self.path)
         except safetensors.SafetensorError as error:
-            raise OSError(f"{self.path} is damaged, or is no safetensors file: {error}") from None
+            raise OSError(
+                f"{self.path} is damaged, or is not a safetensors file: {error}"
+            ) from None
         super().__init__({key: np.asarray(value, np.float32) for key, value in tensors.items()})
 
     def __missing__(self, key: str) -> np.ndarray:

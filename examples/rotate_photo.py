@@ -26,11 +26,11 @@ def pyramid(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("image")
+    parser.add_argument("image", help="the photograph to rotate")
     parser.add_argument("--angle", type=float, default=30, help="in degrees, anticlockwise")
-    parser.add_argument("--levels", type=int, default=4)
-    parser.add_argument("--device")
-    parser.add_argument("--output", default="rotated.png")
+    parser.add_argument("--levels", type=int, default=4, help="how often to halve it")
+    parser.add_argument("--device", metavar="SPEC", help="where to run: see `accel devices`")
+    parser.add_argument("--output", default="rotated.png", help="the picture to write")
     options = parser.parse_args()
     with Image.open(options.image) as file:
         photo = np.asarray(ImageOps.exif_transpose(file).convert("RGB"))

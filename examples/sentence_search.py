@@ -117,8 +117,8 @@ def main(query: str, sentences: str | None, model: str, device: str | None) -> N
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("query", nargs="?", default="what do cats eat?")
-    parser.add_argument("--sentences", metavar="FILE", help="one on each line")
-    parser.add_argument("--model", default=MODEL, help="a name on the hub, or a folder")
-    parser.add_argument("--device", metavar="SPEC", help="see `accel devices`")
+    parser.add_argument("query", nargs="?", default="what do cats eat?", help="what to look for")
+    parser.add_argument("--sentences", metavar="FILE", help="what to search, one on each line")
+    parser.add_argument("--model", default=MODEL, help="a name on Hugging Face, or a folder")
+    parser.add_argument("--device", metavar="SPEC", help="where to run: see `accel devices`")
     run(main, **vars(parser.parse_args()))
