@@ -1,7 +1,8 @@
-"""The standard units. Batches come first, the main input is `x` and the main output `y`.
+"""The standard units: layers, losses, optimisers, loaders and a few classic algorithms.
 
-A unit's `backward(dy)` gives its gradient unit, which has an output `dp` for each
-differentiable port `p`.
+The first axis is the batch, and images are (batch, height, width, channels). A unit's main input is
+`x`, and its main output is `y`. Its `backward(dy)` gives its gradient unit, which has an output
+`dx` for `x`, `dweights` for `weights`, and so on. `backpropagate` makes those for a whole network.
 """
 
 from accel_sdk.units.activation import Activation, ActivationGradient

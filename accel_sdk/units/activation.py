@@ -100,11 +100,18 @@ def activation_gradient(y, dy, dx, name: Const):
 
 @accel.define
 class Activation(accel.Unit):
-    """`y = f(x)`, where `function` names f.
+    """Applies an activation function to each element: `y = function(x)`.
 
-    "relu" is max(x, 0), "softplus" is log(1 + exp(x)), "sigmoid" is 1 / (1 + exp(-x)), and
-    "scaled_tanh" is 1.7159 tanh(0.6666 x), beside the plain "tanh". "silu" is x sigmoid(x). "gelu"
-    is x (1 + erf(x / sqrt(2))) / 2, and "gelu_tanh" is its usual approximation by tanh.
+    | `function` | `y` |
+    |---|---|
+    | "relu" | `max(x, 0)` |
+    | "softplus" | `log(1 + exp(x))` |
+    | "sigmoid" | `1 / (1 + exp(-x))` |
+    | "tanh" | `tanh(x)` |
+    | "scaled_tanh" | `1.7159 * tanh(0.6666 * x)` |
+    | "silu" | `x * sigmoid(x)` |
+    | "gelu" | `x * (1 + erf(x / sqrt(2))) / 2` |
+    | "gelu_tanh" | The usual approximation of "gelu" by `tanh` |
     """
 
     function: Name = "relu"
@@ -125,7 +132,7 @@ class Activation(accel.Unit):
 
 @accel.define
 class ActivationGradient(accel.Unit):
-    """`dx = dy * f'`, with f' computed from the activation's output `y`."""
+    """The gradient of `Activation`: `dy` times the function's slope, found from its output `y`."""
 
     function: Monotonic = "relu"
     y: accel.Array = accel.input("...")

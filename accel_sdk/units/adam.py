@@ -41,7 +41,7 @@ def _wide(unit: "Adam") -> np.dtype[np.generic]:
 
 @accel.define
 class Adam(Optimizer):
-    """Updates a layer's `weights`, and its `bias` if `dbias` is given.
+    """The Adam optimiser. Each run updates `weights`, and `bias` too if `dbias` is given.
 
         runs += 1
         first = beta1 * first + (1 - beta1) * dweights
@@ -49,9 +49,13 @@ class Adam(Optimizer):
         direction = first / (1 - beta1**runs) / (sqrt(second / (1 - beta2**runs)) + epsilon)
         weights -= rate * (direction + decay * weights)
 
-    So `decay` is decoupled, as in AdamW. The bias has `bias_rate` and `bias_decay`, and shares the
-    weights' setting wherever its own is None. The moments of float16 weights are float32.
-    `rate_factor` and `gradient_factor` are as for `GradientDescent`.
+    - `rate`: the learning rate.
+    - `beta1`, `beta2`: how slowly the averages of the gradient and of its square change. Those are
+      kept in float32 for float16 weights.
+    - `epsilon`: keeps the division away from zero.
+    - `decay`: weight decay, which bypasses the averages as in AdamW.
+    - `bias_rate`, `bias_decay`: the same for the bias. None means the weights' setting.
+    - `rate_factor`, `gradient_factor`: optional scalars, as for `GradientDescent`.
     """
 
     rate: float = 0.001

@@ -80,7 +80,10 @@ def _sum_shape(unit: "AddGradient") -> Shape | None:
 
 @accel.define
 class AddGradient(accel.Unit):
-    """`da = db = dy`, summed wherever `a` or `b` was broadcast. Those give only their shapes."""
+    """The gradient of `Add`: `da = db = dy`, summed wherever `a` or `b` was broadcast.
+
+    Only the shapes of `a` and `b` are used.
+    """
 
     __accel_inspects__: ClassVar = frozenset({"a", "b"})
 
@@ -125,7 +128,7 @@ class Multiply(Binary):
 
 @accel.define
 class MultiplyGradient(accel.Unit):
-    """`da = dy * b` and `db = dy * a`, summed wherever `a` or `b` was broadcast."""
+    """The gradient of `Multiply`: `da = dy * b` and `db = dy * a`, summed where broadcast."""
 
     a: accel.Array = accel.input("...")
     b: accel.Array = accel.input(any_shape, "a")
@@ -145,7 +148,7 @@ class MultiplyGradient(accel.Unit):
 
 @accel.define
 class Copy(accel.Unit):
-    """`y = x`."""
+    """Copies an array: `y = x`."""
 
     x: accel.Array = accel.input("...", ANYTHING)
     y: accel.Array = accel.output("...")
@@ -162,7 +165,7 @@ class Copy(accel.Unit):
 
 @accel.define
 class CopyGradient(accel.Unit):
-    """`dx = dy`."""
+    """The gradient of `Copy`: `dx = dy`."""
 
     dy: accel.Array = accel.input("...")
     dx: accel.Array = accel.output("...")
@@ -181,7 +184,11 @@ def normalize(x, mean, scale, y):
 
 @accel.define
 class Normalize(accel.Unit):
-    """`y = (x - mean) * scale` for each sample. `x` may be integers, and is cast first."""
+    """Shifts and scales each sample: `y = (x - mean) * scale`.
+
+    `mean` and `scale` have the shape of one sample. `x` may hold integers, such as pixels, which
+    are first cast to the dtype of `mean`.
+    """
 
     x: accel.Array = accel.input("B ...", NUMBERS)
     mean: accel.Array = accel.input("...")
@@ -200,7 +207,7 @@ class Normalize(accel.Unit):
 
 @accel.define
 class NormalizeGradient(accel.Unit):
-    """`dx = dy * scale` for each sample."""
+    """The gradient of `Normalize`: `dx = dy * scale` for each sample."""
 
     dy: accel.Array = accel.input("B ...")
     scale: accel.Array = accel.input("...", "dy")

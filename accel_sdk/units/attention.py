@@ -49,12 +49,16 @@ def _check_mask(unit: "Attention") -> None:
 
 @accel.define
 class Attention(accel.Unit):
-    """`y = softmax(q @ k.T / sqrt(D)) @ v`, for each of B samples and H heads.
+    """Scaled dot-product attention: `y = softmax(q @ k.T / sqrt(D)) @ v`.
 
-    `mask` broadcasts to (B, H, T, S). It is either True where a query may look at a key, or floats
-    that are added to the scores. With `causal`, query i looks only at keys 0 to i. A query that may
-    look at no key gives zeros. Scores are held for 128 queries at a time, so memory does not grow
-    as T times S.
+    Each of B samples and H heads has T queries `q`, and S keys `k` with their values `v`.
+
+    - `mask`: broadcasts to (B, H, T, S). It is either True where a query may look at a key, or
+      floats that are added to the scores.
+    - `causal`: if True, query i looks only at keys 0 to i.
+
+    A query that may look at no key gives zeros. Scores are held for 128 queries at a time, so
+    memory does not grow as T times S.
     """
 
     causal: bool = False

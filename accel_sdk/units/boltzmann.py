@@ -44,17 +44,22 @@ def _first_weights(unit: "ContrastiveDivergence", shape: Shape, rng: np.random.G
 
 @accel.define
 class ContrastiveDivergence(accel.Unit):
-    """A restricted Boltzmann machine with `features` hidden units, trained by CD-`k`.
+    """A restricted Boltzmann machine. Each run trains it on one batch, by contrastive divergence.
 
-    `x` holds probabilities, from which a binary `v0` is drawn; without `binarize`, `v0` is `x`.
-    The hidden probabilities are `y = sigmoid(v0 @ weights.T + hidden_bias)`. Then `k` rounds of
-    Gibbs sampling lead to a binary `v1` and its probabilities `h1`. The first round's visible
-    probabilities are the `reconstruction`, and `error` is their mean squared difference from `v0`.
+    The hidden probabilities are `y = sigmoid(v0 @ weights.T + hidden_bias)`, where `v0` comes from
+    `x`. Gibbs sampling then leads to binary visible values `v1`, and their hidden probabilities
+    `h1`. The gradient is `dweights = (h1.T @ v1 - y.T @ v0) / B`, and likewise for the biases.
 
-    `dweights = (h1.T @ v1 - y.T @ v0) / B`, and the biases' gradients are the like differences of
-    means. With `apply`, each parameter moves by `-rate` times its gradient; without, an optimiser
-    can take them. The weights start as `filling` says at this `scale`, and the biases at zero.
-    `seed` and `counter` are as in `Uniform`.
+    - `features`: the number of hidden units.
+    - `k`: the number of rounds of Gibbs sampling.
+    - `binarize`: if True, `x` holds probabilities, and a binary `v0` is drawn. Else `v0` is `x`.
+    - `apply`, `rate`: if `apply`, each parameter moves by `-rate` times its gradient. Turn it off
+      to give the gradients to an optimiser.
+    - `filling`, `scale`: how the weights start, as for `Dense`. The biases start at zero.
+    - `seed`, `counter`: the stream of random numbers, as for `Uniform`.
+
+    `reconstruction` has the first round's visible probabilities, and `error` is their mean squared
+    difference from `v0`.
     """
 
     features: int = attrs.field(validator=attrs.validators.gt(0))

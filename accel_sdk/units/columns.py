@@ -27,7 +27,7 @@ def _joined_shape(unit: "Concat | ConcatGradient") -> Shape:
 
 @accel.define
 class Concat(accel.Unit):
-    """`y` is the `inputs` side by side along the last axis. Their other axes and dtypes agree."""
+    """Joins `inputs` along the last axis. Their other axes and their dtypes must agree."""
 
     inputs: Sequence[accel.Array] = accel.input("... _", ANYTHING, many=True)
     y: accel.Array = accel.output(_joined_shape)
@@ -49,7 +49,7 @@ class Concat(accel.Unit):
 
 @accel.define
 class ConcatGradient(accel.Unit):
-    """Cuts `dy` into `dinputs`, one for each of the `inputs`, which give only their shapes."""
+    """The gradient of `Concat`: cuts `dy` into `dinputs`, with the shapes of `inputs`."""
 
     inputs: Sequence[accel.Array] = accel.input("... _", many=True)
     dy: accel.Array = accel.input(_joined_shape, "inputs")
@@ -118,11 +118,14 @@ def _blended_shape(unit: "BlendColumns") -> Shape:
 
 @accel.define
 class BlendColumns(Blending):
-    """`y[:, o:o+length] = alpha * x[:, i:i+length] + beta * y[:, o:o+length]`, on flat samples.
+    """Mixes some columns of `x` into some columns of `y`, with each sample flattened to a row.
 
-    i is `input_offset` and o is `output_offset`. `length` defaults to the rest of `x`. `y` is state
-    that starts as zeros, (B, o + length). Pass a wider Array to update part of it: its other
-    columns are left alone. With `beta=0`, what `y` held is never read.
+        i, o = input_offset, output_offset
+        y[:, o:o+length] = alpha * x[:, i:i+length] + beta * y[:, o:o+length]
+
+    `length` defaults to the rest of `x`. `y` lasts from run to run, and starts as zeros of shape
+    (B, o + length). Pass a wider Array as `y` to update part of it: its other columns are left
+    alone. With `beta=0`, what `y` held is never read.
     """
 
     beta: float = 0.0
@@ -144,7 +147,7 @@ class BlendColumns(Blending):
 
 @accel.define
 class BlendColumnsGradient(Blending):
-    """`dx` is `alpha * dy` in the columns that were taken, and 0 in the rest."""
+    """The gradient of `BlendColumns`: `alpha * dy` in the columns taken, and 0 in the rest."""
 
     dy: accel.Array = accel.input(lambda unit: _fitting(unit, unit.dy), "x")
     dx: accel.Array = accel.output("B ...")

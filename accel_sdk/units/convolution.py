@@ -86,20 +86,28 @@ def _limits(unit: "Conv2D") -> tuple[float, float]:
 
 @accel.define
 class Conv2D(ConvBase, Layer):
-    """`y = activation(x ⋆ weights + bias)`: the cross-correlation of images with `filters` filters.
+    """A convolutional layer, for images of shape (batch, height, width, channels).
 
-    `size` and `stride` are integers or (y, x) pairs. `padding` adds zeros, and is an integer, a
-    (y, x) pair or ((top, bottom), (left, right)). `y` is (B, OH, OW, filters), where
-    OH = (H + top + bottom - ky) // sy + 1, and OW likewise. `weights` are (filters, ky, kx, C), or
-    (ky, kx, C, filters) if `transposed`. Patches are never stored, at any batch size.
+    It slides `weights` over `x` without flipping them, adds `bias`, and applies `activation`.
 
-    `dilation` spaces a filter's taps, so that it covers (ky - 1) dy + 1 rows. `groups` splits the
-    channels and the filters into that many convolutions side by side, and the weights then have
-    C / groups channels.
+    - `filters`: the number of output channels.
+    - `size`: the height and width of a filter. Like `stride` and `dilation`, it is one integer for
+      both, or a (y, x) pair.
+    - `stride`: how far the filter moves from one output pixel to the next.
+    - `padding`: zeros around the image, as an integer, a (y, x) pair or
+      ((top, bottom), (left, right)). "valid" is none. "same" adds enough for `y` to have the size
+      of `x` divided by `stride`, rounded up, and puts any odd pixel at the bottom or right.
+    - `dilation`: the distance between the pixels that a filter reads.
+    - `groups`: splits the channels and the filters into this many convolutions side by side.
+    - `activation`, `use_bias`, `transposed`, `filling`, `scale`, `bias_filling`, `bias_scale`,
+      `seed`: as for `Dense`. The `filling` may also be "gabor", for waves at evenly spread angles.
+    - `input_max`: the largest input to expect. The default `scale` is
+      `min(0.05, 1 / (input_max * sqrt(n)))` for filters of n weights, with the second term divided
+      by 3 for a gaussian filling.
 
-    The other settings are those of `Dense`, and a "gabor" `filling` gives waves at evenly spread
-    angles. The default `scale` is min(0.05, 1 / (`input_max` sqrt(ky kx C))), with the second term
-    divided by 3 for a gaussian filling.
+    `weights` have shape (filters, height, width, channels / groups), with the filters last if
+    `transposed`. Without dilation, `y` has `(H + top + bottom - height) // stride + 1` rows, and
+    likewise columns. No copy of the image's patches is made, at any batch size.
     """
 
     filling: Filling | Literal["gabor"] = "uniform"  # type: ignore[assignment]
@@ -136,9 +144,9 @@ class Conv2D(ConvBase, Layer):
 
 @accel.define
 class Conv2DGradient(ConvBase, LayerGradient):
-    """The gradients of `Conv2D`, summed over the batch. Without `need_dx` there is no `dx`.
+    """The gradients of `Conv2D`, summed over the batch. `dx` is computed only if `need_dx`.
 
-    It takes no `groups` or `dilation`. A layer that has them derives its gradient from its steps.
+    It takes no `groups` or `dilation`. For a layer that has them, `backward` gives another unit.
     """
 
     y: accel.Array = accel.input(_y_shape, "x")

@@ -110,15 +110,19 @@ class ConvTransposeBase(layer.Affine):
 
 @accel.define
 class ConvTranspose2D(ConvTransposeBase, Layer):
-    """Turns maps `x` (B, OH, OW, F) back into images `y` (B, H, W, channels).
+    """A transposed convolution: turns a `Conv2D`'s output back into images of its input's size.
 
-    It is the transpose of the `Conv2D` with the same `size`, `stride` and `padding`: each pixel of
-    `x` paints a patch of `y`. Where patches overlap, `overlap` takes their "sum" or their "mean".
-    `weights` are (F, ky, kx, channels), as that `Conv2D` has them. Pass its `weights` to share
-    them, and `size` and `channels` may be left out.
+    Each pixel of `x` adds a weighted filter to a patch of `y`. It is the transpose of the `Conv2D`
+    with the same `size`, `stride` and `padding`, though here `padding` must be in numbers.
 
-    A stride above 1 gives the same maps for several sizes of image. `output_size` picks one, and
-    defaults to the smallest. The other settings are those of `Conv2D`, but `use_bias` is off.
+    - `channels`: the number of channels of `y`.
+    - `output_size`: the height and width of `y`. With a stride above 1 several sizes fit, and the
+      default is the smallest.
+    - `overlap`: whether to take the "sum" or the "mean" where patches overlap.
+
+    `weights` have shape (channels of `x`, height, width, `channels`), as that `Conv2D` has them. To
+    share them, pass its `weights`, and leave out `size` and `channels`. The other settings are as
+    for `Conv2D`, but `use_bias` is off by default.
     """
 
     y: accel.Array = accel.output(_y_shape)
@@ -144,7 +148,7 @@ class ConvTranspose2D(ConvTransposeBase, Layer):
 
 @accel.define
 class ConvTranspose2DGradient(ConvTransposeBase, LayerGradient):
-    """The gradients of `ConvTranspose2D`, summed over the batch. `dx` needs `need_dx`."""
+    """The gradients of `ConvTranspose2D`, summed over the batch, with `dx` only if `need_dx`."""
 
     y: accel.Array = accel.input(_y_shape, "x")
     dy: accel.Array = accel.input(_y_shape, "x")

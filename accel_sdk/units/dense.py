@@ -65,18 +65,24 @@ def _limits(unit: "Dense") -> tuple[float, float]:
 
 @accel.define
 class Dense(DenseBase, Layer):
-    """`y = activation(x @ weights.T + bias)`, with each sample of `x` flattened to D values.
+    """A fully connected layer: `y = activation(x @ weights.T + bias)`.
 
-    The first `batch_axes` axes of `x` count samples, so 2 suits a sequence (T, B, D). `features` is
-    the number of neurons, or the shape of one sample of `y`. `weights` are (features, D), or
-    (D, features) if `transposed`. Without `use_bias` there is no `bias`. `activation` is None or
-    any `function` of `Activation`.
+    Each sample of `x` is flattened to D values.
 
-    Weights that are not given start as `filling` says: "uniform" within ±`scale`, "gaussian" with
-    that deviation and clipped at five of them, or "constant". The default `scale` is
-    min(0.5, sqrt(C / (D + features))), where C is 10, or 9 for either tanh and 1 for sigmoid; the
-    root is divided by 3 for a gaussian filling. The bias has its own `bias_filling`, and a
-    `bias_scale` that defaults to `scale`. Without a `seed`, the draws follow the unit's name.
+    - `features`: the number of neurons, or the shape of one sample of `y`.
+    - `activation`: None, or any `function` of `Activation`, such as "relu".
+    - `use_bias`: if False, there is no `bias`.
+    - `batch_axes`: how many leading axes of `x` count samples. Use 2 for a batch of sequences.
+    - `transposed`: if True, `weights` have shape (D, features) instead of (features, D).
+
+    Unless you pass `weights` and `bias`, these settings say how they start:
+
+    - `filling`: "uniform" within ±`scale`, "gaussian" with `scale` as its standard deviation and
+      clipped at five of those, or "constant" at `scale`.
+    - `scale`: by default `min(0.5, sqrt(C / (D + features)))`, where C is 10, or 9 for either tanh
+      and 1 for sigmoid. The root is divided by 3 for a gaussian filling.
+    - `bias_filling`, `bias_scale`: the same for the bias. `bias_scale` defaults to `scale`.
+    - `seed`: for the random values. By default it comes from the unit's name.
     """
 
     y: accel.Array = accel.output(_y_shape)
@@ -100,7 +106,7 @@ class Dense(DenseBase, Layer):
 
 @accel.define
 class DenseGradient(DenseBase, LayerGradient):
-    """The gradients of `Dense`, summed over the samples. Without `need_dx` there is no `dx`."""
+    """The gradients of `Dense`, summed over the samples. `dx` is computed only if `need_dx`."""
 
     y: accel.Array = accel.input(_y_shape, "x")
     dy: accel.Array = accel.input(_y_shape, "x")

@@ -90,21 +90,27 @@ class Optimizer(accel.Unit):
 
 @accel.define
 class GradientDescent(Optimizer):
-    """Updates a layer's `weights`, and its `bias` if `dbias` is given.
+    """Stochastic gradient descent. Each run updates `weights`, and `bias` too if `dbias` is given.
 
         step = -rate * (dweights + decay * ((1 - l1) * weights + l1 / 2 * sign(weights))
                         + orthogonality / neurons * (sum of weights over neurons - weights))
         velocity = step + momentum * velocity
-        weights += velocity        # if `apply`
+        weights += velocity
 
-    Before the velocity is updated, `accumulate` may "store" the step, "add" it to the store, or
-    "flush" the store into it. Neurons are the first axis, or the last if `transposed`. The bias has
-    no orthogonality term. It has `bias_rate`, `bias_decay`, `bias_l1` and `bias_momentum`, and
-    shares the weights' setting wherever its own is None.
-
-    If `decoupled`, the term with `decay` bypasses the velocity, and goes straight to the weights.
-    `rate_factor` multiplies the rates, and `gradient_factor` the gradients: they are for the `y` of
-    a `Schedule` and of `ClipGradients`.
+    - `rate`: the learning rate.
+    - `momentum`: how much of the last update carries over.
+    - `decay`: weight decay. It is on by default.
+    - `l1`: the kind of decay, from 0 for L2 to 1 for L1.
+    - `decoupled`: if True, the decay bypasses the velocity, and goes straight to the weights.
+    - `orthogonality`: pushes the neurons' weights apart. It does not apply to the bias.
+    - `transposed`: if True, the neurons are the last axis of `weights` instead of the first.
+    - `bias_rate`, `bias_decay`, `bias_l1`, `bias_momentum`: the same for the bias. None means the
+      weights' setting.
+    - `accumulate`: sums steps over batches. Before the velocity is updated, "store" saves the step,
+      "add" adds it to what is saved, and "flush" adds what is saved to the step, and clears it.
+    - `apply`: if False, the weights are left as they are.
+    - `rate_factor`, `gradient_factor`: optional scalars that multiply the rates and the gradients,
+      such as the `y` of a `Schedule` and of `ClipGradients`.
     """
 
     rate: float = 0.01

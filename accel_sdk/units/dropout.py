@@ -46,10 +46,13 @@ class Dropping(accel.Unit):
 class Dropout(Dropping):
     """Zeroes each value of `x` with probability `rate`, and divides the others by 1 - `rate`.
 
-    For evaluation, set `training` to False: then `y = x`, and nothing is drawn. `mask` is True
-    where a value was kept. Masks depend only on `seed` and on the count of training `runs`, so
-    they are the same on every device, and a clone or a restored unit carries on. With a `shard` of
-    (rank, ranks), row i gets the mask of row `i * ranks + rank` of a batch that is not split.
+    - `training`: set it to False for evaluation. Then `y = x`, and nothing is drawn.
+    - `seed`: by default it comes from the unit's name.
+    - `shard`: (rank, ranks), which `DataParallel` sets. Row i then gets the mask that row
+      `i * ranks + rank` would get if the batch were not split between processes.
+
+    `mask` is True where a value was kept. Masks depend only on `seed` and on the count of training
+    `runs`. So they are the same on every device, and a clone or a restored unit carries on.
     """
 
     seed: int | None = None
@@ -85,7 +88,10 @@ class Dropout(Dropping):
 
 @accel.define
 class DropoutGradient(Dropping):
-    """`dx = dy / (1 - rate)` where `mask` is True, else 0. Unless `training`, the rate is 0."""
+    """The gradient of `Dropout`: `dx = dy / (1 - rate)` where `mask` is True, and 0 elsewhere.
+
+    If `training` is False, the rate counts as 0.
+    """
 
     dy: accel.Array = accel.input("...")
     mask: accel.Array = accel.input("...", bool)

@@ -23,10 +23,14 @@ def _normal(shape: Shape, rng: np.random.Generator) -> Host:
 
 @accel.define
 class Embedding(accel.Unit):
-    """`y = weights[x]`: each index in `x` becomes one of `count` vectors of `features` values.
+    """A table of learned vectors: `y = weights[x]`, where `x` holds integer indices.
 
-    Give the two settings, and the `weights` start standard normal; or give `weights` alone. An
-    index that is negative or too large raises `IndexError`, when a result is next waited for.
+    - `count`: the number of vectors.
+    - `features`: the number of values in each.
+    - `seed`: for the first `weights`, which are standard normal.
+
+    With `weights` given, those may be left out. An index that is negative or too large raises
+    `IndexError`, when a result is next read or waited for.
     """
 
     count: int | None = attrs.field(default=None, validator=optional(gt(0)))

@@ -83,11 +83,16 @@ def sum_distances(distances, inertia):
 
 @accel.define
 class KMeans(accel.Unit):
-    """Each run moves `centres` to the means of their nearest points, `iterations` times.
+    """k-means clustering of the points in the rows of `x`, by Lloyd's algorithm.
 
-    It then gives each point's nearest centre in `labels`, the first of any tie, and the sum of the
-    squared distances in `inertia`. So `iterations=0` only labels. A centre with no points stays
-    where it is. Centres that are NaN, as they are unless given, start at random points. The points
+    - `clusters`: the number of `centres`.
+    - `iterations`: how often a run moves each centre to the mean of its nearest points. With 0, a
+      run only labels the points.
+    - `seed`: picks the points at which the centres start. If you pass `centres`, only those that
+      are NaN start at a random point.
+
+    After a run, `labels` has each point's nearest centre, the first of any tie, and `inertia` is
+    the sum of the squared distances to those. A centre with no points stays where it is. The points
     must be finite: a NaN spreads to the centre that takes it.
     """
 

@@ -46,11 +46,15 @@ def record_winners(winners, indices, table):
 
 @accel.define
 class KohonenMap(accel.Unit):
-    """`y` is the neuron whose `weights` are nearest to each sample, the first of any tie.
+    """Applies a self-organising map: `y` is each sample's *winner*, the neuron that is nearest.
 
-    `distances` are Euclidean, and their mean is the quantisation error. If a trainer has found the
-    `winners` already, link them to save the search. Given the number of `samples` in a data set
-    and a loader's `indices`, `table` holds each sample's latest winner, or -1 until it is seen.
+    `weights` has a point for each neuron, as `KohonenTrainer` learns them. The first of any tie
+    wins. `distances` are Euclidean, from each sample to its winner, and their mean is the
+    quantisation error.
+
+    - `winners`: if a trainer has found them already, pass them to save the search.
+    - `samples`, `indices`: the size of a data set, and a loader's `indices`. Given both, `table`
+      holds each sample's latest winner, or -1 until it is seen.
     """
 
     samples: int | None = attrs.field(default=None, validator=optional(gt(0)))
@@ -139,19 +143,27 @@ def _first_weights(unit: "KohonenTrainer", shape: Shape, rng: np.random.Generato
 
 @accel.define
 class KohonenTrainer(accel.Unit):
-    """Moves each neuron towards the samples that its neighbours on a grid have won.
+    """Trains a self-organising map, whose neurons lie on a grid, on one batch in each run.
 
-    The grid has this `shape`, (rows, columns), and spans [-1, 1] both ways, with odd rows shifted
-    by half a step. With `d` the distance on it from neuron `j` to the winner of sample `i`:
+    A sample's *winner* is the neuron whose `weights` are nearest to it. Each neuron moves towards
+    the samples that it or its neighbours won. With `d` the distance on the grid from neuron `j` to
+    the winner of sample `i`, and `step` the number of batches so far:
 
         weights[j] += r * mean(exp(-d**2 / (2 * s**2)) * (x[i] - weights[j]) for i in batch)
         r = rate / (1 + rate_decay * step)
         s = radius / (1 + radius_decay * step)
 
-    `step` counts batches, and `radius` is 1.42 times the grid's width by default. For another
-    schedule, set a decay to 0 and assign `rate` or `radius` between runs. `winners` and `distances`
-    are those of `KohonenMap` before the update, and `hits` counts each neuron's wins until `reset`.
-    The weights start as `filling` says, at a `scale` of min(0.05, 9 / sample size) by default.
+    - `shape`: the grid's (rows, columns). It spans -1 to 1 both ways, and odd rows are shifted by
+      half a column.
+    - `rate`: the first learning rate.
+    - `radius`: the first size of a neighbourhood, by default 1.42 times the grid's width.
+    - `rate_decay`, `radius_decay`: how fast those two shrink. For another schedule, set one to 0
+      and assign `rate` or `radius` between runs.
+    - `filling`, `scale`, `seed`: how the weights start, as for `Dense`. The default `scale` is
+      `min(0.05, 9 / D)`, for samples of D values.
+
+    `winners` and `distances` are from before the update. `hits` counts each neuron's wins until
+    `reset()`.
     """
 
     shape: tuple[int, int] = attrs.field(validator=_check_grid)

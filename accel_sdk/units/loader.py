@@ -120,11 +120,17 @@ def _batch_of(unit: "BatchLoader", array: accel.Array | None) -> tuple[int, ...]
 
 @accel.define
 class BatchLoader(Loader):
-    """Each run gives the next `batch_size` samples of `data` as `y`, and of `targets` as `labels`.
+    """Serves a data set that stays on the device, one batch in each run.
 
-    `indices` says which they were. An epoch takes `batches` runs, and its last batch may be short.
-    The order depends only on the seed and `epoch`, so setting `epoch` and `position` resumes.
-    With `shard=(rank, ranks)` it gives `batch[rank::ranks]` of each batch.
+    `y` has the next samples of `data`, `labels` the matching rows of `targets`, and `indices` says
+    which samples they were. An epoch visits every sample once, and takes `batches` runs.
+
+    - `batch_size`: the number of samples in a batch. The last of an epoch may have fewer.
+    - `shuffle`, `seed`: whether each epoch has a random order, and its seed.
+    - `epoch`, `position`: where the next batch starts. The order depends only on the seed and
+      `epoch`, so set these two to resume.
+    - `shard`: (rank, ranks), which `DataParallel` sets. It gives `batch[rank::ranks]` of each
+      batch.
     """
 
     data: accel.Array = accel.input("N ...", ANYTHING)

@@ -21,7 +21,11 @@ def layer_norm(x, weights, bias, y, epsilon):
 
 @accel.define
 class LayerNorm(accel.Unit):
-    """`y = (x - mean) / sqrt(variance + epsilon) * weights + bias`, over the last axis."""
+    """Layer normalisation, over the last axis.
+
+    `y = (x - mean) / sqrt(variance + epsilon) * weights + bias`, with each row's own mean and
+    variance. `weights` start at 1, and `bias` at 0.
+    """
 
     epsilon: float = attrs.field(default=1e-5, validator=ge(0))
     x: accel.Array = accel.input("... C")
@@ -45,7 +49,10 @@ def rms_norm(x, weights, y, epsilon):
 
 @accel.define
 class RMSNorm(accel.Unit):
-    """`y = x / sqrt(mean(x**2) + epsilon) * weights`, over the last axis."""
+    """Root mean square normalisation, over the last axis.
+
+    `y = x / sqrt(mean(x**2) + epsilon) * weights`, where `weights` start at 1.
+    """
 
     epsilon: float = attrs.field(default=1e-5, validator=ge(0))
     x: accel.Array = accel.input("... C")
@@ -83,11 +90,14 @@ def _wide(unit: "BatchNorm") -> np.dtype[Any]:
 
 @accel.define
 class BatchNorm(accel.Unit):
-    """`y = (x - mean) / sqrt(variance + epsilon) * weights + bias`, for each channel.
+    """Batch normalisation, for each channel along the last axis.
 
-    Channels are the last axis. While `training`, it uses the statistics of the batch, and moves the
-    state `mean` and `variance` by `momentum` of the way to them, with the variance unbiased.
-    Otherwise it uses that state, and leaves it alone.
+    `y = (x - mean) / sqrt(variance + epsilon) * weights + bias`.
+
+    - `training`: if True, it uses the batch's own mean and variance, and updates the running `mean`
+      and `variance`. If False, it uses the running ones, and leaves them alone.
+    - `momentum`: how far each run moves the running values towards the batch's, from 0 to 1. The
+      running variance is unbiased.
     """
 
     epsilon: float = attrs.field(default=1e-5, validator=ge(0))

@@ -103,12 +103,15 @@ def unpool(dy, winner, dx, size: Const, stride: Const, before: Const):
 
 @accel.define
 class MaxPool2D(Pool):
-    """`y` is the largest value in each window of the images `x`, channel by channel.
+    """Max pooling: `y` is the largest value in each window of the images `x`, channel by channel.
 
-    `size` and `stride` are integers or (y, x) pairs, and `stride` defaults to `size`. `padding` is
-    as for `Conv2D`, is less than `size`, and counts as -inf. The size of `y` is rounded down.
-    `argmax` is the winner's place in its window, counted row by row; the first of a tie wins, and a
-    NaN beats any number.
+    - `size`: the height and width of the window, as one integer or a (y, x) pair.
+    - `stride`: how far the window moves, by default its `size`. A window that would stick out past
+      the padding is left out.
+    - `padding`: as for `Conv2D`, "same" included. It must be less than `size`, and counts as -inf.
+
+    `argmax` is the largest value's place in its window, counted row by row. The first of a tie
+    wins, and a NaN beats any number.
     """
 
     y: accel.Array = accel.output(_y_shape)
@@ -129,7 +132,10 @@ class MaxPool2D(Pool):
 
 @accel.define
 class MaxPool2DGradient(Pool):
-    """Sends each value of `dy` to the pixel that won its window. `x` gives only the shape."""
+    """The gradient of `MaxPool2D`: each value of `dy` goes to the pixel that won its window.
+
+    Only the shape of `x` is used.
+    """
 
     argmax: accel.Array = accel.input(_y_shape, np.int32, within=(0, "area"))
     dy: accel.Array = accel.input(_y_shape, "x")
@@ -151,9 +157,9 @@ class MaxPool2DGradient(Pool):
 
 @accel.define
 class AvgPool2D(Pool):
-    """`y` is the mean of each window of the images `x`.
+    """Average pooling: `y` is the mean of each window of the images `x`, channel by channel.
 
-    The settings are those of `MaxPool2D`, but the padding is zeros, which count in the mean.
+    The settings are as for `MaxPool2D`, but the padding is zeros, which count in the mean.
     """
 
     y: accel.Array = accel.output(_y_shape)
@@ -170,7 +176,10 @@ class AvgPool2D(Pool):
 
 @accel.define
 class AvgPool2DGradient(Pool):
-    """Spreads each value of `dy` evenly over its window. `x` gives only the shape."""
+    """The gradient of `AvgPool2D`: each value of `dy` is spread evenly over its window.
+
+    Only the shape of `x` is used.
+    """
 
     dy: accel.Array = accel.input(_y_shape, "x")
     dx: accel.Array = accel.output("B H W C")

@@ -81,12 +81,14 @@ def uniform_bits(y, counter, seed):
 
 @accel.define
 class Uniform(Stream):
-    """Each run fills `y`, of this `shape` and `dtype`, with new numbers in [`low`, `high`).
+    """Each run fills `y` with new uniform random numbers, which are the same on every device.
 
-    They have 24 random bits each, and are the same on every device. A `dtype` of uint8, uint16 or
-    uint32 gives raw bits over its whole range instead. The stream is Philox4x32-10, keyed by `seed`
-    or else by the unit's name. `counter` is the number drawn so far, so a clone or a restored unit
-    continues the stream.
+    - `shape`, `dtype`: those of `y`. Floats have 24 random bits each. uint8, uint16 and uint32 give
+      raw bits, over the dtype's whole range.
+    - `low`, `high`: the range of floats, which includes `low` but not `high`.
+    - `seed`: the key of the generator, Philox4x32-10. By default it comes from the unit's name.
+
+    `counter` is how many numbers were drawn so far, so a clone or a restored unit carries on.
     """
 
     low: float = 0.0
@@ -143,10 +145,10 @@ def normal(y, counter, seed, mean, deviation):
 
 @accel.define
 class Normal(Stream):
-    """Each run fills `y`, of this `shape` and `dtype`, with new normal numbers.
+    """Each run fills `y` with new normal random numbers, of this `mean` and standard `deviation`.
 
-    They have this `mean` and standard `deviation`, and come by Box and Muller's method from 24-bit
-    uniforms, so none lies beyond 5.8 deviations. `seed` and `counter` are as in `Uniform`.
+    They come by Box and Muller's method from 24-bit uniforms, so none lies beyond 5.8 deviations.
+    `shape`, `dtype`, `seed` and `counter` are as for `Uniform`, but the dtype must be a float.
     """
 
     mean: float = 0.0

@@ -1,4 +1,4 @@
-"""What steers the optimisers from step to step. Both work on the device, so no run waits."""
+"""Factors for the rates and the gradients. Both are found on the device, so no run waits."""
 
 import math
 from typing import Any, Literal
@@ -30,12 +30,15 @@ def follow_curve(runs, y, curve: Const, warmup, length, final):
 
 @accel.define
 class Schedule(accel.Unit):
-    """`y` is a factor for a learning rate, which changes with each run. Give it to `backpropagate`.
+    """A learning rate schedule: `y` is a factor for the rate, which changes with each run.
 
-    It rises evenly to 1 in the first `warmup` runs. In the next `length` runs it falls to `final`,
-    along a "cosine", "linear" or "exponential" `curve`, and stays there. With "step", it is
-    multiplied by `final` after every `length` runs. For warm-up alone, set `final` to 1. The last
-    two curves need a `final` above 0.
+    Pass it to `backpropagate` as `schedule`.
+
+    - `warmup`: the number of runs in which the factor first rises evenly to 1.
+    - `length`: the number of runs in which it then falls to `final`, where it stays.
+    - `curve`: how it falls, which is "cosine", "linear" or "exponential". With "step", it is
+      instead multiplied by `final` after every `length` runs.
+    - `final`: must be above 0 for "exponential" and "step". For a warm-up alone, set it to 1.
     """
 
     length: int = attrs.field(validator=gt(0))
@@ -86,10 +89,11 @@ def _wide(unit: "ClipGradients") -> np.dtype[Any]:
 
 @accel.define
 class ClipGradients(accel.Unit):
-    """`y = min(1, limit / (norm + 1e-6))`, where `norm` is the length of all `gradients` together.
+    """Finds the factor `y` that brings the length of all `gradients` together down to `limit`.
 
-    An optimiser that has `y` as its `gradient_factor` works as if that length were at most `limit`.
-    `backpropagate(..., clip=limit)` arranges that. The gradients themselves are left alone.
+    `norm` is that length, and `y = min(1, limit / (norm + 1e-6))`. The gradients themselves are
+    left alone: an optimiser takes `y` as its `gradient_factor`. `backpropagate(..., clip=limit)`
+    sets that up.
     """
 
     __accel_reads_gradients__ = True

@@ -25,13 +25,17 @@ def _main_input(layer: accel.Unit) -> str:
 class Sequential(accel.Workflow):
     """Runs a list of layers, and gives each the `y` of the one before. It can be a layer itself.
 
-    Its `x` is the first layer's, and its `y` the last one's. What it links is a layer's `x`, or
-    else its first input. A layer that has that already keeps it, and other inputs may be any
-    arrays, so `Add(b=skipped.y)` closes a residual connection. Assigning `training` assigns it in
-    every layer that has that setting.
+    - `units`: the layers, in order.
+    - `x`: the first layer's input. The last layer's output is `y`.
+    - `training`: if given, it is set in every layer that has that setting, such as `Dropout`. It
+      can also be assigned later.
 
-    `derive(x=other, training=False)` gives the same layers, with the same parameters and state, for
-    evaluation on other data. `backward(dy)` gives a workflow with `dx`, and with `gradients` under
+    Any other keywords are those of `Workflow`. The `y` before becomes a layer's `x`, or else its
+    first input, unless the layer has that already. Its other inputs may be any arrays, so
+    `Add(b=earlier.y)` closes a residual connection.
+
+    To evaluate on other data, `derive(x=other, training=False)` gives the same layers, with the
+    same parameters and state. `backward(dy)` gives a workflow with `dx`, and with `gradients` under
     the keys of `parameters()`.
     """
 
@@ -76,7 +80,7 @@ class Sequential(accel.Workflow):
 
     @property
     def training(self) -> bool:
-        """Whether no layer is set for evaluation."""
+        """True unless a layer is set for evaluation. Assigning it sets it in every layer."""
         return all(getattr(layer, "training", True) for layer in self.units)
 
     @training.setter

@@ -20,7 +20,10 @@ def softmax(x, y, winner):
 
 @accel.define
 class Softmax(accel.Unit):
-    """Probabilities `y` over the last axis of `x`, and the `argmax` there, the first of any tie."""
+    """Turns `x` into probabilities `y`, along the last axis.
+
+    `argmax` is the position of the largest, the first of any tie.
+    """
 
     x: accel.Array = accel.input("... C")
     y: accel.Array = accel.output("... C")
@@ -49,7 +52,7 @@ def softmax_gradient(y, dy, dx):
 
 @accel.define
 class SoftmaxGradient(accel.Unit):
-    """`dx = y * (dy - sum(y * dy))`, over the last axis."""
+    """The gradient of `Softmax`: `dx = y * (dy - sum(y * dy))`, over the last axis."""
 
     y: accel.Array = accel.input("... C")
     dy: accel.Array = accel.input("... C", "y")

@@ -22,16 +22,22 @@ def backpropagate(
     clip: float | None = None,
     **settings: Any,
 ) -> list[accel.Unit]:
-    """The gradient units for `layers`, last first, and then an `optimizer` for each that learns.
+    """Returns the units that train `layers` to reduce `loss`. List them after it in a workflow.
 
-    List them after `loss` in a workflow. A loss is a unit with `x` and its `gradient`, or any unit
-    whose output is one number. Several count as their sum. The layers are any units or workflows,
-    in the order in which they run. They may branch, share parameters and read views of each other's
-    outputs. Every parameter learns, and so must lead to a loss through these layers. `settings` go
-    to every optimizer.
+    They are the layers' gradient units, last first, and then an optimiser for each layer that
+    learns.
 
-    `schedule` is a `Schedule`, or any unit whose `y` is a number to multiply the rates by. `clip`
-    limits the length of all the gradients together. The units for both are in the list.
+    - `layers`: units or workflows, in the order in which they run. They may branch, share
+      parameters and read views of each other's outputs. Every parameter learns, and so must lead to
+      a loss through these layers.
+    - `loss`: a unit with an input `x` and its `gradient`, such as `SoftmaxCrossEntropy`, or any
+      unit whose output is one number. A list of losses counts as their sum.
+    - `optimizer`: a class, such as `Adam`.
+    - `schedule`: a `Schedule`, or any unit whose `y` is a number to multiply the rates by.
+    - `clip`: a limit on the length of all the gradients together.
+    - `settings`: keywords for every optimiser, such as `rate=0.01`.
+
+    The list already holds the units for `schedule` and `clip`.
     """
     if isinstance(optimizer, accel.Unit):
         raise accel.ArgumentError(

@@ -22,7 +22,7 @@ def _transposed(unit: "Transpose") -> Shape:
 
 @accel.define
 class Transpose(accel.Unit):
-    """`y = x.transpose(axes)`."""
+    """Reorders axes: `y = x.transpose(axes)`."""
 
     axes: tuple[int, ...] = attrs.field(validator=_order)
     x: accel.Array = accel.input("...", ANYTHING)

@@ -25,9 +25,10 @@ def _one_element(unit: "When | Until") -> tuple[int, ...]:
 
 @define
 class When(Workflow):
-    """Runs its units only if `flag`, an array of one element, is not zero.
+    """A workflow that runs its `units` only if `flag`, an array of one element, is not zero.
 
-    Otherwise their outputs keep what they held, which before their first run is undefined.
+    Otherwise their outputs keep what they held, which before their first run is undefined. Reading
+    the flag waits for the device.
     """
 
     flag: Array = ports.input(_one_element, ir.DTYPES)
@@ -45,9 +46,13 @@ class When(Workflow):
 
 @define
 class Until(Workflow):
-    """Runs its units, and again until `flag`, an array of one element, is not zero.
+    """A workflow that runs its `units` at least once, and again until `flag` is not zero.
 
-    `turns` is how often they ran the last time. Reaching `limit` turns ends the loop too.
+    - `flag`: an array of one element, usually an output of one of the units. It is read after each
+      turn, which waits for the device.
+    - `limit`: if given, the loop also ends after this many turns.
+
+    Afterwards, `turns` is how often the units ran.
     """
 
     limit: int | None = attrs.field(default=None, validator=optional(gt(0)))

@@ -15,19 +15,26 @@ from accel_sdk.unit.execute.plan import Plan
 
 
 class Linker(abc.ABC):
-    """Each workflow makes one of its own, and gives it every plan that it is about to run."""
+    """Decides how a plan's launches are run: all at once, say, or timed one by one.
+
+    A subclass sets `name` and defines `link`. Each workflow makes one instance of its own, and
+    gives it every plan that it is about to run.
+    """
 
     name: ClassVar[str]
     needs: ClassVar[tuple[str, ...]] = ()
     """The passes or tags to run, whatever the mode's query says."""
     refuses: ClassVar[tuple[str, ...]] = ()
-    """Those never to run."""
+    """The passes or tags never to run."""
     history: ClassVar[bool] = False
-    """Whether it checks the passes: it gets `Plan.before`, and the IR is verified."""
+    """Set it to check the passes: each plan then has `before`, and its IR is verified."""
 
     @abc.abstractmethod
     def link(self, plan: Plan, launches: Sequence[Launch]) -> Launch:
-        """What runs the plan once. `launches` has one for each of its tasks."""
+        """Returns a function of no arguments that runs `plan` once.
+
+        `launches` has such a function for each of `plan.tasks`, which queues it on the device.
+        """
 
 
 class Replay(Linker):

@@ -29,7 +29,13 @@ def _names(names: str | Iterable[str]) -> frozenset[str]:
 
 @attrs.frozen
 class Pass:
-    """A rewrite of plans. Passes run in order of `position`, and then of name."""
+    """An optimisation of a workflow's plan, such as fusing kernels.
+
+    - `name`: what a `Query` or `explain` calls it.
+    - `rewrite`: a function that takes a `Plan` and returns one.
+    - `tags`: names for groups of passes. The default mode runs those with the tag "fast_run".
+    - `position`: passes run in order of this, and then of name.
+    """
 
     name: str
     rewrite: Callable[[Plan], Plan]
@@ -39,9 +45,12 @@ class Pass:
 
 @attrs.frozen
 class Query:
-    """The passes below `cutoff` that match any of `include`, all of `require`, none of `exclude`.
+    """Picks passes by their names and tags. Each of the first three fields is a set of those.
 
-    A pass matches its name and its tags.
+    - `include`: a pass must have at least one of these.
+    - `require`: it must have all of these.
+    - `exclude`: it must have none of these.
+    - `cutoff`: its `position` must be below this.
     """
 
     include: frozenset[str] = attrs.field(default=frozenset(), converter=_names)
@@ -62,9 +71,13 @@ def _as_query(query: Query | str | Iterable[str]) -> Query:
 
 @attrs.frozen
 class Mode:
-    """A linker, by name or class, and a query over the passes, or just the tags to include.
+    """How a workflow is optimised and run.
 
-    `Mode.named("fast_run")` is a registered one. A plugin's mode needs a `name`.
+    - `linker`: what runs the plan, as a `Linker` class or the name of one.
+    - `query`: which passes rewrite the plan first, as a `Query` or just the tags to include.
+    - `name`: needed only for a mode that a plugin offers.
+
+    Usually you start from an existing one, as in `Mode.named("fast_run").excluding("fusion")`.
     """
 
     linker: str | type[Linker] = "replay"
@@ -73,7 +86,7 @@ class Mode:
 
     @staticmethod
     def named(name: str | Mode | None = None) -> Mode:
-        """The registered mode of this name, or else `$ACCEL_MODE`, or else "fast_run"."""
+        """The mode with this name. With no name, the one in `$ACCEL_MODE`, or else "fast_run"."""
         if isinstance(name, Mode):
             return name
         if name is None:
@@ -84,7 +97,7 @@ class Mode:
 
     @staticmethod
     def names() -> list[str]:
-        """Those of the registered modes."""
+        """The names of all modes, those of plugins included."""
         return list(_registry("mode", Mode, _MODES))
 
     def including(self, *names: str) -> Mode:
@@ -106,7 +119,7 @@ class Mode:
         return mode
 
     def passes(self) -> list[Pass]:
-        """Those that it runs, in order."""
+        """The passes that this mode runs, in order."""
         every, linker, query = _registry("pass", Pass, _PASSES), linker_class(self), self.query
         tags = dict.fromkeys(tag for each in every.values() for tag in each.tags)
         if taken := every.keys() & tags:

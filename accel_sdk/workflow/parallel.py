@@ -31,10 +31,11 @@ from accel_sdk.workflow.workflow import Workflow
 
 @define
 class DataParallel(Workflow):
-    """A workflow whose batches the ranks of an MPI job share. Outside `mpiexec` it is a plain one.
+    """A workflow that splits each batch between the processes, or *ranks*, of an MPI job.
 
-    After every run each rank has the parameters, losses and tallies that one process would have,
-    to rounding. All ranks must call `init`, `run` and `load` alike. Only rank 0 writes in `save`.
+    It takes the arguments of `Workflow`, and outside `mpiexec` it is a plain one. After every run,
+    each rank has the parameters, losses and running totals that one process would have, to within
+    rounding. All ranks must call `init`, `run` and `load` alike. Only rank 0 writes in `save`.
     """
 
     def __init__(self, units: Iterable[Unit], **fields: Any) -> None:

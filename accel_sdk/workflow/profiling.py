@@ -47,9 +47,9 @@ class Row:
 
 
 class Profile(Linker):
-    """Waits for each launch and times it, so a short one shows the cost of the wait as well.
+    """The time that each step took. A workflow with `mode="profile"` has one as its `profile`.
 
-    `print` it for a table.
+    `print` it for a table. It waits for each launch, so a short one shows the cost of the wait too.
     """
 
     name = "profile"

@@ -22,11 +22,16 @@ from accel_sdk.workflow.parallel import ranks_of
 
 @define
 class Snapshotter(Unit):
-    """Saves the workflow that it is listed last in, once in `every` runs, and keeps `keep` files.
+    """Saves a workflow as it trains. List it as the workflow's last unit.
 
-    With a scalar to `watch` it saves at those runs only if that is `better` than the `best` saved.
-    The `path` "runs/mlp.safetensors" gives files such as "runs/mlp-000001.safetensors". They hold
-    nothing of the snapshotter, so they also load into the workflow without one.
+    - `path`: "runs/mlp.safetensors" gives files such as "runs/mlp-000001.safetensors".
+    - `every`: it saves once in this many runs.
+    - `keep`: how many of the newest files to keep.
+    - `watch`: a scalar array, such as a loss. If given, a save that is due happens only if this has
+      improved on `best`.
+    - `better`: whether "lower" or "higher" is an improvement.
+
+    The files hold nothing of the snapshotter, so they also load into the workflow without one.
     """
 
     __accel_kind__ = "unsaved"
@@ -43,7 +48,7 @@ class Snapshotter(Unit):
 
     @property
     def runs(self) -> int:
-        """How often the workflow has run, also before `resume`."""
+        """How often the workflow has run, counting the runs before `resume`."""
         return self._runs
 
     @property
@@ -57,7 +62,7 @@ class Snapshotter(Unit):
         return list(self._numbered().values())
 
     def resume(self) -> bool:
-        """Loads the newest snapshot into the workflow, if there is one, and says whether so."""
+        """Loads the newest snapshot into the workflow. Returns False if there is none."""
 
         def newest() -> tuple[bytes, Path] | None:
             return (snapshot.read(files[-1]), files[-1]) if (files := self.files) else None

@@ -30,10 +30,13 @@ from accel_sdk.workflow.profiling import Profile
 
 @define
 class Workflow(Unit):
-    """Runs `units` in the order listed. It is a unit too, so workflows nest.
+    """Runs several units as one, so that it can fuse their kernels and share their memory.
 
-    `outputs` are the arrays to keep readable, by default those that no unit consumes. `mode` is a
-    `Mode` or the name of one, by default `$ACCEL_MODE` or "fast_run"; the outermost one counts.
+    - `units`: the units, in the order in which they run. A workflow is a unit too, so they nest.
+    - `outputs`: the arrays that you want to read after a run. By default, those are the outputs
+      that no other unit takes. Any other output may be optimised away.
+    - `mode`: a `Mode` or the name of one, such as "debug" or "profile". The default is
+      `$ACCEL_MODE`, or else "fast_run". Only the outermost workflow's mode counts.
     """
 
     units: Sequence[Unit] = ()
@@ -71,22 +74,22 @@ class Workflow(Unit):
 
     @property
     def launches(self) -> int:
-        """How many steps a run queues, once the passes have done their work."""
+        """How many steps a run queues, after fusion and the other passes."""
         return sum(len(plan.tasks) for plan in self._planned("count its launches")[1])
 
     @property
     def nbytes(self) -> int:
-        """The size of all the buffers that a run works on, those of its inputs too."""
+        """The bytes of all the buffers that a run works on, those of its inputs too."""
         return sum(buffer.nbytes for buffer in explain.buffers(self._planned("add up memory")[1]))
 
     @property
     def flat_parameters(self) -> Array:
-        """One vector that is all the parameters, in the order of their declaration."""
+        """All the parameters as one vector, in the order of their declaration. It is not a copy."""
         return Flat(list(walk(initialised(self)))).parameters()
 
     @property
     def flat_gradients(self) -> Array:
-        """Its twin: each parameter's gradient at the same place, or zeros if it has none."""
+        """The gradient of each element of `flat_parameters`, or zero where there is none."""
         return Flat(list(walk(initialised(self)))).gradients()
 
     @property
@@ -111,7 +114,7 @@ class Workflow(Unit):
         return explain.draw(self.name, units, plans)
 
     def __getitem__(self, name: str | int) -> Unit:
-        """The unit of this name or at this position, which is how to reach into a clone."""
+        """The unit with this name or at this position. A name like "inner.dense" looks deeper."""
         if not isinstance(name, str):
             return self.units[name]
         first, _, rest = name.partition(".")

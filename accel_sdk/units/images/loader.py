@@ -1,4 +1,4 @@
-"""The unit itself."""
+"""The loader of images."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -50,33 +50,48 @@ def _measure(batches: Iterable[Host], normalization: Normalization) -> tuple[Any
 
 @accel.define
 class ImageLoader(ImageSettings):
-    """Batches from a `folder` that holds a folder of images for each class.
+    """Serves batches of images from a `folder` that holds one folder for each class.
 
-    `y` is float32 from 0 to 255, `labels` number the `classes`, and `indices` say which samples
-    these are. `batch_size`, `seed`, `shard`, `epoch` and `position` are as in `BatchLoader`.
-    `workers` threads decode `prefetch` batches ahead, and the device does the rest, in this order:
+    `y` has the images, as float32 from 0 to 255 unless normalised. `labels` has their positions in
+    `classes`, and `indices` says which samples they are. `batch_size`, `seed`, `shard`, `epoch` and
+    `position` are as for `BatchLoader`. `workers` threads decode `prefetch` batches ahead, and the
+    device does the rest. The settings apply in this order:
 
-    - **Files**: PNG, JPEG, BMP, TIFF, WebP and GIF at any depth, turned upright by EXIF or XMP.
-      Hidden files and other suffixes are ignored. A broken image, or one of more than `max_pixels`,
-      is a `FileError`. With `skip_broken`, all are decoded once first, and `skipped` holds those
-      that failed. `class_names` fixes the labels, for a test folder that may lack a class.
-    - **Parts**: `validation_ratio` of each class is held out, and `part` picks a side. By default
-      only "train" has `shuffle`. After `shuffle_limit` epochs, the order stays as it is.
-    - **Scale**: bicubic, by a factor or to (height, width). With `keep_aspect` the image is fitted
-      into that size and centred.
-    - **Crop**: `crops` random windows of size `crop`, in pixels or as fractions. `boxes` maps names
-      such as "cats/1.jpg" to (top, left, bottom, right). `smart_crop` keeps a window near the box,
-      and `overlap` is the share of a sample that lies in it, or 1 if there is none.
+    - **Files**: it reads PNG, JPEG, BMP, TIFF, WebP and GIF at any depth, and turns them upright as
+      their EXIF or XMP data says. Hidden files and other suffixes are ignored. A broken image, or
+      one of more than `max_pixels`, is a `FileError`. With `skip_broken`, all are decoded once
+      first, and `skipped` holds those that failed. `class_names` fixes the order of the classes,
+      for a test folder that may lack one.
+    - **Parts**: a share `validation_ratio` of each class is held out, and `part` says whether to
+      serve "train" or "validation". By default, `shuffle` is on only for "train". After
+      `shuffle_limit` epochs, the order stays as it is.
+    - **Scale**: `scale` is a factor or (height, width), and resizing is bicubic. With
+      `keep_aspect`, the image is fitted into that size and centred.
+    - **Crop**: each image gives `crops` random windows of size `crop`, in pixels or as fractions.
+      `boxes` says where the objects are, by mapping names such as "cats/1.jpg" to
+      (top, left, bottom, right). `smart_crop` keeps a window near its box. The output `overlap` is
+      the share of each sample that lies in its box, or 1 if there is none.
     - **Mirror and rotate**: `mirror=True` gives each sample both ways, and "random" flips half of
-      them. Each comes at all `rotations`, in radians anticlockwise. Crops vary fastest.
+      them. Each sample comes at every angle in `rotations`, in radians anticlockwise. In the
+      numbering of samples, crops vary fastest.
     - **Background**: `background_image` (a file or an array), or else `background_color`, in grey,
-      RGB or RGBA. It shows round an image, and through it unless the colour space has alpha.
-    - **Colour**: each `color_space` has OpenCV's 8-bit ranges. `sobel` adds a channel, with the
-      length of the gradient of grey.
-    - **Normalisation**: per sample, "linear" spans ±1 and "exp" is a softmax. The others give
-      `(y - mean) * gain`, measured once over the training part unless both are passed: "pointwise"
-      makes each value span ±1, "range_linear" all together, "mean_disp" divides by max - min, and
-      "internal_mean" only subtracts. "external_mean" takes `mean`, or a .npy or image `mean_file`.
+      RGB or RGBA. It shows around an image, and through it unless the colour space has alpha.
+    - **Colour**: each `color_space` has the ranges that OpenCV uses for 8 bits. `sobel` adds a
+      channel of edge strength: the length of the gradient of the grey image.
+    - **Normalisation**: `normalization` is "none", or one of these.
+
+    | `normalization` | Effect |
+    |---|---|
+    | "linear" | Each sample spans -1 to 1. |
+    | "exp" | Each sample goes through a softmax. |
+    | "pointwise" | Each position spans -1 to 1 over the training part. |
+    | "range_linear" | The training part as a whole spans -1 to 1. |
+    | "mean_disp" | Subtracts each position's mean, and divides by its maximum less its minimum. |
+    | "internal_mean" | Subtracts each position's mean. |
+    | "external_mean" | Subtracts the `mean` that you pass, or a `mean_file` (.npy or an image). |
+
+    The last five give `(y - mean) * gain`. Those two are measured once over the training part,
+    unless you pass them.
     """
 
     y: accel.Array = accel.output(lambda u: (*_batch_shape(u), *u.sample_shape), np.float32)

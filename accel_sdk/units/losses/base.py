@@ -17,7 +17,7 @@ class Loss(accel.Unit):
     mean: bool = True
 
     def reset(self) -> None:
-        """Starts the tallies again."""
+        """Starts the running totals again."""
         for name in self.tallies:
             if (tally := getattr(self, name)).placement is not None:
                 tally[...] = self.ports()[name].init

@@ -131,15 +131,23 @@ def softmax_cross_entropy(x, labels, gradient, loss, guesses, seen, largest, siz
 
 @accel.define
 class SoftmaxCrossEntropy(ClassifierLoss):
-    """Scores the logits `x`, such as a `Dense` layer's output, against `labels`.
+    """The usual loss of a classifier: scores logits `x`, such as a `Dense` layer's, on `labels`.
 
-    A sample's loss is `log(sum(exp(x))) - x[label]`, with no clamp and no overflow: the logits
-    `[0, 200]` cost 200 at label 0. A logit of `-inf` rules its class out. A label of -1 is ignored.
+    A label is a class from 0 to C - 1, or -1 to skip its sample, where torch uses -100. A sample's
+    loss is `log(sum(exp(x))) - x[label]`, with no clamp and no overflow: the logits `[0, 200]` cost
+    200 at label 0. A logit of `-inf` rules its class out.
 
-    `loss` is this batch's, and `gradient` is that of the loss with respect to `x`. With `mean` both
-    are divided by the number of labelled samples. Until `reset()`, `errors` counts wrong guesses,
-    `seen` labelled samples, `confusion[guess, label]` both if `use_confusion`, and `largest_error`
-    is the largest sum of a gradient row's magnitudes.
+    `loss` is this batch's, and `gradient` is that of the loss with respect to `x`.
+
+    - `mean`: if True, both are divided by the number of labelled samples.
+    - `use_confusion`: whether to keep `confusion`.
+
+    These totals run on from batch to batch, until `reset()`:
+
+    - `seen`: the number of labelled samples.
+    - `errors`: how many of those had their largest logit at another class.
+    - `confusion`: a count for each `[guess, label]`.
+    - `largest_error`: the largest sum of magnitudes in a row of `gradient`.
     """
 
     x: accel.Array = accel.input("B C")
@@ -187,15 +195,15 @@ def cross_entropy(x, labels, gradient, loss, guesses, seen, largest, sizes, mean
 
 @accel.define
 class CrossEntropy(ClassifierLoss):
-    """Scores the probabilities `x` from a `Softmax` against `labels`. A label of -1 is ignored.
+    """Scores the probabilities `x` from a `Softmax` on `labels`. A label of -1 skips its sample.
 
-    A probability below 1.2e-38, float32's smallest normal number, counts as that, so a sample's
-    loss is at most 87.3. Logits in place of probabilities give a meaningless loss and gradient, and
-    only `backpropagate` and the mode `debug` refuse them. `SoftmaxCrossEntropy` takes logits, and
-    has no such clamp.
+    Prefer `SoftmaxCrossEntropy`, which takes logits and needs no clamp. Here a probability below
+    1.2e-38, float32's smallest normal number, counts as that, so a sample's loss is at most 87.3.
+    Logits in place of probabilities give a meaningless loss and gradient, and only `backpropagate`
+    and the mode "debug" refuse them.
 
     `gradient` is that of the loss with respect to the softmax's input. The other ports and the
-    settings are those of `SoftmaxCrossEntropy`.
+    settings are as for `SoftmaxCrossEntropy`.
     """
 
     x: accel.Array = accel.input("B C", within=(0, 1))

@@ -72,17 +72,25 @@ def _class_tally(unit: "MeanSquaredError") -> Shape | None:
 
 @accel.define
 class MeanSquaredError(Loss):
-    """Scores `x` against `targets`, whose samples have as many values, in any shape.
+    """The usual loss for regression: scores `x` on `targets`.
 
-    `loss` is half the sum of the squared differences, and so `gradient` is `x - targets`. With
-    `mean` both are divided by the number of samples, though not by the values in each.
+    `loss` is half the sum of the squared differences, so `gradient` is `x - targets`. A sample of
+    `targets` may have any shape with as many values as one of `x`. `sample_errors` has each
+    sample's mean squared difference.
 
-    `sample_errors` has each sample's mean squared difference, or with `root` its square root. Given
-    the `scale` of the `Normalize` that made the targets, these are in the data's own units. Until
-    `reset()`, `total_error`, `largest_error` and `smallest_error` follow them over `seen` samples.
+    - `mean`: if True, `loss` and `gradient` are divided by the number of samples, though not by the
+      number of values in each.
+    - `root`: if True, `sample_errors` holds the square roots of those means.
+    - `scale`: that of the `Normalize` which made the targets, to get `sample_errors` in the data's
+      own units.
+    - `class_targets`, `labels`: a target for each class, and each sample's class, or -1 for none.
+      A sample's guess is then the class whose target is nearest.
 
-    With `labels`, and `class_targets` that has a row for each class, a sample's guess is the class
-    nearest to it. `errors` counts wrong guesses among the `labelled`, whose label is not -1.
+    These totals run on from batch to batch, until `reset()`:
+
+    - `seen`: the number of samples.
+    - `total_error`, `largest_error`, `smallest_error`: the sum and extremes of `sample_errors`.
+    - `labelled`, `errors`: the number of samples with a class, and of wrong guesses among them.
     """
 
     tallies: ClassVar = {

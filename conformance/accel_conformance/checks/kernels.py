@@ -48,13 +48,20 @@ def check_kernel(
     examples: int = 10,
     **kwargs: Any,
 ) -> None:
-    """Checks `kernel` on these arguments, and on `examples` more with their dtypes and shapes.
+    """Checks that a device runs `kernel` correctly, with no tolerance for you to pick.
 
-    Unless `examples` is 0, each dimension then goes in turn to real sizes. The device, with any
-    `implement` that it has, and `kernel.python` must both stay within the body's bounds, in what
-    they write and return. A gradient must also agree with finite differences of its primal.
+    It works out from the kernel's code how far rounding may move each result. What the device
+    writes and returns must stay within that, and so must the kernel run as plain Python. Parallel
+    iterations must not race. A gradient must also agree with finite differences.
 
-    The arguments are left as they were. A failure is an `AssertionError`.
+    - `kernel`: a function that is decorated with `@kernel`, or a gradient of one. If it has a
+      hand-written implementation for the device, that is what is checked.
+    - `args`, `kwargs`: arguments to call it with. They are left as they were.
+    - `device`: by default, that of the arguments, or else the default device.
+    - `examples`: how many more sets of random values to try, with the same dtypes and shapes.
+      Unless it is 0, each dimension is then also tried at larger sizes.
+
+    A failure raises `ConformanceError`, an `AssertionError` that ends in a script to show it again.
     """
     __tracebackhide__ = True
     if not isinstance(kernel, accel.Kernel):

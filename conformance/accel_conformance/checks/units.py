@@ -251,12 +251,23 @@ def check_unit(
     seed: int = 0,
     stretch: bool = True,
 ) -> None:
-    """Checks a unit class, one unit, or the units of a hypothesis strategy, on `device`.
+    """Checks that a unit is right on a device, with no tolerance for you to pick.
 
-    A class gives about `examples` units in `forms` combinations of dtype, layout and settings,
-    each of which may cost a build. With `stretch`, each dimension then goes in turn to real sizes.
-    A unit that is passed in is left as it was. A failure is an `AssertionError` with a script that
-    shows it. What a pass does not show is printed to standard error.
+    Its results must agree with its kernels' code and with its `reference`, as far as rounding
+    allows. It must write every output and no input, its clones must be equal and independent, and
+    its gradient must agree with finite differences.
+
+    - `unit`: a unit class, for which examples are made up; one unit, which is left as it was; or a
+      hypothesis strategy of units.
+    - `device`: where to run it, by default the default device.
+    - `examples`: about how many units to draw from a class or a strategy.
+    - `forms`: for a class, how many combinations of dtype, memory layout and settings to spread
+      them over. Each may need compiling.
+    - `seed`: another one draws other examples.
+    - `stretch`: whether to try each dimension at larger sizes too, such as past 256 and 1,024.
+
+    A failure raises `ConformanceError`, an `AssertionError` that ends in a script to show it again.
+    If something could not be checked, as for a unit with no `reference`, standard error says so.
     """
     __tracebackhide__ = True
     if examples < 1 or forms < 1:

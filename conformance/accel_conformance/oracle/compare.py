@@ -17,7 +17,7 @@ LAST_BITS = 16  # ULP beyond its bounds, up to which a float is only imprecise
 
 
 class ConformanceError(accel.Error, AssertionError):
-    """A check has failed. `script` is a program that shows it, and `reason` what went wrong."""
+    """A check has failed. `reason` says what went wrong, and `script` is a program to show it."""
 
     def __init__(self, reason: str, script: str = "", index: tuple[int, ...] | None = None) -> None:
         super().__init__(reason)
