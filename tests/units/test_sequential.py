@@ -153,3 +153,8 @@ def test_an_optimiser_that_would_ignore_clipping_is_refused():
 
     with pytest.raises(accel.UsageError, match="do not read its `gradient_factor`"):
         learning(Copying, clip=0.5).init("numpy")
+
+
+def test_a_class_in_place_of_a_layer_is_told_to_be_called():
+    with pytest.raises(accel.ArgumentError, match=r"make one of it, with Softmax\(\.\.\.\)"):
+        units.Sequential([units.Dense(features=2), units.Softmax])
