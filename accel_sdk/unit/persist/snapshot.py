@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -110,8 +110,21 @@ def _compare_keys(saved: Mapping[str, Any], here: Mapping[str, Any]) -> Iterator
             raise _mismatch(f"it has {key!r}, which is not here")
 
 
+def _parts_holding(snapshot: Snapshot, keys: Collection[str]) -> list[str]:
+    """If the snapshot lacks these keys, the units within it that have them all."""
+    if all(key in snapshot.arrays for key in keys):
+        return []
+    return [p for p in snapshot.units if all(f"{p}.{key}" in snapshot.arrays for key in keys)]
+
+
 def _compare_arrays(snapshot: Snapshot, unit: BaseUnit) -> None:
     forms = state_dict.forms(unit)
+    if parts := _parts_holding(snapshot, forms):
+        raise SnapshotError(
+            f"it was saved from a whole workflow, and {unit.name} looks like only its part "
+            f"{parts[0]!r}. Load it into a workflow of the same units, and then save that part "
+            f"alone, with workflow[{parts[0]!r}].save(path)"
+        )
     for key in _compare_keys(snapshot.arrays, forms):
         saved, (dtype, shape) = snapshot.arrays[key], forms[key]
         if (saved.dtype, saved.shape) != (dtype, shape):
