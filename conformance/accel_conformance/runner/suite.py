@@ -120,11 +120,19 @@ def check_backend(
     known_failures: str | PathLike[str] | None = None,
     timeout: float = TIMEOUT,
 ) -> None:
-    """Runs what `accel conform` would on one device, whose backend must be an installed plugin.
+    """Runs the conformance suite on one device, as `accel conform` does.
 
-    `select` keeps the checks whose names contain it. A failure is an `AssertionError` with the
-    first failing check's script. A known failure that passes gives a warning, and so does a
-    third-party unit that fails on the reference too, where it does not count.
+    - `device`: a device or its spec, by default the default device. The checks run in other
+      processes, so its backend must be an installed plugin.
+    - `level`: "quick", or "full" for more dtypes, sizes, kernels and settings of units.
+    - `seed`: another one draws other examples.
+    - `select`: runs only the checks whose names contain this text, or any of these texts.
+    - `known_failures`: a file of checks that are expected to fail, one on each line.
+    - `timeout`: the seconds that one example may take before it counts as a hang.
+
+    A failure raises `ConformanceError`, an `AssertionError` that ends in the first failing check's
+    script. Two things only give a warning: a known failure that passes, and another package's unit
+    that fails on the numpy backend too.
     """
     __tracebackhide__ = True
     patterns = [select] if isinstance(select, str) else select
