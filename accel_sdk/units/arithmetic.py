@@ -88,8 +88,8 @@ class AddGradient(accel.Unit):
     __accel_inspects__: ClassVar = frozenset({"a", "b"})
 
     dy: accel.Array = accel.input(_sum_shape)
-    a: accel.Array | None = accel.input(any_shape, NUMBERS, optional=True)
-    b: accel.Array | None = accel.input(any_shape, NUMBERS, optional=True)
+    a: accel.OptionalArray = accel.input(any_shape, NUMBERS, optional=True)
+    b: accel.OptionalArray = accel.input(any_shape, NUMBERS, optional=True)
     da: accel.Array = accel.output(lambda unit: (unit.dy if unit.a is None else unit.a).shape)
     db: accel.Array = accel.output(lambda unit: (unit.dy if unit.b is None else unit.b).shape)
 

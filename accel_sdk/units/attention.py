@@ -65,7 +65,7 @@ class Attention(accel.Unit):
     q: accel.Array = accel.input("B H T D")
     k: accel.Array = accel.input("B H S D", "q")
     v: accel.Array = accel.input("B H S E", "q")
-    mask: accel.Array | None = accel.input(_check_mask, (np.dtype(bool), *FLOATS), optional=True)
+    mask: accel.OptionalArray = accel.input(_check_mask, (np.dtype(bool), *FLOATS), optional=True)
     y: accel.Array = accel.output("B H T E")
 
     @classmethod

@@ -29,7 +29,7 @@ def _joined_shape(unit: "Concat | ConcatGradient") -> Shape:
 class Concat(accel.Unit):
     """Joins `inputs` along the last axis. Their other axes and their dtypes must agree."""
 
-    inputs: Sequence[accel.Array] = accel.input("... _", ANYTHING, many=True)
+    inputs: accel.ArrayList = accel.input("... _", ANYTHING, many=True)
     y: accel.Array = accel.output(_joined_shape)
 
     def steps(self) -> Steps:
@@ -51,7 +51,7 @@ class Concat(accel.Unit):
 class ConcatGradient(accel.Unit):
     """The gradient of `Concat`: cuts `dy` into `dinputs`, with the shapes of `inputs`."""
 
-    inputs: Sequence[accel.Array] = accel.input("... _", many=True)
+    inputs: accel.ArrayList = accel.input("... _", many=True)
     dy: accel.Array = accel.input(_joined_shape, "inputs")
     dinputs: tuple[accel.Array, ...] = accel.output(
         lambda unit: [array.shape for array in unit.inputs], each="inputs"

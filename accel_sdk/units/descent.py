@@ -61,9 +61,9 @@ class Optimizer(accel.Unit):
     """Updates `weights` from `dweights`, and `bias` from `dbias` if that is given."""
 
     dweights: accel.Array = accel.input("...")
-    dbias: accel.Array | None = accel.input("N", "dweights", optional=True)
-    rate_factor: accel.Array | None = accel.input("", optional=True)
-    gradient_factor: accel.Array | None = accel.input("", optional=True)
+    dbias: accel.OptionalArray = accel.input("N", "dweights", optional=True)
+    rate_factor: accel.OptionalArray = accel.input("", optional=True)
+    gradient_factor: accel.OptionalArray = accel.input("", optional=True)
     weights: accel.Array = accel.state("...")
     bias: accel.Array = accel.state(like_bias)
 

@@ -134,7 +134,7 @@ class BatchLoader(Loader):
     """
 
     data: accel.Array = accel.input("N ...", ANYTHING)
-    targets: accel.Array | None = accel.input(_like_targets, ANYTHING, optional=True)
+    targets: accel.OptionalArray = accel.input(_like_targets, ANYTHING, optional=True)
     y: accel.Array = accel.output(lambda u: _batch_of(u, u.data))
     labels: accel.Array = accel.output(lambda u: _batch_of(u, u.targets), "targets")
     indices: accel.Array = accel.output(lambda u: (len(shard_rows(u, 0)),), np.int64)

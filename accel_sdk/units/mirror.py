@@ -54,7 +54,7 @@ class Mirror(accel.Unit):
     """
 
     settings: Mapping[accel.Unit, Sequence[str]] = attrs.field(factory=dict, validator=_check)
-    inputs: Sequence[accel.Array] = accel.input(any_shape, ANYTHING, many=True)
+    inputs: accel.ArrayList = accel.input(any_shape, ANYTHING, many=True)
     outputs: Sequence[accel.Array] = accel.output(
         lambda unit: [array.shape for array in unit.inputs], "inputs", each="inputs"
     )

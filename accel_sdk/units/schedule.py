@@ -99,7 +99,7 @@ class ClipGradients(accel.Unit):
     __accel_reads_gradients__ = True
 
     limit: float = attrs.field(default=1.0, validator=gt(0))
-    gradients: tuple[accel.Array, ...] = accel.input(any_shape, many=True)
+    gradients: accel.ArrayList = accel.input(any_shape, many=True)
     norm: accel.Array = accel.output("", _wide)
     y: accel.Array = accel.output("", _wide)
 

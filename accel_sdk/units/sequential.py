@@ -96,6 +96,11 @@ class Sequential(accel.Workflow):
                 "pass keywords alone, as in derive(x=other)"
             )
         x, training = others.pop("x", self.x), others.pop("training", None)
+        if unknown := others.keys() - {"name", *fields(type(self)).all}:
+            raise accel.ArgumentError(
+                f"derive has no argument `{min(unknown)}`: it takes `x`, `training`, and the "
+                f"settings of {type(self).__name__}"
+            )
         twin = self._twin({}, training, others)
         twin.x = x
         return twin

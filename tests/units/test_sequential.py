@@ -110,6 +110,7 @@ def test_a_schedule_and_clipping_resume_exactly(device, tmp_path):
         ),
         (lambda: units.Sequential([units.Dense(features=1)]).init(), "needs its input `x`"),
         (lambda: network().derive(units.Dense), "derives only another"),
+        (lambda: network().derive(train=False), "no argument `train`: it takes `x`, `training`"),
     ],
 )
 def test_misuse_names_its_cause(make, message):

@@ -104,11 +104,11 @@ class MeanSquaredError(Loss):
     targets: accel.Array = accel.input(
         lambda unit: _as_large(unit.targets, unit.x.shape[:1], unit.x.shape[1:]), "x"
     )
-    scale: accel.Array | None = accel.input(
+    scale: accel.OptionalArray = accel.input(
         lambda unit: _as_large(unit.scale, (), unit.x.shape[1:]), "x", optional=True
     )
-    class_targets: accel.Array | None = accel.input(_class_targets_shape, "x", optional=True)
-    labels: accel.Array | None = accel.input("B", INTEGERS, within=(-1, "classes"), optional=True)
+    class_targets: accel.OptionalArray = accel.input(_class_targets_shape, "x", optional=True)
+    labels: accel.OptionalArray = accel.input("B", INTEGERS, within=(-1, "classes"), optional=True)
     loss: accel.Array = accel.output("", wide)
     gradient: accel.Array = accel.output("B ...")
     sample_errors: accel.Array = accel.output("B", wide)
