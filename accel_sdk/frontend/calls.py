@@ -14,7 +14,6 @@ from accel_sdk import ir
 from accel_sdk.frontend import advice, forms, generators, host_calls, iteration, numbers
 from accel_sdk.frontend.arrays import assignment, elementwise, table
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import describe, is_literal
 from accel_sdk.frontend.callees import Builtin, Helper, KernelFunction, helper, meaning, rule_of
 from accel_sdk.frontend.composites import (
     ArrayValue,
@@ -32,6 +31,7 @@ from accel_sdk.frontend.gradients.values import stop_gradient
 from accel_sdk.frontend.interface import HostFunction
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.printing import Formatted
+from accel_sdk.frontend.symbolic import describe, is_literal
 
 _CONSTANT_CALLS = (np.dtype, np.finfo, np.iinfo)
 _WORTH_THE_HOST = 1 << 12  # elements

@@ -10,10 +10,11 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.frontend.arrays.elementwise import is_scalar, primitive
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Builder, Computed, Span, describe, is_literal, is_number
+from accel_sdk.frontend.builder import Builder
 from accel_sdk.frontend.composites import ArrayValue
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import TRUTH
+from accel_sdk.frontend.symbolic import Computed, Span, describe, is_literal, is_number
 
 _PRIMITIVES: dict[type, str] = {
     ast.Eq: "equal", ast.NotEq: "not_equal", ast.Lt: "less", ast.LtE: "less_equal",

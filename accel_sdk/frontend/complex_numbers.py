@@ -9,9 +9,10 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError
 from accel_sdk.frontend import numbers
-from accel_sdk.frontend.builder import Builder, is_literal
+from accel_sdk.frontend.builder import Builder
 from accel_sdk.frontend.composites import Complex
 from accel_sdk.frontend.numbers import Type
+from accel_sdk.frontend.symbolic import is_literal
 
 _LONGEST_PRODUCT = 100  # of a whole power, as in NumPy
 

@@ -21,7 +21,6 @@ from accel_sdk.frontend import (
     numbers,
 )
 from accel_sdk.frontend.arrays import creation, elementwise, indexing, reductions, table
-from accel_sdk.frontend.builder import Computed, Host, describe, is_literal, is_number
 from accel_sdk.frontend.calls import Method
 from accel_sdk.frontend.composites import ArrayValue, Listed, Struct, arrays_in, field_names, like
 from accel_sdk.frontend.frame import Closure, Frame, Unusable
@@ -29,7 +28,9 @@ from accel_sdk.frontend.functions import flatten
 from accel_sdk.frontend.limits import MAX_TERMS, MAX_VALUE, Refusal
 from accel_sdk.frontend.merge import sharing
 from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH
-from accel_sdk.frontend.source import MISSING, has_negated_exponent, nested
+from accel_sdk.frontend.source import MISSING, nested
+from accel_sdk.frontend.symbolic import Computed, Host, describe, is_literal, is_number
+from accel_sdk.frontend.syntax import has_negated_exponent
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide",

@@ -13,10 +13,11 @@ from accel_sdk.frontend import iteration, numbers, sampling
 from accel_sdk.frontend.arrays import indexing
 from accel_sdk.frontend.arrays.values import Lazy, Registers, Stored, View
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Builder, Computed, Retry, Span, describe, is_literal
+from accel_sdk.frontend.builder import Builder, Retry
 from accel_sdk.frontend.composites import ArrayValue
 from accel_sdk.frontend.functions import FUNCTIONS, flatten
 from accel_sdk.frontend.limits import MAX_VALUE, Refusal
+from accel_sdk.frontend.symbolic import Computed, Span, describe, is_literal
 
 
 def bind(

@@ -17,13 +17,14 @@ from accel_sdk.errors import Error, KernelError, ShapeError
 from accel_sdk.frontend import iteration, numbers
 from accel_sdk.frontend.arrays import creation
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Host, Retry, Span
+from accel_sdk.frontend.builder import Retry
 from accel_sdk.frontend.composites import ArrayValue, Complex, Listed, like
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.merge import Merge
 from accel_sdk.frontend.printing import Printer
 from accel_sdk.frontend.source import Source
+from accel_sdk.frontend.symbolic import Host, Span
 from accel_sdk.ir.analysis.cost import is_on_host
 
 _UNCHANGING = (np.dtype, np.finfo, np.iinfo, str)

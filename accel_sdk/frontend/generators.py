@@ -10,10 +10,10 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.frontend import complex_numbers, iteration, numbers
 from accel_sdk.frontend.arrays.nest import positions
-from accel_sdk.frontend.builder import Computed, Span
 from accel_sdk.frontend.composites import ArrayValue, Complex
 from accel_sdk.frontend.frame import Frame
 from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.symbolic import Computed, Span
 
 Generator = ast.GeneratorExp | ast.ListComp
 OPS = {"sum": "add", "max": "maximum", "min": "minimum", "argmax": "argmax", "argmin": "argmin"}

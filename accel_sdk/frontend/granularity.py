@@ -39,13 +39,13 @@ def _has_outer_locals(loop: ir.Stmt) -> bool:
 class _Coarsening:
     def __init__(self, w: Workspace) -> None:
         self.w, self.b, self.sizes = w, w.b, w.sizes
-        self.ours = set(w.nest.implicit)
+        self.implicit = set(w.nest.implicit)
 
-    def is_ours(self, loop: ir.Stmt) -> bool:
+    def has_only_implicit_loops(self, loop: ir.Stmt) -> bool:
         """Whether it has array statements, and no parallel loop of the author's."""
         if inner := ir.find(loop, ir.Parallel):
-            return all(each.axes[0].index in self.ours for each in inner)
-        return any(each.axes[0].index in self.ours for each in ir.find(loop, ir.Reduce))
+            return all(each.axes[0].index in self.implicit for each in inner)
+        return any(each.axes[0].index in self.implicit for each in ir.find(loop, ir.Reduce))
 
     def trips(self, axis: ir.Range) -> Any:
         """None if its ends can change."""
@@ -90,7 +90,9 @@ class _Coarsening:
         *lets, inner = body
         if all(isinstance(each, ir.Let) and not ir.find(each, ir.Load) for each in lets):
             whole = (
-                self.parallelised(inner) if type(inner) is ir.For and self.is_ours(inner) else inner
+                self.parallelised(inner)
+                if type(inner) is ir.For and self.has_only_implicit_loops(inner)
+                else inner
             )
             if isinstance(whole, ir.Parallel) and all(map(cost.is_on_host, whole.axes)):
                 return ir.Parallel((own, *whole.axes), (*lets, *whole.body))
@@ -113,11 +115,11 @@ class _Coarsening:
         return whole if self.is_independent(whole) else None
 
     def parallelise(self, loop: ir.For) -> ir.Stmt | None:
-        if not self.is_ours(loop):
+        if not self.has_only_implicit_loops(loop):
             return None
         if (whole := self.parallelised(loop)) and (whole.axes[1:] or self.has_many(whole)):
             remark(loop.axis, "its iterations are proved independent")
-            self.ours.add(loop.axis.index)
+            self.implicit.add(loop.axis.index)
             return whole
         if (whole := self.interchanged(loop)) and self.has_many(whole):
             remark(loop.axis, "moved inside its array statements, whose elements are independent")
@@ -128,7 +130,11 @@ class _Coarsening:
         """Makes a loop the one iteration of a parallel loop, so that it is all one launch."""
         if isinstance(loop, ir.Block) and not all(traits(each).is_loop for each in loop.body):
             return None
-        if effects.escapes((loop,)) or _has_outer_locals(loop) or not self.is_ours(loop):
+        if (
+            effects.escapes((loop,))
+            or _has_outer_locals(loop)
+            or not self.has_only_implicit_loops(loop)
+        ):
             return None
         launches = _outermost(loop)
         if not launches or not all(self.sizes.at_most(self.work(x), _SMALL) for x in launches):

@@ -8,10 +8,10 @@ from accel_sdk.frontend import formulas
 from accel_sdk.frontend.arrays import assignment
 from accel_sdk.frontend.arrays.values import Lazy
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Host, is_literal
 from accel_sdk.frontend.composites import ArrayValue
 from accel_sdk.frontend.interface import HostCall, Opaque
 from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.symbolic import Host, is_literal
 from accel_sdk.ir.analysis.effects import declarations, variables
 
 

@@ -7,14 +7,15 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.errors import ShapeError
-from accel_sdk.frontend import builder, numbers
+from accel_sdk.frontend import numbers
 from accel_sdk.frontend.arrays import elementwise, indexing
 from accel_sdk.frontend.arrays.nest import positions
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Builder, Computed, Span, describe, is_literal
+from accel_sdk.frontend.builder import Builder
 from accel_sdk.frontend.composites import ArrayValue, Listed, Position
 from accel_sdk.frontend.functions import flatten
 from accel_sdk.frontend.limits import MAX_UNROLLED, Refusal
+from accel_sdk.frontend.symbolic import Computed, Span, bounds_of, describe, is_literal
 
 _SPECIALISED = 32  # the most iterations that a kernel is compiled for, where it has to know
 
@@ -64,7 +65,7 @@ def open_loop(b: Builder, span: Span, hints: list[str]) -> tuple[tuple[ir.Range,
         ir.Range(b.var(hint, ir.INDEX), first, b.lower(stop, ir.INDEX), line=b.line)
         for hint, stop in zip(hints or ["once"], span.stops or [1], strict=True)
     )  # the shape of rank 0 has one element
-    within = numbers.NATURAL if builder.bounds_of(span.start)[0] >= 0 else numbers.UNBOUNDED
+    within = numbers.NATURAL if bounds_of(span.start)[0] >= 0 else numbers.UNBOUNDED
     indices = [Computed(axis.index, numbers.WIDE_INT, bounds=within) for axis in axes]
     return axes, lambda: item(b, attrs.evolve(span, start=0), *indices[: len(span.stops)])
 

@@ -4,23 +4,24 @@ import abc
 import ast
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NoReturn
 
 import attrs
 
 from accel_sdk import ir
 from accel_sdk.errors import UsageError
-from accel_sdk.frontend import advice, iteration
+from accel_sdk.frontend import advice, iteration, syntax
 from accel_sdk.frontend.arrays import creation
 from accel_sdk.frontend.arrays.nest import is_small
-from accel_sdk.frontend.builder import Computed, Retry, Role, Span
+from accel_sdk.frontend.builder import Retry, Role
 from accel_sdk.frontend.composites import ArrayValue, arrays_in
 from accel_sdk.frontend.expressions import Expressions
 from accel_sdk.frontend.frame import Context, Unusable
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.merge import Merge, Sharing, sharing
-from accel_sdk.frontend.source import Source, assigned_names
+from accel_sdk.frontend.source import Source
+from accel_sdk.frontend.symbolic import Computed, Span
 from accel_sdk.ir.analysis.effects import escapes
 from accel_sdk.passes.loops import nest
 
@@ -41,39 +42,12 @@ class Enclosing:
     late: dict[str, Merge] = attrs.Factory(dict)  # likewise, for names with no value before it
     swapped: tuple[str, ...] = ()  # names that only trade their arrays, so it is unrolled
     exits: dict[str, Merge] = attrs.Factory(dict)  # for those, if it can end in any iteration
-    following: dict[str, Any] | None = None  # and their arrays in the next iteration
+    next_arrays: dict[str, Any] | None = None  # and their arrays in the next iteration
     can_swap: bool = True
 
 
 def labelled(label: str, body: list[ir.Stmt]) -> list[ir.Stmt]:
     return [ir.Block(label, tuple(body))] if label in escapes(tuple(body)) else body
-
-
-def _jumps(body: list[ast.stmt], kind: Any) -> bool:
-    """Whether it has a `break` or a `continue` of the loop around it."""
-    arms = (arm for each in body if isinstance(each, ast.If) for arm in (each.body, each.orelse))
-    return any(isinstance(each, kind) for each in body) or any(_jumps(arm, kind) for arm in arms)
-
-
-def _iterated_names(node: ast.AST) -> Iterator[str]:
-    """Those whose elements a loop over `node` may go on reading."""
-    if isinstance(node, ast.Name):
-        yield node.id
-    elif not (isinstance(node, ast.Call) and ast.unparse(node.func) in ("range", "parallel")):
-        for child in ast.iter_child_nodes(node):
-            yield from _iterated_names(child)
-
-
-def _is_total(loop: Loop, name: str) -> bool:
-    """Whether the loop uses `name` only as in `name += v` or `name = name + v`."""
-    uses = sum(isinstance(node, ast.Name) and node.id == name for node in ast.walk(loop))
-    for node in ast.walk(loop):
-        match node:
-            case ast.AugAssign(ast.Name(own)) if own == name:
-                uses -= 1
-            case ast.Assign([ast.Name(own)], ast.BinOp(ast.Name(first))) if own == first == name:
-                uses -= 2
-    return not uses
 
 
 def _cycles(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[list[str]]:
@@ -128,7 +102,7 @@ class Loops(Expressions):
 
     def _promote(self, node: Loop, name: str) -> None:
         """A number that the loop adds arrays to starts as an array."""
-        if (known := self.b.knows((self.key(node, name), "array"))) and _is_total(node, name):
+        if (known := self.b.knows((self.key(node, name), "array"))) and syntax.is_total(node, name):
             self.names[name] = creation.full(self.w, known[0], self.names[name], known[1])
 
     def _enter(self, node: Loop, can_swap: bool = True) -> Enclosing:
@@ -136,7 +110,9 @@ class Loops(Expressions):
         loop = Enclosing(node, self.key(node, ""), self.b.name("done"), can_swap=can_swap)
         cycles = self.b.knows((loop.key, "swaps")) or ()
         loop.swapped = tuple(name for cycle in cycles for name in cycle)
-        for name in sorted(assigned_names([node]) - {*self.carried, *self.captured, *loop.swapped}):
+        for name in sorted(
+            syntax.assigned_names([node]) - {*self.carried, *self.captured, *loop.swapped}
+        ):
             self._promote(node, name)
             if self._role(node, name) == "private":
                 self.names[name] = Unusable(advice.private(name))
@@ -177,18 +153,18 @@ class Loops(Expressions):
         self._assign_all(loop.arrays | loop.late | (loop.exits if leaves else {}), live)
         if not leaves:
             arrays = {name: self.names[name] for name in loop.swapped}
-            if loop.following not in (None, arrays):
+            if loop.next_arrays not in (None, arrays):
                 self._cannot_swap(loop)
-            loop.following = arrays
+            loop.next_arrays = arrays
 
     def _cannot_swap(self, loop: Enclosing) -> NoReturn:
         self.b.learn((loop.key, "swaps"), ())
         raise Retry
 
     def _start(self, loop: Enclosing) -> None:
-        loop.names |= loop.following or {}
+        loop.names |= loop.next_arrays or {}
         loop.names |= {name: merge.current() for name, merge in loop.arrays.items()}
-        self.names, loop.following = dict(loop.names), None
+        self.names, loop.next_arrays = dict(loop.names), None
 
     def _iteration(self, loop: Enclosing, target: Callable[[], Any] | None = None) -> None:
         loop.skip = self.b.name("next")
@@ -238,7 +214,7 @@ class Loops(Expressions):
             self._start(loop)
             iteration(n)
         self.copies = copies
-        if loop.swapped and loop.following != first:
+        if loop.swapped and loop.next_arrays != first:
             self._cannot_swap(loop)
 
     def _may_end_anywhere(self, loop: Enclosing) -> None:
@@ -254,7 +230,7 @@ class Loops(Expressions):
         self.b.emit(ir.If(self.b.lower(condition, ir.BOOL), (), (*leaving, exit)))
 
     def for_loop(self, node: ast.For) -> bool:
-        self._iterated.append(tuple(map(self.names.get, _iterated_names(node.iter))))
+        self._iterated.append(tuple(map(self.names.get, syntax.iterated_names(node.iter))))
         goes_on = self._for(node)
         self._iterated.pop()
         return goes_on
@@ -305,7 +281,7 @@ class Loops(Expressions):
                 self._iteration(loop, target)
             self.copies = copies
 
-        if _jumps(node.body, ast.Break | ast.Continue):
+        if syntax.jumps(node.body, ast.Break | ast.Continue):
             self._serial(node, emit, lambda: bool(targets), can_swap=False)
             return True
         goes_on = True
@@ -329,7 +305,7 @@ class Loops(Expressions):
         """Each turn has `period` iterations. The host knows how many are left over, if it can."""
         b, copies = self.b, self.copies
         count = b.hold(b.apply("maximum", iteration.length(b, span), 0), "count")
-        is_exact = not isinstance(count, Computed) and not _jumps(loop.node.body, ast.Break)
+        is_exact = not isinstance(count, Computed) and not syntax.jumps(loop.node.body, ast.Break)
         if not is_exact:
             self._may_end_anywhere(loop)
         turns = b.apply(
@@ -385,7 +361,7 @@ class Loops(Expressions):
         iteration. Which it is, is learned at the assignment."""
         axes, target = self.open_loop(node, span)
         roles = {name: self._role(node, name) for name in sorted(self._usable())}
-        roles |= dict.fromkeys(assigned_names([node.target]), "private")
+        roles |= dict.fromkeys(syntax.assigned_names([node.target]), "private")
         for name, role in roles.items():
             self._promote(node, name)
             if role == "private":
@@ -412,6 +388,6 @@ class Loops(Expressions):
                 raise Refusal(f"the local array `{array.name}` belongs outside this parallel loop")
         self.b.emit(ir.Parallel(axes, tuple(body)))
         self.w.nest.implicit.update(axis.index for axis in axes if self.source.is_library)
-        forgotten = assigned_names([node]) - {*roles, *self.accumulators}
+        forgotten = syntax.assigned_names([node]) - {*roles, *self.accumulators}
         self.names = names | {name: Unusable(advice.unassigned(name)) for name in forgotten}
         self.captured, self.accumulators, self.carried = outer

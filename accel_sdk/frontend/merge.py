@@ -10,10 +10,11 @@ from accel_sdk.frontend import complex_numbers, numbers
 from accel_sdk.frontend.arrays.elementwise import is_scalar
 from accel_sdk.frontend.arrays.merging import ArrayMerge
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Computed, Retry, bounds_of, describe
+from accel_sdk.frontend.builder import Retry
 from accel_sdk.frontend.composites import ArrayValue, Complex, arrays_in, like
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import INT, UNSIGNED, Type, hull
+from accel_sdk.frontend.symbolic import Computed, bounds_of, describe
 
 Path = tuple[int, ...]
 Sharing = Callable[[ArrayValue], bool]

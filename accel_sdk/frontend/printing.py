@@ -10,10 +10,10 @@ from accel_sdk import ir
 from accel_sdk.frontend.arrays.elementwise import is_scalar
 from accel_sdk.frontend.arrays.nest import positions
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import describe, is_literal
 from accel_sdk.frontend.composites import ArrayValue, Complex, Listed, Struct
 from accel_sdk.frontend.interface import Field, Log
 from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.symbolic import describe, is_literal
 from accel_sdk.ir.primitives import apply
 
 MAX_LINES = 1000  # of one launch

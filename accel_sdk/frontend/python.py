@@ -24,7 +24,8 @@ from accel_sdk.frontend.composites import Position, mapped
 from accel_sdk.frontend.functions import FUNCTIONS, REDUCTIONS, flatten, takes_numbers
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import FLOAT, INT, WIDE_INT, Precision, Type
-from accel_sdk.frontend.source import RESULT, Source, has_negated_exponent
+from accel_sdk.frontend.source import RESULT, Source
+from accel_sdk.frontend.syntax import has_negated_exponent
 from accel_sdk.frontend.values import (
     ARITHMETIC,
     Elements,

@@ -5,10 +5,10 @@ from typing import Any
 from accel_sdk.frontend import complex_numbers
 from accel_sdk.frontend.arrays.elementwise import is_scalar
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Computed, describe
 from accel_sdk.frontend.composites import ArrayValue, like
 from accel_sdk.frontend.interface import ReturnedArray, ReturnedNumber
 from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.symbolic import Computed, describe
 
 
 class Results:

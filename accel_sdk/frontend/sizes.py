@@ -10,8 +10,9 @@ from typing import Any
 
 from accel_sdk import ir
 from accel_sdk.frontend import formulas
-from accel_sdk.frontend.builder import Builder, Computed, Host, is_literal
+from accel_sdk.frontend.builder import Builder
 from accel_sdk.frontend.numbers import INT, NATURAL, WIDE_INT
+from accel_sdk.frontend.symbolic import Computed, Host, is_literal
 from accel_sdk.ir.analysis import affine
 from accel_sdk.ir.analysis.affine import Affine
 from accel_sdk.ir.tree import size

@@ -9,13 +9,14 @@ import os
 import time
 import tokenize
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
 from accel_sdk.errors import ArgumentError, KernelError
 from accel_sdk.frontend import typed_source
 from accel_sdk.frontend.liveness import Liveness
+from accel_sdk.frontend.syntax import assigned_names
 
 MISSING: Any = object()
 RESULT = "return"  # stands for a helper's result among its locals: no variable can be so named
@@ -141,31 +142,8 @@ class Nested(Source):
 nested = functools.lru_cache(1024)(Nested)
 
 
-def has_negated_exponent(op: ast.operator, right: ast.expr) -> bool:
-    """As in `2 ** -k` or `2 ** (-2 * k - 1)`, which of Python ints are floats."""
-    while isinstance(right, ast.BinOp) and isinstance(right.op, ast.Add | ast.Sub | ast.Mult):
-        right = right.left
-    return isinstance(op, ast.Pow) and isinstance(getattr(right, "op", None), ast.USub)
-
-
 def _blocks(tree: ast.AST) -> Iterator[list[ast.stmt]]:
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.If | ast.For | ast.While):
             yield node.body
             yield getattr(node, "orelse", [])
-
-
-def assigned_names(nodes: Iterable[ast.AST]) -> set[str]:
-    """The names that `nodes` bind, leaving out generators' own."""
-    names, pending = set(), list(nodes)
-    while pending:
-        node = pending.pop()
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            names.update(each.id for each in [node.value] if isinstance(each, ast.Name))
-        elif isinstance(node, ast.FunctionDef):
-            names.add(node.name)
-        elif not isinstance(node, ast.comprehension | ast.Lambda):
-            pending.extend(ast.iter_child_nodes(node))
-    return names

@@ -1,7 +1,7 @@
 """Python statements to IR."""
 
 import ast
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, TypeAlias
 
 from accel_sdk import ir
@@ -17,14 +17,15 @@ from accel_sdk.frontend import (
     numbers,
 )
 from accel_sdk.frontend.arrays import assignment, indexing, reductions, shapes
-from accel_sdk.frontend.builder import Computed, Host, number
 from accel_sdk.frontend.composites import ArrayValue, Complex, Listed, arrays_in, like
 from accel_sdk.frontend.expressions import OPERATORS
 from accel_sdk.frontend.frame import Context, Frame, Requirement, Unusable
 from accel_sdk.frontend.limits import MAX_CALL_DEPTH, Refusal
 from accel_sdk.frontend.loops import Loops, labelled
 from accel_sdk.frontend.merge import Merge
-from accel_sdk.frontend.source import RESULT, Source, assigned_names
+from accel_sdk.frontend.source import RESULT, Source
+from accel_sdk.frontend.symbolic import Computed, Host, number
+from accel_sdk.frontend.syntax import accumulated_name, assigned_names
 
 _Locals: TypeAlias = dict[str, Any]  # their values, by name
 _EXTREMES = ("max", "min", "maximum", "minimum")
@@ -56,9 +57,14 @@ class Statements(Loops):
 
     def _statement(self, node: ast.stmt) -> bool:
         if self.captured or self.accumulators:
-            if (name := _accumulated_name(node, self.value)) and self._accumulate(node, name):
+            name = accumulated_name(node, self._is_extreme)
+            if name and self._accumulate(node, name):
                 return True
         return self._plain_statement(node)
+
+    def _is_extreme(self, callee: ast.expr) -> bool:
+        called = callees.meaning(self.value(callee))
+        return isinstance(called, callees.Builtin) and called.name in _EXTREMES
 
     def _accumulate(self, node: ast.stmt, name: str) -> bool:
         """Translates `s += v` and the like, if `s` is a number from outside a parallel loop."""
@@ -362,37 +368,3 @@ class Statements(Loops):
             raise error(text)
         located = self.source.locate(node.test, text)
         self.context.requirements.append(Requirement(formula, error, located))
-
-
-def _accumulated_name(node: ast.stmt, evaluate: Callable[[ast.expr], Any]) -> str | None:
-    """The `s` of `s += v`, `s -= v`, `s = s + v`, `s = max(s, v)` or `s = min(s, v)`.
-
-    Such a statement only gathers a term into a local, and so has no order.
-    """
-    match node:
-        case ast.AugAssign(ast.Name(name), ast.Add() | ast.Sub(), value):
-            return None if _mentions(value, name) else name
-        case ast.Assign([ast.Name(name)], ast.BinOp(_, ast.Add() | ast.Sub()) as value):
-            operands = _added(value)
-        case ast.Assign([ast.Name(name)], ast.Call(callee, operands, []) as value):
-            called = _mentions(value, name) and callees.meaning(evaluate(callee))
-            if not isinstance(called, callees.Builtin) or called.name not in _EXTREMES:
-                return None
-        case _:
-            return None
-    alone = any(isinstance(each, ast.Name) and each.id == name for each in operands)
-    return name if alone and _mentions(value, name) == 1 else None
-
-
-def _mentions(node: ast.AST, name: str) -> int:
-    return sum(isinstance(part, ast.Name) and part.id == name for part in ast.walk(node))
-
-
-def _added(node: ast.expr) -> list[ast.expr]:
-    """The terms of a sum that are not subtracted."""
-    match node:
-        case ast.BinOp(left, ast.Add(), right):
-            return _added(left) + _added(right)
-        case ast.BinOp(left, ast.Sub()):
-            return _added(left)
-    return [node]

@@ -21,7 +21,7 @@ from accel_sdk.frontend import (
 )
 from accel_sdk.frontend.arrays.values import Stored
 from accel_sdk.frontend.arrays.workspace import Workspace, in_memory
-from accel_sdk.frontend.builder import Builder, Host, Learned, Retry
+from accel_sdk.frontend.builder import Builder, Learned, Retry
 from accel_sdk.frontend.callees import KernelFunction
 from accel_sdk.frontend.composites import Complex, Struct
 from accel_sdk.frontend.formulas import Formula
@@ -33,6 +33,7 @@ from accel_sdk.frontend.results import Results
 from accel_sdk.frontend.sizes import Sizes
 from accel_sdk.frontend.source import Source
 from accel_sdk.frontend.statements import Statements
+from accel_sdk.frontend.symbolic import Host
 from accel_sdk.frontend.vocabulary import Const
 from accel_sdk.ir.analysis.bounds import Overflows
 from accel_sdk.passes import pipeline, remarks

@@ -181,12 +181,12 @@ class Lanes:
         )
         axis, short = stretch.axis, self.width <= NARROW
         is_masked = getattr(stretch.body[-1], "condition", None) == self.runs
-        if self.full or (short and (is_masked or self.is_harmless(body))):  # as that is faster
+        if self.full or (short and (is_masked or self.is_speculatable(body))):  # as that is faster
             axis = ir.Range(self.lane, ir.index(0), ir.index(self.width))
         copy: Forall = self.names.copy(Forall(axis, body, short=short, settled=short))
         return copy
 
-    def is_harmless(self, body: ir.Body) -> bool:
+    def is_speculatable(self, body: ir.Body) -> bool:
         """Whether an absent lane would reach only what the first does, or its own copy of that."""
         if ir.find(body, ir.Exit) or any(map(ir.accesses, ir.find(body, ir.If))):
             return False
@@ -234,7 +234,7 @@ class Lanes:
             return ()
         if loop is not None:
             self.check(body, loop)
-        if mask and not self.is_unseen(body, mask):
+        if mask and not self.needs_no_mask(body, mask):
             parked = ir.Block(end, park(body, self.state, self.codes, end))
             body = (ir.If(self.runs, (parked,)),)
         needed = variables(body)
@@ -244,7 +244,7 @@ class Lanes:
         self.stretches.append(self.each(body))
         return (self.stretches[-1],)
 
-    def is_unseen(self, body: ir.Body, mask: _Mask) -> bool:
+    def needs_no_mask(self, body: ir.Body, mask: _Mask) -> bool:
         """Whether the lanes that wait may as well run it, which is faster than to mask them."""
         if ir.find(body, ir.Store, ir.Atomic, ir.Exit, ir.Local):
             return False

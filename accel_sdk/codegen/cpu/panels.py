@@ -188,7 +188,7 @@ def _with_panels(loop: Forall, found: list[_Rows], context: CpuContext) -> ir.Bo
                 return attrs.evolve(node, array=panels[rows], index=at)
             return node
 
-        body = _jammed(axis.index, ir.rewrite(loop.body, on_panels), context)
+        body = _unroll_and_jam(axis.index, ir.rewrite(loop.body, on_panels), context)
         lanes = Lanes(axis.index, body, first, count, width, context, padded=set(panels.values()))
         with out.copied(), out.loop(first, axis.start, axis.stop, width):
             out.emit(ir.Let(count, minimum(sub(axis.stop, first), width)))
@@ -204,7 +204,7 @@ def _with_panels(loop: Forall, found: list[_Rows], context: CpuContext) -> ir.Bo
     return out.body
 
 
-def _jammed(index: ir.Var, body: ir.Body, context: CpuContext) -> ir.Body:
+def _unroll_and_jam(index: ir.Var, body: ir.Body, context: CpuContext) -> ir.Body:
     """A tile in registers: each vector of a panel serves several turns of a loop."""
     names, count = context.names, 4 if context.vector_bytes == 64 else 2
 

@@ -66,7 +66,7 @@ def locate(out: Builder, axes: Sequence[ir.Range], at: ir.Expr, sizes: Sequence[
         out.emit(ir.Let(axis.index, add(axis.start, index)))
 
 
-def everyone(context: GpuContext) -> tuple[ir.Expr, ir.Expr]:
+def global_index(context: GpuContext) -> tuple[ir.Expr, ir.Expr]:
     """This item's number among those of all groups, and how many there are."""
     return add(mul(GROUP, context.size), ITEM), mul(context.groups, context.size)
 
@@ -105,7 +105,7 @@ def assign_iterations_to_items(shared: Shared, context: GpuContext) -> ir.Body:
         cyclic = Cyclic((loop,), add(mul(GROUP, ACTIVE), ITEM), mul(context.groups, ACTIVE))
         return (ir.If(less(ITEM, ACTIVE), (cyclic,)),)
     if not (isinstance(loop, Accumulate) and loop.position):
-        return (Cyclic((loop,), *everyone(context)),)
+        return (Cyclic((loop,), *global_index(context)),)
     (axis,), (size,) = loop.axes, out.extents(loop.axes)
     each = out.let("each", mul(add(div(div(size, context.groups), PACK_BYTES), 1), PACK_BYTES))
     begin, end = (

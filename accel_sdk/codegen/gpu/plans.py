@@ -154,13 +154,13 @@ class Planner:
             holder = size if self.dialect.warp else warp
             for n in sorted({slots, slots * (slots == self.long_row)}):
                 entries[warp, n] = self.entry([stage], "warp", size=holder, team=warp, slots=n)
-        sideways = team.is_sideways(loop)
+        column_wise = team.is_column_wise(loop)
 
         def plan(uniforms: Uniforms, views: Views) -> list[Run]:
             rows = iterations(loop.axes, uniforms)
             length = max(ir.estimate_trips(inner.axes, uniforms) for inner in nested)
             many = rows is None or rows >= self.cores * warp
-            if length < (warp if many else max(warp // 4, 1)) or (sideways and many):
+            if length < (warp if many else max(warp // 4, 1)) or (column_wise and many):
                 return each(uniforms, views)
             is_long = length > warp * self.long_row or (length > size and not many)
             members = size if is_long else warp
@@ -179,13 +179,13 @@ class Planner:
         if reason := split_rows.obstacle(loop):
             remark(ranges, f"at most one group shares it, however long it is: {reason}", "groups")
             return whole
-        sideways = team.is_sideways(loop)
-        found = split_rows.split_rows(loop, sideways, self.free_scratch, self.names)
+        column_wise = team.is_column_wise(loop)
+        found = split_rows.split_rows(loop, column_wise, self.free_scratch, self.names)
         remark(ranges, "split among groups, when the loop around it cannot fill them", "groups")
         plans = []
         for work in found.loops:
             part = attrs.evolve(stage, work=work, setup=stage.setup + found.views)
-            if not sideways:
+            if not column_wise:
                 plans.append(self.teams(part, work))
             elif len(work.axes) > len(loop.axes):
                 plans.append(self.each([part], size))
@@ -195,10 +195,10 @@ class Planner:
         def plan(uniforms: Uniforms, views: Views) -> list[Run]:
             rows = iterations(loop.axes, uniforms) or 0
             length = min(iterations(inner.axes, uniforms) or 0 for inner in nested)
-            at_once = self.cores * (size if sideways else 1)
+            at_once = self.cores * (size if column_wise else 1)
             if rows >= _FULL * at_once or rows * length < self.cores * size * _TERMS:
                 return whole(uniforms, views)
-            least = max(split_rows.LEAST, 0 if sideways else size * _TERMS)
+            least = max(split_rows.LEAST, 0 if column_wise else size * _TERMS)
             if (parts := min(-(-_SPLIT_WAVES * at_once // rows), length // least)) < 2:
                 return whole(uniforms, views)
             values = {PARTS.name: np.int64(parts)}

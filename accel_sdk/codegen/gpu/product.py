@@ -29,7 +29,7 @@ from accel_sdk.codegen.arithmetic import (
 from accel_sdk.codegen.builder import Builder
 from accel_sdk.codegen.c.library import Library
 from accel_sdk.codegen.gpu import narrow, nodes
-from accel_sdk.codegen.gpu.distribute import everyone, locate, strided, unravel
+from accel_sdk.codegen.gpu.distribute import global_index, locate, strided, unravel
 from accel_sdk.codegen.gpu.nodes import GROUP, INT, ITEM, PACK_BYTES, PARTS, GpuContext, Tiling
 from accel_sdk.codegen.lowering import product_in
 from accel_sdk.codegen.nodes import Routine, Shared, Unroll
@@ -153,7 +153,7 @@ class _Product:
 
     def sum_parts(self) -> ir.Body:
         out, counts = self.out, (self.batch.count, self.rows.count, self.columns.count)
-        me, items = everyone(self.context)
+        me, items = global_index(self.context)
         with strided(out, me, mul(*counts), items) as at:
             total = out.let("sum", load(self.parts, 0, 0, 0, at))
             with out.loop("part", 1, PARTS) as part:

@@ -68,22 +68,22 @@ def obstacle(loop: ir.Parallel) -> str:
     return ""
 
 
-def split_rows(loop: ir.Parallel, sideways: bool, scratch: int, names: Names) -> Split:
+def split_rows(loop: ir.Parallel, column_wise: bool, scratch: int, names: Names) -> Split:
     """If it has no `obstacle`, and each nested loop has `LEAST` iterations for each of `PARTS`.
 
-    It is `sideways` if neighbouring items will take neighbouring rows, and not share a part.
+    It is `column_wise` if neighbouring items will take neighbouring rows, and not share a part.
     """
-    return _Splitter(loop, sideways, scratch, names).split()
+    return _Splitter(loop, column_wise, scratch, names).split()
 
 
 class _Splitter:
-    def __init__(self, loop: ir.Parallel, sideways: bool, scratch: int, names: Names) -> None:
-        self.loop, self.sideways, self.scratch, self.names = loop, sideways, scratch, names
+    def __init__(self, loop: ir.Parallel, column_wise: bool, scratch: int, names: Names) -> None:
+        self.loop, self.column_wise, self.scratch, self.names = loop, column_wise, scratch, names
         self.views, self.rows, self.part = Builder(names), coalesced(loop), names.var("part")
 
     def axes(self, part: ir.Var) -> tuple[ir.Range, ...]:
         parts = ir.Range(part, ZERO, PARTS)
-        return (parts, *self.rows) if self.sideways else (*self.rows, parts)
+        return (parts, *self.rows) if self.column_wise else (*self.rows, parts)
 
     def cells(self, hint: str, dtype: ir.DType) -> ir.Load:
         """This part's element of a new array."""
@@ -102,7 +102,7 @@ class _Splitter:
             if isinstance(statement, ir.Reduce):
                 partial, merge = self.reduction(statement)
                 loops.append(ir.Parallel(self.axes(self.part), (*known, *partial)))
-                if self.sideways and statement is not final:  # or each item would merge them all
+                if self.column_wise and statement is not final:  # or each item would merge them all
                     cell = self.cells("merged", statement.var.dtype)
                     cell = ir.replace(cell, self.part, ZERO)
                     store = ir.Store(cell.array, cell.index, statement.var)
@@ -136,7 +136,7 @@ class _Splitter:
         axes, step = coalesced(loop), self.names.var("step")
         sizes = out.extents(axes)
         total = out.let("count", mul(*sizes))
-        if self.sideways:  # parts take turns, so items read side by side even with few rows
+        if self.column_wise:  # parts take turns, so items read side by side even with few rows
             length, at = ceil_div(sub(total, self.part), PARTS), add(self.part, mul(step, PARTS))
         else:
             begin, end = self.stretch(out, total)
@@ -159,7 +159,7 @@ class _Splitter:
         term = ir.Yield(ir.replace(values, self.part, other))
         merge = ir.Reduce(loop.var, loop.op, loop.dtype, (ir.Range(other, ZERO, PARTS),), (term,))
         is_search = loop.op not in ir.PRIMITIVES
-        if not is_search and (self.sideways or len(loop.axes) > 1):
+        if not is_search and (self.column_wise or len(loop.axes) > 1):
             with self.iterations(out, loop):
                 out.emit(*loop.body)
             out.store(values, loop.var)

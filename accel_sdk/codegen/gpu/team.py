@@ -39,7 +39,7 @@ def shared_loops(body: ir.Body) -> list[ir.Parallel | ir.Reduce]:
     return found
 
 
-def is_sideways(loop: ir.Parallel) -> bool:
+def is_column_wise(loop: ir.Parallel) -> bool:
     """Whether it is neighbouring rows that read neighbouring elements, as in a sum down columns."""
     outer, beside, votes = coalesced(loop)[-1].index, False, 0
     for nested in shared_loops(loop.body):

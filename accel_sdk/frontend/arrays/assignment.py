@@ -13,9 +13,9 @@ from accel_sdk.frontend.arrays import elementwise, indexing
 from accel_sdk.frontend.arrays.nest import Index
 from accel_sdk.frontend.arrays.values import Lazy, Registers, Selection, View
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Computed
 from accel_sdk.frontend.composites import ArrayValue, Complex
 from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.symbolic import Computed
 from accel_sdk.ir.analysis.dependence import any_carried
 from accel_sdk.ir.analysis.references import references_in
 

@@ -11,10 +11,10 @@ from accel_sdk.frontend import complex_numbers
 from accel_sdk.frontend.arrays.nest import Index, positions
 from accel_sdk.frontend.arrays.values import Lazy, Reader, Selection, Shaped
 from accel_sdk.frontend.arrays.workspace import Workspace, as_dtype
-from accel_sdk.frontend.builder import Computed, describe, is_number
 from accel_sdk.frontend.composites import ArrayValue, Complex
 from accel_sdk.frontend.identity import fingerprint
 from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.symbolic import Computed, describe, is_number
 from accel_sdk.ir.analysis.cost import arithmetic
 
 

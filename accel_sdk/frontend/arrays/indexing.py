@@ -12,9 +12,9 @@ from accel_sdk.frontend.arrays import elementwise
 from accel_sdk.frontend.arrays.nest import Index
 from accel_sdk.frontend.arrays.values import View
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Computed, is_literal
 from accel_sdk.frontend.composites import ArrayValue, Listed, Position
 from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.symbolic import Computed, is_literal
 
 
 def parts_of(w: Workspace, array: ArrayValue, index: Any) -> list[Any]:

@@ -9,9 +9,10 @@ from accel_sdk.frontend.arrays import assignment
 from accel_sdk.frontend.arrays.nest import is_small, positions
 from accel_sdk.frontend.arrays.values import Mutable, Registers, View
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Computed, Retry
+from accel_sdk.frontend.builder import Retry
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import WIDE_INT
+from accel_sdk.frontend.symbolic import Computed
 
 _MOST_GROWTH = 4  # times that an extent's capacity is raised
 

@@ -9,8 +9,9 @@ from typing import Any, Literal, TypeAlias
 import attrs
 
 from accel_sdk import ir
-from accel_sdk.frontend.builder import Builder, Computed
+from accel_sdk.frontend.builder import Builder
 from accel_sdk.frontend.sizes import ROW, Sizes
+from accel_sdk.frontend.symbolic import Computed
 from accel_sdk.ir.analysis.effects import variables
 
 Index: TypeAlias = tuple[Any, ...]

@@ -15,8 +15,8 @@ from accel_sdk.frontend.arrays.elementwise import as_array
 from accel_sdk.frontend.arrays.nest import Index, is_small
 from accel_sdk.frontend.arrays.values import COSTLY, Lazy, Reader, Selection, View
 from accel_sdk.frontend.arrays.workspace import Workspace, as_dtype
-from accel_sdk.frontend.builder import Computed
 from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.symbolic import Computed
 from accel_sdk.passes.loops import nest
 
 

@@ -13,10 +13,10 @@ from accel_sdk.frontend.arrays.elementwise import as_array, require_equal
 from accel_sdk.frontend.arrays.nest import Index
 from accel_sdk.frontend.arrays.values import Part, Stored, View
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Computed, Host, is_literal
 from accel_sdk.frontend.composites import ArrayValue, Complex
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import TRUTH
+from accel_sdk.frontend.symbolic import Computed, Host, is_literal
 
 _READ_ONLY = "this view is read-only, as it is in NumPy: change a `.copy()` of it"
 

@@ -30,10 +30,10 @@ from accel_sdk.frontend.arrays.routines import (
     ufuncs,
 )
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Host, describe
 from accel_sdk.frontend.composites import ArrayValue, Complex
 from accel_sdk.frontend.interface import HostFunction
 from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.symbolic import Host, describe
 
 LIBRARY = "accel_sdk.frontend.arrays.routines."
 """The package whose functions are in the kernel language. All others take a `Workspace` first."""

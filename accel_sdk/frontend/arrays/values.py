@@ -12,9 +12,10 @@ import attrs
 from accel_sdk import ir
 from accel_sdk.frontend import complex_numbers, numbers
 from accel_sdk.frontend.arrays.nest import Index, Nest, is_small, positions
-from accel_sdk.frontend.builder import Computed, Retry, is_literal
+from accel_sdk.frontend.builder import Retry
 from accel_sdk.frontend.composites import ArrayValue, Complex
 from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.symbolic import Computed, is_literal
 
 COSTLY = 1000  # the cost of an element that takes a loop
 _REPEATED, _TWICE = 3, 8  # the most that an element may cost, if it is to be computed so often

@@ -12,12 +12,13 @@ from accel_sdk.errors import DTypeError, ShapeError
 from accel_sdk.frontend import complex_numbers
 from accel_sdk.frontend.arrays.nest import Index, Nest, is_small, positions
 from accel_sdk.frontend.arrays.values import Lazy, Mutable, Reader, Registers, Stored
-from accel_sdk.frontend.builder import Builder, Computed, number
+from accel_sdk.frontend.builder import Builder
 from accel_sdk.frontend.composites import ArrayValue
 from accel_sdk.frontend.interface import Allocation
 from accel_sdk.frontend.limits import MAX_RANK, Refusal
 from accel_sdk.frontend.numbers import ARRAY_DTYPES
 from accel_sdk.frontend.sizes import Sizes
+from accel_sdk.frontend.symbolic import Computed, number
 from accel_sdk.ir.markers import Temporary
 from accel_sdk.passes.loops import nest
 

@@ -10,13 +10,14 @@ from accel_sdk.frontend.arrays import assignment, elementwise
 from accel_sdk.frontend.arrays.nest import is_small, positions
 from accel_sdk.frontend.arrays.values import Stored
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Computed, Retry, describe
+from accel_sdk.frontend.builder import Retry
 from accel_sdk.frontend.callees import Derivative
 from accel_sdk.frontend.composites import ArrayValue, Struct, arrays_in, field_names, like
 from accel_sdk.frontend.gradients import derive, names, values
 from accel_sdk.frontend.gradients.code import Place, Writer
 from accel_sdk.frontend.gradients.inputs import Destination, Input, Inputs
 from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.symbolic import Computed, describe
 from accel_sdk.ir.markers import Seed
 
 

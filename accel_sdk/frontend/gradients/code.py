@@ -115,12 +115,12 @@ class Writer:
         self.w.b.mutable.add(var)
         return var
 
-    def is_steady(self, value: Tree) -> bool:
+    def is_invariant(self, value: Tree) -> bool:
         """Whether it means the same at any later time."""
         return all(type(x) is ir.Var and x not in self.w.b.mutable for x in reads(value))
 
-    def steady(self, into: list[ir.Stmt], hint: str, value: ir.Expr) -> ir.Expr:
-        return value if self.is_steady(value) else self.let(into, hint, value)
+    def invariant(self, into: list[ir.Stmt], hint: str, value: ir.Expr) -> ir.Expr:
+        return value if self.is_invariant(value) else self.let(into, hint, value)
 
     def shape(self, array: ir.Array) -> list[Any]:
         return [*map(self.w.b.number_of, array.shape)]
@@ -170,7 +170,7 @@ class Writer:
 
     def capacity(self, axis: ir.Range) -> Any:
         """A number that the host knows and that its trips never exceed, or None."""
-        if not self.is_steady((axis.start, axis.stop)):
+        if not self.is_invariant((axis.start, axis.stop)):
             return None
         most = self.w.sizes.capacity(self.trips(axis))
         return most if most is None or self.w.sizes.at_most(0, most) else 0
@@ -190,12 +190,12 @@ class Writer:
     def is_inside(self, at: ir.Expr, extent: ir.Expr) -> bool:
         """Whether an index is sure to be in range, wherever the loops around it run."""
         sizes = self.w.sizes
-        if not self.is_steady(at):
+        if not self.is_invariant(at):
             return False
         return sizes.at_most(0, at) and sizes.at_most(sizes.sum(at, 1), extent)
 
     def is_same(self, a: ir.Expr, b: ir.Expr) -> bool:
-        return self.is_steady((a, b)) and self.w.sizes.form(a) == self.w.sizes.form(b)
+        return self.is_invariant((a, b)) and self.w.sizes.form(a) == self.w.sizes.form(b)
 
     def is_whole(self, axis: ir.Range, extent: ir.Expr) -> bool:
         """For a loop along an axis. If its length is the axis's now, the code is specialised."""

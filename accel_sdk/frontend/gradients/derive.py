@@ -10,6 +10,7 @@ from accel_sdk.frontend import accumulation, fetches, formulas
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.gradients import (
     activity,
+    atomics,
     fusion,
     gathers,
     memory,
@@ -65,9 +66,9 @@ def tidied(out: Writer, body: ir.Body, results: set[Place], is_last: bool) -> ir
     body = pruned(simplify.forward_copies(out, body))
     if not is_last:
         return body
-    body = gathers.without_contention(out, memory.placed(out, body))
+    body = gathers.without_contention(out, memory.allocate_temporaries(out, body))
     body = simplify.fuse_clears(out, simplify.inline(body, keep))
-    body = gathers.plain_where_owned(out, body)
+    body = atomics.plain_where_owned(out, body)
     body = rewrite_statements(body, Clear, lambda clear: out.cleared(clear.array))
     body = rewrite_statements(body, Temporary, lambda temporary: ())
     b = out.w.b

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, cast
 import attrs
 
 from accel_sdk import ir
-from accel_sdk.frontend import formulas
 from accel_sdk.frontend.gradients import blocks, inversion, names
+from accel_sdk.frontend.gradients.atomics import plain_where_owned, summed_first, uses_by_array
 from accel_sdk.frontend.gradients.code import (
     Place,
     Writer,
@@ -33,20 +33,15 @@ from accel_sdk.frontend.gradients.nests import Definition, Needs, Nest, Update
 from accel_sdk.ir.analysis.cost import arithmetic
 from accel_sdk.ir.analysis.dependence import any_carried
 from accel_sdk.ir.analysis.effects import declarations, has_loop
-from accel_sdk.ir.analysis.references import by_array, references_in
 from accel_sdk.ir.checks import Fail
 from accel_sdk.ir.markers import Temporary
 from accel_sdk.ir.primitives import apply
-from accel_sdk.ir.tree import axes, rewrite_outermost, rewrite_statements, substitute, traits
+from accel_sdk.ir.tree import rewrite_outermost, rewrite_statements, traits
 from accel_sdk.passes.loops import nest as serial_nest
 
 _SMALL_ARRAY = 1 << 22  # elements that a stored value may take, whatever the loop's own arrays have
 _CHEAP = 8  # operations of a term that is computed again for each of several sums
 _MANY_TAPS = 3  # loops, from which a costly value is stored for them
-
-
-def _references(out: Writer, loop: ir.Parallel) -> Any:
-    return by_array(references_in(loop, formulas.assumptions(out.w.b.meanings)))
 
 
 class _Move(NamedTuple):
@@ -66,7 +61,7 @@ class _Gathering:
 
     def moves(self) -> list[_Move]:
         nest, found = self.nest, []
-        uses, depth = _references(self.out, nest.loop), len(nest.loop.axes)
+        uses, depth = uses_by_array(self.out, nest.loop), len(nest.loop.axes)
         for target in dict.fromkeys(update.target for update in nest.updates):
             own = [update for update in nest.updates if update.target == target]
             if isinstance(target, ir.Var):
@@ -118,7 +113,7 @@ class _Gathering:
 
     def can_interchange(self, group: list[Update]) -> bool:
         """Whether each iteration of the loops that its index follows has elements of its own."""
-        if not self.out.is_steady(group[0].index):
+        if not self.out.is_invariant(group[0].index):
             return False
         own, _ = self.split(group[0])
         index = tuple(map(self.resolved, group[0].index))
@@ -127,7 +122,7 @@ class _Gathering:
         if not own:
             return True
         loop = self.out.from_zero(own, (attrs.evolve(group[0].statement, index=index),))
-        return not any_carried(_references(self.out, loop)[group[0].target.name], len(own))
+        return not any_carried(uses_by_array(self.out, loop)[group[0].target.name], len(own))
 
     def needs(self, move: _Move) -> Needs:
         needs = (self.nest.needs(x, self.readable, self.stores_costly) for x in move.updates)
@@ -348,37 +343,6 @@ def _held(out: Writer, loop: ir.Parallel) -> ir.Parallel:
     )
 
 
-def _promoted(out: Writer, loop: Any) -> ir.Body | None:
-    """An inner loop sums what it adds to one element, and adds that once."""
-    inner, totals = set(declarations(loop)), dict[Any, ir.Var]()
-    before, after = list[ir.Stmt](), list[ir.Stmt]()
-    others = {x.array for x in ir.accesses(loop) if type(x) is not ir.Atomic or x.op != "add"}
-    if has(loop.body, ir.Exit, Fail):
-        return None
-    lets: dict[Any, ir.Expr] = {}
-    for let in ir.find(loop, ir.Let):
-        if let.var.dtype == ir.INDEX and out.is_steady(let) and isinstance(let.value, ir.Var):
-            lets[let.var] = lets.get(let.value, let.value)
-
-    def rule(atomic: ir.Atomic) -> ir.Stmt | None:
-        array, index = atomic.array, substitute(atomic.index, lets)
-        if array in others or array in inner or array.dtype.kind != "f":
-            return None
-        if not out.is_steady(index) or not inner.isdisjoint(reads(index)):
-            return None
-        if (array, index) not in totals:
-            totals[array, index] = total = out.variable(before, "total", empty_sum(array.dtype))
-            is_sure = all(map(out.is_inside, index, array.shape))
-            tests = [] if is_sure else [apply("not_equal", total, zero(array.dtype))]
-            after.extend(under(tests, (attrs.evolve(atomic, index=index, value=total),)))
-        return added(totals[array, index], atomic.value)
-
-    body = rewrite_statements(loop.body, ir.Atomic, rule)
-    if isinstance(loop, ir.Parallel) and len(totals) > 2:  # each sum would be a loop of its own
-        return *before, *serial_nest(loop.axes, body), *after
-    return (*before, attrs.evolve(loop, body=body), *after) if totals else None
-
-
 def without_contention(out: Writer, body: ir.Body) -> ir.Body:
     def gathered(loop: Any) -> ir.Body:
         if isinstance(loop, ir.Reduce) or has(loop.body, ir.Fetch, Fail):
@@ -386,7 +350,7 @@ def without_contention(out: Writer, body: ir.Body) -> ir.Body:
         if not has(loop.body, ir.Atomic) and not has_loop(loop.body):
             if not (writes((loop,)) - ir.written(loop)) or not ir.written(loop):
                 return (loop,)
-        inner = rewrite_statements(loop.body, ir.For | ir.Parallel, lambda x: _promoted(out, x))
+        inner = rewrite_statements(loop.body, ir.For | ir.Parallel, lambda x: summed_first(out, x))
         loop = ir.Parallel(loop.axes, inner)
         if out.depth:
             return (loop,)
@@ -395,7 +359,7 @@ def without_contention(out: Writer, body: ir.Body) -> ir.Body:
             type(x) is ir.Parallel and ir.contraction(x) for x in gathers
         ):
             return gathers
-        uses = _references(out, loop)
+        uses = uses_by_array(out, loop)
         targets = (x.target for x in nest.updates if x.target.name in uses)
         shared = {x for x in targets if any_carried(uses[x.name], 1)}
         has_totals = any(isinstance(update.target, ir.Var) for update in nest.updates)
@@ -405,22 +369,3 @@ def without_contention(out: Writer, body: ir.Body) -> ir.Body:
         return blocks.in_blocks(out, cast(ir.Parallel, owned), shared)
 
     return names.unique(out, rewrite_outermost(body, ir.Parallel | ir.Reduce, gathered))
-
-
-def plain_where_owned(out: Writer, body: ir.Body, shared: frozenset[str] = frozenset()) -> ir.Body:
-    """An addition need not be atomic if no other iteration uses its element."""
-
-    def rule(statement: Any) -> Any:
-        if isinstance(statement, ir.Atomic):
-            array, index, site = statement.array, statement.index, statement.site
-            if type(statement) is ir.Fetch or statement.op != "add" or array.name in shared:
-                return statement
-            return ir.Store(
-                array, index, apply("add", out.load(array, index), statement.value), site
-            )
-        uses = _references(out, statement) if has(statement.body, ir.Atomic) else {}
-        carried = (name for name, own in uses.items() if any_carried(own, len(axes(statement))))
-        inner = plain_where_owned(out, statement.body, shared.union(carried))
-        return attrs.evolve(statement, body=inner)
-
-    return rewrite_outermost(body, ir.Atomic | ir.Parallel | ir.Reduce, rule)

@@ -11,11 +11,12 @@ from accel_sdk.frontend import formulas, limits, numbers
 from accel_sdk.frontend.arrays import elementwise
 from accel_sdk.frontend.arrays.nest import is_small, positions
 from accel_sdk.frontend.arrays.values import Stored
-from accel_sdk.frontend.builder import Computed, Host, Retry, describe, number
+from accel_sdk.frontend.builder import Retry
 from accel_sdk.frontend.composites import ArrayValue, like
 from accel_sdk.frontend.gradients import rules, scalars, values
 from accel_sdk.frontend.gradients.code import Place, Writer, empty_sum
 from accel_sdk.frontend.numbers import widened
+from accel_sdk.frontend.symbolic import Computed, Host, describe, number
 from accel_sdk.ir.markers import Clear
 
 

@@ -40,7 +40,7 @@ def size_now(out: Writer, shape: Any) -> int:
 
 def solve(nest: Nest, update: Update) -> Solution | None:
     out, sizes, array = nest.out, nest.out.w.sizes, update.target
-    if not isinstance(array, ir.Array) or not out.is_steady(update.index):
+    if not isinstance(array, ir.Array) or not out.is_invariant(update.index):
         return None
     loops, forms, equations = {axis.index: axis for axis in update.loops}, [], []
     for at, extent in zip(update.index, array.shape, strict=True):

@@ -12,7 +12,7 @@ from accel_sdk.passes.loops import nest
 
 
 @attrs.define
-class _Placing:
+class _Allocator:
     out: Writer
     homes: dict[ir.Array, tuple[ir.Array, tuple[ir.Expr, ...]]] = attrs.Factory(dict)
 
@@ -62,10 +62,10 @@ class _Placing:
         return is_private or any(level.kind == "reduction" for level in self.out.w.nest.levels)
 
 
-def placed(out: Writer, body: ir.Body) -> ir.Body:
+def allocate_temporaries(out: Writer, body: ir.Body) -> ir.Body:
     """Those outside all parallel loops have theirs already, and keep their `Temporary`."""
     depth = out.depth
     with out.w.b.into() as block:
-        _Placing(out).block(body)
+        _Allocator(out).block(body)
     out.depth = depth
     return tuple(block)

@@ -87,7 +87,7 @@ class Nest:
 
     def is_rectangular(self, loops: Iterable[ir.Range]) -> bool:
         ends = tuple((axis.start, axis.stop) for axis in loops)
-        return self.out.is_steady(ends) and self.own.isdisjoint(reads(ends))
+        return self.out.is_invariant(ends) and self.own.isdisjoint(reads(ends))
 
     def is_repeatable(self, tree: Any, readable: set[Place]) -> bool:
         """Whether another loop can compute it from the definitions and from memory.

@@ -59,7 +59,7 @@ def written_part(out: Writer, body: ir.Body, place: Place, own: Sequence[ir.Var]
     for statement in statements(body):
         if isinstance(statement, ir.Let) and statement.var.dtype == ir.INDEX:
             value = substitute(statement.value, lets)
-            if out.is_steady((statement.var, value)) and size(value) <= _LARGEST:
+            if out.is_invariant((statement.var, value)) and size(value) <= _LARGEST:
                 lets[statement.var] = value
         elif isinstance(statement, ir.Store | ir.Atomic) and statement.array == place:
             found.append(substitute(statement.index, lets))
@@ -68,7 +68,9 @@ def written_part(out: Writer, body: ir.Body, place: Place, own: Sequence[ir.Var]
 
     def fixed(first: Any, *others: Any) -> ir.Expr | None:
         is_one = first is not None and all(other == first for other in others)
-        return first if is_one and out.is_steady(first) and inner.isdisjoint(reads(first)) else None
+        return (
+            first if is_one and out.is_invariant(first) and inner.isdisjoint(reads(first)) else None
+        )
 
     return Part(place, tuple(fixed(*axis) for axis in zip(*found, strict=True)))
 
@@ -85,6 +87,6 @@ def snapshot(out: Writer, part: Part) -> tuple[ir.Body, ir.Body]:
 
 def element_snapshot(out: Writer, store: ir.Store | ir.Atomic) -> tuple[ir.Body, ir.Body]:
     save: list[ir.Stmt] = []
-    at = tuple(out.steady(save, "at", each) for each in store.index)
+    at = tuple(out.invariant(save, "at", each) for each in store.index)
     old = out.let(save, f"{store.array.name}_was", ir.Load(store.array, at, store.site))
     return tuple(save), (ir.Store(store.array, at, old, store.site),)

@@ -81,7 +81,7 @@ class _Reversal:
 
     def name(self, value: ir.Expr) -> ir.Expr:
         is_plain = isinstance(value, ir.Const | ir.Uniform | ir.Var) or value.dtype == ir.INDEX
-        if is_plain and self.out.is_steady(value):
+        if is_plain and self.out.is_invariant(value):
             return value
         if value not in self.held:
             hint = getattr(getattr(value, "array", value), "name", "value")
@@ -89,7 +89,7 @@ class _Reversal:
         return self.held[value]
 
     def let(self, value: ir.Expr) -> ir.Expr:
-        is_atom = isinstance(value, ir.Const | ir.Var) and self.out.is_steady(value)
+        is_atom = isinstance(value, ir.Const | ir.Var) and self.out.is_invariant(value)
         return value if is_atom else self.out.let(self.reverse, "g", value)
 
     def kept_at_zero(self, share: ir.Expr, g: ir.Expr) -> ir.Expr:
@@ -205,7 +205,7 @@ def reverse(
         where = f" at {site.file}:{site.line}" if site else ""
         raise Refusal(f"the gradient has to pass `atomic_cas`{where}: use `atomic_add`")
     else:
-        if isinstance(statement, ir.Let) and out.is_steady(statement.var):
+        if isinstance(statement, ir.Let) and out.is_invariant(statement.var):
             if not isinstance(statement.value, ir.Var):
                 reversal.held[statement.value] = statement.var
         increment = term(statement)

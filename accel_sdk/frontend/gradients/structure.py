@@ -62,7 +62,7 @@ def _search(out: Writer, loop: ir.Reduce, body: ir.Body) -> ir.Body:
     """An `argmax` or `argmin` as a serial loop. The first NaN wins, or the first extreme."""
     (axis,), before = loop.axes, list[ir.Stmt]()
     op, beats = ("maximum", "greater") if loop.op == "argmax" else ("minimum", "less")
-    start = out.steady(before, "end", axis.start)
+    start = out.invariant(before, "end", axis.start)
     best = out.variable(before, "best", ir.Const(ir.identity(op, loop.dtype)))
     winner = out.variable(before, "winner", ir.index(0))
 
@@ -100,11 +100,11 @@ def repeatable(out: Writer, body: ir.Body) -> ir.Body:
 
 def _plain(out: Writer, atomic: ir.Atomic) -> ir.Body:
     result: list[ir.Stmt] = []
-    array, value = atomic.array, out.steady(result, "term", atomic.value)
-    at = tuple(out.steady(result, "at", each) for each in atomic.index)
+    array, value = atomic.array, out.invariant(result, "term", atomic.value)
+    at = tuple(out.invariant(result, "at", each) for each in atomic.index)
     if isinstance(atomic, ir.Fetch) and atomic.op == "cas" and array.dtype.kind == "f":
         return (atomic,)  # which compares bits
-    expected = [out.steady(result, "expected", x) for x in getattr(atomic, "expected", ())]
+    expected = [out.invariant(result, "expected", x) for x in getattr(atomic, "expected", ())]
     old = getattr(atomic, "var", None) or out.var("old", array.dtype)
     result.append(ir.Let(old, ir.Load(array, at, atomic.site)))
     if expected:
@@ -190,7 +190,7 @@ class _Structure:
             lowered = names.unique(out, spelled_out(statement, itertools.count(), True), False)
             return *lowered[:-1], *self.statement(lowered[-1])
         if axes(statement):
-            statement = self.with_steady_bounds(statement, before)
+            statement = self.with_invariant_bounds(statement, before)
         match statement:
             case ir.If(condition, then, otherwise):
                 return (ir.If(condition, self.block(then), self.block(otherwise)),)
@@ -213,10 +213,12 @@ class _Structure:
                 return _plain(out, statement)
         return (statement,)
 
-    def with_steady_bounds(self, loop: Any, before: list[ir.Stmt]) -> Any:
+    def with_invariant_bounds(self, loop: Any, before: list[ir.Stmt]) -> Any:
         own = []
         for axis in axes(loop):
-            start, stop = (self.out.steady(before, "end", end) for end in (axis.start, axis.stop))
+            start, stop = (
+                self.out.invariant(before, "end", end) for end in (axis.start, axis.stop)
+            )
             self.out.w.sizes.declare(axis.index, start, stop)
             own.append(attrs.evolve(axis, start=start, stop=stop))
         changes: Any = {"axis": own[0]} if isinstance(loop, ir.For) else {"axes": tuple(own)}

@@ -144,7 +144,7 @@ class Sweeps:
 
     def branch(self, branch: ir.If, needed: set[Place], total: Total) -> Swept:
         out, before, changed = self.out, list[ir.Stmt](), writes((branch,))
-        taken = out.steady(before, "taken", branch.condition)
+        taken = out.invariant(before, "taken", branch.condition)
         then, otherwise = (
             tapes.through_branch(
                 out, tapes.close(out, self.block(arm, needed, total), changed), before

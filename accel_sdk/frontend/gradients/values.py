@@ -9,10 +9,10 @@ from accel_sdk.frontend import numbers
 from accel_sdk.frontend.arrays import elementwise, reductions
 from accel_sdk.frontend.arrays.nest import is_small, positions
 from accel_sdk.frontend.arrays.workspace import Workspace
-from accel_sdk.frontend.builder import Computed, Host, describe, is_number
 from accel_sdk.frontend.composites import ArrayValue, Complex, like
 from accel_sdk.frontend.gradients import scalars
 from accel_sdk.frontend.limits import Refusal
+from accel_sdk.frontend.symbolic import Computed, Host, describe, is_number
 from accel_sdk.ir.markers import Seed, Stopped
 
 Run = Callable[[dict[str, Any]], Any]
