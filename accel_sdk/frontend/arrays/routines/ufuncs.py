@@ -97,6 +97,11 @@ def around(a, decimals=0):
 
 def clip(a, a_min=None, a_max=None, *, min=None, max=None):
     low, high = a_min if min is None else min, a_max if max is None else max
+    dtype = np.result_type(a)
+    if dtype.kind in "iu" and dtype != np.int64:  # a Python int may lie beyond its range
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+        low = least if isinstance(low, int) and low < least else low
+        high = most if isinstance(high, int) and high > most else high
     raised = +a if low is None else np.maximum(a, low)
     return raised if high is None else np.minimum(raised, high)
 
