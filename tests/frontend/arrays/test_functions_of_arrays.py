@@ -5,6 +5,7 @@ import pytest
 
 import accel_sdk as accel
 from accel_sdk.frontend.arrays import table
+from accel_sdk.lang import kernel
 from language.in_numpy import check, function_of
 
 INDEXING = """
@@ -130,3 +131,26 @@ def test_every_function_is_tried():
     text = "".join(GROUPS) + "np.copyto( np.fill_diagonal("  # which change their arguments
     names = {f.__name__ for f in table.ROUTINES if getattr(np, getattr(f, "__name__", ""), 0) is f}
     assert not [name for name in names if f".{name}(" not in text]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_a_long_running_total_keeps_the_sign_of_zero(device, dtype):
+    @kernel
+    def running(x):
+        return np.cumsum(x)
+
+    x = -np.zeros(70_000, dtype)
+    x[66_000], x[68_000] = 0, 2
+    assert running(device.array(x)).numpy().tobytes() == np.cumsum(x).tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u4", "u8"])
+def test_clip_takes_python_ints_beyond_the_range_of_the_dtype(device, dtype):
+    @kernel
+    def clipped(x, low, high):
+        return np.clip(x, -300, 2**40), x.clip(low, high), np.clip(x, -300, 5)
+
+    x = np.array([0, 7, 127], dtype)
+    expected = clipped.function(x, -300, 2**40)
+    for got, wanted in zip(clipped(device.array(x), -300, 2**40), expected, strict=True):
+        np.testing.assert_array_equal(got.numpy(), wanted, strict=True)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from accel_sdk.frontend.arrays.routines.intrinsics import parallel, precedes
+from accel_sdk.frontend.arrays.routines.intrinsics import complex_of, parallel, precedes
 
 _BLOCK = 256  # elements that one iteration of a scan takes
 _LONG_LINE, _FEW_LINES = 8192, 256  # which are worth cutting into blocks
@@ -24,9 +24,9 @@ def gradient(f, spacing=1.0, *, axis=None):
     if axis is None:
         found = [np.gradient(f, spacing, axis=n) for n in range(f.ndim)]
         return tuple(found) if f.ndim > 1 else found[0]
-    assert np.ndim(spacing) == 0, "in a kernel the spacing is one number"
+    assert np.ndim(spacing) == 0, "in a kernel the spacing must be one number"
     x = np.moveaxis(f, axis, 0).astype(np.result_type(f, 1.0))
-    assert x.shape[0] > 1, "a gradient takes at least two elements"
+    assert x.shape[0] > 1, "`np.gradient` needs at least two elements along the axis"
     result = np.empty_like(f, x.dtype)
     y = np.moveaxis(result, axis, 0)
     y[1:-1] = (x[2:] - x[:-2]) / (2.0 * spacing)
@@ -58,7 +58,7 @@ def _scan_in_blocks(x, out, op, levels):
     shape = (*x.shape[:-1], (n + _BLOCK - 1) // _BLOCK)
     totals, ends = np.empty(shape, x.dtype), np.empty(shape, x.dtype)
     for *i, k in parallel(shape):
-        totals[(*i, k)] = op.reduce(x[tuple(i)][k * _BLOCK : (k + 1) * _BLOCK], dtype=x.dtype)
+        totals[(*i, k)] = _total(x[tuple(i)][k * _BLOCK : (k + 1) * _BLOCK], op)
     if levels > 1:
         _scan_in_blocks(totals, ends, op, levels - 1)
     else:
@@ -67,6 +67,16 @@ def _scan_in_blocks(x, out, op, levels):
         line, result, start = x[tuple(i)], out[tuple(i)], k * _BLOCK
         result[start] = first = op(ends[(*i, max(k - 1, 0))], line[start]) if k else line[start]
         _scan_from(first, line, result, start + 1, min(start + _BLOCK, n), op)
+
+
+def _total(x, op):
+    if op is np.add and x.dtype.kind == "c":
+        return complex_of(_total(x.real, op), _total(x.imag, op))
+    total = op.reduce(x, dtype=x.dtype)
+    # A sum starts from +0, but a running total of nothing but -0 is -0.
+    if op is np.add and x.dtype.kind == "f" and total == 0 and np.signbit(x).all():
+        total = -(0 - total)  # unlike `-total`, this has the slope 1
+    return total
 
 
 def _scan_from(total, x, out, start, stop, op):
@@ -145,7 +155,7 @@ def searchsorted(a, v, side="left"):
 
 
 def digitize(x, bins, right=False):
-    assert bins[0] <= bins[-1], "in a kernel the bins have to rise"
+    assert bins[0] <= bins[-1], "in a kernel the bins must be in increasing order"
     return np.searchsorted(bins, x, "left" if right else "right")
 
 
