@@ -1,4 +1,9 @@
-"""Code generation for C-like backends, which bring a `Dialect` and pick a schedule."""
+"""Code generation for backends whose language is like C.
+
+Such a backend fills in a `Dialect`, and gives it to `CpuSchedule` or `GpuSchedule`. The schedule's
+`generate` returns a `Module`: source for the backend to build, and for each program a `Scheduled`,
+whose `bind` calls the backend's `Launcher` for each launch that the program takes.
+"""
 
 from accel_sdk.codegen.c.dialect import Dialect, Warp
 from accel_sdk.codegen.cpu.schedule import CpuSchedule

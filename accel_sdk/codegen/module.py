@@ -11,18 +11,28 @@ from accel_sdk.protocols import Driver, Launch, Slot, View
 
 
 class Launcher(Protocol):
-    """A backend's way to launch what it has built."""
+    """A function, which the backend supplies, that prepares one launch of the code it has built."""
 
     def __call__(self, entry: str, arguments: Sequence[Any], groups: int, size: int, /) -> Launch:
-        """Binds an entry point of the built module to buffers, NumPy scalars and any `Slot`s."""
+        """Returns a `Launch` that runs the entry point named `entry`. Nothing runs yet.
+
+        `arguments` are in the order of its parameters. Each is one of the driver's buffers, a NumPy
+        scalar, `None` for scratch memory that is not needed, or a `Slot` if the driver is
+        `Preparing`. The launch has `groups` work-groups, each of `size` work-items.
+        """
 
 
 class Scheduled(Protocol):
-    """One program of a module. It knows its entry points, and their sizes and arguments."""
+    """One program of a `Module`, which may take several launches of several entry points."""
 
     def bind(
         self, driver: Driver, launcher: Launcher, views: Sequence[View], uniforms: Mapping[str, Any]
-    ) -> Launch: ...
+    ) -> Launch:
+        """Returns one `Launch` that runs the whole program. Call it from the driver's own `bind`.
+
+        `views` and `uniforms` are as the driver was given them. It sizes the work, gets any
+        scratch memory from `driver`, and calls `launcher` for each launch that it needs.
+        """
 
 
 @attrs.frozen
@@ -48,13 +58,16 @@ class Signature:
 
 @attrs.frozen
 class Module:
-    """Source for one build, and its programs in the order given."""
+    """What a schedule's `generate` returns."""
 
     source: str
+    """The text to compile, in one piece, with the entry points of all the programs."""
     programs: Sequence[Scheduled]
+    """One for each program that `generate` was given, in the same order."""
 
 
 class Schedule(Protocol):
-    """Turns programs into C for one kind of device."""
+    """Turns programs into source for one kind of device, as `CpuSchedule` and `GpuSchedule` do."""
 
-    def generate(self, programs: Sequence[ir.Program]) -> Module: ...
+    def generate(self, programs: Sequence[ir.Program]) -> Module:
+        """The source of these programs, and a way to bind each. It compiles nothing."""

@@ -1,4 +1,13 @@
-"""What a backend compiles: typed, immutable nodes, their primitives, and ways to walk them."""
+"""The intermediate representation (IR) that a backend compiles, and functions that inspect it.
+
+A backend is given a `Program`: a tree of frozen, typed nodes, which it takes apart with `match`.
+Nothing is implicit. Helpers are inlined, casts and bounds checks are spelled out, and whatever
+depends only on shapes and scalars is a `Uniform`. Expressions have no side effects, and every load
+in a statement may be evaluated whenever the statement runs. Each expression has a `dtype`.
+
+`PRIMITIVES` gives each operation's meaning in NumPy, and its error limit. A backend whose language
+is like C needs little of this module: see `accel_sdk.codegen`.
+"""
 
 from accel_sdk.ir._numeric import convert, identity, philox
 from accel_sdk.ir.analysis.contraction import Contraction, Factor, contraction

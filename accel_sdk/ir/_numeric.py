@@ -11,7 +11,7 @@ from accel_sdk.ir.nodes import DType
 
 
 def convert(value: Any, dtype: DType) -> Any:
-    """The meaning of `Cast`."""
+    """What a `Cast` of `value`, a NumPy scalar or array, to `dtype` gives."""
     if value.dtype.kind != "f" or dtype.kind not in "iu":
         return value.astype(dtype, copy=False)
     value = value.astype(np.promote_types(value.dtype, np.float32), copy=False)
@@ -22,7 +22,7 @@ def convert(value: Any, dtype: DType) -> Any:
 
 
 def identity(op: str, dtype: DType) -> Any:
-    """What a reduction starts from, and so its result when it is empty."""
+    """What a `Reduce` with this `op` starts from, and so its result when it is empty."""
     if op == "add":
         return dtype.type(0)
     lowest = op in ("maximum", "argmax")

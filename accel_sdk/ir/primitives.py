@@ -25,12 +25,16 @@ class Primitive:
     name: str
     arity: int
     numpy: Callable[..., Any]
+    """Its meaning: a function of `arity` NumPy scalars or arrays."""
     c: Mapping[str, str]
     ulp: float = 0
-    result: DType | None = None  # where it is not the operands' dtype
-    operand: DType | None = None  # where it takes just one
+    result: DType | None = None
+    """The dtype of its result, where that is not the operands'."""
+    operand: DType | None = None
+    """The dtype of its operands, where it takes only one."""
 
     def spelling(self, dtype: DType) -> str | None:
+        """Its C for operands of `dtype`, or `None` if it does not take them."""
         return next((text for kinds, text in self.c.items() if dtype.kind in kinds), None)
 
 
@@ -163,6 +167,7 @@ _ROWS = (
 )
 
 PRIMITIVES: Mapping[str, Primitive] = {row.name: row for row in _ROWS}
+"""Every operation that an `Apply` may name, under NumPy's name for it where it has one."""
 
 
 def apply(op: str, *args: Expr) -> Apply:

@@ -9,9 +9,11 @@ from accel_sdk.ir.tree import find, replace, rewrite_statements, walk
 
 
 def reuse(program: ir.Program) -> ir.Program:
-    """Has a reduction leave its costly terms in the elements that a later loop overwrites anyway.
+    """The program, changed so that it computes some costly terms once and not twice.
 
-    That trades arithmetic for a store and a load, which pays where the row is still in the cache.
+    A reduction leaves them in the elements that a later loop overwrites anyway, as with the
+    exponentials of a softmax. That trades arithmetic for a store and a load, which pays where the
+    row is still in the cache.
     """
 
     def rule(node: ir.Parallel) -> ir.Parallel:

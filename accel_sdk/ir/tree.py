@@ -92,7 +92,7 @@ def children(tree: Tree) -> list[ir.Node]:
 
 
 def walk(tree: Tree) -> Iterator[ir.Node]:
-    """Every node, operands before the nodes that use them."""
+    """Every node in `tree`, a node or a tuple of them. Operands come before their users."""
     backwards, pending = [], [tree]
     while pending:
         if isinstance(node := pending.pop(), tuple):
@@ -110,7 +110,7 @@ def find(tree: Tree, kind: type[T], /) -> list[T]: ...
 @overload
 def find(tree: Tree, *kinds: type) -> list[Any]: ...
 def find(tree: Tree, *kinds: type) -> list[Any]:
-    """Every node of these classes, at any depth."""
+    """Every node of these classes in `tree`, which is a node or a tuple of them, at any depth."""
     return [node for node in walk(tree) if isinstance(node, kinds)]
 
 
@@ -149,7 +149,11 @@ def _spliced(old: tuple[Any, ...], results: list[Any]) -> tuple[Any, ...]:
 
 
 def rewrite(tree: Any, rule: Callable[[Any], Any]) -> Any:
-    """Applies `rule` to every node, bottom up. A statement may become a tuple of statements."""
+    """A copy of `tree` with `rule(node)` in place of every node, from the leaves up.
+
+    `rule` returns the node itself to leave it alone. For a statement it may return a tuple of
+    statements.
+    """
     if isinstance(tree, tuple):
         return _spliced(tree, [rewrite(item, rule) for item in tree])
     changes = {}
@@ -188,7 +192,7 @@ def rewrite_outermost(body: ir.Body, kind: Any, rule: Callable[[Any], Any]) -> i
 
 
 def replace(tree: Any, old: ir.Node, new: ir.Node) -> Any:
-    """Puts `new` wherever `old` is."""
+    """A copy of `tree` with `new` in place of every node that equals `old`."""
     return rewrite(tree, lambda node: new if node == old else node)
 
 

@@ -112,27 +112,36 @@ _FIRST, _LAST = (ir.Var(f"{name}'0", np.dtype(np.int32)) for name in ("first sta
 
 @attrs.frozen(kw_only=True)
 class CpuSchedule:
-    """Gives each core chunks of a loop, in a form that the compiler can vectorise."""
+    """The schedule for a processor with a few cores, caches and vector instructions.
+
+    It gives each core chunks of a loop, in a form that the compiler can vectorise. Every launch
+    has work-groups of one item, which the backend may run in any order, on any threads.
+    """
 
     dialect: Dialect
+    """How the backend's language is spelled."""
     cores: int
+    """How many cores the work is divided for."""
     threads: int | None = None
-    """How many run, if not one on each core. It changes only how fast: the bits follow `cores`."""
+    """How many threads run the work, if not one for each core. It changes only the speed: the
+    order of a sum's terms, and so its rounding, depends on `cores`."""
     vector_bytes: int = 32
+    """The width of a vector register: 16 for NEON, 32 for AVX2 and 64 for AVX-512."""
     chunk: int = 1 << 17
     """The least work, in simple operations, that pays for waking another core."""
     lanes: int = 4096
-    """The most iterations that run in lanes as their own loops go through memory."""
+    """The most iterations of an outer loop that are vectorised as one block, where their inner
+    loops go through memory."""
     tile: int = 128
-    """The side of a transpose's tiles."""
+    """The side, in elements, of the square tiles in which an array is transposed."""
     cache_bytes: int = 1 << 25
-    """Results that are larger than this are stored past the caches."""
+    """Results that are larger than this are written with the dialect's `stream`, if it has one."""
     own_cache_bytes: int = 1 << 19
-    """What each core can keep in a cache of its own, which sizes the tiles of a time loop."""
+    """The size of each core's private cache, which sets the size of a time loop's tiles."""
 
     @property
     def knobs(self) -> Mapping[str, Sequence[int]]:
-        """The values of its fields that are worth timing on a device."""
+        """The fields that `accel tune` times, and the values that it tries for each."""
         return {
             "chunk": (1 << 15, 1 << 17, 1 << 19),
             "lanes": (512, 2048, 4096),
@@ -141,10 +150,11 @@ class CpuSchedule:
 
     @property
     def attribute(self) -> str:
-        """Without it, clang splits 512-bit vectors in two."""
+        """What precedes each generated function, so that clang keeps 512-bit vectors whole."""
         return f"__attribute__((min_vector_width({8 * self.vector_bytes})))"
 
     def generate(self, programs: Sequence[ir.Program]) -> Module:
+        """The source of these programs, and a way to bind each. It compiles nothing."""
         library, identifiers, texts, kernels = Library(self.dialect), Identifiers(), [], []
         for program in programs:
             name = identifiers.fresh(f"{program.name}_kernel")

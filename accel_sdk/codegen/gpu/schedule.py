@@ -90,24 +90,36 @@ _STAGING_BYTES = 24 << 10  # likewise
 
 @attrs.frozen(kw_only=True)
 class GpuSchedule:
-    """Fits a device that has `cores`, with groups of at most `max_group_size` items that share
-    `local_bytes` of memory, and run in warps of `warp_size`, a power of two."""
+    """The schedule for a device that runs many work-items, in groups that share fast memory.
+
+    Neighbouring items take neighbouring elements. A warp or a group shares a row's reductions, and
+    a matrix product is computed in tiles. The terms are OpenCL's: in CUDA's, an item is a thread, a
+    group a block, and a core a multiprocessor.
+    """
 
     dialect: Dialect = attrs.field()
+    """How the backend's language is spelled. Without its `item`, `shared`, `barrier` and
+    `memory_barrier`, `UsageError` is raised."""
     cores: int
+    """How many compute units the device has."""
     max_group_size: int
+    """The most items that the device allows in a group."""
     local_bytes: int
+    """How much memory the items of a group can share."""
     warp_size: int = 32
+    """How many items run in step. It must be a power of two."""
     items: int = 256
-    """In a group, if the device allows."""
+    """How many items to put in a group, if the device allows so many."""
     waves: int = 32
-    """Groups for each core, beyond which items loop instead."""
+    """The most groups to launch for each core. With more work than that, each item loops."""
     long_row: int = 32
-    """Elements for each item of a warp, beyond which a group takes the row."""
+    """The most elements of a row that each item of a warp takes. A group shares a longer row."""
     blocks: tuple[int, ...] = (4, 8)
-    """The sides, multiples of 4, of the block of a product that an item may sum."""
+    """The sides to choose from for the block of a matrix product that one item computes. Each must
+    be a multiple of 4."""
     stack_bytes: int | None = None
-    """For the `local` arrays of a whole group, where its items share one stack, as on a CPU."""
+    """The room for the `local` arrays of a whole group, where its items share one stack, as on a
+    CPU. Groups are made smaller to fit it."""
 
     @dialect.validator
     def _check(self, _: object, dialect: Dialect) -> None:
@@ -117,16 +129,18 @@ class GpuSchedule:
 
     @property
     def group_size(self) -> int:
-        """No entry point takes more than 128 bytes of local memory an item."""
+        """The items in a full group: the largest power of two within `items` and the device's
+        limits, which must leave each item 128 bytes of `local_bytes`."""
         limit = max(min(self.items, self.max_group_size, self.local_bytes // 128), 1)
         return 1 << limit.bit_length() - 1
 
     @property
     def knobs(self) -> Mapping[str, Sequence[int]]:
-        """The fields that are worth tuning, and the values to try."""
+        """The fields that `accel tune` times, and the values that it tries for each."""
         return {"items": (64, 128, 256), "waves": (8, 32, 128), "long_row": (8, 32, 128)}
 
     def generate(self, programs: Sequence[ir.Program]) -> Module:
+        """The source of these programs, and a way to bind each. It compiles nothing."""
         library, identifiers, texts, kernels = Library(self.dialect), Identifiers(), list[str](), []
         for program in programs:
             program = pipeline.run_on_program(PROGRAM_PASSES, program)
@@ -158,7 +172,10 @@ class GpuSchedule:
         return attrs.evolve(self, items=min(self.items, max(self.stack_bytes // held, 1)))
 
     def groups(self, count: int | None, each: int, waves: int | None = None) -> int:
-        """For `count` iterations, `each` to a group. None is a count that only the device knows."""
+        """How many groups to launch for `count` iterations, of which a group takes `each`.
+
+        `count` is `None` if only the device knows it.
+        """
         most = self.cores * (waves or self.waves)
         return most if count is None else max(min(-(-count // each), most), 1)
 

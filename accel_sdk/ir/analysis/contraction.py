@@ -16,7 +16,7 @@ _PURE = (ir.Let, ir.Assign, ir.If, ir.Range, *get_args(ir.Expr))
 
 @attrs.frozen
 class Factor:
-    """An element of one matrix: `value`, once `setup` has run."""
+    """An element of one of a `Contraction`'s two matrices: `value`, once `setup` has run."""
 
     setup: ir.Body
     value: ir.Expr
@@ -24,9 +24,11 @@ class Factor:
 
 @attrs.frozen
 class Contraction:
-    """For each of `rows` and `columns`, `total` is the sum of `left * right` over `depth`.
+    """A parallel loop that is a matrix product, taken apart.
 
-    `finish` is the rest of the iteration. All axes run from 0 to a stop that the host knows.
+    For each index of `rows` and `columns`, `total` is the sum of `left * right` over `depth`.
+    `left` uses none of `columns`, and `right` none of `rows`. `finish` is the rest of the
+    iteration, which uses `total`. All axes run from 0 to a stop that the host knows.
     """
 
     rows: tuple[ir.Range, ...]
@@ -39,7 +41,10 @@ class Contraction:
 
 
 def contraction(loop: ir.Parallel) -> Contraction | None:
-    """The loop as a matrix product, if it is one."""
+    """The loop as a matrix product, or `None` if it is not one.
+
+    It may be indexed in any way, so a convolution counts.
+    """
     return found if isinstance(found := _matched(loop), Contraction) else None
 
 

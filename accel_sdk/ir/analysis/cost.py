@@ -16,7 +16,7 @@ _CALL_COST = 8  # of a library function, where a load or an addition is 1
 
 
 def known(expr: ir.Expr, uniforms: Mapping[str, Any]) -> int | None:
-    """The value of an integer that the host knows."""
+    """The value of an integer `Const` or `Uniform`, or `None` for any other expression."""
     if type(expr) is ir.Uniform:
         value = uniforms[expr.name]
         return value if type(value) is Symbol else int(value)  # type: ignore[return-value]
@@ -33,7 +33,7 @@ def _bound(expr: ir.Expr, uniforms: Mapping[str, Any]) -> int | None:
 
 
 def trips(axis: ir.Range, uniforms: Mapping[str, Any]) -> int | None:
-    """How often a loop runs, if the host knows."""
+    """How many iterations `axis` has for these uniforms, or `None` if the host cannot tell."""
     start, stop = _bound(axis.start, uniforms), _bound(axis.stop, uniforms)
     return None if start is None or stop is None else max(stop - start, 0)
 
