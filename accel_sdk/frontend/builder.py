@@ -26,7 +26,7 @@ from accel_sdk.frontend.symbolic import (
 )
 from accel_sdk.ir.analysis import bounds
 from accel_sdk.ir.checks import Fail
-from accel_sdk.ir.primitives import apply
+from accel_sdk.ir.primitives import apply, cast
 from accel_sdk.passes.names import Names
 
 _REPEATABLE = 12  # nodes
@@ -224,7 +224,7 @@ class Builder:
             case Inexact(as_float=as_float) if dtype.kind == "f":
                 return self.lower(as_float, dtype)
             case Computed(expr):
-                return expr if expr.dtype == dtype else ir.Cast(expr, dtype)
+                return cast(expr, dtype)
             case Host(formula, type_):
                 if isinstance(formula, formulas.Literal):
                     with contextlib.suppress(RangeError):  # it is due only if this is reached

@@ -14,7 +14,7 @@ from accel_sdk.frontend.composites import ArrayValue, Complex, Listed, Struct
 from accel_sdk.frontend.interface import Field, Log
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.symbolic import describe, is_literal
-from accel_sdk.ir.primitives import apply
+from accel_sdk.ir.primitives import apply, cast
 
 MAX_LINES = 1000  # of one launch
 _MOST_ELEMENTS = 16  # along an axis
@@ -50,7 +50,9 @@ class Printer:
             return lambda read: "".join(form.format(each(read)) for each, form in texts)
         if isinstance(value, ArrayValue):
             if (shape := self.w.sizes.constants(value.shape, _MOST_ELEMENTS)) is None:
-                raise Refusal(f"`print` takes at most {_MOST_ELEMENTS} along an axis: slice it")
+                raise Refusal(
+                    f"`print` takes at most {_MOST_ELEMENTS} elements along an axis: slice it"
+                )
             flat, dtype = self._logged(tuple(map(value.read, positions(shape)))), value.dtype
             return lambda read: np.array(flat(read), dtype).reshape(shape)
         if isinstance(value, tuple | Complex):
@@ -62,7 +64,7 @@ class Printer:
             return lambda read: (list if type(value) is Listed else tuple)(x(read) for x in items)
         if is_literal(value):
             if not is_scalar(value) and not isinstance(value, str | np.dtype | None):
-                raise Refusal(f"`print` takes numbers, arrays and texts, not {describe(value)}")
+                raise Refusal(f"`print` takes numbers, arrays and strings, not {describe(value)}")
             return lambda read: value
         number = self.b.computed(value)
         own = self._columns["floats" if number.type.dtype.kind == "f" else "integers"]
@@ -72,7 +74,7 @@ class Printer:
 
     def print(self, *values: Any, sep: Any = " ", end: Any = "\n", flush: Any = False) -> None:
         if not (isinstance(sep, str) and isinstance(end, str)):
-            raise Refusal("`sep` and `end` are texts that are written out")
+            raise Refusal("`sep` and `end` must be constant strings")
         b = self.b
         self._columns = {"integers": [ir.index(len(self._lines))], "floats": []}
         items = [*map(self._logged, values)]
@@ -90,7 +92,7 @@ class Printer:
             for n, column in enumerate(columns):
                 array = self._array(name, dtype, MAX_LINES, b.knows(("printed", name)))
                 at = ir.Cast(row, ir.INDEX), ir.index(n)
-                value = column if column.dtype == dtype else ir.Cast(column, dtype)
+                value = cast(column, dtype)
                 stores.append(ir.Store(array, at, value, b.site()))
         b.emit(ir.If(apply("less", row, ir.Const(_COUNTER.type(MAX_LINES))), tuple(stores)))
 

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from accel_sdk.ir import _numeric
-from accel_sdk.ir.nodes import BOOL, Apply, DType, Expr
+from accel_sdk.ir.nodes import BOOL, Apply, Cast, DType, Expr
 
 
 @attrs.frozen
@@ -173,3 +173,8 @@ PRIMITIVES: Mapping[str, Primitive] = {row.name: row for row in _ROWS}
 def apply(op: str, *args: Expr) -> Apply:
     """A primitive on operands that already have the dtype that it takes."""
     return Apply(op, args, PRIMITIVES[op].result or args[0].dtype)
+
+
+def cast(value: Expr, dtype: DType) -> Expr:
+    """`value` as `dtype`, with no `Cast` if it is that already."""
+    return value if value.dtype == dtype else Cast(value, dtype)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from accel_sdk.ir import nodes as ir
 from accel_sdk.ir._numeric import convert
-from accel_sdk.ir.primitives import PRIMITIVES, apply
+from accel_sdk.ir.primitives import PRIMITIVES, apply, cast
 from accel_sdk.ir.tree import find, operands, rewrite, rewrite_statements, traits
 
 _FAR = 2.0**52  # where no float has a fraction left, and int64 is still far from overflow
@@ -121,7 +121,7 @@ class _Statements(_Recipe):
     def cast(self, value: Any, dtype: ir.DType) -> Any:
         if value.dtype == np.float16:
             value = ir.Cast(value, np.dtype(np.float32))
-        return value if value.dtype == dtype else ir.Cast(value, dtype)
+        return cast(value, dtype)
 
     def select(self, condition: Any, then: Any, otherwise: Any) -> Any:
         return ir.Select(condition, then, otherwise)

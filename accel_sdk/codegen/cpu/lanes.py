@@ -21,7 +21,7 @@ from accel_sdk.codegen.lowering import code, park, switch
 from accel_sdk.codegen.nodes import Buffer, Counted
 from accel_sdk.ir.analysis import affine, cost, dependence, effects
 from accel_sdk.ir.analysis.effects import declared, has_loop, is_invariant, variables
-from accel_sdk.ir.primitives import apply
+from accel_sdk.ir.primitives import apply, cast
 from accel_sdk.ir.tree import rewrite_statements, substitute
 from accel_sdk.passes import unroll
 from accel_sdk.passes.names import Names, stem
@@ -77,10 +77,6 @@ def _diverges(body: ir.Body) -> bool:
 def _stored(named: ir.Var | ir.Array) -> ir.DType:
     """Bytes would call for four times the lanes in a vector."""
     return _STATE if isinstance(named, ir.Var) and named.dtype == ir.BOOL else named.dtype
-
-
-def _cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
-    return value if value.dtype == dtype else ir.Cast(value, dtype)
 
 
 class Lanes:
@@ -171,10 +167,10 @@ class Lanes:
             return node
 
         body = (
-            *(ir.Let(var, _cast(ir.Load(self.arrays[var], at), var.dtype)) for var in used),
+            *(ir.Let(var, cast(ir.Load(self.arrays[var], at), var.dtype)) for var in used),
             *ir.rewrite(stretch.body, rule),
             *(
-                ir.Store(self.arrays[var], at, _cast(var, _stored(var)))
+                ir.Store(self.arrays[var], at, cast(var, _stored(var)))
                 for var in used
                 if var in changed
             ),
@@ -270,7 +266,7 @@ class Lanes:
             if moves and self.gathers(access) and not (self.padded and self.is_outer):
                 name = stem(access.array.name)
                 if access.array in self.locals:
-                    raise Unsuited(f"each has its own place in `{name}`")
+                    raise Unsuited(f"each uses a different index into `{name}`")
                 raise Unsuited(f"they do not use neighbouring elements of `{name}`")
             self.sweeps |= moves and not self.is_uniform(access.index, None)
         if any(map(self.divides, ir.find(body, ir.Apply))):

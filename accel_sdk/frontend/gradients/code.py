@@ -10,7 +10,7 @@ from accel_sdk.frontend.arrays.workspace import Workspace
 from accel_sdk.frontend.interface import HostCall
 from accel_sdk.ir.analysis.effects import declarations
 from accel_sdk.ir.markers import Clear, Temporary
-from accel_sdk.ir.primitives import apply
+from accel_sdk.ir.primitives import apply, cast
 from accel_sdk.ir.tree import Tree, statements, traits
 from accel_sdk.passes.loops import nest
 from accel_sdk.passes.names import stem
@@ -73,10 +73,6 @@ def zero(dtype: ir.DType) -> ir.Const:
 def empty_sum(dtype: ir.DType) -> ir.Const:
     """-0, as adding that changes no bit, and so can be left out."""
     return ir.Const(-dtype.type(0))
-
-
-def cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
-    return value if value.dtype == dtype else ir.Cast(value, dtype)
 
 
 def added(var: ir.Var, term: ir.Expr) -> ir.Assign:

@@ -8,18 +8,12 @@ from accel_sdk import ir
 from accel_sdk.frontend import accumulation
 from accel_sdk.frontend.gradients import rules
 from accel_sdk.frontend.gradients.activity import Activity, leaves
-from accel_sdk.frontend.gradients.code import (
-    Writer,
-    added,
-    cast,
-    empty_sum,
-    reads,
-    zero,
-)
+from accel_sdk.frontend.gradients.code import Writer, added, empty_sum, reads, zero
 from accel_sdk.frontend.gradients.rules import OnDevice
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import widened
 from accel_sdk.ir.markers import Clear, Seed, Temporary
+from accel_sdk.ir.primitives import cast
 
 
 class Adjoints:
@@ -203,7 +197,7 @@ def reverse(
     elif isinstance(statement, ir.Fetch):
         site = statement.site
         where = f" at {site.file}:{site.line}" if site else ""
-        raise Refusal(f"the gradient has to pass `atomic_cas`{where}: use `atomic_add`")
+        raise Refusal(f"cannot take a gradient through `atomic_cas`{where}: use `atomic_add`")
     else:
         if isinstance(statement, ir.Let) and out.is_invariant(statement.var):
             if not isinstance(statement.value, ir.Var):
