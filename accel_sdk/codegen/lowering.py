@@ -77,7 +77,7 @@ def product_in(loop: ir.Stmt) -> ir.Contraction | None:
         return None
     if product := ir.contraction(loop):
         remark(loop.axes, "parallel, and blocked as a matrix product")
-        remark(product.depth, "blocked as the depth of a matrix product")
+        remark(product.depth, "blocked as the summed axis of a matrix product")
     elif reason := obstacle(loop):
         remark(loop.axes[-1], f"not blocked as a matrix product: {reason}")
     return product

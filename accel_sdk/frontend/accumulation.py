@@ -259,7 +259,7 @@ class _Lowering:
             if outer & variables(rest):
                 return None
         for var in accumulators[not rest :]:
-            remark(loop.axes[0], f"it runs once more, with only what `{var.name}` needs")
+            remark(loop.axes[0], f"it runs once more, to compute only `{var.name}`")
         return (*before, *([ir.Parallel(loop.axes, rest)] if rest else []), *after)
 
     def running_total(self, loop: ir.For, exact: bool) -> ir.Body | None:

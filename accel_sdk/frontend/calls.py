@@ -47,7 +47,7 @@ def values(f: Frame, nodes: list[ast.expr]) -> tuple[Any, ...]:
     found: list[Any] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
-            found += iteration.items(f.w, f.value(node.value), "`*` takes")
+            found += iteration.items(f.w, f.value(node.value), "what `*` unpacks")
         else:
             found.append(f.value(node))
     return tuple(found)
@@ -63,7 +63,9 @@ def _printed(f: Frame, node: ast.expr) -> Any:
             continue
         specs = getattr(part.format_spec, "values", [])
         if not all(isinstance(spec, ast.Constant) for spec in specs):
-            raise Refusal("in a kernel the format of a number is written out")
+            raise Refusal(
+                "in a kernel a format must be written out, as in `{x:.3f}`, and not computed"
+            )
         conversion = f"!{chr(part.conversion)}" if part.conversion > 0 else ""
         parts.append((f.value(part.value), conversion, "".join(spec.value for spec in specs)))
     return (Formatted(tuple(parts)),)
@@ -258,7 +260,9 @@ def _of_numbers(
         return elementwise.apply(w, form, called, *args)
     arity = ir.PRIMITIVES[called.name].arity if isinstance(called, Builtin) else 1
     if kwargs or len(args) != arity:
-        raise Refusal(f"in a kernel `{name}` takes {arity} plain argument(s)")
+        raise Refusal(
+            f"in a kernel `{name}` takes {arity} argument{'s' * (arity > 1)}, and no keywords"
+        )
     if isinstance(called, Builtin):
         args = tuple(elementwise.as_array(w, x) if type(x) is Listed else x for x in args)
         return elementwise.primitive(w, called.name, *args)
@@ -284,7 +288,10 @@ def _other(f: Frame, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any],
     if isinstance(callee, type) and (names := field_names(callee)):
         arguments = forms.bind(inspect.signature(callee), args, kwargs)
         if tuple(arguments) != names or not _only_stores(callee):
-            raise Refusal(f"a kernel cannot make a {callee.__name__}, which does more than store")
+            raise Refusal(
+                f"a kernel cannot make a {callee.__name__}, as its constructor does more than "
+                "store its arguments: make it outside, and pass it in"
+            )
         return Struct.of(callee, map(f.imported, arguments.values()))
     if not any(callee is constant for constant in _CONSTANT_CALLS):
         raise Refusal(advice.unknown_call(name, str(getattr(callee, "__module__", ""))))

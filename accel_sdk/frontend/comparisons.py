@@ -68,7 +68,9 @@ def _contained(b: Builder, item: Any, container: Any) -> Any:
     if isinstance(item, str) and isinstance(container, str):
         return item in container
     if not isinstance(container, tuple):
-        raise Refusal("`in` takes a tuple")
+        raise Refusal(
+            "in a kernel `in` needs a tuple on its right: for an array, write `(x == value).any()`"
+        )
     item = b.shared(item)
     return _joined(b, "bitwise_or", [_equal(b, item, other) for other in container])
 

@@ -49,7 +49,7 @@ def cast(b: Builder, value: Any, dtype: ir.DType) -> Any:
     if dtype.kind == "c":
         return Complex(*(b.cast(x, Type(part_dtype(dtype))) for x in (*parts(value), 0)[:2]))
     if isinstance(value, Complex):
-        raise DTypeError(f"{dtype} has no room for a complex number: take its `.real`")
+        raise DTypeError(f"{dtype} cannot hold a complex number: take its `.real`")
     return b.cast(value, Type(dtype))
 
 

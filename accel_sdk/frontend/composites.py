@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 from accel_sdk import ir
+from accel_sdk.ir.checks import spell_array
 
 
 @attrs.frozen
@@ -95,6 +96,11 @@ class ArrayValue(abc.ABC):
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def label(self) -> str:
+        """How a message refers to it."""
+        return spell_array("" if self.name == ArrayValue.name else self.name)
 
     @property
     def root(self) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from accel_sdk import ir
-from accel_sdk.errors import BoundsError
+from accel_sdk.errors import BoundsError, Error
 from accel_sdk.frontend import (
     advice,
     calls,
@@ -19,6 +19,7 @@ from accel_sdk.frontend import (
     complex_numbers,
     generators,
     numbers,
+    other_languages,
 )
 from accel_sdk.frontend.arrays import creation, elementwise, indexing, reductions, table
 from accel_sdk.frontend.calls import Method
@@ -54,7 +55,10 @@ class Expressions(Frame):
     def _counted(self, node: ast.expr) -> Any:
         self.context.terms += 1
         if self.context.terms > MAX_TERMS:
-            raise Refusal(f"with its helpers inlined, a kernel has at most {MAX_TERMS} terms")
+            raise Refusal(
+                "this kernel is too long: with its helpers written out it may have at most "
+                f"{MAX_TERMS} terms (names, constants and operations), so use loops, or split it up"
+            )
         return self._value(node)
 
     def _value(self, node: ast.expr) -> Any:
@@ -72,6 +76,8 @@ class Expressions(Frame):
             case ast.Slice(lower, upper, step):
                 return slice(*(part and self.value(part) for part in (lower, upper, step)))
             case ast.Attribute(owner, name):
+                if name in other_languages.THREAD_INDICES:
+                    self._refuse_other_language(node)
                 return self._attribute(self._owner(owner), name)
             case ast.Subscript(owner, index):
                 return self.element(self._owner(owner), self.value(index), self.b.site())
@@ -96,8 +102,21 @@ class Expressions(Frame):
             case ast.Lambda():
                 return self.closure(node)
             case ast.Call():
-                return calls.call(self, node)
+                try:
+                    return calls.call(self, node)
+                except (Refusal, Error):
+                    self._refuse_other_language(node.func)
+                    raise
         raise advice.unsupported(node)
+
+    def _refuse_other_language(self, node: ast.expr) -> None:
+        """If it names something of Numba, Warp or Taichi, whose insides would only puzzle."""
+        root = node
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        if isinstance(root, ast.Name) and root.id not in {*self.names, *self.source.locals}:
+            if text := other_languages.advice(ast.unparse(node), self.source.lookup(root.id)):
+                raise Refusal(text) from None
 
     def test(self, node: ast.expr) -> Any:
         with self.at(node):
@@ -119,7 +138,7 @@ class Expressions(Frame):
         if value is MISSING:
             value = self.watch(functools.partial(self.source.lookup, name))
         if value is MISSING:
-            raise Refusal(f"`{name}` is not defined")
+            raise Refusal(advice.undefined(name))
         return value
 
     def _attribute(self, owner: Any, name: str) -> Any:
@@ -170,7 +189,7 @@ class Expressions(Frame):
         if not isinstance(owner, tuple):
             if any(arrays_in(index)):
                 raise Refusal(
-                    f"only an array can be indexed by an array, and not {describe(owner)}"
+                    f"{describe(owner)} cannot be indexed by an array: make it one, with `np.array`"
                 )
             return self.watch(functools.partial(operator.getitem, owner, index))
         try:
@@ -186,7 +205,7 @@ class Expressions(Frame):
         b = self.b
         if not isinstance(owner, tuple) or isinstance(index, slice):
             raise Refusal(
-                "only an array or a tuple can take a computed index, and a tuple no slice"
+                f"this index is not a constant, so {describe(owner)} cannot take it: use an array"
             )
         b.unroll(index := b.hold(b.index(index, "an index"), "at"))
         if isinstance(index, Host):

@@ -10,6 +10,7 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, ShapeError
 from accel_sdk.frontend import iteration, numbers, sampling
+from accel_sdk.frontend.advice import bad_dtype, spell_axes
 from accel_sdk.frontend.arrays import indexing
 from accel_sdk.frontend.arrays.values import Lazy, Registers, Stored, View
 from accel_sdk.frontend.arrays.workspace import Workspace
@@ -43,7 +44,9 @@ def locate(w: Workspace, owner: Any, index: Any) -> tuple[Stored, tuple[ir.Expr,
     """The memory behind one element, and its place there."""
     parts = indexing.parts_of(w, owner := array(owner), index)
     if not indexing.is_element(owner, parts):
-        raise ShapeError(f"`{owner.name}` has {owner.ndim} axes: give an integer for each")
+        raise ShapeError(
+            f"{owner.label} has {spell_axes(owner.ndim)}: give an integer index for each"
+        )
     at = indexing.element(w, owner, parts)
     while isinstance(owner, View) and not owner.refusal and owner.dtype == owner.base.dtype:
         owner, at = owner.base, owner.mapping(at)
@@ -51,7 +54,7 @@ def locate(w: Workspace, owner: Any, index: Any) -> tuple[Stored, tuple[ir.Expr,
         w.b.learn((owner.key, "stored"))
         raise Retry
     if not isinstance(owner, Stored) or owner.dtype.kind == "c":
-        raise Refusal("this takes an array of real numbers that can be written to")
+        raise Refusal("an atomic needs an array that can be written to, and that is not complex")
     return owner, owner.locate(at)
 
 
@@ -81,7 +84,7 @@ def _local(w: Workspace, shape: Any, dtype: Any, *, hint: str) -> Stored:
     if min(extents, default=1) < 1 or math.prod(extents) > MAX_VALUE:
         raise Refusal(f"a local array holds 1 to {MAX_VALUE} elements: use `np.zeros` instead")
     if dtype is None or dtype not in ir.DTYPES:
-        raise DTypeError(f"{dtype!r} is not a supported dtype")
+        raise DTypeError(bad_dtype(dtype))
     own = ir.Array(b.name(hint), np.dtype(dtype), tuple(map(ir.index, extents)), space="private")
     b.emit(ir.Local(own))
     return Stored(w.nest, own, extents, own.dtype)
@@ -106,7 +109,7 @@ def _atomic(op: str) -> Callable[..., Computed]:
         memory.note_write()
         w.nest.changes.pop()  # `fetches.settle` keeps it in order within an expression
         old = b.var(f"{array.name}_old", array.dtype)
-        b.emit(ir.Fetch(op, memory.array, at, value, old, tuple(expected), b.site()))
+        b.emit(ir.Fetch(op, memory.array, at, value, old, tuple(expected), memory.named(b.site())))
         return Computed(old, numbers.Type(array.dtype))
 
     if op == "cas":
@@ -124,7 +127,7 @@ def _sample(w: Workspace, image: Any, *args: Any, **options: Any) -> Any:
     fill = b.lower(request.fill, request.dtype)
 
     def read(origin: tuple[Any, ...]) -> Computed:
-        load = ir.Load(image.array, locate(w, image, origin)[1], site)
+        load = ir.Load(image.array, locate(w, image, origin)[1], image.named(site))
         node = ir.Sample(load, at, fill, request.sampler, request.dtype)
         return Computed(node, numbers.Type(request.dtype))
 

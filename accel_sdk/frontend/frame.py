@@ -105,7 +105,7 @@ class Frame(abc.ABC):
     @contextlib.contextmanager
     def at(self, node: ast.AST) -> Iterator[None]:
         """Points errors at `node`, unless they already point somewhere."""
-        b, is_authors = self.b, not self.source.is_library
+        b, is_authors = self.b, not (self.source.is_builtin and self.path)
         outer, b.place, b.calls = (b.line, b.function, b.place, b.calls), self.key(node, ""), self
         if is_authors:
             b.line, b.function = (

@@ -37,11 +37,14 @@ def written_out(f: Frame, node: Generator, n: int = 0) -> list[Any]:
     if n == len(node.generators):
         return [f.b.hold(f.value(node.elt), "item")]
     clause, items = node.generators[n], []
-    for _ in _bound(f, clause, f.value(clause.iter), "a comprehension has"):
+    for _ in _bound(f, clause, f.value(clause.iter), "a list comprehension"):
         for test in clause.ifs:
             if isinstance(holds := f.test(test), Computed):
                 with f.at(test):
-                    raise Refusal("a comprehension has a constant length: select with a mask")
+                    raise Refusal(
+                        "a list must have a constant length, so this `if` cannot depend on data: "
+                        "select with a mask, as in `x[x > 0]`"
+                    )
             if not f.b.decide(holds):
                 break
         else:
@@ -126,7 +129,7 @@ class _Reduction:
         """A term under a condition is a variable, which starts as the reduction's identity."""
         f, b, clause, terms = self.f, self.b, self.node.generators[n], list[Any]()
         is_conditional = bool(clause.ifs)
-        for _ in _bound(f, clause, over, "this generator has"):
+        for _ in _bound(f, clause, over, "this generator"):
             if not is_conditional:
                 self.filtered(n, lambda item: terms.append(b.hold(item, "term")))
                 continue

@@ -41,7 +41,7 @@ class _Coarsening:
         self.w, self.b, self.sizes = w, w.b, w.sizes
         self.implicit = set(w.nest.implicit)
 
-    def has_only_implicit_loops(self, loop: ir.Stmt) -> bool:
+    def is_implicit(self, loop: ir.Stmt) -> bool:
         """Whether it has array statements, and no parallel loop of the author's."""
         if inner := ir.find(loop, ir.Parallel):
             return all(each.axes[0].index in self.implicit for each in inner)
@@ -91,7 +91,7 @@ class _Coarsening:
         if all(isinstance(each, ir.Let) and not ir.find(each, ir.Load) for each in lets):
             whole = (
                 self.parallelised(inner)
-                if type(inner) is ir.For and self.has_only_implicit_loops(inner)
+                if type(inner) is ir.For and self.is_implicit(inner)
                 else inner
             )
             if isinstance(whole, ir.Parallel) and all(map(cost.is_on_host, whole.axes)):
@@ -115,10 +115,10 @@ class _Coarsening:
         return whole if self.is_independent(whole) else None
 
     def parallelise(self, loop: ir.For) -> ir.Stmt | None:
-        if not self.has_only_implicit_loops(loop):
+        if not self.is_implicit(loop):
             return None
         if (whole := self.parallelised(loop)) and (whole.axes[1:] or self.has_many(whole)):
-            remark(loop.axis, "its iterations are proved independent")
+            remark(loop.axis, "made parallel, as its iterations are proved independent")
             self.implicit.add(loop.axis.index)
             return whole
         if (whole := self.interchanged(loop)) and self.has_many(whole):
@@ -130,11 +130,7 @@ class _Coarsening:
         """Makes a loop the one iteration of a parallel loop, so that it is all one launch."""
         if isinstance(loop, ir.Block) and not all(traits(each).is_loop for each in loop.body):
             return None
-        if (
-            effects.escapes((loop,))
-            or _has_outer_locals(loop)
-            or not self.has_only_implicit_loops(loop)
-        ):
+        if effects.escapes((loop,)) or _has_outer_locals(loop) or not self.is_implicit(loop):
             return None
         launches = _outermost(loop)
         if not launches or not all(self.sizes.at_most(self.work(x), _SMALL) for x in launches):

@@ -55,7 +55,9 @@ def split(w: Workspace, body: ir.Body) -> tuple[list[ir.Body], list[HostCall]]:
     for n, part in enumerate(parts):
         own, later = tuple(part), tuple(each for rest in parts[n + 1 :] for each in rest)
         if {access.array for access in ir.accesses(later)}.intersection(declarations(own)):
-            raise Refusal("a `local` array cannot outlast work on the host: use `np.zeros`")
+            raise Refusal(
+                "a `local` array cannot be kept across a call that runs on the host: use `np.zeros`"
+            )
         inherited = [var for var in cells if var in variables(own)]
         part[:0] = [ir.Let(var, ir.Load(cells[var], (), w.b.site())) for var in inherited]
         needed = variables(later)

@@ -24,7 +24,9 @@ def iterable(w: Workspace, value: Any) -> Span | tuple[Any, ...]:
     if isinstance(value, ArrayValue) and value.ndim:
         return Span(value.shape[:1], item=functools.partial(_row, w, value))
     if not isinstance(value, Span | tuple):
-        raise Refusal(f"a kernel loops over ranges, arrays and tuples, not {describe(value)}")
+        raise Refusal(
+            f"a kernel can loop over ranges, arrays and tuples, but not {describe(value)}"
+        )
     return value
 
 
@@ -89,7 +91,8 @@ def counters(w: Workspace, span: Span, what: str) -> list[tuple[int, ...]]:
         w.sizes.constants([count], _SPECIALISED)
     if (shape := constant_shape(w, span)) is None:
         raise Refusal(
-            f"{what} a constant length of at most {MAX_UNROLLED}: use an array and a loop, or "
+            f"{what} must have a constant length of at most {MAX_UNROLLED}: use an array and a "
+            "loop, or "
             "annotate the parameter with `Const`"
         )
     return list(positions(shape))
@@ -105,7 +108,9 @@ def _counted(w: Workspace, value: Any) -> Span | tuple[Any, ...]:
     if isinstance(over := iterable(w, value), tuple):
         return over
     if len(over.stops) != 1:
-        raise Refusal("this takes a loop over one axis")
+        raise Refusal(
+            "this takes a range with one axis, not `parallel` or `np.ndindex` over several"
+        )
     return from_zero(w.b, w.b.hold(over, "bound"))
 
 
@@ -125,7 +130,7 @@ def zipped(w: Workspace, *iterables: Any, strict: Any = False) -> Span | tuple[A
         return tuple(item(b, x, at) if isinstance(x, Span) else x[at] for x in parts)
 
     joint = Span((first,), parallel=any(span.parallel for span in spans), item=each)
-    return joint if len(spans) == len(parts) else items(w, joint, "beside a tuple, `zip` takes")
+    return joint if len(spans) == len(parts) else items(w, joint, "what is zipped with a tuple")
 
 
 def enumerated(w: Workspace, iterable: Any, start: Any = 0) -> Span | tuple[Any, ...]:
@@ -146,11 +151,11 @@ def backwards(w: Workspace, sequence: Any) -> Span | tuple[Any, ...]:
 
 
 def as_tuple(w: Workspace, iterable: Any = ()) -> tuple[Any, ...]:
-    return tuple(items(w, iterable, "a tuple has"))
+    return tuple(items(w, iterable, "a tuple"))
 
 
 def as_list(w: Workspace, iterable: Any = ()) -> tuple[Any, ...]:
-    return Listed(items(w, iterable, "a list has"))
+    return Listed(items(w, iterable, "a list"))
 
 
 def unpacked(w: Workspace, value: Any, count: int) -> tuple[Any, ...]:
@@ -158,13 +163,13 @@ def unpacked(w: Workspace, value: Any, count: int) -> tuple[Any, ...]:
     if isinstance(value, ArrayValue) and value.ndim:
         found = w.sizes.example(value.shape[0])
         message = (
-            f"expected {count} values, but there are {'not so many' if found is None else found}"
+            f"expected {count} values, but there are {'more or fewer' if found is None else found}"
         )
         elementwise.require_equal(w, value.shape[0], count, message)
         return tuple(_row(w, value, n) for n in range(count))
     if not isinstance(value, tuple | Span):
         raise Refusal(f"cannot unpack {describe(value)}")
-    if len(parts := items(w, value, "what is unpacked has")) != count:
+    if len(parts := items(w, value, "what is unpacked")) != count:
         raise ShapeError(f"expected {count} values, but there are {len(parts)}")
     return parts
 

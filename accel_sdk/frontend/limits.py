@@ -48,7 +48,7 @@ def check_body(body: ir.Body) -> None:
     held = sum(nbytes(local.array) for local in ir.find(body, ir.Local))
     if held > MAX_LOCAL_BYTES:
         raise Refusal(
-            f"its local arrays take {held:,} bytes together, and may take {MAX_LOCAL_BYTES:,}: "
+            f"the local arrays take {held:,} bytes together, but the limit is {MAX_LOCAL_BYTES:,}: "
             "reuse one"
         )
 

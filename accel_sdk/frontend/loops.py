@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import attrs
 
 from accel_sdk import ir
-from accel_sdk.errors import UsageError
+from accel_sdk.errors import DTypeError, ShapeError, UsageError
 from accel_sdk.frontend import advice, iteration, syntax
 from accel_sdk.frontend.arrays import creation
 from accel_sdk.frontend.arrays.nest import is_small
@@ -231,7 +231,15 @@ class Loops(Expressions):
 
     def for_loop(self, node: ast.For) -> bool:
         self._iterated.append(tuple(map(self.names.get, syntax.iterated_names(node.iter))))
-        goes_on = self._for(node)
+        try:
+            goes_on = self._for(node)
+        except (DTypeError, ShapeError) as error:
+            over = self.names.get(name := ast.unparse(node.iter))
+            if isinstance(over, ArrayValue) and over.dtype.kind == "f":
+                if syntax.indexes_with_target(node):  # as one does in Taichi
+                    with self.at(node.iter):
+                        raise type(error)(advice.loop_over_elements(name)) from None
+            raise
         self._iterated.pop()
         return goes_on
 
@@ -270,7 +278,7 @@ class Loops(Expressions):
         else:
             span, counters = (
                 b.hold(over, "bound"),
-                iteration.counters(self.w, over, "this loop has"),
+                iteration.counters(self.w, over, "this loop is unrolled, so it"),
             )
             targets = [functools.partial(iteration.item, b, span, *at) for at in counters]
 
@@ -385,7 +393,10 @@ class Loops(Expressions):
         own = {local.array for local in ir.find(tuple(body), ir.Local)}
         for array in ir.written(tuple(body)) - own:
             if array.space == "private":
-                raise Refusal(f"the local array `{array.name}` belongs outside this parallel loop")
+                raise Refusal(
+                    f"the local array `{array.name}` is made outside this parallel loop, whose "
+                    "iterations cannot write to it: loop with `range`, or make it with `np.zeros`"
+                )
         self.b.emit(ir.Parallel(axes, tuple(body)))
         self.w.nest.implicit.update(axis.index for axis in axes if self.source.is_library)
         forgotten = syntax.assigned_names([node]) - {*roles, *self.accumulators}

@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from accel_sdk import ir
-from accel_sdk.frontend import complex_numbers, numbers
+from accel_sdk.frontend import advice, complex_numbers, numbers
 from accel_sdk.frontend.arrays.elementwise import is_scalar
 from accel_sdk.frontend.arrays.merging import ArrayMerge
 from accel_sdk.frontend.arrays.workspace import Workspace
 from accel_sdk.frontend.builder import Retry
-from accel_sdk.frontend.composites import ArrayValue, Complex, arrays_in, like
+from accel_sdk.frontend.composites import ArrayValue, Complex, Listed, arrays_in, like
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import INT, UNSIGNED, Type, hull
 from accel_sdk.frontend.symbolic import Computed, bounds_of, describe
@@ -78,6 +78,8 @@ class Merge:
                     if not self.builder.knows((self.key, "array")):
                         self.builder.learn((self.key, "array"), (value.shape, value.dtype))
                         raise Retry
+            if isinstance(first, Listed) and isinstance(value, Listed) and len(first) != len(value):
+                raise Refusal(f"`{self.hint}` changes its length, but {advice.FIXED_LIST}")
             raise Refusal(
                 f"`{self.hint}` is {describe(first)} on one path and {describe(value)} on "
                 "another: only numbers and arrays can depend on a branch or a loop"

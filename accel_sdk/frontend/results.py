@@ -32,7 +32,7 @@ class Results:
                 self.names.add(stored.array.name)
             return self._arrays[value]
         if not is_scalar(value):
-            raise Refusal(f"a kernel returns arrays, numbers and tuples, not {describe(value)}")
+            raise Refusal(f"a kernel can return arrays, numbers and tuples, not {describe(value)}")
         parts: list[Computed] = [*map(w.b.computed, complex_numbers.parts(value))]
         strong = complex_numbers.joined([part.expr.dtype.type(0) for part in parts])
         cell = w.allocate((), complex_numbers.dtype_of(w.b, strong), for_host=True)

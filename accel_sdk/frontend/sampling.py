@@ -10,6 +10,7 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import ArgumentError, DTypeError, ShapeError, UsageError
 from accel_sdk.frontend import numbers
+from accel_sdk.frontend.advice import spell_axes
 
 _FILTERS = ("point", "linear")
 _ADDRESSES = ("clamp", "border", "wrap", "mirror")
@@ -64,7 +65,8 @@ def _request(
         raise ShapeError(f"`sample` takes 1 to 3 coordinates, not {len(at)}")
     if len(image.shape) != len(layer) + len(at) + (channel is not None):
         raise ShapeError(
-            f"`{image.name}` has {len(image.shape)} axes: give each a coordinate, or an index "
+            f"`{image.name}` has {spell_axes(len(image.shape))}: give each a coordinate, or an "
+            "index "
             "in `layer` (for the first axes) or `channel` (for the last)"
         )
     if len(addresses) != len(at):
@@ -94,6 +96,8 @@ def _several(value: Any) -> tuple[Any, ...]:
 def _check(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     listed = ", ".join(map(repr, choices))
     if not isinstance(value, str | int | np.bool_):
-        raise UsageError(f"`{name}` is one of {listed}, written out or from a `Const` parameter")
+        raise UsageError(
+            f"`{name}` must be one of {listed}, written out or from a `Const` parameter"
+        )
     if value not in choices:
-        raise UsageError(f"`{name}` is one of {listed}, not {value!r}")
+        raise UsageError(f"`{name}` must be one of {listed}, not {value!r}")

@@ -102,8 +102,13 @@ class Source:
 
     @functools.cached_property
     def is_library(self) -> bool:
-        """Whether it is one of ours, so that its errors are the caller's."""
+        """Whether it is one of the routines that stand for NumPy's functions."""
         return str(self.function.__module__).startswith("accel_sdk.frontend.arrays.")
+
+    @functools.cached_property
+    def is_builtin(self) -> bool:
+        """Whether it is part of the language, so that its errors are the caller's."""
+        return str(self.function.__module__).startswith("accel_sdk.frontend.")
 
     def locate(self, node: Any, message: str) -> str:
         """`message`, under the file and line, and over the text with carets below `node`."""
@@ -127,7 +132,11 @@ class Nested(Source):
         vars(self).update({name: vars(outer)[name] for name in ("function", "file", "_lines")})
         self.name, args = getattr(node, "name", outer.name), node.args
         if any([args.vararg, args.kwarg, args.kwonlyargs, getattr(node, "decorator_list", None)]):
-            raise self.error(node, "a function in a kernel has plain parameters and no decorator")
+            raise self.error(
+                node,
+                "a function inside a kernel cannot have a decorator, `*args`, `**kwargs` or "
+                "keyword-only parameters",
+            )
         if isinstance(node, ast.Lambda):
             made: Any = ast.parse("def _(): return").body[0]
             made.args, made.body[0].value = args, node.body

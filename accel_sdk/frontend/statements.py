@@ -26,6 +26,7 @@ from accel_sdk.frontend.merge import Merge
 from accel_sdk.frontend.source import RESULT, Source
 from accel_sdk.frontend.symbolic import Computed, Host, number
 from accel_sdk.frontend.syntax import accumulated_name, assigned_names
+from accel_sdk.ir.checks import UNNAMED
 
 _Locals: TypeAlias = dict[str, Any]  # their values, by name
 _EXTREMES = ("max", "min", "maximum", "minimum")
@@ -103,7 +104,10 @@ class Statements(Loops):
             case ast.Continue() | ast.Break():
                 loop, leaves = self.loops[-1], isinstance(node, ast.Break)
                 if (label := loop.leave if leaves else loop.skip) is None:
-                    raise Refusal("parallel iterations have no order to `break`: use `continue`")
+                    raise Refusal(
+                        "`break` cannot leave a parallel loop, whose iterations have no order: use "
+                        "`continue`, or loop with `range`"
+                    )
                 self.edge(loop, leaves)
                 self.b.emit(ir.Exit(label))
                 return False
@@ -126,7 +130,7 @@ class Statements(Loops):
         self.root = (node, targets[0].id if isinstance(targets[0], ast.Name) else "")
         hint = self.w.hint
         if not self.source.is_library:
-            self.w.hint = self.root[1] or "temporary"
+            self.w.hint = self.root[1] or UNNAMED
         value, self.w.hint = self.value(node), hint
         if len(targets) > 1:
             value = self.b.hold(value, self.root[1] or "value")
@@ -191,7 +195,7 @@ class Statements(Loops):
     def _unpack(self, targets: list[ast.expr], value: Any) -> list[tuple[ast.expr, Any]]:
         for n, target in enumerate(targets):
             if isinstance(target, ast.Starred):
-                value = iteration.items(self.w, value, "with `*`, what is unpacked has")
+                value = iteration.items(self.w, value, "what `*` unpacks")
                 if (stop := len(value) - len(targets) + n + 1) >= n:
                     targets = [*targets[:n], target.value, *targets[n + 1 :]]
                     value = (*value[:n], value[n:stop], *value[stop:])
@@ -322,7 +326,8 @@ class Statements(Loops):
         context, start, is_authors = self.context, len(self.b.block), not helper.is_library
         if context.depth >= MAX_CALL_DEPTH and is_authors:
             raise Refusal(
-                f"helpers are inlined, and nest at most {MAX_CALL_DEPTH} deep: use a loop"
+                f"calls nest more than {MAX_CALL_DEPTH} deep here, and a kernel cannot recurse "
+                "without a constant limit: use a loop"
             )
         reached, context.depth = context.reached, context.depth + is_authors
         frame = Statements(context, helper, arguments, self.b.new_key(helper))
@@ -331,7 +336,10 @@ class Statements(Loops):
         context.reached, context.depth = reached, context.depth - is_authors
         if any(level.kind == "reduction" for level in self.w.nest.levels):
             if ir.find(tuple(self.b.block[start:]), ir.Parallel):
-                raise Refusal("this helper loops in parallel: call it in a statement of its own")
+                raise Refusal(
+                    "this function has a parallel loop, so it cannot be part of a sum or other "
+                    "reduction: call it in a statement of its own"
+                )
         return result
 
     def _raise(self, node: ast.expr) -> None:
@@ -339,7 +347,9 @@ class Statements(Loops):
         call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
         kind, b = self.value(call.func), self.b
         if not (isinstance(kind, type) and issubclass(kind, Exception)):
-            raise Refusal("a kernel raises a class of exception, with a message")
+            raise Refusal(
+                "a kernel can raise only a class of exception, as in `raise ValueError('message')`"
+            )
         text = ", ".join(
             str(x.value) if isinstance(x, ast.Constant) else ast.unparse(x) for x in call.args
         )
@@ -355,7 +365,7 @@ class Statements(Loops):
         mentioned = {part.attr for part in ast.walk(node.test) if isinstance(part, ast.Attribute)}
         error: type[Error] = ShapeError if mentioned & {"shape", "ndim", "size"} else UsageError
         error = DTypeError if "dtype" in mentioned else error
-        text = message if isinstance(message, str) else "this does not hold"
+        text = message if isinstance(message, str) else "this assertion does not hold"
         if self.source.is_library:
             return b.check(holds, error, text)
         if isinstance(holds, Computed) or b.block is not b.top:

@@ -7,7 +7,7 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.frontend import formulas, numbers
-from accel_sdk.frontend.composites import ArrayValue, Complex, Listed, Struct
+from accel_sdk.frontend.composites import ArrayValue, Complex, Listed, Position, Struct
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.limits import Refusal
 from accel_sdk.frontend.numbers import INT, WIDE_INT, Type
@@ -64,10 +64,10 @@ def number(value: Any) -> Number:
         if not value.ndim:
             return number(value.read(()))
         raise Refusal(
-            f"expected a number, but `{value.name}` is a whole array: index it, reduce it as with "
+            f"expected a number, but {value.label} is a whole array: index it, reduce it as with "
             "`.sum()` or `.any()`, or use a function of `np`"
         )
-    if isinstance(value, tuple):
+    if isinstance(value, Position):
         raise Refusal(
             "expected a number, not a tuple: `parallel` takes an extent for each axis, so for a "
             "loop with a start write `parallel(range(start, stop))`"
@@ -80,7 +80,7 @@ def describe(value: Any) -> str:
         return str(value.type)
     if isinstance(value, ArrayValue):
         return "an array"
-    kinds = {Span: "range", Complex: "complex number", Listed: "list"}
+    kinds = {Span: "range", Complex: "complex number", Listed: "list", Position: "tuple"}
     kind = value.kind if isinstance(value, Struct) else type(value)
     return f"a {kinds.get(kind, kind.__name__)}"
 

@@ -36,6 +36,13 @@ def iterated_names(node: ast.AST) -> Iterator[str]:
             yield from iterated_names(child)
 
 
+def indexes_with_target(loop: ast.For) -> bool:
+    """Whether the loop's target is a whole index in its body, as in `for i in x: y[i] = 0`."""
+    subscripts = (node for node in ast.walk(loop) if isinstance(node, ast.Subscript))
+    is_index = ast.unparse(loop.target) in {ast.unparse(node.slice) for node in subscripts}
+    return is_index and assigned_names([loop.target]).isdisjoint(assigned_names(loop.body))
+
+
 def is_total(loop: ast.For | ast.While, name: str) -> bool:
     """Whether the loop uses `name` only as in `name += v` or `name = name + v`."""
     uses = sum(isinstance(node, ast.Name) and node.id == name for node in ast.walk(loop))

@@ -180,7 +180,10 @@ def translate(
             if isinstance(error, Error):
                 raise
             raise source.error(source.tree, str(error)) from None
-    raise source.error(source.tree, "the types of its variables never settle: add casts")
+    raise source.error(
+        source.tree,
+        "the types of this kernel's variables keep changing: cast them, as in `np.float32(total)`",
+    )
 
 
 def _arguments(w: Workspace, kinds: Mapping[str, Kind]) -> dict[str, Any]:

@@ -129,7 +129,9 @@ class Elements:
         if not all(numbers.is_number(raw(part)) for part in parts):
             return tuple(map(unwrapped, parts))
         if len(parts) > len(shape):
-            raise ShapeError(f"`{self.name}` has {len(shape)} axes, not {len(parts)}")
+            raise ShapeError(
+                f"`{self.name}` has the shape {shape}, so it cannot take {len(parts)} indices"
+            )
         at = tuple(
             range(part).stop + (extent if not isinstance(part, Value) and part < 0 else 0)
             for part, extent in zip(parts, shape, strict=False)

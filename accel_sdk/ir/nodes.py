@@ -13,24 +13,43 @@ import attrs
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
+"""A NumPy dtype."""
 
 BOOL: DType = np.dtype(np.bool_)
+"""The dtype of a condition."""
 INDEX: DType = np.dtype(np.int64)
+"""The dtype of an index, a loop's bound or an extent: int64."""
 DTYPES: tuple[DType, ...] = tuple(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))
+"""Every dtype that a program may use. A complex array appears as one of floats."""
 
 
 @attrs.frozen
 class Site:
-    """One access to an array in the author's source."""
+    """Where in the author's source an array is accessed.
+
+    `number` tells apart the accesses on one `line`. An access that a pass added may have no site.
+    """
 
     number: int
     file: str
     line: int
+    name: str = attrs.field(default="", eq=False, kw_only=True)
+    """What the author calls the array. The access may be to a copy of it, or to its gradient."""
+    rank: int | None = attrs.field(default=None, eq=False, kw_only=True)
+    """How many of the last axes are the author's. Any before them give each iteration a copy."""
 
 
 @attrs.frozen
 class Array:
-    """Memory that a program indexes. `unit_axis` is the axis known to have stride 1, if any."""
+    """Memory that a program indexes.
+
+    Each extent in `shape` is a `Const` or a `Uniform`. `unit_axis` is the axis that is known to
+    have a stride of one element, if any; the other strides come with the `View` that is bound.
+
+    `space` says where it lives. An `"argument"` is passed to the program, and a `"texture"` is an
+    argument that only `Sample` reads. A `"private"` array is declared by a `Local`. Only the
+    schedules make `"scratch"` arrays, which carry values between launches.
+    """
 
     name: str
     dtype: DType
@@ -54,7 +73,7 @@ class Const:
 
 @attrs.frozen
 class Uniform:
-    """A value that the host computes when a step is bound."""
+    """A scalar that the host computes from shapes and scalar arguments, and passes by `name`."""
 
     name: str
     dtype: DType
@@ -62,7 +81,7 @@ class Uniform:
 
 @attrs.frozen
 class Var:
-    """A local or a loop index."""
+    """A local variable or a loop's index."""
 
     name: str
     dtype: DType
@@ -70,7 +89,7 @@ class Var:
 
 @attrs.frozen
 class Load:
-    """One element, at an index that is in range."""
+    """Reads one element of `array`. `index` has an entry for each axis, and is in range."""
 
     array: Array
     index: tuple[Expr, ...]
@@ -83,7 +102,7 @@ class Load:
 
 @attrs.frozen
 class Apply:
-    """A row of `PRIMITIVES`."""
+    """Applies the operation `PRIMITIVES[op]` to `args`, which already have the dtype it takes."""
 
     op: str
     args: tuple[Expr, ...]
@@ -92,7 +111,11 @@ class Apply:
 
 @attrs.frozen
 class Cast:
-    """Integers wrap, floats round to nearest, float to integer saturates and NaN gives 0."""
+    """Converts `value` to `dtype`, as `convert` does.
+
+    Integers wrap, and floats round to nearest. From a float to an integer it rounds toward zero and
+    saturates, and NaN gives 0.
+    """
 
     value: Expr
     dtype: DType
@@ -100,7 +123,7 @@ class Cast:
 
 @attrs.frozen
 class Select:
-    """Both arms may be evaluated."""
+    """`then` if `condition` holds, and else `otherwise`. Both may be evaluated."""
 
     condition: Expr
     then: Expr
@@ -113,7 +136,11 @@ class Select:
 
 @attrs.frozen
 class Sampler:
-    """How to read a texture. It spans one axis for each of `address`, from `axis` on."""
+    """How a `Sample` reads an array.
+
+    It spans one axis for each entry of `address`, from `axis` on. The other fields are the keywords
+    of the same names of `accel_sdk.lang.sample`.
+    """
 
     axis: int
     filter: str
@@ -124,9 +151,11 @@ class Sampler:
 
 @attrs.frozen
 class Sample:
-    """A texture read, which `lower_samples` spells out.
+    """Reads an array at the float coordinates `at`, as a texture unit would.
 
-    `origin` has 0 on the sampled axes. It stands for all of the texture, not for one element.
+    `origin` names the array and gives the indices on its other axes. It has 0 on the sampled axes,
+    and stands for all of the texture, not for one element. `fill` is the value beyond a border.
+    `lower_samples` replaces this node with loads and arithmetic.
     """
 
     origin: Load
@@ -138,7 +167,10 @@ class Sample:
 
 @attrs.frozen
 class Range:
-    """`index` counts from `start` up to `stop`; both are evaluated once."""
+    """One axis of a loop: `index` counts up by 1 from `start`, and ends before `stop`.
+
+    Both are evaluated once. `line` is the author's `file:line`.
+    """
 
     index: Var
     start: Expr
@@ -148,7 +180,7 @@ class Range:
 
 @attrs.frozen
 class Let:
-    """Declares a variable for the rest of its block. Names are unique in a program."""
+    """Declares `var` as `value`, for the rest of its block. Names are unique in a program."""
 
     var: Var
     value: Expr
@@ -164,7 +196,7 @@ class Assign:
 
 @attrs.frozen
 class Local:
-    """Declares a private array of zeros for the rest of its block."""
+    """Declares a private array of zeros, of constant shape, for the rest of its block."""
 
     array: Array
 
@@ -181,7 +213,10 @@ class Store:
 
 @attrs.frozen
 class Atomic:
-    """`op` is the primitive "add", "maximum" or "minimum"."""
+    """Combines `value` into one element, safely even if other iterations do so at once.
+
+    `op` is the primitive `"add"`, `"maximum"` or `"minimum"`.
+    """
 
     op: str
     array: Array
@@ -206,7 +241,7 @@ class Fetch(Atomic):
 
 @attrs.frozen
 class If:
-    """Runs one of two blocks."""
+    """Runs `then` if `condition` holds, and else `otherwise`."""
 
     condition: Expr
     then: Body
@@ -215,7 +250,7 @@ class If:
 
 @attrs.frozen
 class For:
-    """Iterations in order."""
+    """A serial loop: runs `body` for each index of `axis`, in order."""
 
     axis: Range
     body: Body
@@ -223,7 +258,7 @@ class For:
 
 @attrs.frozen
 class Loop:
-    """Repeats until an `Exit` leaves it."""
+    """Repeats `body` until an `Exit` leaves a `Block` around it."""
 
     body: Body
     line: str = attrs.field(default="", eq=False, kw_only=True)
@@ -231,7 +266,10 @@ class Loop:
 
 @attrs.frozen
 class Block:
-    """What an `Exit` leaves. `break`, `continue`, `return` and failed guards all become these."""
+    """Runs `body`, which an `Exit` with the same `label` leaves early.
+
+    `break`, `continue`, `return` and failed bounds checks all become these.
+    """
 
     label: str
     body: Body
@@ -239,14 +277,21 @@ class Block:
 
 @attrs.frozen
 class Exit:
-    """May leave a `Reduce`, whose result is then unused, but never a `Parallel`."""
+    """Jumps to the end of the enclosing `Block` with this `label`.
+
+    It may leave a `Reduce`, whose result is then unused, but never a `Parallel`.
+    """
 
     label: str
 
 
 @attrs.frozen
 class Parallel:
-    """Independent iterations, with axes that start at 0. Synchronises on entry and exit."""
+    """Runs `body` for every combination of the indices of `axes`, in any order or at once.
+
+    Each axis starts at 0. All earlier statements end before it starts, and it ends before any later
+    one starts. It may be nested in any other loop.
+    """
 
     axes: tuple[Range, ...]
     body: Body
@@ -277,17 +322,26 @@ class Yield:
 
 
 Expr: TypeAlias = Const | Uniform | Var | Load | Apply | Cast | Select | Sample
+"""Any expression."""
 Access: TypeAlias = Load | Store | Atomic
+"""A node that reads or writes an element."""
 Stmt: TypeAlias = (Let | Assign | Local | Store | Atomic | Fetch | Yield) | (
     If | For | Loop | Block | Exit | Parallel | Reduce
 )
+"""Any statement."""
 Body: TypeAlias = tuple[Stmt, ...]
+"""Statements, which run in order."""
 Node: TypeAlias = Expr | Stmt | Range
+"""Any node."""
 
 
 @attrs.frozen(eq=False)
 class Program:
-    """A kernel specialised for its arguments. No written array overlaps another."""
+    """A kernel, specialised for the dtypes and ranks of its arguments.
+
+    `arrays` and `uniforms` are its parameters. No array that it writes overlaps another. With
+    `fastmath`, its author allows results that are rounded differently, as by fusing `a * b + c`.
+    """
 
     name: str
     arrays: tuple[Array, ...]

@@ -1,6 +1,8 @@
 """Memory safety: checks at run time what the bounds prover could not prove."""
 
 import itertools
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any, TypeAlias, TypeGuard
 
 import attrs
@@ -10,7 +12,7 @@ from accel_sdk import ir
 from accel_sdk.errors import BoundsError, Error, RangeError
 from accel_sdk.ir.analysis.bounds import FALSE, Unproved, evaluates
 from accel_sdk.ir.analysis.effects import escapes
-from accel_sdk.ir.checks import Fail
+from accel_sdk.ir.checks import UNNAMED, Fail, spell_array, spell_axis
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import rewrite_statements, statements, traits
 from accel_sdk.passes.pipeline import checked
@@ -51,6 +53,22 @@ def tested(body: ir.Body) -> set[ir.Expr]:
     return found
 
 
+def _origin(index: ir.Expr, definitions: Mapping[ir.Var, list[ir.Expr]]) -> str:
+    """The end of a message, which names the author's arrays that an index is computed from."""
+    names, seen, pending = set(), set(), [index]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ir.Load):
+            names.add(node.site.name if node.site else "")
+        elif not isinstance(node, ir.Var):
+            pending += ir.children(node)  # type: ignore[arg-type]
+        elif node not in seen:
+            seen.add(node)
+            pending += definitions.get(node, ())
+    sources = " and ".join(map(spell_array, sorted(names - {"", UNNAMED})))
+    return sources and f": check the values in {sources}"
+
+
 def guard(program: ir.Program, unproved: Unproved) -> tuple[ir.Program, tuple[Message, ...]]:
     """The program with a check at run time for all that is unproved, and the message for each.
 
@@ -61,6 +79,9 @@ def guard(program: ir.Program, unproved: Unproved) -> tuple[ir.Program, tuple[Me
     if not checks and not overflows and not ir.find(program.body, Fail):
         return program, ()
     messages: list[Message] = []
+    definitions = defaultdict(list)
+    for each in ir.find(program.body, ir.Let, ir.Assign):
+        definitions[each.var].append(each.value)
 
     def failure(condition: ir.Expr, label: str, error: type[Error], text: str) -> ir.Stmt:
         code = apply("add", FIRST_CODE, ir.Const(np.int32(len(messages))))
@@ -82,8 +103,9 @@ def guard(program: ir.Program, unproved: Unproved) -> tuple[ir.Program, tuple[Me
                 outside = apply("greater_equal", *unsigned)
                 text = (
                     f"{site.file}:{site.line}: in {program.name}: an index was out of range for "
-                    f"axis {axis} of `{access.array.name}`"
+                    f"{spell_axis(access, axis)}"
                 )
+                text += _origin(access.index[axis], definitions)
                 found.append(failure(outside, label, BoundsError, text))
         return attrs.evolve(access, index=tuple(index))
 
@@ -103,7 +125,9 @@ def guard(program: ir.Program, unproved: Unproved) -> tuple[ir.Program, tuple[Me
                     result.append(failure(own(when), label, RangeError, text))
             row = traits(statement)
             if isinstance(statement, ir.If) and isinstance(fail := (*statement.then, 0)[0], Fail):
-                result.append(failure(own(statement.condition), label, fail.error, fail.message))
+                origin = _origin(statement.condition, definitions) * (fail.error is BoundsError)
+                text = fail.message + origin
+                result.append(failure(own(statement.condition), label, fail.error, text))
             elif isinstance(statement, ir.Parallel):
                 inner = f"abandon {next(labels)}"
                 result.append(ir.Parallel(own(statement.axes), iteration(statement.body, inner)))

@@ -103,7 +103,7 @@ def parallelise(body: ir.Body, context: Context) -> ir.Body:
             return statement
         if not dependence.is_parallel(statement):
             return statement
-        remark(statement.axis, "its iterations are proved independent")
+        remark(statement.axis, "made parallel, as its iterations are proved independent")
         return _from_zero(statement)
 
     return body if (result := tuple(map(rule, body))) == body else result
@@ -132,7 +132,7 @@ def interchange_products(outer: ir.Parallel, context: Context) -> ir.Parallel | 
             swapped := ir.For(inner.axis, (ir.For(loop.axis, inner.body),))
         ):
             return None
-        remark(loop.axis, "moved inside the loop that it holds")
+        remark(loop.axis, "swapped with the loop inside it")
         return swapped
 
     body = rewrite_statements(outer.body, ir.For, rule)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import accel_sdk as accel
+from accel_sdk import lang
+from accel_sdk.frontend import advice
 from accel_sdk.lang import kernel, parallel
 from language.agreement import on_device
 from language.authors import define
@@ -66,13 +68,17 @@ def test_a_refusal_has_file_line_caret_and_remedy():
         ),
         ("p = [1, 2]\np[0] = 3", "p[0]", "cannot change a list"),
         ("p = [1, 2]\np.append(3)", "p.append", "cannot change a list"),
+        ("p = []\nfor k in range(n): p = p + [k]", "p", "changes its length"),
+        ("x[i] = random_uniform(0.5, i)", "random_uniform(0.5, i)", "takes integers"),
+        ("for k in x: y[k] = 0", "x", "`parallel(x.shape)`"),
+        ("for k in prange(n): pass", "prange", "`for i in parallel(n):`"),
         ("p = [k for k in range(i)]", "range(i)", "constant length"),
         ("TABLE[0] = 1", "TABLE[0]", "pass it as an argument"),
         ("p = x if x[i] else x + 1\np[0] = 1", "p[0]", "`.copy()`"),
         (
             "p = x[:1]\nfor k in range(n): p = np.append(p, 1)",
             "for k in range(n): p = np.append(p, 1)",
-            "float32 with 1 axes",
+            "float32 with 1 axis",
         ),
         (
             "p = x\nfor k in range(n): p = np.append(p, x)",
@@ -80,7 +86,7 @@ def test_a_refusal_has_file_line_caret_and_remedy():
             "keeps growing",
         ),
         ("x[i] = x[i / 2]", "x[i / 2]", "use int"),
-        ("x[i, 0] = 1", "x[i, 0]", "has 1 axes"),
+        ("x[i, 0] = 1", "x[i, 0]", "has 1 axis"),
         ("x[i] = x[i] << 1", "x[i] << 1", "cast first"),
         ("x[i] = (x, y)[i][0]", "(x, y)[i]", "computed index"),
         ("for k in parallel(1, n): x[k + 1] = 0", "k + 1", "parallel(range(start, stop))"),
@@ -119,6 +125,11 @@ def test_unsupported_constructs(body, marked, remedy):
     message, line, carets = str(refusal.value).splitlines()
     assert remedy in message
     assert line[carets.index("^") : len(carets)] == marked
+
+
+def test_a_name_that_was_not_imported_is_said_to_be_in_lang_only_if_it_is():
+    hinted = {name for name in advice._IN_LANG if "accel_sdk.lang" in advice.undefined(name)}
+    assert {"parallel", "exp"} <= hinted <= set(lang.__all__)
 
 
 def doubling_helpers(depth):

@@ -125,10 +125,10 @@ def test_an_empty_image_or_a_missing_channel_is_refused(device):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (("cubic", "clamp"), "`filter` is one of 'point', 'linear', not 'cubic'"),
-        (("point", "repeat"), "`address` is one of"),
+        (("cubic", "clamp"), "`filter` must be one of 'point', 'linear', not 'cubic'"),
+        (("point", "repeat"), "`address` must be one of"),
         (("point", ("wrap",)), "one for each of the 2 coordinates"),
-        (("point", "wrap", None), "`normalized` is one of"),
+        (("point", "wrap", None), "`normalized` must be one of"),
     ],
 )
 def test_bad_options_are_named(options, message):

@@ -70,6 +70,32 @@ def test_an_index_that_is_sure_to_be_out_of_range_raises_when_bound(body):
         bind(body)
 
 
+@pytest.mark.parametrize(
+    ("body", "ending"),
+    [
+        ("k = at[i]\nk += 1\ny[i] = x[k]", "axis 0 of `x`: check the values in `at`"),
+        ("y[i] = x[1:][at[i]]", "axis 0 of `x`: check the values in `at`"),
+        ("t = np.zeros(5000)\nt[at[i] * 999] = 1", "axis 0 of `t`: check the values in `at`"),
+        ("y[i] = np.cumsum(x)[i + (x[i] > 0)]", "an intermediate array: check the values in `x`"),
+    ],
+)
+def test_an_error_names_the_authors_arrays_and_axes(body, ending):
+    step = bind(f"{body}\ny[i] += t.sum()" if "t =" in body else body)
+    step()
+    with pytest.raises(IndexError, match=f"{ending}$"):
+        step.device.synchronize()
+
+
+@pytest.mark.parametrize(
+    ("index", "ending"),
+    [("at[i]", "`x`: check the values in `at`$"), ("i + 1", r"`x`, whose shape is \(9,\)")],
+)
+def test_an_error_in_a_gradient_names_the_array_and_line_that_were_read(index, ending):
+    k = define(f"@kernel\ndef k(x, at):\n    return sum(x[{index}] for i in range(len(at)))")
+    with pytest.raises(IndexError, match=f":3: in grad_k: .* out of range for axis 0 of {ending}"):
+        accel.grad(k, "x")(np.ones(9), np.arange(9) + 1)
+
+
 @kernel
 def scatter(at, y, finished):
     for i in parallel(len(at)):

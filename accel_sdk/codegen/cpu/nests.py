@@ -56,7 +56,9 @@ def jam_recurrences(loop: Forall, context: CpuContext) -> ir.Body | None:
     if not waits or any(map(cost.is_costly, ir.find(tuple(waits), ir.Apply))):
         return None
     together.keep_apart([each for each in inner if each not in waits])
-    remark(loop.axis, f"{_JAM} of its iterations at a time go through their loops together")
+    remark(
+        loop.axis, f"{_JAM} of its iterations at a time are interleaved through their inner loops"
+    )
     whole, rest = jam.in_blocks(ir.For(loop.axis, loop.body), together, _JAM, context.names)
     request = [Request(functools.partial(outer_loops.full_lanes, _JAM))] * loop.outermost
     return *request, whole, attrs.evolve(loop, axis=rest, settled=True)

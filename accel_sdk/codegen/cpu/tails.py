@@ -40,5 +40,8 @@ def overlap_tails(loop: Counted, context: CpuContext) -> ir.Body | None:
     with out.otherwise():
         span = attrs.evolve(axis, start=start, stop=stop)
         out.emit(Counted(span, loop.body, hint=Vectorise(width // 2)))
-    remark(axis, "its last vector overlaps the one before")
+    remark(
+        axis,
+        "its last vector overlaps the one before, so it needs no scalar loop for the remainder",
+    )
     return out.body

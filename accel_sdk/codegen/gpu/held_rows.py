@@ -120,7 +120,7 @@ def hold_rows(row: Together, context: GpuContext) -> ir.Body | None:
 
         if (body := ir.rewrite(loop.body, rule)) is loop.body:
             return loop
-        remark(loop.axes, "takes a short row from registers", "registers")
+        remark(loop.axes, "reads its row from registers, if the row is short", "registers")
         # A member has so few terms that they need no blocks.
         more: Any = {"running": True} if isinstance(loop, ir.Reduce) else {}
         return attrs.evolve(loop, body=body, **more)

@@ -35,7 +35,7 @@ def item_for(w: Workspace, target: ArrayValue, value: Any) -> Any:
         return value
     if not all(w.sizes.equal(extent, 1) for extent in value.shape):
         shape = w.sizes.spell(value.shape)
-        raise ShapeError(f"one element of `{target.name}` cannot take an array of shape {shape}")
+        raise ShapeError(f"one element of {target.label} cannot take an array of shape {shape}")
     return value.read((0,) * value.ndim)
 
 
@@ -58,7 +58,8 @@ def _fitted(w: Workspace, target: ArrayValue, value: Any) -> Any:
 def check_casting(target: ArrayValue, dtype: ir.DType) -> None:
     if not np.can_cast(dtype, target.dtype, "same_kind"):
         raise DTypeError(
-            f"this gives {dtype}, which an array of {target.dtype} cannot take in place"
+            f"this gives {dtype}, which an array of {target.dtype} cannot take in place: cast the "
+            "value first, as with `.astype`"
         )
 
 

@@ -108,7 +108,7 @@ def grid(w: Workspace, index: Any, sparse: bool) -> Any:
     lines = []
     for part in index if isinstance(index, tuple) else (index,):
         if not isinstance(part, slice):
-            raise Refusal("a grid takes a slice for each axis")
+            raise Refusal("`np.mgrid` and `np.ogrid` take a slice for each axis")
         start, step = 0 if part.start is None else part.start, 1 if part.step is None else part.step
         if isinstance(step, Complex):
             count = w.b.cast(complex_numbers.apply(w.b, "absolute", step), numbers.INT)

@@ -183,5 +183,7 @@ def select(w: Workspace, dense: ArrayValue, mask: ArrayValue, by: Any) -> Any:
 def items(w: Workspace, array: ArrayValue, what: str) -> list[Any]:
     """The elements of a small array, in C order."""
     if (shape := w.sizes.constants(array.shape, 16)) is None:
-        raise Refusal(f"{what} an array of at most 16 along each axis, not {describe(array)}")
+        raise Refusal(
+            f"an array that is used as {what} can have at most 16 elements along each axis"
+        )
     return [array.read(index) for index in positions(shape)]

@@ -8,6 +8,7 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, ExtentError, ShapeError, UsageError
+from accel_sdk.frontend.advice import spell_axes
 from accel_sdk.frontend.arrays import elementwise
 from accel_sdk.frontend.arrays.nest import Index
 from accel_sdk.frontend.arrays.values import View
@@ -64,9 +65,9 @@ def _checked(w: Workspace, array: ArrayValue, axis: int, part: Any) -> Any:
         if not any(isinstance(x, Computed) for x in (part, extent)) and b.block is b.top:
             raise ExtentError(
                 f"index {sizes.example(part)} is out of range for axis {axis} of "
-                f"`{array.name}`, whose shape is {sizes.spell(array.shape)}"
+                f"{array.label}, whose shape is {sizes.spell(array.shape)}"
             )
-        b.check_index(part, extent, f"an index was out of range for axis {axis} of `{array.name}`")
+        b.check_index(part, extent, f"an index was out of range for axis {axis} of {array.label}")
     return part
 
 
@@ -140,9 +141,11 @@ def _expanded(w: Workspace, array: ArrayValue, parts: Sequence[Any]) -> list[Any
     """With a part for every axis, and with the indices of each mask in its place."""
     used = sum(x.ndim if is_mask(x) else x is not None and x is not ... for x in parts)
     if used > array.ndim:
-        raise ShapeError(f"`{array.name}` has {array.ndim} axes, but {used} indices are given")
+        raise ShapeError(
+            f"{array.label} has {spell_axes(array.ndim)}, which is too few for {used} indices"
+        )
     if (dots := sum(part is ... for part in parts)) > 1:
-        raise ShapeError("an index has at most one `...`")
+        raise ShapeError("an index can have at most one `...`")
     result: list[Any] = []
     for part in parts if dots else [*parts, ...]:
         if part is ...:
@@ -159,7 +162,7 @@ def _expanded(w: Workspace, array: ArrayValue, parts: Sequence[Any]) -> list[Any
 def _gathering(w: Workspace, array: ArrayValue, axis: int, indices: Any, own: slice) -> Any:
     """The position along `axis`, from the `own` part of the result's index."""
     if indices.dtype.kind not in "iu":
-        raise DTypeError(f"an array of indices holds integers or truths, not {indices.dtype}")
+        raise DTypeError(f"an array of indices must hold integers or bools, not {indices.dtype}")
     b, read, extent = w.b, elementwise.reader(w, indices, own.stop - own.start), array.shape[axis]
 
     def at(index: Index) -> Any:
@@ -168,7 +171,7 @@ def _gathering(w: Workspace, array: ArrayValue, axis: int, indices: Any, own: sl
             found = b.select(b.apply("less", found, 0), b.apply("add", found, extent), found)
         found = b.hold(found, "at")
         if not array.is_guarded(axis):
-            text = f"an index was out of range for axis {axis} of `{array.name}`"
+            text = f"an index was out of range for axis {axis} of {array.label}"
             b.check_index(found, extent, text)
         return found
 

@@ -225,7 +225,7 @@ def tensordot(w: Workspace, a: Any, b: Any, axes: Any = 2) -> Any:
         axes = tuple(range(-shapes.constant(axes, "axes"), 0)), tuple(range(axes))
     ours, theirs = shapes.axes_of(axes[0], a.ndim), shapes.axes_of(axes[1], b.ndim)
     if len(ours) != len(theirs):
-        raise ShapeError("`tensordot` sums over as many axes of one array as of the other")
+        raise ShapeError("`tensordot` must sum over as many axes of one array as of the other")
     second = [ours[theirs.index(n)] if n in theirs else a.ndim + n for n in range(b.ndim)]
     result = [label for label in (*range(a.ndim), *second) if label not in ours]
     return contract(w, [a, b], [range(a.ndim), second], result)
@@ -241,7 +241,7 @@ def dot(axis: int, w: Workspace, a: Any, b: Any) -> Any:
 
 def einsum(w: Workspace, subscripts: Any, *operands: Any, optimize: Any = False) -> Any:
     if not isinstance(subscripts, str):
-        raise Refusal("`einsum` takes its subscripts as a string, which is written out")
+        raise Refusal("`einsum` takes its subscripts as a constant string")
     arrays = [as_array(w, each) for each in operands]
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     terms = inputs.split(",")

@@ -8,6 +8,7 @@ import numpy as np
 from accel_sdk import ir
 from accel_sdk.errors import ShapeError
 from accel_sdk.frontend import formulas
+from accel_sdk.frontend.advice import spell_axes
 from accel_sdk.frontend.arrays import elementwise, indexing
 from accel_sdk.frontend.arrays.elementwise import as_array, require_equal
 from accel_sdk.frontend.arrays.nest import Index
@@ -29,20 +30,20 @@ def constant(value: Any, what: str) -> Any:
 
 def axis_of(axis: Any, rank: int) -> int:
     if not isinstance(constant(axis, "axis"), int | np.integer) or not -rank <= axis < rank:
-        raise ShapeError(f"an array of {rank} axes has no axis {axis}")
+        raise ShapeError(f"an array with {spell_axes(rank)} has no axis {axis}")
     return int(axis) % rank
 
 
 def axes_of(axis: Any, rank: int) -> list[int]:
     several = range(rank) if axis is None else axis if isinstance(axis, tuple) else [axis]
     if len(set(axes := [axis_of(each, rank) for each in several])) < len(axes):
-        raise ShapeError(f"{axis} has an axis twice")
+        raise ShapeError(f"{axis} names an axis twice")
     return axes
 
 
 def extents(w: Workspace, shape: Any) -> list[Any]:
     if isinstance(shape, ArrayValue):
-        shape = tuple(elementwise.items(w, shape, "a shape is"))
+        shape = tuple(elementwise.items(w, shape, "a shape"))
     several = shape if isinstance(shape, tuple) else (shape,)
     return [w.sizes.held(w.b.index(n, "an extent"), "extent") for n in several]
 
@@ -69,7 +70,8 @@ class Reshaped(View):
         if is_written or self.root.changed > self.born:
             if self.may_copy and not _is_dense(self.base):
                 raise Refusal(
-                    f"NumPy copies `{self.name}` here unless it is dense, so it cannot be changed "
+                    f"NumPy copies {self.label} here unless it is dense, so it cannot be "
+                    "changed "
                     "while this is in use: add `.copy()`"
                 )
 
@@ -279,7 +281,9 @@ def continued(w: Workspace, a: Any, axis: int, extent: Any, mode: Any, before: A
     """Along one axis, as `np.pad` does in the modes that repeat elements."""
     b, n = w.b, a.shape[axis]
     if mode not in ("edge", "wrap", "reflect", "symmetric"):
-        raise Refusal('in a kernel `mode` is "constant", "edge", "wrap", "reflect" or "symmetric"')
+        raise Refusal(
+            'in a kernel `mode` must be "constant", "edge", "wrap", "reflect" or "symmetric"'
+        )
     b.check(b.apply("less", 0, n), ShapeError, "an empty axis has no elements to repeat")
     last = w.sizes.sum(n, -1)
 

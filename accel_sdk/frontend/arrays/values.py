@@ -128,8 +128,12 @@ class Stored(Mutable):
     def locate(self, index: Index) -> tuple[ir.Expr, ...]:
         return tuple(self.b.lower(part, ir.INDEX) for part in (*self.prefix, *index))
 
+    def named(self, site: ir.Site) -> ir.Site:
+        """`site`, with what an error there needs in order to speak of the author's array."""
+        return attrs.evolve(site, name=self.name, rank=len(self.array.shape) - len(self.prefix))
+
     def _places(self, index: Index, site: ir.Site | None) -> list[ir.Load]:
-        at, site = self.locate(index), site or self.b.site()
+        at, site = self.locate(index), self.named(site or self.b.site())
         if self.dtype.kind != "c":
             return [ir.Load(self.array, at, site)]
         sites = site, attrs.evolve(site, number=-site.number)

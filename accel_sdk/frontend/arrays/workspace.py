@@ -9,7 +9,7 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError, ShapeError
-from accel_sdk.frontend import complex_numbers
+from accel_sdk.frontend import advice, complex_numbers
 from accel_sdk.frontend.arrays.nest import Index, Nest, is_small, positions
 from accel_sdk.frontend.arrays.values import Lazy, Mutable, Reader, Registers, Stored
 from accel_sdk.frontend.builder import Builder
@@ -19,6 +19,7 @@ from accel_sdk.frontend.limits import MAX_RANK, Refusal
 from accel_sdk.frontend.numbers import ARRAY_DTYPES
 from accel_sdk.frontend.sizes import Sizes
 from accel_sdk.frontend.symbolic import Computed, number
+from accel_sdk.ir.checks import UNNAMED
 from accel_sdk.ir.markers import Temporary
 from accel_sdk.passes.loops import nest
 
@@ -33,7 +34,7 @@ def as_dtype(dtype: Any) -> ir.DType:
             and (found := np.dtype(dtype)) in ARRAY_DTYPES
         ):
             return ARRAY_DTYPES[ARRAY_DTYPES.index(found)]
-    raise DTypeError(f"{dtype!r} is not a supported dtype")
+    raise DTypeError(advice.bad_dtype(dtype))
 
 
 def in_memory(
@@ -52,7 +53,7 @@ class Workspace:
         self.allocations: dict[ir.Array, Allocation] = {}
         self.operations = 0  # on whole arrays, so far
         self.differentiating = 0  # how many gradients are being derived, one inside another
-        self.hint = "temporary"  # for the names of new arrays
+        self.hint = UNNAMED  # for the names of new arrays
         self.run: Callable[..., Any] = NotImplemented
         """Calls a NumPy function, or a function that is written in the kernel language."""
         self._depths: dict[Any, int] = {}
@@ -90,7 +91,7 @@ class Workspace:
         self.operations += 1
         self.b.use_doubles()
         if len(shape) > MAX_RANK:
-            raise ShapeError(f"an array has at most {MAX_RANK} axes, not {len(shape)}")
+            raise ShapeError(f"an array can have at most {MAX_RANK} axes, not {len(shape)}")
         return tuple(map(self.sizes.simplified, shape))
 
     def listed(

@@ -111,7 +111,7 @@ class _Graph:
 
     def opaque(self, call: HostCall) -> None:
         self.refusals[call] = (
-            f"the gradient has to pass `{call.callee.name}` at {call.line}, which is opaque: "
+            f"cannot take a gradient through `{call.callee.name}` at {call.line}, which is opaque: "
             f"give it a rule with `@{call.callee.name}.custom_vjp`, or use `stop_gradient`"
         )
         for array in call.memory.values():

@@ -67,9 +67,10 @@ def plain_where_owned(out: Writer, body: ir.Body, shared: frozenset[str] = froze
             array, index, site = statement.array, statement.index, statement.site
             if type(statement) is ir.Fetch or statement.op != "add" or array.name in shared:
                 return statement
-            return ir.Store(
-                array, index, apply("add", out.load(array, index), statement.value), site
-            )
+            # With the store's own site, `accumulation` would take the pair for an update again.
+            own = site and attrs.evolve(site, number=out.w.b.site().number)
+            total = apply("add", ir.Load(array, index, own or out.w.b.site()), statement.value)
+            return ir.Store(array, index, total, site)
         uses = uses_by_array(out, statement) if has(statement.body, ir.Atomic) else {}
         carried = (name for name, own in uses.items() if any_carried(own, len(axes(statement))))
         inner = plain_where_owned(out, statement.body, shared.union(carried))

@@ -67,7 +67,10 @@ class _Call:
             if b.knows((self.key, n)):
                 others = (x for x, y in zip(arrays, originals, strict=True) if y is originals[n])
                 if any(other is not array for other in others):
-                    raise Refusal(f"it writes to `{array.name}`, which is given twice: pass a copy")
+                    raise Refusal(
+                        f"the function writes to {array.label}, which is passed to it twice: pass "
+                        "a copy"
+                    )
                 copies[array] = copies.get(array) or self.copy(array)
         own = functools.partial(_copy_of, copies)
         arguments = {name: values.each(value, own) for name, value in inputs.items()}
@@ -92,7 +95,10 @@ class _Call:
         """A write to a copy would not show in another view of the same array."""
         for array in written:
             if any(other.root is array.root and other is not array for other in arrays):
-                raise Refusal(f"it writes to `{array.name}`, and gets two views of it: pass a copy")
+                raise Refusal(
+                    f"the function writes to {array.label}, and is passed two views of it: pass a "
+                    "copy"
+                )
 
     def seed(self, result: Any, arguments: dict[str, Any]) -> Any:
         """Gives the value, if it is the gradient of one."""
@@ -100,7 +106,7 @@ class _Call:
         cotangents = tuple(self.given[each] for each in derivative.cotangents)
         for key, own in zip(derivative.of, derivative.cotangents, strict=False):
             if not isinstance(arguments[key], ArrayValue) or arguments[key].dtype.kind != "f":
-                raise DTypeError(f"`of` names arrays of real floats, which `{key}` is not")
+                raise DTypeError(f"`of` must name arrays of real floats, and `{key}` is not one")
             values.seed(w, arguments[key], self.given[own], f"`{own}`")
         if derivative.of:
             return None
@@ -120,7 +126,7 @@ class _Call:
             result = result.read(())
         if isinstance(result, ArrayValue) or values.kind(w, result) != "f":
             raise Refusal(
-                f"`{name}` returns {describe(result)}, and a gradient is of one real float: "
+                f"`{name}` returns {describe(result)}, but a gradient needs one real float: "
                 "sum it, or use `accel.vjp`"
             )
         w.b.emit(Seed((value := values.held(w, result)).expr))
@@ -149,7 +155,7 @@ class _Call:
 
     def deliver(self, gradient: Any, into: Destination) -> None:
         if not isinstance(into.array, ArrayValue):
-            raise ShapeError(f"a gradient goes into an array, not {describe(into.array)}")
+            raise ShapeError(f"a gradient must go into an array, not {describe(into.array)}")
         if gradient is not into.array:
             assignment.assign(self.w, into.array, gradient, "add" if into.adds else None)
         else:

@@ -51,12 +51,15 @@ def call(
         raise Retry
     written = [key for key, value in own.items() if _is_changed(value)]
     if strays := [key for key in written if isinstance(own[key], tuple)]:
-        raise Refusal(f"`{name}` has a rule, so pass what it writes in `{strays[0]}` on its own")
+        raise Refusal(
+            f"`{name}` has a `custom_vjp` rule, so pass what it writes in `{strays[0]}` on its own"
+        )
     for key in written:
         others = arrays_in(tuple(value for other, value in arguments.items() if other != key))
         if any(_may_overlap(w, arguments[key], other) for other in others):
             raise Refusal(
-                f"`{name}` has a rule, and writes to `{key}`, which may overlap another of its "
+                f"`{name}` has a `custom_vjp` rule, and writes to `{key}`, which may overlap "
+                "another of its "
                 "arguments: pass a copy of that one"
             )
     results = () if result is None else result if type(result) is tuple else (result,)
@@ -95,7 +98,8 @@ def call(
         for copy in copies if view.root in originals else ():
             copy.originals, copy.copied = frozenset([originals[view.root]]), w.nest.now()
             copy.why_copied = (
-                f"`{name}` has a rule, and returns a view of an argument, but one of the two is "
+                f"`{name}` has a `custom_vjp` rule, and returns a view of an argument, but one of "
+                "the two is "
                 "then changed in place: return a `.copy()`"
             )
     return returned if type(result) is tuple else returned[0] if returned else None

@@ -17,6 +17,7 @@ from accel_sdk.frontend.gradients import rules, scalars, values
 from accel_sdk.frontend.gradients.code import Place, Writer, empty_sum
 from accel_sdk.frontend.numbers import widened
 from accel_sdk.frontend.symbolic import Computed, Host, describe, number
+from accel_sdk.ir.checks import UNNAMED
 from accel_sdk.ir.markers import Clear
 
 
@@ -44,7 +45,9 @@ class Inputs:
     def add(self, value: Any, name: str, into: Destination | None = None) -> Input:
         if not isinstance(value, tuple) and values.kind(self.w, value) != "f":
             own = f"an array of {value.dtype}" if isinstance(value, ArrayValue) else describe(value)
-            raise DTypeError(f"a gradient is by real floats, but `{name}` is {own}")
+            raise DTypeError(
+                f"a gradient can be taken only with respect to real floats, but `{name}` is {own}"
+            )
         if isinstance(value, ArrayValue):
             return self._array(value, name.replace(".", "_"), into)
         if not isinstance(value, tuple):
@@ -117,7 +120,7 @@ class Inputs:
                 items = [self._scalar(b.computed(value.read(at)), hint) for at in positions(shape)]
             given = w.listed(shape, value.dtype, [item.value for item in items])
             return Input(given, lambda: w.listed(shape, value.dtype, [x.gradient() for x in items]))
-        dtype, w.hint = widened(value.dtype), f"d{hint}"
+        name, dtype, w.hint = value.name, widened(value.dtype), f"d{hint}"
         with b.into(self.opening):
             if type(value) is not Stored or value.prefix or value.array.space != "argument":
                 value = w.fill(w.allocate(value.shape, value.dtype), value.read)
@@ -127,17 +130,17 @@ class Inputs:
                 into, room = None, self.out.shape(value.array)
                 gradient = w.allocate(value.shape, dtype, capacity=room)
             b.emit(*([] if into and into.adds else [Clear(gradient.array)]))
-        w.hint, own = "temporary", self._alias(value)
+        w.hint, own = UNNAMED, self._alias(value, name)
         self.adjoints[own.array] = gradient.array
         if dtype == value.dtype:
             return Input(own, lambda: gradient)
         return Input(own, lambda: elementwise.cast(w, gradient, value.dtype))
 
-    def _alias(self, value: Stored) -> Stored:
+    def _alias(self, value: Stored, name: str) -> Stored:
         b, array = self.b, value.array
         alias = attrs.evolve(array, name=b.name(f"{array.name} input"))
         own = Stored(self.w.nest, alias, value.shape, value.dtype)
-        own.name, own.exact, self.aliases[alias] = value.name, value.exact, array
+        own.name, own.exact, self.aliases[alias] = name, value.exact, array
         if array.name in b.sampling:
             b.sampling[alias.name] = b.sampling[array.name]
         return own

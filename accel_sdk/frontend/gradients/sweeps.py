@@ -212,7 +212,7 @@ class Sweeps:
         count = checkpoints.slots(out, parts, loop.capacity)
         advance = prune(out, body, state)[0]
         reverse = checkpoints.backwards(out, loop.axis, parts, count, advance, step)
-        remark(loop.axis, "its gradient runs it again from checkpoints")
+        remark(loop.axis, "its gradient saves checkpoints, and runs it again from them")
         return self.reading(loop.around(body), reverse)
 
     def alone(self, statement: Any) -> _Alone | ir.Body:

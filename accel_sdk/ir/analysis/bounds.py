@@ -14,7 +14,7 @@ from accel_sdk.ir.analysis.cost import known, trips
 from accel_sdk.ir.analysis.dependence import Space
 from accel_sdk.ir.analysis.effects import assigned, own_accesses, variables
 from accel_sdk.ir.analysis.references import Assumptions, references
-from accel_sdk.ir.checks import Fail
+from accel_sdk.ir.checks import Fail, hidden_axes, spell_axis
 from accel_sdk.ir.tree import children, find, operands, unknown
 
 Check: TypeAlias = tuple[ir.Site, str, int]  # an access, its array and one axis
@@ -54,6 +54,7 @@ _ORDER = {
     "greater": (True, 1, "less_equal"),
     "greater_equal": (True, 0, "less"),
 }
+_NEGATIVE = ": only a constant counts from the end, so wrap with `%`"
 _ANY = Interval(-(2**64), 2**64)
 
 
@@ -156,10 +157,8 @@ class _Prover:
             if certain and over is not None:
                 raise ExtentError(
                     f"{access.site.file}:{access.site.line}: in {self.name}: index "
-                    f"{low if low < 0 else high} is out of range for axis {axis} of "
-                    f"`{access.array.name}`, whose shape is {shape}"
-                    + ": only a constant counts from the end, so wrap with `%`"
-                    * (low < 0)
+                    f"{low if low < 0 else high} is out of range for {spell_axis(access, axis)}, "
+                    f"whose shape is {shape[hidden_axes(access) :]}{_NEGATIVE * (low < 0)}"
                 )
             self.unproved.add((access.site, access.array.name, axis))
             self.may_cancel |= high - low < 2**32 - 1  # narrower than a loaded index

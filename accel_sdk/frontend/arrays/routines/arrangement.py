@@ -34,7 +34,9 @@ def concatenate(arrays, axis=0, *, dtype=None):
         return np.concatenate([np.ravel(each) for each in arrays], dtype=dtype)
     parts = [np.moveaxis(each, axis, 0) for each in arrays]
     for part in parts:
-        assert part.shape[1:] == parts[0].shape[1:], "the other axes must have the same extents"
+        assert part.shape[1:] == parts[0].shape[1:], (
+            "the arrays must have the same shape, except along the axis that joins them"
+        )
     shape, along = np.shape(arrays[0]), axis % np.ndim(arrays[0])
     length = sum(len(part) for part in parts)
     wide = np.result_type(*parts) if dtype is None else dtype
@@ -69,7 +71,9 @@ def split(ary, indices_or_sections, axis=0):
     if np.ndim(indices_or_sections):
         ends = [0, *indices_or_sections, n]
     else:
-        assert ary.shape[axis] % indices_or_sections == 0, "the parts would not be equal"
+        assert ary.shape[axis] % indices_or_sections == 0, (
+            "`split` cannot cut this axis into equal parts"
+        )
         ends = [k * (n // indices_or_sections) for k in range(indices_or_sections + 1)]
     return [ary[(*before, slice(start, stop))] for start, stop in zip(ends, ends[1:])]  # noqa: B905, RUF007
 
@@ -98,13 +102,15 @@ def pad(array, pad_width, mode="constant", *, constant_values=0):
     array, widths = np.asarray(array), pad_width if np.ndim(pad_width) else (pad_width,)
     widths = widths if np.ndim(widths) == 2 else (widths,)
     assert len(widths) in (1, array.ndim), "give the widths once, or for each axis"
-    assert len(widths[0]) in (1, 2), "an axis has a width before it and one after"
+    assert len(widths[0]) in (1, 2), (
+        "`pad` takes two widths for an axis: one before it and one after"
+    )
     widths = [(widths[n % len(widths)][0], widths[n % len(widths)][-1]) for n in range(array.ndim)]
     shape = [before + n + after for n, (before, after) in zip(array.shape, widths)]  # noqa: B905
     for before, after in widths:
         assert min(before, after) >= 0, "the widths must not be negative"
     if mode == "constant":
-        assert np.ndim(constant_values) == 0, "in a kernel `constant_values` is one number"
+        assert np.ndim(constant_values) == 0, "in a kernel `constant_values` must be one number"
         result = np.full(shape, constant_values, array.dtype)
         places = [slice(before, before + n) for n, (before, _) in zip(array.shape, widths)]  # noqa: B905
         result[tuple(places)] = array

@@ -39,7 +39,7 @@ def cross(a, b, *, axis=-1):
     u, v = np.moveaxis(a, axis, 0), np.moveaxis(b, axis, 0)
     if len(u) == len(v) == 2:
         return u[0] * v[1] - u[1] * v[0]
-    assert u.shape[0] == v.shape[0] == 3, "a cross product is of vectors of 3 elements, or of 2"
+    assert u.shape[0] == v.shape[0] == 3, "`cross` takes vectors of 3 elements, or of 2"
     (p, q, r), (x, y, z) = u, v
     return np.stack((q * z - r * y, r * x - p * z, p * y - q * x), axis)
 
@@ -52,7 +52,7 @@ def norm(x, ord=None, axis=None, keepdims=False):
         squares = x.real**2 + x.imag**2 if np.iscomplexobj(x) else x**2
         return np.sqrt(np.sum(squares, axis, keepdims=keepdims))
     if isinstance(axis, tuple) and len(axis) == 2:
-        assert ord in (1, np.inf), 'in a kernel the norm of a matrix is "fro", 1 or inf'
+        assert ord in (1, np.inf), 'in a kernel `ord` for a matrix must be "fro", 1 or inf'
         sums = np.sum(np.abs(x), axis[0 if ord == 1 else 1], keepdims=True)
         return np.max(sums, axis, keepdims=keepdims)
     if ord == 2:

@@ -111,7 +111,9 @@ def median(a, axis=None, *, keepdims=False):
 def quantile(a, q, axis=None):
     x = np.moveaxis(np.sort(np.ravel(a) if axis is None else np.moveaxis(a, axis, -1)), -1, 0)
     assert x.shape[0] > 0, "there are no values to take a quantile of"
-    assert np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)), "a quantile is from 0 to 1"
+    assert np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)), (
+        "a quantile must be from 0 to 1, and a percentile from 0 to 100"
+    )
     place = np.asarray(q, np.float64) * (len(x) - 1)
     below = np.asarray(np.floor(place), np.int64)
     share = np.asarray(place - below, np.result_type(x, np.asarray(q) if np.ndim(q) else q, 1.0))

@@ -93,7 +93,9 @@ def corrcoef(x, y=None, rowvar=True):
 
 
 def bincount(x, weights=None, minlength=0):
-    assert minlength > 0, "in a kernel `bincount` needs a `minlength`, which holds every value"
+    assert minlength > 0, (
+        "in a kernel `bincount` needs a `minlength` that is greater than every value"
+    )
     totals = np.zeros(minlength, np.int64 if weights is None else np.float64)
     for i in parallel(len(x)):
         totals[x[i]] += 1 if weights is None else weights[i]
@@ -110,7 +112,7 @@ def histogram(a, bins=10, range=None, density=False, weights=None):
         wide = np.result_type(low, high, x, 1.0)
         half = np.where(low == high, wide.type(0.5), wide.type(0))
         edges = np.linspace(wide.type(low) - half, wide.type(high) + half, bins + 1)
-    assert edges.size > 1, "a histogram has at least one bin"
+    assert edges.size > 1, "a histogram needs at least one bin"
     totals = np.zeros(len(edges) - 1, np.int64 if weights is None else terms.dtype)
     first, last, top = edges[0], edges[-1], len(totals) - 1
     scale = len(totals) / (last - first)
