@@ -105,17 +105,25 @@ class Operand(NamedTuple):
     checked: bool = False  # whether the host raises if it does not fit what it meets
 
 
+@functools.cache
+def _narrow_bounds(types: tuple[Type, ...]) -> Bounds | None:
+    """The range of the strong types' common dtype, if that is an integer of 8 or 16 bits."""
+    common = np.result_type(ir.BOOL, *(type_.dtype for type_ in types if not type_.weak))
+    is_narrow = common.kind in "iu" and common.itemsize < 4
+    return (np.iinfo(common).min, np.iinfo(common).max) if is_narrow else None
+
+
 def operand_types(operands: Sequence[Operand]) -> tuple[Type, ...]:
     """Their types, but for a Python int whose bounds make it wide or unsigned among the others."""
-    types = [operand.type for operand in operands]
-    strong = [type_.dtype for type_ in types if not type_.weak]
-    common = np.result_type(ir.BOOL, *strong)
-    narrow = np.iinfo(common) if common.kind in "iu" and common.itemsize < 4 else None
+    types = tuple(operand.type for operand in operands)
+    if not any(map(is_python_int, types)):
+        return types
+    narrow = _narrow_bounds(types)
 
     def adjusted(type_: Type, bounds: Bounds, checked: bool) -> Type:
         if type_ in (INT, WIDE_INT) and UNSIGNED in types and bounds[0] >= 0:
             return UNSIGNED
-        fits = narrow is None or (narrow.min <= bounds[0] and bounds[1] <= narrow.max)
+        fits = narrow is None or (narrow[0] <= bounds[0] and bounds[1] <= narrow[1])
         return WIDE_INT if type_ == INT and not (checked or fits) else type_
 
     return tuple(adjusted(*operand) for operand in operands)
