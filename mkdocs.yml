@@ -1,7 +1,7 @@
 site_name: accel-sdk
 site_dir: build/site
 strict: true
-use_directory_urls: false # so that the site also opens from a folder
+use_directory_urls: false # so that the pages also open from a folder, though without search
 validation:
   omitted_files: warn
   absolute_links: warn
@@ -14,6 +14,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+extra_css: [site.css]
 
 markdown_extensions: [pymdownx.highlight, pymdownx.superfences, toc: {permalink: true}]
 
@@ -34,7 +35,7 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
+  - Overview: index.md
   - Tutorials:
       - tutorials/first-kernel.md
       - tutorials/first-unit.md

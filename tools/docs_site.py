@@ -46,7 +46,8 @@ def _is_ours(member: object) -> bool:
 def _api(name: str) -> str:
     module = importlib.import_module(name)
     members = (each for each in module.__all__ if _is_ours(getattr(module, each)))
-    entries = (f"::: {name}.{member}" for member in sorted(members, key=str.lower))
+    errors_last = sorted(members, key=lambda member: (member.endswith("Error"), member.lower()))
+    entries = (f"::: {name}.{member}" for member in errors_last)
     return "\n\n".join([f"# {name}", inspect.getdoc(module) or "", *entries])
 
 
