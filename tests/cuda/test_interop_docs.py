@@ -16,8 +16,8 @@ def run(folder, *arguments):
 
 def test_the_hand_written_kernel_runs(tmp_path):
     text = (ROOT / "docs/guides/hand-written.md").read_text()
-    (block,) = re.findall(r"^```py\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    (tmp_path / "page.py").write_text(block)
+    portable, cuda = re.findall(r"^```py(?:thon)?\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    (tmp_path / "page.py").write_text(portable + cuda)
     run(tmp_path, "page.py")
 
 
