@@ -84,3 +84,10 @@ def partial(name: str) -> str:
 
 def unassigned(name: str) -> str:
     return f"`{name}` is assigned inside a loop that may not run: give it a value before it"
+
+
+def one_dtype(what: str, first: object, second: object) -> str:
+    return (
+        f"{what} is {first} at one place and {second} at another, but a branch or a loop cannot "
+        f"change a dtype: cast both to one, as with `np.{second}(...)` or `.astype(np.{second})`"
+    )

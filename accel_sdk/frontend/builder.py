@@ -10,7 +10,7 @@ import attrs
 
 from accel_sdk import ir
 from accel_sdk.errors import BoundsError, DTypeError, Error, RangeError
-from accel_sdk.frontend import formulas, limits, numbers
+from accel_sdk.frontend import advice, formulas, limits, numbers
 from accel_sdk.frontend.composites import Complex, like
 from accel_sdk.frontend.formulas import Formula
 from accel_sdk.frontend.numbers import DOUBLE, FLOAT, INT, TRUTH, UNSIGNED, WIDE_INT, Type, hull
@@ -384,11 +384,11 @@ class Builder:
             raise DTypeError(f"{role} must be an integer, not {number(value).type}: use int(...)")
         return self.cast(value, WIDE_INT)
 
-    def join(self, a: Type, b: Type) -> Type:
+    def join(self, a: Type, b: Type, *, what: str = "this") -> Type:
         """The type of a value that is `a` on one path and `b` on another."""
         joined = numbers.promote([a, b], self.real)
         if not joined.weak and any(not t.weak and t != joined for t in (a, b)):
-            raise DTypeError(f"this is {a} on one path and {b} on another: cast one to the other")
+            raise DTypeError(advice.one_dtype(what, a, b))
         return joined
 
     def select(self, condition: Any, then: Any, otherwise: Any) -> Any:

@@ -152,7 +152,7 @@ class Frame(abc.ABC):
     def open_loop(self, node: Any, span: Span) -> tuple[tuple[ir.Range, ...], Callable[[], Any]]:
         """For a loop or a generator's clause."""
         hints = [name.id for name in ast.walk(node.target) if isinstance(name, ast.Name)]
-        if len(hints) != len(span.stops) or span.item:
+        if len(hints) != len(span.stops) or (span.item and len(hints) == 1):
             hints = [f"{(hints or ['i'])[0]}{axis}" for axis in range(len(span.stops))]
         axes, target = iteration.open_loop(self.b, span, hints)
         keys: dict[ir.Node, Hashable] = {axis.index: self.key(node, "") for axis in axes}

@@ -81,8 +81,9 @@ class Merge:
             if isinstance(first, Listed) and isinstance(value, Listed) and len(first) != len(value):
                 raise Refusal(f"`{self.hint}` changes its length, but {advice.FIXED_LIST}")
             raise Refusal(
-                f"`{self.hint}` is {describe(first)} on one path and {describe(value)} on "
-                "another: only numbers and arrays can depend on a branch or a loop"
+                f"`{self.hint}` is {describe(first)} at one place and {describe(value)} at "
+                "another, but a branch or a loop can only give a number another number, and an "
+                "array another array"
             )
         if isinstance(value, tuple | Complex):
             value = self.builder.hold(value, self.hint)
@@ -147,7 +148,8 @@ class Merge:
     def _type(self, path: Path) -> Type:
         builder, values, learned = self.builder, self._values[path], self.builder.learned.types
         types = builder.operand_types(values, chosen=True)
-        seen = functools.reduce(builder.join, types, types[0])
+        join = functools.partial(builder.join, what=f"`{self.hint}`")
+        seen = functools.reduce(join, types, types[0])
         declared = learned.setdefault((self.key, path), seen)
         if not seen.weak and not declared.wide:
             needed = seen

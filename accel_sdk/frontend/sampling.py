@@ -66,8 +66,8 @@ def _request(
     if len(image.shape) != len(layer) + len(at) + (channel is not None):
         raise ShapeError(
             f"`{image.name}` has {spell_axes(len(image.shape))}: give each a coordinate, or an "
-            "index "
-            "in `layer` (for the first axes) or `channel` (for the last)"
+            "index in `layer` (for the first axes) or `channel` (for the last). For a whole pixel, "
+            "write `channel=(0, 1, 2)`"
         )
     if len(addresses) != len(at):
         raise UsageError(f"give one `address`, or one for each of the {len(at)} coordinates")

@@ -177,8 +177,8 @@ def translate(
         except (limits.Refusal, Error) as error:
             if b.is_stale:
                 continue
-            if isinstance(error, Error):
-                raise
+            if isinstance(error, Error):  # it names the author's line, which our frames would bury
+                raise error.with_traceback(None) from None
             raise source.error(source.tree, str(error)) from None
     raise source.error(
         source.tree,

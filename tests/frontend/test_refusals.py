@@ -78,7 +78,7 @@ def test_a_refusal_has_file_line_caret_and_remedy():
         (
             "p = x[:1]\nfor k in range(n): p = np.append(p, 1)",
             "for k in range(n): p = np.append(p, 1)",
-            "float32 with 1 axis",
+            "float32 at one place",
         ),
         (
             "p = x\nfor k in range(n): p = np.append(p, x)",
@@ -91,8 +91,8 @@ def test_a_refusal_has_file_line_caret_and_remedy():
         ("x[i] = (x, y)[i][0]", "(x, y)[i]", "computed index"),
         ("for k in parallel(1, n): x[k + 1] = 0", "k + 1", "parallel(range(start, stop))"),
         ("x[i] = missing", "missing", "not defined"),
-        ("x[i] = x[i] if i else y[i]", "x[i] if i else y[i]", "cast one to the other"),
-        ("if i: t = x[i]\nelse: t = y[i]\nx[i] = t", "t", "cast one to the other"),
+        ("x[i] = x[i] if i else y[i]", "x[i] if i else y[i]", "cast both to one"),
+        ("if i: t = x[i]\nelse: t = y[i]\nx[i] = t", "t", "`t` is float32 at one place"),
         ("if i: t = 1\nx[i] = t", "t", "before the `if`"),
         ("for k in range(n - 2): t = 1\nx[i] = t", "t", "may not run"),
         ("t = 0\nfor k in parallel(n): t *= 2", "t", "gather a result"),
@@ -193,3 +193,11 @@ def test_a_kernel_with_no_source_says_where_to_define_it():
     exec("def {}(x): pass".replace("{}", "k"), scope)  # so that no frame holds the text
     with pytest.raises(accel.KernelError, match="in a file or a notebook"):
         kernel(scope["k"])(np.ones(1))
+
+
+def test_a_refusal_is_not_buried_under_the_translator_s_frames():
+    with pytest.raises(accel.KernelError) as raised:
+        define("@kernel\ndef k(x):\n  for i in parallel(1):\n    x[i] = {1: 2}[1]")(np.ones(1))
+    assert [entry.name for entry in raised.traceback if "frontend" in str(entry.path)][1:] == [
+        "translate"
+    ]

@@ -100,7 +100,8 @@ def partition(shared: Shared, context: CpuContext) -> ir.Body:
             out.emit(Forall(axis, loop.body, outermost=True))
         else:
             out.emit(attrs.evolve(loop, axes=(axis,)))
-    remark(axes, "parallel: the cores share it, when there is work enough to wake them", "cores")
+    verdict = "parallel: the cores share it, when there is work enough to wake them"
+    remark(axes, verdict, "cores", final=True)  # even if a tiled time loop has a copy of it
     return out.body
 
 
@@ -108,5 +109,5 @@ def partition(shared: Shared, context: CpuContext) -> ir.Body:
 def split_axes(loop: ir.Parallel, context: CpuContext) -> ir.Body:
     """A nested parallel loop runs on the item that meets it."""
     bounds, (*outer, last) = hoist_bounds(loop.axes, loop.body, context.names)
-    remark(loop.axes, "on one core: the cores already share a loop around it")
+    remark(loop.axes, "on one core: the cores already share a loop around it", "cores")
     return *bounds, *nest(outer, (Forall(last, loop.body),))

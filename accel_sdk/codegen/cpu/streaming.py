@@ -60,11 +60,7 @@ def stream_stores(body: ir.Body, context: CpuContext) -> ir.Body:
 def _through_slot(loop: Forall, store: ir.Store, context: CpuContext) -> ir.Body:
     """The loop stores through a pointer, which is either to its item's slot or to the array."""
     out, axis, array, dtype = Builder(context.names), loop.axis, store.array, store.array.dtype
-    remark(
-        axis,
-        f"`{array.name}` is written with streaming stores, which bypass the caches, if it is "
-        "larger than they are",
-    )
+    remark(axis, "streaming stores: a result that is larger than the caches bypasses them")
     offset, first = request_slots(out, array), out.let("first", axis.start)
     long = at_most(2 * LINE, sub(axis.stop, axis.start))
     streaming = out.let("streaming", arithmetic.both(at_most(0, offset), long))

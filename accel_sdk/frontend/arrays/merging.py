@@ -5,7 +5,7 @@ from typing import Any
 
 from accel_sdk import ir
 from accel_sdk.errors import DTypeError
-from accel_sdk.frontend.advice import spell_axes
+from accel_sdk.frontend import advice
 from accel_sdk.frontend.arrays import assignment
 from accel_sdk.frontend.arrays.nest import is_small, positions
 from accel_sdk.frontend.arrays.values import Mutable, Registers, View
@@ -57,9 +57,13 @@ class ArrayMerge:
             raise Retry
         self._place = self._place or self._allocate(array)
         self._value = self._value or self._place
-        if (array.ndim, array.dtype) != (self._place.ndim, self._place.dtype):
-            kinds = (f"{each.dtype} with {spell_axes(each.ndim)}" for each in (self._place, array))
-            raise DTypeError(f"`{self.hint}` is {' on one path and '.join(kinds)} on another")
+        if array.ndim != self._place.ndim:
+            raise DTypeError(
+                f"`{self.hint}` has {advice.spell_axes(self._place.ndim)}, and then {array.ndim}, "
+                "but a branch or a loop cannot change that: give the other array a name of its own"
+            )
+        if array.dtype != self._place.dtype:
+            raise DTypeError(advice.one_dtype(f"`{self.hint}`", self._place.dtype, array.dtype))
         stands_for = array.root.originals | ({array.root} if is_shared else set())
         self._place.originals |= stands_for - {self._place}
         for axis, extent in enumerate(array.shape):

@@ -55,6 +55,8 @@ def _kind(loop: ir.Stmt, notes: list[str]) -> list[str]:
         return notes or [
             "parallel" if isinstance(loop, ir.Parallel) else "a reduction, in any order"
         ]
+    if any(note.startswith("made parallel") for note in notes):
+        return notes
     around = ir.find(loop.body, ir.Parallel)
     return ["serial, with parallel work at each iteration" if around else "serial", *notes]
 

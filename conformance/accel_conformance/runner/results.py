@@ -58,7 +58,7 @@ class Result:
     def note(self) -> str:
         """A few words to go beside a failure's name."""
         if self.unit_at_fault:
-            return "the unit's fault, not the device's: it fails on the reference"
+            return "the unit's fault, not the device's: it fails on the numpy backend too"
         if self.causes:
             return f"explained by {' and '.join(cause.name for cause in self.causes)}"
         return "only its last few bits are wrong" if self.last_bit else ""

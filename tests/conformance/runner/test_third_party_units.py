@@ -86,7 +86,7 @@ def test_a_unit_that_fails_on_the_reference_does_not_count_against_the_device(co
     assert "device='numpy" in idle["script"]
     assert ElementTree.parse(tmp_path / "junit").find("testsuite").get("failures") == "0"
     for report in (done.stdout, *((tmp_path / kind).read_text() for kind in ("junit", "html"))):
-        assert "it fails on the reference" in report
+        assert "it fails on the numpy backend too" in report
         assert "Idle never writes y" in report
         assert "checked against itself only" in report
 

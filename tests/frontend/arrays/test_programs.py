@@ -328,7 +328,7 @@ def test_programs_at_other_sizes(text):
         ("a[:, 0].ravel()[0] = 5", "unless it is dense"),
         ("a[::2].reshape(-1)[0] = 5", "unless it is dense"),
         ("t = a.T * 2\nt.ravel()[1] = 9\nt", "unless it is dense"),
-        ("s = 0.5\nfor k in range(n):\n    y += s\n    s = u", "on one path"),
+        ("s = 0.5\nfor k in range(n):\n    y += s\n    s = u", "and an array at another"),
         ("t = [1, 2]\ns = t\nt += [3]", "cannot change a list"),
         ("np.multiply(x, 2.5, out=u)", "cannot take in place"),
         ("x.imag[0] = 1", "read-only"),

@@ -70,7 +70,7 @@ def test_a_guard_is_named_and_so_is_what_it_prevents(opencl):
     a, b, y = np.zeros((3, 4, 4))
     outer, inner = notes(gathered_product, opencl, a, np.arange(4), b, y).values()
     assert "j: not blocked as a matrix product: it has a guard or an early exit" in outer
-    assert re.fullmatch(r"guarded, .*test_explain.py:\d+: .* axis 0 of `a`", inner[-1])
+    assert re.fullmatch(r"guarded, .*test_explain.py:\d+: .* axis 0 of `a`: .* in `at`", inner[-1])
 
 
 def test_a_recurrence_is_not_vectorised(opencl):
@@ -151,3 +151,20 @@ def test_an_opaque_kernel_and_an_implementation_are_mentioned():
         "order is opaque: its body runs in NumPy on the host",
         "Its implementation for numpy runs instead, if it takes these arguments.",
     ]
+
+
+@kernel
+def smoothed(start):
+    u, new = start.copy(), start.copy()
+    rows, cols = u.shape
+    for _ in range(200):
+        for i, j in parallel(range(1, rows - 1), range(1, cols - 1)):
+            new[i, j] = u[i - 1, j] + u[i + 1, j] + u[i, j - 1]
+        u, new = new, u
+    return u
+
+
+def test_a_loop_in_a_tiled_time_loop_has_one_verdict_and_its_own_names(cpu):
+    _, outer, inner = notes(smoothed, cpu, np.zeros((9, 9))).values()
+    assert any(note.startswith("tiled") for note in outer)
+    assert [note.split(":")[0] for note in inner] == ["parallel", "i", "j"]
