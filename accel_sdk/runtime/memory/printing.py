@@ -31,7 +31,8 @@ def as_str(layout: Layout, label: str) -> str:
 def _text(layout: Layout, label: str, is_repr: bool) -> str:
     storage, options = layout.storage, np.get_printoptions()
     device, size = storage.device, math.prod(layout.shape)
-    edge = options["edgeitems"] if size > options["threshold"] else max(layout.shape, default=0)
+    is_summary = size > options["threshold"]
+    edge = max(options["edgeitems"], 1) if is_summary else max(layout.shape, default=0)
     shown = tuple(min(extent, 2 * edge + 1) for extent in layout.shape)
     if reason := storage.unreadable or storage.stale:
         return _without_values(layout, label, reason)
@@ -49,7 +50,6 @@ def _text(layout: Layout, label: str, is_repr: bool) -> str:
         reason = str(error).removeprefix(f"{device and device.spec}: ")
         return _without_values(layout, label, reason)
 
-    is_summary = size > options["threshold"]
     spell = functools.partial(np.array2string, values, threshold=0 if is_summary else size)
     if is_repr:
         details = [f"shape={layout.shape}"] * (is_summary or (not size and values.ndim > 1))
@@ -75,6 +75,8 @@ def _without_values(layout: Layout, label: str, reason: str) -> str:
 
 def _addresses(layout: Layout, edge: int) -> NDArray[np.int64]:
     """Of the `edge` elements at each end of each axis, and one between for the dots to replace."""
+    if 0 in layout.shape:  # its other axes may be of any length
+        return np.empty(layout.shape, np.int64)
     axes = (
         np.arange(n) if n <= 2 * edge + 1 else np.r_[: edge + 1, n - edge : n] for n in layout.shape
     )

@@ -45,6 +45,15 @@ def test_only_the_corners_of_a_large_array_are_downloaded(device, monkeypatch):
     assert 0 < sum(sizes) < 1000
 
 
+def test_an_empty_array_may_have_a_very_long_axis(device):
+    assert repr(device.empty((0, 2**40))).startswith(f"Array([], shape=(0, {2**40}),")
+
+
+def test_with_no_edge_items_the_last_element_is_shown_as_in_numpy(device):
+    with np.printoptions(threshold=3, edgeitems=0):
+        assert str(device.array(np.arange(5))) == str(np.arange(5))
+
+
 def test_many_short_axes_are_not_listed(device):
     assert "too many axes" in repr(device.empty((4,) * 10, np.int8))
 
