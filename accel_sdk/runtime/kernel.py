@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, Self, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
@@ -36,7 +36,17 @@ _RECENT = 8  # prepared paths that a call tries
 _SPECIALISED = 64  # variants that are kept for one set of kinds
 
 
-class Kernel(KernelFunction):
+class _Routine(type):
+    """`help` shows a function for whatever has a class with a `__get__`.
+
+    Here its instances lack one, so they can be members of an Enum, or be wrapped by `classmethod`.
+    """
+
+    def __get__(cls, instance: object, owner: type | None = None) -> type:
+        return cls
+
+
+class Kernel(KernelFunction, metaclass=_Routine):
     """What `@kernel` makes. Calling it runs it on the device of its arrays, and returns its result.
 
     The arrays may be Arrays, ndarrays or other libraries' tensors, and results are of the same
@@ -78,10 +88,6 @@ class Kernel(KernelFunction):
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}{self.signature}>"
-
-    def __get__(self, instance: object, owner: type | None = None) -> Self:
-        """It does not bind as a method. Having this is what makes `help` show a function."""
-        return self
 
     def __reduce__(self) -> str:
         return self.function.__qualname__

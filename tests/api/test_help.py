@@ -1,5 +1,6 @@
 """What `help`, `inspect.signature` and IPython's `?` show."""
 
+import enum
 import inspect
 import pydoc
 
@@ -62,6 +63,12 @@ def test_a_kernel_with_no_docstring_shows_its_signature_alone():
 
 def test_a_kernel_in_a_class_is_no_method():
     assert type("Holder", (), {"held": energy})().held is energy
+
+
+def test_a_kernel_can_be_a_member_of_an_enum_or_a_classmethod():
+    assert [each.value for each in enum.Enum("Choice", {"only": energy})] == [energy]
+    holder = type("Holder", (), {"held": classmethod(energy)})
+    assert holder.held.__self__ is holder
 
 
 def test_a_function_of_the_language_has_its_own_words_and_signature():
