@@ -97,6 +97,19 @@ def test_a_unit_lists_its_settings_and_ports(show, thing):
         assert line in text
 
 
+def test_describing_a_default_asks_it_for_no_attribute():
+    class Config(dict):
+        __getattr__ = dict.__getitem__
+
+    @accel.define
+    class Configured(accel.Unit):
+        config: object = attrs.field(default=Config(rate=2))
+        function: object = attrs.field(default=np.tanh)
+
+    assert Configured().config.rate == 2
+    assert "function: object = tanh" in helped(Configured)
+
+
 def test_a_units_signature_has_only_names_and_defaults():
     wanted = "(*, name='', gain=1.5, bins, x=None, labels=None, y=None)"
     assert str(inspect.signature(Scale)) == wanted

@@ -53,7 +53,8 @@ def _setting(field: "attrs.Attribute[Any]") -> str:
         return f"{text} (required)"
     if isinstance(field.default, attrs.Factory):  # type: ignore[arg-type]
         return f"{text} (optional)"
-    return f"{text} = {getattr(field.default, '__name__', None) or reprlib.repr(field.default)}"
+    name = callable(field.default) and getattr(field.default, "__name__", None)
+    return f"{text} = {name or reprlib.repr(field.default)}"
 
 
 def _port(cls: type, port: Port) -> str:
