@@ -100,6 +100,13 @@ def test_the_guess_is_the_nearest_class_target():
     assert tallies(loss, "errors", "labelled", "seen") == [1, 3, 4]
 
 
+@pytest.mark.parametrize("label", [2, -2, -100])
+def test_a_label_that_has_no_class_target_is_an_error(device, label):
+    loss = MeanSquaredError(x=X, targets=X, class_targets=X, labels=[0, label])
+    with pytest.raises(accel.BoundsError, match=r"`labels` .* skips a sample is -1"):
+        ran(loss, device).errors.numpy()
+
+
 def test_float16_tallies_do_not_stall():
     loss = MeanSquaredError(x=np.float16([[1]]), targets=np.float16([[0]])).init("numpy")
     loss.total_error[...] = 4096

@@ -42,6 +42,12 @@ def tally_nearest(x, class_targets, labels, wrong, errors, labelled):
     for i in parallel(len(x)):
         wrong[i] = False
         if labels[i] != -1:
+            if not 0 <= labels[i] < classes:
+                raise accel.BoundsError(
+                    "a value in `labels` is out of range. Classes go from 0 to "
+                    "len(class_targets) - 1, and the label that skips a sample is -1 (not -100, as "
+                    "in torch)"
+                )
             guess = lang.argmin(
                 sum(square(x[i, k] - class_targets[n, k]) for k in range(width))
                 for n in range(classes)
