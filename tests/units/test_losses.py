@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import accel_sdk as accel
-from accel_sdk.units import CrossEntropy, MeanSquaredError, Softmax, SoftmaxCrossEntropy
+from accel_sdk.units import CrossEntropy, MeanSquaredError, Softmax, SoftmaxCrossEntropy, losses
 from units.layers import normal, ran, values
 
 CHANCES = np.float32([[0.75, 0.25], [0.875, 0.125], [0.25, 0.75]])
@@ -29,6 +29,10 @@ def test_cross_entropy_without_a_mean_or_a_confusion_matrix():
     assert (values(loss.gradient[0]), values(loss.errors)) == ([-0.25, 0.25], 1)
     loss.reset()
     assert set(loss.state_dict()) == {"errors", "seen", "largest_error"}
+
+
+def test_the_base_classes_import_from_the_package():
+    assert CrossEntropy.__mro__[1:3] == (losses.ClassifierLoss, losses.Loss)
 
 
 def test_a_probability_of_zero_gives_a_finite_loss():
