@@ -113,6 +113,8 @@ class Unit(BaseUnit):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if "__attrs_attrs__" not in vars(cls) and vars(cls).get("__annotations__"):
             raise ArgumentError(f"{cls.__name__} declares fields, so it needs @accel.define")
+        if len(args) > 1:
+            assignment.check_listed(cls, args)
         self = super().__new__(cls)
         self.__accel_state__ = UnitState()
         return self

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import functools
+import inspect
 import re
 from typing import Any
 
@@ -41,6 +42,17 @@ def not_by_position(cls: type) -> ArgumentError:
     names = [*inputs, *required] or declared.settings[:1] or ["name"]
     example = f"{cls.__name__}({', '.join(f'{name}=...' for name in names)})"
     return ArgumentError(f"{cls.__name__} takes its inputs and settings by name, as in {example}")
+
+
+def check_listed(cls: type, args: tuple[Any, ...]) -> None:
+    """For a constructor that takes one list of units, and was given them one by one."""
+    _, *parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]
+    positional = [each.name for each in parameters if each.kind < each.KEYWORD_ONLY]
+    if positional == ["units"] and parameters[0].kind != parameters[0].VAR_POSITIONAL:
+        name = cls.__name__
+        if all(isinstance(each, BaseUnit) for each in args):
+            raise ArgumentError(f"{name} takes its units as one list, as in {name}([a, b])")
+        raise ArgumentError(f"{name} takes a list of units, and all its other arguments by name")
 
 
 def as_sdk_error(cls: type, error: Exception) -> Exception:

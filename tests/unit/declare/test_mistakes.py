@@ -15,6 +15,10 @@ X = np.float32([1, 2, 4])
     ("make", "message"),
     [
         (lambda: units.Dense(X, features=2), "by name, as in Dense(x=..., features=...)"),
+        (lambda: units.Dense(5, 3), "by name, as in Dense(x=..., features=...)"),
+        (lambda: units.Sequential(units.Copy(), units.Copy()), "as in Sequential([a, b])"),
+        (lambda: accel.Workflow(units.Copy(), units.Copy()), "as in Workflow([a, b])"),
+        (lambda: units.Sequential([units.Copy()], X), "all its other arguments by name"),
         (lambda: units.Conv2D(x=X), "no default for `filters`: pass filters=..., size=..."),
         (lambda: units.Dense(features="2"), "takes int or tuple[int, ...], not '2'"),
     ],
@@ -70,3 +74,11 @@ def test_a_layer_with_a_number_has_its_gradient(device):
 def test_a_number_that_would_lose_its_value_or_has_a_dtype_is_refused(device, a, b, error):
     with pytest.raises(error):
         units.Multiply(a=a, b=b).init(device)
+
+
+def test_a_subclass_may_take_its_units_one_by_one():
+    class Chain(units.Sequential):
+        def __init__(self, *units):
+            super().__init__(units)
+
+    assert len(Chain(units.Copy(), units.Copy()).units) == 2
