@@ -154,3 +154,15 @@ def test_clip_takes_python_ints_beyond_the_range_of_the_dtype(device, dtype):
     expected = clipped.function(x, -300, 2**40)
     for got, wanted in zip(clipped(device.array(x), -300, 2**40), expected, strict=True):
         np.testing.assert_array_equal(got.numpy(), wanted, strict=True)
+
+
+@pytest.mark.parametrize("low", [300.5, np.int16(300)])
+def test_clip_keeps_what_a_wider_low_lifts_out_of_the_range_of_the_dtype(device, low):
+    @kernel
+    def clipped(x, low, high):
+        return np.clip(x, low, high)
+
+    x = np.uint8([0, 255])
+    for high in (400, 2**40):
+        got = clipped(device.array(x), low, high).numpy()
+        np.testing.assert_array_equal(got, np.clip(x, low, high), strict=True)

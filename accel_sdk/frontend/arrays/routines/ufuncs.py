@@ -99,10 +99,13 @@ def clip(a, a_min=None, a_max=None, *, min=None, max=None):
     low, high = a_min if min is None else min, a_max if max is None else max
     dtype = np.result_type(a)
     if dtype.kind in "iu" and dtype != np.int64:  # a Python int may lie beyond its range
-        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+        least = np.iinfo(dtype).min
         low = least if isinstance(low, int) and low < least else low
-        high = most if isinstance(high, int) and high > most else high
     raised = +a if low is None else np.maximum(a, low)
+    wider = np.result_type(raised)  # `low` may have lifted it out of that range
+    if wider.kind in "iu" and wider != np.int64:
+        most = np.iinfo(wider).max
+        high = most if isinstance(high, int) and high > most else high
     return raised if high is None else np.minimum(raised, high)
 
 
