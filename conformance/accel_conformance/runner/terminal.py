@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import operator
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
@@ -87,7 +88,9 @@ def _show_failures(say: Callable[..., None], failures: Sequence[Result]) -> None
         if fits:
             say(f"To see it again, run this script:\n\n{result.script}")
         else:
-            say("The script that shows it is too long to print: pass --html or --json to get it.")
+            with tempfile.NamedTemporaryFile(prefix="accel-", suffix=".py", delete=False) as file:
+                file.write(result.script.encode())
+            say(f"To see it again, run this script, which is too long to print: {file.name}")
     for result in shown[_DETAILED:]:
         say(f"{_heading(result)}: {result.message.strip().partition(chr(10))[0]}")
 

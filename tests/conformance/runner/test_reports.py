@@ -36,3 +36,13 @@ def test_a_status_is_explained_only_if_it_occurs(shown):
 def test_a_run_that_checked_nothing_does_not_look_like_a_pass(shown):
     assert "nothing failed" in shown(report_of("passed"), 1).lower()
     assert "nothing failed" not in shown(report_of("unsupported"), 1).lower()
+
+
+def test_a_script_that_is_too_long_to_print_is_saved(capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    report, script = report_of(), f"x = {[0.5] * 1000}\n"
+    report.results.append(Result("units/Long", "dev:0", "failed", "wrong", script))
+    terminal.show(report, 1)
+    (saved,) = tmp_path.iterdir()
+    assert saved.read_text() == script
+    assert str(saved) in capsys.readouterr().out
