@@ -10,6 +10,7 @@ from pathlib import Path
 
 _FORMAT = "2"  # an entry is the SHA-256 of its name and payload, then the payload
 _DEFAULT_MEGABYTES = 256
+_TRIMS = 64  # for each `max_bytes` that are written, on average
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -23,6 +24,8 @@ def _digest(path: Path, payload: bytes) -> bytes:
 
 class DiskCache:
     """Bytes under keys, in `$ACCEL_CACHE_DIR`, with the least recently used dropped first.
+
+    Most writes skip that, so the folder may be a few per cent over `max_bytes`.
 
     Entries appear by an atomic rename, so processes share the folder with no locks. They hold code
     that will run, so one that another user could have written is a miss.
@@ -65,6 +68,7 @@ class DiskCache:
     def put(self, payload: bytes, *key: str) -> None:
         """Stores `payload` under `key`. If it cannot, it does nothing."""
         path = self._path(key)
+        digest = _digest(path, payload)
         with contextlib.suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not _is_private(path.parent.stat()):
@@ -72,11 +76,14 @@ class DiskCache:
             handle, partial = tempfile.mkstemp(".partial.accel", dir=path.parent)
             try:
                 with os.fdopen(handle, "wb") as file:
-                    file.write(_digest(path, payload) + payload)
+                    file.write(digest + payload)
                 os.replace(partial, path)
             finally:
                 Path(partial).unlink(missing_ok=True)
-            self._trim(path.parent)
+            # Looking at every entry of a full cache takes as long as a small build. The digest
+            # draws lots for it, so that processes need not share a count of what they wrote.
+            if int.from_bytes(digest[:4]) * self.max_bytes <= len(payload) * _TRIMS << 32:
+                self._trim(path.parent)
 
     def _trim(self, folder: Path) -> None:
         entries = []

@@ -3,6 +3,7 @@ import resource
 import signal
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
@@ -103,6 +104,15 @@ def test_the_least_recently_used_go_first_and_other_files_never(folder):
     cache.put(bytes(1000), "d")
     assert [key for key in "abcd" if cache.get(key)] == ["a", "c", "d"]
     assert (folder / "notes.txt").exists()
+
+
+def test_small_entries_seldom_cost_a_scan_of_the_folder_which_still_stays_small(folder):
+    cache = accel.DiskCache(max_bytes=500_000)
+    with mock.patch.object(cache, "_trim", wraps=cache._trim) as trim:
+        for key in range(1000):
+            cache.put(bytes(1000), str(key))
+    assert trim.call_count < 200
+    assert 450_000 < sum(entry.stat().st_size for entry in folder.iterdir()) < 550_000
 
 
 COPY = """
