@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -184,8 +185,10 @@ def _compile(command: Sequence[str], sources: Sequence[str], jobs: int) -> list[
             while waiting and len(running) < jobs:
                 source = waiting.pop(0)
                 running[source] = _Process(command, source)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                next(iter(running.values())).child.wait(0.002)
+            if waiting:  # for whichever ends first
+                time.sleep(0.004)
+            else:
+                next(iter(running.values())).child.wait()
             for source in [s for s, process in running.items() if process.child.poll() is not None]:
                 binaries[source] = running[source].output("out.so")
                 running.pop(source).close()
