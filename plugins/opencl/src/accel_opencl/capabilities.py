@@ -66,6 +66,10 @@ def is_cpu(device: cl.Device) -> bool:
     return bool(device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU)
 
 
+def is_pocl_on_a_cpu(device: cl.Device) -> bool:
+    return is_cpu(device) and device.platform.name == "Portable Computing Language"
+
+
 def divides_exactly(device: cl.Device) -> bool:
     return bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
 

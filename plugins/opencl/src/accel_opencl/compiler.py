@@ -59,12 +59,14 @@ def build(
     source: str,
     options: Sequence[str] = (),
     survey: Callable[[cl.Program], str] | None = None,
+    *,
+    cacheable: bool = True,
 ) -> Built:
     """`survey` gives one line of notes on a newly built program, which is cached with it."""
     exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] * divides_exactly(device)
     options, cache = ["-w", *exact, *options], accel.DiskCache()
     key = ("noted", source, *options, device.name, device.driver_version, device.platform.version)
-    cacheable = not re.search(r"^\s*#\s*include", source, re.MULTILINE)  # a file may have changed
+    cacheable &= not re.search(r"^\s*#\s*include", source, re.MULTILINE)  # a file may have changed
     with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
         if cacheable and (entry := cache.get(*key)):
             line, _, binary = entry.partition(b"\n")

@@ -18,6 +18,7 @@ import pyopencl as cl
 import accel_sdk as accel
 from accel_opencl import compiler
 from accel_opencl.backlog import EventBacklog
+from accel_opencl.capabilities import is_pocl_on_a_cpu
 from accel_opencl.errors import reporting, translated
 from accel_sdk import ir
 from accel_sdk.codegen import GpuSchedule, Schedule, Scheduled
@@ -95,7 +96,10 @@ class OpenCLDriver:
         self, programs: Sequence[ir.Program], schedule: Schedule
     ) -> list[tuple[compiler.Built, Scheduled]]:
         module = schedule.generate(programs)
-        built = compiler.build(self.context, self.device, module.source)
+        # A GPU's program has entry points for every size, of which a step launches few. For our
+        # cache PoCL would generate code for all. Left alone it does as they launch, and caches it.
+        lazy = isinstance(schedule, GpuSchedule) and is_pocl_on_a_cpu(self.device)
+        built = compiler.build(self.context, self.device, module.source, cacheable=not lazy)
         if not isinstance(schedule, GpuSchedule) or not (limit := built.group_limit(self.device)):
             return [(built, scheduled) for scheduled in module.programs]
         if len(programs) > 1:  # so that a program's groups do not depend on its company

@@ -6,7 +6,7 @@ import attrs
 import pyopencl as cl
 
 import accel_sdk as accel
-from accel_opencl.capabilities import is_cpu, loop_limit
+from accel_opencl.capabilities import is_cpu, is_pocl_on_a_cpu, loop_limit
 from accel_opencl.dialect import LONG_ATOMICS, OPENCL, OPENCL_ON_A_CPU, with_long_atomics
 from accel_sdk.codegen import CpuSchedule, Dialect, GpuSchedule, Schedule
 
@@ -68,7 +68,7 @@ def _gpu_dialect(device: cl.Device) -> Dialect:
     if device.platform.name == "rusticl":
         # Mesa 22.3 crashes while it builds a load of a pack of bytes.
         return attrs.evolve(dialect, packs=False, overrides=_UNSIGNED_COMPARISONS)
-    if not (is_cpu(device) and device.platform.name == "Portable Computing Language"):
+    if not is_pocl_on_a_cpu(device):
         return dialect
     return attrs.evolve(
         dialect,
