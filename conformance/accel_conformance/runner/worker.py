@@ -33,6 +33,8 @@ from accel_conformance.runner.results import Result, Status
 
 _LOG_TAIL = 800  # characters of a lost worker's output
 _STARTUP = 120  # seconds, at least, for imports and opening the device
+# The collector would otherwise search imports and IR, which hold no garbage, every 700 objects.
+_PROGRAM = f"import gc; gc.set_threshold(50_000); from {__name__} import serve; serve"
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # glibc then reuses the memory of large arrays, where it would fault in fresh pages for each.
@@ -132,7 +134,7 @@ class Worker:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve{self.arguments!r}"],
+            [sys.executable, "-P", "-c", f"{_PROGRAM}{self.arguments!r}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._output,
