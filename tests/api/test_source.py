@@ -17,8 +17,9 @@ def nodes(folder):
     paths = sorted(ROOT.glob(f"{folder}/**/*.py"))
     assert paths
     for path in paths:
+        name = path.relative_to(ROOT)
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            yield f"{path.relative_to(ROOT)}:{getattr(node, 'lineno', 1)}", node
+            yield f"{name}:{getattr(node, 'lineno', 1)}", node
 
 
 def is_public(module, name):

@@ -1,5 +1,8 @@
 """Runs a kernel in plain Python and on a device, on arrays laid out in any way."""
 
+import functools
+import pickle
+
 import numpy as np
 
 from accel_sdk.runtime.launch.step import link
@@ -33,6 +36,18 @@ def in_python(kernel, *args):
     return arrays(copies)
 
 
+def _expected(kernel, *args):
+    """Plain Python is slow, and gives the same for every device and layout."""
+    if all(isinstance(arg, np.ndarray | np.generic | int | float) for arg in args):
+        return _remembered(kernel, pickle.dumps(args))
+    return in_python(kernel, *args)
+
+
+@functools.cache
+def _remembered(kernel, pickled):
+    return in_python(kernel, *pickle.loads(pickled))
+
+
 def together(device, calls, layout="dense"):
     """The array arguments after each `(kernel, *args)`, with all of them compiled in one batch."""
     placed = [
@@ -61,6 +76,6 @@ def agree(device, *calls, layout="dense"):
     """Checks that the device gives the bits that plain Python does, and returns its results."""
     results = together(device, calls, layout)
     for call, result in zip(calls, results, strict=True):
-        for actual, expected in zip(result, in_python(*call), strict=True):
+        for actual, expected in zip(result, _expected(*call), strict=True):
             assert_same(actual, expected, f"{call[0].name} on {layout} {call[1:]}")
     return results

@@ -31,6 +31,16 @@ def step_of(name, call=-1):
     return function.bind(*cases.place(accel.device("numpy"), calls[call])[1])
 
 
+MODULES = {}
+
+
+def module_of(step, schedule):
+    """Calls that differ only in their sizes share one."""
+    if (key := (step.program, repr(schedule))) not in MODULES:
+        MODULES[key] = schedule.generate([step.program])
+    return MODULES[key]
+
+
 def launches(step, schedule=LARGE):
     """The kind of entry point, the number of groups and their size, for each launch."""
     found = []
@@ -38,7 +48,7 @@ def launches(step, schedule=LARGE):
     def launcher(entry, arguments, groups, size):
         found.append((re.sub(r"_\d+$", "", entry).rsplit("_", 1)[1], groups, size))
 
-    (kernel,) = schedule.generate([step.program]).programs
+    (kernel,) = module_of(step, schedule).programs
     views = [layout.view() for layout in step.layouts.values()]
     views += views[:1] * (len(step.program.arrays) - len(views))  # where guards report
     uniforms = {u.name: np.int32(0) for u in step.program.uniforms} | step.uniforms
@@ -165,7 +175,7 @@ def test_every_launch_keeps_within_the_limits_of_the_device(items, local_bytes):
     for name in cases.CASES:
         step = step_of(name)
         assert all(size <= items for _, _, size in launches(step, schedule))
-        for entry in schedule.generate([step.program]).source.split("__kernel")[1:]:
+        for entry in module_of(step, schedule).source.split("__kernel")[1:]:
             arrays = re.findall(r"__local (\w+) \w+\[(\d+)\](?:\[(\d+)\])?", entry)
             assert sum(sizes[t] * int(a) * int(b or 1) for t, a, b in arrays) <= local_bytes
 

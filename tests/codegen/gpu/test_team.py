@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from accel_sdk.lang import argmax, kernel, parallel
-from language.agreement import agree
+from language.agreement import agree, on_device
 
 
 @kernel
@@ -75,7 +75,10 @@ def branch_after_loops(x, y):
 def test_each_update_happens_once(gpu, shape):
     x = np.random.default_rng(0).integers(-9, 10, shape, np.int32)
     kernels = in_one_arm, after_continue, in_a_while, behind_a_guard, breaking_last
-    agree(gpu, *((k, x, np.zeros(len(x), np.int32)) for k in (*kernels, branch_after_loops)))
+    agree(gpu, *((k, x, np.zeros(len(x), np.int32)) for k in kernels))
+    # Plain Python would take a minute over the sums that this one drops.
+    _, y = on_device(gpu, branch_after_loops, x, np.zeros(len(x), np.int32))
+    assert y.tolist() == [0, *(x[1:, 0] * x.shape[1])]
 
 
 @kernel
