@@ -1,17 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Several times quicker than pip, but it does not read pip's settings, which a network may need.
+UV := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+PROJECTS := -e '.[dev]' -e plugins/numpy -e plugins/cpu -e plugins/opencl -e plugins/cuda
 PEERS := .venv-peers
 EMULATED := $(BIN)/python tests/cuda/emulator/run.py
+ON_ALL_CORES := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: setup conform test fuzz fuzz-gradients lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-models test-install gpu-kit gpu-check gpu-counts bench dist
+.PHONY: setup setup-cuda conform test test-slow fuzz fuzz-gradients lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-models test-install gpu-kit gpu-check gpu-counts bench dist
 
 conform: setup
 	$(BIN)/accel devices
 	$(BIN)/accel conform
 
 test: setup
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(ON_ALL_CORES) -m "not slow"
+
+test-slow: setup
+	$(ON_ALL_CORES) -m slow
 
 MINUTES ?= 5
 DEVICES ?= numpy cpu opencl:0,schedule=cpu opencl:0,schedule=gpu
@@ -30,8 +37,9 @@ setup: .venv/ready
 .venv/ready: constraints.txt pyproject.toml $(wildcard plugins/*/pyproject.toml)
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
-	$(PIP) -e '.[dev]' -e plugins/numpy -e plugins/cpu -e plugins/opencl -e plugins/cuda
-	$(BIN)/python -m compileall -q accel_sdk conformance plugins
+	$(PIP) uv
+	$(UV) $(PROJECTS) || $(PIP) $(PROJECTS)
+	-$(BIN)/python -m compileall -qq -j0 -x /tests/ accel_sdk conformance plugins .venv/lib
 	$(BIN)/python tools/find_opencl.py
 	touch $@
 
@@ -64,9 +72,11 @@ gpu-counts: setup
 test-mutants: setup
 	$(BIN)/python tests/conformance/broken/mutate.py
 
-test-cuda: setup
+setup-cuda: setup
 	$(BIN)/python tools/build_pycuda.py
 	$(PIP) 'nvidia-cuda-nvdisasm==13.*'
+
+test-cuda: setup-cuda
 	$(EMULATED) $(BIN)/python -m pytest tests/cuda
 	$(EMULATED) $(BIN)/accel conform --device cuda:0,binding=pycuda --device cuda:0,binding=cuda-bindings
 

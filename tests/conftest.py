@@ -1,7 +1,9 @@
 """`device` is each device under test. `$ACCEL_TEST_DEVICES` lists their specs, spaces between."""
 
+import gc
 import os
 import types
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -23,7 +25,42 @@ settings.load_profile("seeded")
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 os.environ["ACCEL_VERIFY_IR"] = "1"
 
+TESTS = Path(__file__).parent
 NAMED = os.environ.get("ACCEL_TEST_DEVICES", "").split()
+
+# Building kernels is most of the suite's time. In these folders, which build thousands, a test is
+# `slow` on the backends named here, and `make test` runs it on the others.
+SLOW_ON = {
+    "codegen examples workflow": ["opencl"],
+    "frontend gradients passes unit units": ["cpu", "opencl"],
+}
+
+# By default the collector would spend a tenth of the time on IR, which has no cycles.
+gc.set_threshold(50_000)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    for item in filter(_is_slow, items):
+        item.add_marker(pytest.mark.slow)
+
+
+def _is_slow(item):
+    given = item.callspec.params if hasattr(item, "callspec") else {}
+    spec = str(given.get("device") or given.get("spec"))
+    backend = "opencl" if "opencl" in item.fixturenames else spec.partition(":")[0]
+    return any(
+        backend in backends and item.path.is_relative_to(TESTS / folder)
+        for folders, backends in SLOW_ON.items()
+        for folder in folders.split()
+    )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _frozen_heap():
+    """Or each `gc.collect()` in a test would search all that earlier modules have kept."""
+    gc.collect()
+    gc.freeze()
 
 
 def _open(spec):

@@ -47,6 +47,7 @@ def held(step):
     return sum(step.layouts[name].nbytes for name in step.variant.own)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [in_place, swapping, each_on_its_own, until])
 def test_ten_thousand_steps_hold_at_most_250_states(cpu, function):
     args = normal(2000), 0.1, 10_000

@@ -105,6 +105,7 @@ def test_a_pickle_loads_in_a_process_that_has_not_imported_the_sdk():
     assert python("-c", source, FILES / "objects.pickle", path=FILES.parents[1]) == "(2, 3)\n"
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(1800)
 def test_the_example_backend_conforms():
     """`backend-c/` is `examples/backend-c` as it was released. Never edit it."""

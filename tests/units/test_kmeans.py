@@ -16,6 +16,7 @@ def blobs(points, features, clusters):
     ).astype("f4")
 
 
+@pytest.mark.slow
 def test_conforms():
     check_unit(KMeans, "numpy")
 

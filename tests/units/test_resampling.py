@@ -18,6 +18,7 @@ def noise(*shape, dtype=np.float32):
     return np.random.default_rng(0).uniform(0, 256, shape).astype(dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [Rotate, Downsample])
 def test_conforms(cls):
     check_unit(cls, "numpy", examples=18, forms=6)

@@ -42,7 +42,7 @@ def assert_as_one_process(count, device, cases, tmp_path):
         np.testing.assert_equal(other, first)
 
 
-@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize("count", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_ranks_give_what_one_process_gives(count, tmp_path):
     assert_as_one_process(count, accel.device("numpy"), jobs.CASES, tmp_path)
 
@@ -87,6 +87,7 @@ def test_trouble_on_one_rank_ends_the_job_with_its_message(how, message):
     assert message in mpiexec(2, "fail", how, succeeds=False)
 
 
+@pytest.mark.slow
 def test_the_example_resumes_under_mpiexec_what_one_process_began(tmp_path):
     rng = np.random.default_rng(0)
     for part in "train", "t10k":

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.slow
 def test_every_fault_is_caught_by_a_fitting_check(python):
     done = python(Path(__file__).parents[1] / "broken" / "catch.py", "--fitting", 0)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -20,6 +21,7 @@ def test_every_fault_is_caught_by_a_fitting_check(python):
             "broken:4",
             ["primitives/*/float32", "sum/float32", "random/normal", "kernels/", "units/Softmax"],
             id="all the error allowed",
+            marks=pytest.mark.slow,
         ),
     ],
 )

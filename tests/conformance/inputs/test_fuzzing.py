@@ -44,6 +44,7 @@ def test_numpy_gives_what_python_does(theme):
     assert np.count_nonzero(seen) >= 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("schedule", ["cpu", "gpu"])
 def test_each_schedule_gives_what_python_does(opencl, schedule):
     device = accel.device(f"{opencl.spec},schedule={schedule}")
@@ -186,6 +187,7 @@ def test_the_tool_passes_a_sound_device(python):
     assert re.search(r"numpy: 6 kernels, \d\d runs, 0 failures", done.stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fate", "words"),
     [("ctypes.string_at(0)", "crash: Segmentation fault"), ("time.sleep(999)", "hang: no answer")],

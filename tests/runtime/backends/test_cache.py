@@ -155,6 +155,7 @@ def output(process):
     return process.communicate(timeout=300)[0], process.returncode
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("opencl")
 def test_eight_processes_share_a_cold_cache_in_which_a_build_was_killed(folder):
     assert output(start(folder, signal.SIGKILL.value)) == ("", -signal.SIGKILL)

@@ -131,6 +131,7 @@ def test_eight_threads_clone_and_train_without_crosstalk(device):
     assert len({str(state) for state in together}) == 8
 
 
+@pytest.mark.slow
 def test_ten_thousand_inits_and_clones_leave_nothing_behind():
     x = np.ones(4, np.float32)
 
