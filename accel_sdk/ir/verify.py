@@ -32,9 +32,10 @@ def verify_body(body: ir.Body, given: Iterable[ir.Array | ir.Var]) -> None:
     verifier.block(body, scope)
 
 
-def _require(holds: object, promise: str) -> None:
+def _require(holds: object, promise: str, *values: object) -> None:
+    """`values` fill in `promise` only if it is broken, as a dtype is slow to print."""
     if not holds:
-        raise InvalidIRError(promise)
+        raise InvalidIRError(promise.format(*values) if values else promise)
 
 
 @attrs.frozen
@@ -88,7 +89,7 @@ class _Verifier:
             self.indices.add(axis.index)
         match statement:
             case ir.Let(var, value) | ir.Assign(var, value):
-                _require(var.dtype == value.dtype, f"the value is {value.dtype}")
+                _require(var.dtype == value.dtype, "the value is {}", value.dtype)
             case ir.Fetch(op, array, _, value, var, expected):
                 self.element(statement, scope)
                 _require(op in _FETCHES, f"{op} is not an atomic")
@@ -128,12 +129,12 @@ class _Verifier:
             raise tree.unknown(node)
         match node:
             case ir.Var(name):
-                _require(node in scope.visible, f"`{name}` is not in scope as {node.dtype}")
+                _require(node in scope.visible, "`{}` is not in scope as {}", name, node.dtype)
             case ir.Apply(op, args, dtype):
                 row, given = PRIMITIVES[op], args[0].dtype
                 fits = [arg.dtype for arg in args] == [row.operand or given] * row.arity
                 _require(fits and row.spelling(given), f"{op} does not take these operands")
-                _require(dtype == (row.result or given), f"{op} does not give {dtype}")
+                _require(dtype == (row.result or given), "{} does not give {}", op, dtype)
             case ir.Select(condition, then, otherwise):
                 _require(condition.dtype == ir.BOOL, "the condition is not a bool")
                 _require(then.dtype == otherwise.dtype, "the arms' dtypes differ")
