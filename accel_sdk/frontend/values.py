@@ -18,6 +18,7 @@ from accel_sdk.frontend.numbers import FLOAT, INT, TRUTH, WIDE_INT, Precision, T
 
 PRECISION = contextvars.ContextVar("precision", default=Precision())  # noqa: B039
 _COMPLEX = complex | np.complexfloating
+_SCALARS = frozenset(dtype.type for dtype in ir.DTYPES)
 _OPERATORS: dict[str, Callable[..., Any]] = {"absolute": abs}  # Python's, by primitive
 _WIDENING = frozenset(
     "neg pos abs add sub mul truediv pow floordiv mod where clip mean var std cumsum cumprod diff "
@@ -122,6 +123,9 @@ class Elements:
         return in_numpy(getattr(ufunc, method), *args, **kwargs)
 
     def locate(self, index: Any) -> tuple[Any, ...]:
+        return _plain_position(index, self.array.shape) or self._locate(index)
+
+    def _locate(self, index: Any) -> tuple[Any, ...]:
         parts, shape = flatten(index), self.array.shape
         are_numbers = all(numbers.is_number(raw(part)) for part in parts)
         if isinstance(index, tuple) and not (are_numbers and len(parts) == len(shape)):
@@ -152,6 +156,17 @@ class Elements:
         self.array[self.locate(index)] = plain
 
 
+def _plain_position(index: Any, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The short way for most indices, which are a Python int in range for each axis."""
+    at = raw(index) if isinstance(index, tuple) else (raw(index),)
+    if len(at) != len(shape):
+        return None
+    for position, extent in zip(at, shape, strict=True):
+        if type(position) is not int or not 0 <= position < extent:
+            return None
+    return at
+
+
 def unwrapped(value: Any) -> Any:
     """As NumPy takes it."""
     if isinstance(value, Value | Elements):
@@ -166,7 +181,7 @@ def wrapped(value: Any, name: str = "array") -> Any:
     if isinstance(value, np.ndarray):
         return Elements(name, value)
     if isinstance(value, np.generic) and numbers.is_number(value):
-        return Value(value.astype(numbers.widened(value.dtype)))
+        return Value(value.astype(numbers.SINGLE) if type(value) is np.float16 else value)
     return type(value)(map(wrapped, value)) if type(value) in (tuple, list) else value
 
 
@@ -209,6 +224,11 @@ def varies(value: Any) -> bool:
     return isinstance(value, Value) and value.varying
 
 
+def _is_strong(value: Any) -> bool:
+    """Whether it is a NumPy scalar on the device, to which no rule for Python's numbers applies."""
+    return varies(value) and type(value.raw) in _SCALARS and not (value.type and value.type.weak)
+
+
 def vary(value: Any) -> Any:
     """`value` as the device holds it."""
     if isinstance(value, tuple):
@@ -246,6 +266,9 @@ class _Arithmetic:
         return numbers.Operand(self.type(value), bounds, checked)
 
     def apply(self, op: str, *values: Any) -> Any:
+        if op != "power" and all(map(_is_strong, values)):  # the short way, for most operations
+            dtype, type_ = numbers.resolve(op, tuple(map(self.type, values)), self.precision.real)
+            return Value(numbers.evaluate(op, raw(values), dtype, type_), type=type_)
         values = tuple(value.raw if type(value) is Literal else value for value in values)
         if not all(map(numbers.is_number, raw(values))):
             if any(isinstance(value, Elements | np.ndarray | _COMPLEX) for value in values):
