@@ -176,7 +176,7 @@ def test_every_launch_keeps_within_the_limits_of_the_device(items, local_bytes):
         step = step_of(name)
         assert all(size <= items for _, _, size in launches(step, schedule))
         for entry in module_of(step, schedule).source.split("__kernel")[1:]:
-            arrays = re.findall(r"__local (\w+) \w+\[(\d+)\](?:\[(\d+)\])?", entry)
+            arrays = re.findall(r"__local u?(\w+) \w+\[(\d+)\](?:\[(\d+)\])?", entry)
             assert sum(sizes[t] * int(a) * int(b or 1) for t, a, b in arrays) <= local_bytes
 
 
