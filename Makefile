@@ -8,17 +8,20 @@ PEERS := .venv-peers
 EMULATED := $(BIN)/python tests/cuda/emulator/run.py
 ON_ALL_CORES := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: setup setup-cuda conform test test-slow fuzz fuzz-gradients lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-models test-install gpu-kit gpu-check gpu-counts bench dist
+.PHONY: setup setup-cuda conform test test-slow test-exhaustive docs fuzz fuzz-gradients lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-models test-install gpu-kit gpu-check gpu-counts bench dist
 
 conform: setup
 	$(BIN)/accel devices
 	$(BIN)/accel conform
 
 test: setup
-	$(ON_ALL_CORES) -m "not slow"
+	$(ON_ALL_CORES) -m "not slow and not exhaustive"
 
 test-slow: setup
-	$(ON_ALL_CORES) -m slow
+	$(ON_ALL_CORES) -m "slow and not exhaustive"
+
+test-exhaustive: setup
+	$(ON_ALL_CORES) -m exhaustive
 
 MINUTES ?= 5
 DEVICES ?= numpy cpu opencl:0,schedule=cpu opencl:0,schedule=gpu
@@ -49,21 +52,18 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: setup
+	$(PIP) -e '.[docs]'
+	$(BIN)/mkdocs build
+
 $(PEERS)/ready: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
 	touch $@
 
 bench: setup $(PEERS)/ready
-	$(BIN)/python benchmarks/run.py --peers $(PEERS)/bin/python --out build/bench
-	$(BIN)/python benchmarks/loops.py --peers $(PEERS)/bin/python
-	$(BIN)/python benchmarks/overheads.py --peers $(PEERS)/bin/python
-	$(BIN)/python benchmarks/arrays.py
-	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check -e . -e plugins/cpu pillow
-	$(PEERS)/bin/python benchmarks/fluid_in_warp.py
-	$(PEERS)/bin/python benchmarks/gradients.py
-	$(PEERS)/bin/python benchmarks/in_torch.py
-	$(PEERS)/bin/python benchmarks/models.py
+	$(PEERS)/bin/python -m pip install --quiet --disable-pip-version-check -e '.[models]' -e plugins/cpu
+	$(BIN)/python benchmarks/publish.py --peers $(PEERS)/bin/python
 
 gpu-counts: setup
 	$(PIP) 'cuda-bindings==13.0.*' 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-nvdisasm==13.*'

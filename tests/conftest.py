@@ -28,8 +28,8 @@ os.environ["ACCEL_VERIFY_IR"] = "1"
 TESTS = Path(__file__).parent
 NAMED = os.environ.get("ACCEL_TEST_DEVICES", "").split()
 
-# Building kernels is most of the suite's time. In these folders, which build thousands, a test is
-# `slow` on the backends named here, and `make test` runs it on the others.
+# Building kernels is most of the suite's time, and these folders build thousands. `make test` runs
+# their tests on the backends that are not named here.
 SLOW_ON = {
     "codegen examples workflow": ["opencl"],
     "frontend gradients passes unit units": ["cpu", "opencl"],
@@ -42,7 +42,12 @@ gc.set_threshold(50_000)
 @pytest.hookimpl(tryfirst=True)  # before `-m` chooses
 def pytest_collection_modifyitems(items):
     for item in filter(_is_slow, items):
-        item.add_marker(pytest.mark.slow)
+        item.add_marker(pytest.mark.exhaustive if _repeats_cpu(item) else pytest.mark.slow)
+
+
+def _repeats_cpu(item):
+    """On a CPU, OpenCL builds what the `cpu` backend does, but with another compiler."""
+    return hasattr(item, "callspec") and item.callspec.params.get("device") == "opencl"
 
 
 def _is_slow(item):

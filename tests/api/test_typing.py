@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PROGRAM = """
 from typing import assert_type
 
@@ -44,6 +46,7 @@ def mistakes() -> None:
 """
 
 
+@pytest.mark.slow
 def test_a_port_takes_an_ndarray_and_reads_as_an_array(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     cache = f"--cache-dir={Path('.mypy_cache').absolute()}"

@@ -104,7 +104,7 @@ def attempt(seed):
 
 @pytest.mark.filterwarnings("ignore:.*one iteration of a parallel loop")  # a mutant may race
 @pytest.mark.parametrize(
-    "first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in (300, 600, 900))]
+    "first", [0, *(pytest.param(first, marks=pytest.mark.exhaustive) for first in (300, 600, 900))]
 )
 def test_mutants_run_or_are_refused(first):
     outcomes = [attempt(seed) for seed in range(first, first + 300)]

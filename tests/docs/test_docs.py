@@ -20,9 +20,12 @@ def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
+WITH_CODE = [page for page in PAGES if blocks(page) and page.parent.name != "tutorials"]
+
+
 @pytest.mark.parametrize(
     "page",
-    [page for page in (README, *PAGES) if blocks(page) and page.parent.name != "tutorials"],
+    [README, *(pytest.param(page, marks=pytest.mark.slow) for page in WITH_CODE)],
     ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_the_code_runs(page, tmp_path):

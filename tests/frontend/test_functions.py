@@ -67,7 +67,7 @@ RAISES = "Where Python or NumPy raises"
 
 
 def test_each_deliberate_difference_is_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs/language.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/language.md").read_text("utf-8")
     for row in (HALF, SUMS, EXTREMES, NAN, SATURATES, WRAPS, RAISES):
         assert f"\n| {row}" in manual
 

@@ -14,7 +14,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-# The whole suite runs once from the root wheel. Elsewhere, a check from each layer shows the rest.
+# The whole suite runs from the root wheel, and in the tutorials. Elsewhere a sample shows the rest.
 SAMPLE = ["-k", "memory", "-k", "primitives/exp/", "-k", "units/Softmax"]
 
 
@@ -96,7 +96,7 @@ def test_wheels_work_alone_together_and_when_some_are_removed(tmp_path, tool):
     there.pip("install", wheel("accel_sdk"), numpy.replace(">=", "==") if tool == "pip" else numpy)
     assert there.backends() == {"numpy"}
     there.run_the_readme()
-    there.accel("conform")
+    there.accel("conform", *(SAMPLE if tool == "uv" else ()))
     there.follow_advice("opencl")
     there.pip("install", *map(str, (ROOT / "dist").glob("*.whl")))
     assert there.backends() == {"numpy", "cpu", "opencl"}
@@ -154,6 +154,5 @@ def test_a_stranger_adds_a_unit_and_backends(tmp_path):
     assert re.search(r"leaky +Leaky", there.accel("units"))
     assert there.backends() == {"numpy", "abacus", "slide", "c"}
     assert "12 passed" in there.run(there.python, "-m", "pytest", "leaky")
-    for spec in ("abacus", "slide:0,schedule=gpu"):
+    for spec in ("abacus", "slide:0,schedule=gpu", "c"):
         there.accel("conform", "--device", spec, "-k", "Leaky", *SAMPLE)
-    there.accel("conform", "--device", "c")

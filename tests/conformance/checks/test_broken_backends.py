@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_fault_is_caught_by_a_fitting_check(python):
     done = python(Path(__file__).parents[1] / "broken" / "catch.py", "--fitting", 0)
     assert done.returncode == 0, done.stdout + done.stderr

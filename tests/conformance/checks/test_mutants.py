@@ -7,7 +7,7 @@ import pytest
 BROKEN = Path(__file__).parents[1] / "broken"
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_node_and_primitive_has_a_check_in_every_dtype(python):
     done = python(BROKEN / "unreached.py")
     assert (done.returncode, done.stdout.split()) == (0, []), done.stderr

@@ -57,7 +57,7 @@ def test_another_threads_waits_leave_the_error_to_the_launcher(device, work, oth
     launch()
     other(unrelated.numpy)
     other(device.synchronize)
-    with pytest.raises(IndexError, match=r"axis 0 of `x`$"):
+    with pytest.raises(IndexError, match=r"axis 0 of `x`: check the values in `at`$"):
         y.numpy()
     device.synchronize()
 
