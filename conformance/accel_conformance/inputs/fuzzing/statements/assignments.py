@@ -98,7 +98,9 @@ def feed_back(scope: Scope) -> Lines:
 def exchange(scope: Scope) -> Lines:
     a, b = _assignable(scope), _assignable(scope)
     moved = expressions.converted(a.name, a.dtype, b.dtype)
-    return [f"{a.name}, {b.name} = {value(scope, a.dtype)}, {moved}"]
+    both = f"{value(scope, a.dtype)}, {moved}"
+    # Debian 12's CPython 3.11.2 leaves `x` in `a` after `a, a = x, y`. It gets a list right.
+    return [f"{a.name}, {b.name} = {f'[{both}]' if a.name == b.name else both}"]
 
 
 @statement.add(1, "local")
