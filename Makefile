@@ -6,6 +6,8 @@ UV := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constrai
 PROJECTS := -e '.[dev]' -e plugins/numpy -e plugins/cpu -e plugins/opencl -e plugins/cuda
 PEERS := .venv-peers
 EMULATED := $(BIN)/python tests/cuda/emulator/run.py
+MARKS ?=
+PYTEST := $(BIN)/python -m pytest -m "$(MARKS)"
 ON_ALL_CORES := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: setup setup-cuda conform test test-slow test-exhaustive docs fuzz fuzz-gradients lint test-mutants test-cuda test-oclgrind test-sanitizers test-arm test-rusticl test-peers test-models test-install gpu-kit gpu-check gpu-counts bench dist
@@ -20,8 +22,10 @@ test: setup
 test-slow: setup
 	$(ON_ALL_CORES) -m "slow and not exhaustive"
 
-test-exhaustive: setup
+# With the whole of three targets, of which CI runs only part.
+test-exhaustive: setup test-cuda test-oclgrind test-install
 	$(ON_ALL_CORES) -m exhaustive
+	$(BIN)/accel conform --device opencl:0,schedule=gpu
 
 MINUTES ?= 5
 DEVICES ?= numpy cpu opencl:0,schedule=cpu opencl:0,schedule=gpu
@@ -76,12 +80,14 @@ setup-cuda: setup
 	$(BIN)/python tools/build_pycuda.py
 	$(PIP) 'nvidia-cuda-nvdisasm==13.*'
 
+BINDINGS ?= pycuda cuda-bindings
+
 test-cuda: setup-cuda
-	$(EMULATED) $(BIN)/python -m pytest tests/cuda
-	$(EMULATED) $(BIN)/accel conform --device cuda:0,binding=pycuda --device cuda:0,binding=cuda-bindings
+	$(EMULATED) $(PYTEST) tests/cuda
+	$(EMULATED) $(BIN)/accel conform $(BINDINGS:%=--device cuda:0,binding=%)
 
 test-oclgrind: setup
-	oclgrind --data-races --uniform-writes $(BIN)/python -m pytest tests/oclgrind
+	oclgrind --data-races --uniform-writes $(PYTEST) tests/oclgrind
 
 # Python itself is not instrumented, so the sanitizer's library has to be loaded before it.
 sanitized = LD_PRELOAD=$$(gcc -print-file-name=$(2)) CC="env -u LD_PRELOAD gcc -fsanitize=$(1)" \
@@ -122,4 +128,4 @@ dist: setup
 	for project in . plugins/*/; do $(BIN)/python -m build --outdir dist $$project || exit; done
 
 test-install: dist
-	$(BIN)/python -m pytest tests/install
+	$(PYTEST) tests/install

@@ -20,6 +20,8 @@ import fluid as ours
 
 wp.set_module_options({"fast_math": True})
 
+wp.config.log_level = wp.LOG_WARNING  # or its banner lands among the figures
+
 
 @wp.kernel
 def densities(

@@ -35,6 +35,9 @@ SLOW_ON = {
     "frontend gradients passes unit units": ["cpu", "opencl"],
 }
 
+# Each of these takes minutes to build. In CI they run on `numpy` alone.
+LONGEST = "test_types_and_values_are_pythons", "test_a_gradient_agrees_with_differences"
+
 # By default the collector would spend a tenth of the time on IR, which has no cycles.
 gc.set_threshold(50_000)
 
@@ -42,7 +45,8 @@ gc.set_threshold(50_000)
 @pytest.hookimpl(tryfirst=True)  # before `-m` chooses
 def pytest_collection_modifyitems(items):
     for item in filter(_is_slow, items):
-        item.add_marker(pytest.mark.exhaustive if _repeats_cpu(item) else pytest.mark.slow)
+        is_exhaustive = _repeats_cpu(item) or item.originalname in LONGEST
+        item.add_marker(pytest.mark.exhaustive if is_exhaustive else pytest.mark.slow)
 
 
 def _repeats_cpu(item):

@@ -45,6 +45,7 @@ def spills(log):
     return {entry: int(nbytes) for entry, nbytes in found if int(nbytes)}
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("unit", accel_units(), ids=lambda unit: unit.__name__)
 def test_kernels_compile_for_every_architecture_and_spill_nothing(unit):
     for source in sources(unit):

@@ -14,7 +14,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-# The whole suite runs from the root wheel, and in the tutorials. Elsewhere a sample shows the rest.
+(NUMPY,) = (needed for needed in PROJECT["dependencies"] if needed.startswith("numpy"))
+# Where the whole suite does not run, a sample of it shows that the installation works.
 SAMPLE = ["-k", "memory", "-k", "primitives/exp/", "-k", "units/Softmax"]
 
 
@@ -79,24 +80,19 @@ class Environment:
         self.pip("install", *shlex.split(command))
 
 
-@pytest.fixture(params=["pip", "uv"])
-def tool(request):
-    return request.param
-
-
 @pytest.fixture
 def url(repository):
     return f"git+{repository.as_uri()}"
 
 
+@pytest.mark.parametrize("tool", ["pip", pytest.param("uv", marks=pytest.mark.exhaustive)])
 def test_wheels_work_alone_together_and_when_some_are_removed(tmp_path, tool):
     """pip gets the oldest Python and NumPy, and uv the newest."""
     there = Environment(tmp_path, tool, OLDEST if tool == "pip" else NEWEST)
-    (numpy,) = (needed for needed in PROJECT["dependencies"] if needed.startswith("numpy"))
-    there.pip("install", wheel("accel_sdk"), numpy.replace(">=", "==") if tool == "pip" else numpy)
+    there.pip("install", wheel("accel_sdk"), NUMPY.replace(">=", "==") if tool == "pip" else NUMPY)
     assert there.backends() == {"numpy"}
     there.run_the_readme()
-    there.accel("conform", *(SAMPLE if tool == "uv" else ()))
+    there.accel("conform", *SAMPLE)
     there.follow_advice("opencl")
     there.pip("install", *map(str, (ROOT / "dist").glob("*.whl")))
     assert there.backends() == {"numpy", "cpu", "opencl"}
@@ -105,6 +101,14 @@ def test_wheels_work_alone_together_and_when_some_are_removed(tmp_path, tool):
     there.pip("uninstall", "accel-sdk-numpy", "accel-sdk-cpu", "accel-sdk-opencl")
     assert there.backends() == {"numpy"}
     there.accel("conform", *SAMPLE)
+
+
+@pytest.mark.exhaustive
+def test_the_oldest_numpy_and_the_example_backend_conform(tmp_path):
+    there = Environment(tmp_path, "uv", OLDEST)
+    there.pip("install", wheel("accel_sdk"), NUMPY.replace(">=", "=="))
+    there.pip("install", str(ROOT / "examples" / "backend-c"))
+    there.accel("conform", "--device", "numpy", "--device", "c")
 
 
 @pytest.mark.skipif(not find_spec("pycuda"), reason="`make test-cuda` sets up the emulated driver")
@@ -118,6 +122,7 @@ def test_wheels_alone_give_a_cuda_device_on_the_emulated_driver(tmp_path):
     there.run(*accel, "conform", "--device", "cuda", *SAMPLE[:4], "-k", "hardware")
 
 
+@pytest.mark.parametrize("tool", ["uv", pytest.param("pip", marks=pytest.mark.exhaustive)])
 def test_a_git_url_works_alone_and_with_a_plugin_from_its_subdirectory(tmp_path, tool, url):
     there = Environment(tmp_path, tool, NEWEST if tool == "pip" else OLDEST)
     there.pip("install", url)

@@ -61,6 +61,7 @@ def test_a_device_without_64_bit_atomics_is_clean(simulator, silence):
     cases.check(cases.limited(simulator, dialect=OPENCL), "scatter")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("unit", accel_units(), ids=lambda unit: unit.__name__)
 def test_every_library_unit_is_clean(simulator, silence, unit, monkeypatch):
     # Oclgrind 21.10 cannot run some of what its optimiser and inliner make, such as llvm.abs.
