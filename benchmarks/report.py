@@ -43,17 +43,13 @@ def line(name: str, times: Times) -> str:
     return f"| {name} | {_spread(times['accel'])} | {fastest} | {verdict} | {others} |"
 
 
-def _ratios(results: Results) -> dict[str, float]:
-    return {n: r for n, times in results.items() if (r := ratio(times))}
-
-
 def summary(results: Results) -> str:
     def best(name: str) -> float:
         return min(_medians(results[name]).values())
 
     parts = []
-    if ratios := _ratios(results):
-        mean = statistics.geometric_mean(ratios.values())
+    if ratios := [r for times in results.values() if (r := ratio(times))]:
+        mean = statistics.geometric_mean(ratios)
         parts.append(f"The geometric mean of the {len(ratios)} rows is {mean:.2f}.")
     if "copy" in results:
         parts.append(f"The fastest copy moved {8 * ELEMENTS / best('copy') / 1e9:.0f} GB/s.")
