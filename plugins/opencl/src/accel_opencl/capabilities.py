@@ -66,8 +66,12 @@ def is_cpu(device: cl.Device) -> bool:
     return bool(device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU)
 
 
+def is_pocl(device: cl.Device) -> bool:
+    return device.platform.name == "Portable Computing Language"
+
+
 def is_pocl_on_a_cpu(device: cl.Device) -> bool:
-    return is_cpu(device) and device.platform.name == "Portable Computing Language"
+    return is_cpu(device) and is_pocl(device)
 
 
 def divides_exactly(device: cl.Device) -> bool:

@@ -9,12 +9,16 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import pyopencl as cl
 
 import accel_sdk as accel
-from accel_opencl.capabilities import NO_CACHE, divides_exactly
+from accel_opencl.capabilities import NO_CACHE, divides_exactly, is_pocl
+from accel_opencl.pocl_cache import CacheEntry
+
+T = TypeVar("T")
 
 _builder = accel.WorkerThread()
 _FIRST_BUILD_MIB, _LATER_BUILD_MIB = 200, 32  # the first also loads the compiler
@@ -67,19 +71,24 @@ def build(
     options, cache = ["-w", *exact, *options], accel.DiskCache()
     key = ("noted", source, *options, device.name, device.driver_version, device.platform.version)
     cacheable &= not re.search(r"^\s*#\s*include", source, re.MULTILINE)  # a file may have changed
+    shared = CacheEntry(key) if is_pocl(device) else None
+    options += [shared.option] if shared else []
+
+    def run(call: Callable[[], T]) -> T:
+        # The lock is taken on the worker, whose call goes on after Ctrl-C.
+        return _builder.run(shared.locked()(call) if shared else call)
+
     with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
         if cacheable and (entry := cache.get(*key)):
             line, _, binary = entry.partition(b"\n")
             try:
-                cached = cl.Program(context, [device], [binary])
-                return Built(_builder.run(lambda: cached.build(options)), line.decode())
+                program = run(lambda: cl.Program(context, [device], [binary]).build(options))
+                return Built(program, line.decode())
             except cl.Error:
                 pass  # the driver refuses it, so build it afresh
         _require_memory()
         try:
-            program = _builder.run(
-                lambda: cl.Program(context, source).build(options, [device], NO_CACHE)
-            )
+            program = run(lambda: cl.Program(context, source).build(options, [device], NO_CACHE))
         except cl.Error as error:
             log = re.search(r"Build on [^\n]*\n+(.*\S)\s*\(options: ", str(error), re.DOTALL)
             raise accel.CompileError(
@@ -87,7 +96,7 @@ def build(
             ) from None
     notes = survey(program) if survey else ""
     if cacheable and _is_free(_BINARY_MIB):
-        cache.put(f"{notes}\n".encode() + _builder.run(lambda: _binary(program, device)), *key)
+        cache.put(f"{notes}\n".encode() + run(lambda: _binary(program, device)), *key)
     return Built(program, notes)
 
 
