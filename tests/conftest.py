@@ -44,25 +44,22 @@ gc.set_threshold(50_000)
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` chooses
 def pytest_collection_modifyitems(items):
-    for item in filter(_is_slow, items):
-        is_exhaustive = _repeats_cpu(item) or item.originalname in LONGEST
-        item.add_marker(pytest.mark.exhaustive if is_exhaustive else pytest.mark.slow)
+    for item in items:
+        if marker := _marker(item):
+            item.add_marker(marker)
 
 
-def _repeats_cpu(item):
-    """On a CPU, OpenCL builds what the `cpu` backend does, but with another compiler."""
-    return hasattr(item, "callspec") and item.callspec.params.get("device") == "opencl"
-
-
-def _is_slow(item):
+def _marker(item):
+    """Which of the longer runs a test belongs to, if any."""
     given = item.callspec.params if hasattr(item, "callspec") else {}
     spec = str(given.get("device") or given.get("spec"))
     backend = "opencl" if "opencl" in item.fixturenames else spec.partition(":")[0]
-    return any(
-        backend in backends and item.path.is_relative_to(TESTS / folder)
-        for folders, backends in SLOW_ON.items()
-        for folder in folders.split()
-    )
+    folders = " ".join(folders for folders, backends in SLOW_ON.items() if backend in backends)
+    if not any(item.path.is_relative_to(TESTS / folder) for folder in folders.split()):
+        return None
+    # On a CPU, OpenCL builds what the `cpu` backend does, but with another compiler.
+    repeats_cpu = given.get("device") == "opencl"
+    return "exhaustive" if repeats_cpu or item.originalname in LONGEST else "slow"
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -18,7 +18,7 @@ from accel_sdk.ir.analysis.references import references_in
 from accel_sdk.ir.primitives import apply
 from accel_sdk.ir.tree import axes, bodies, operands, rewrite_outermost, traits
 from accel_sdk.passes.fusion import on_axes
-from accel_sdk.passes.remarks import remark
+from accel_sdk.passes.remarks import made_parallel, remark
 
 _SMALL = 1 << 17  # operations, which take about as long as a launch
 _MANY = 32  # iterations, which are enough to share out
@@ -118,7 +118,7 @@ class _Coarsening:
         if not self.is_implicit(loop):
             return None
         if (whole := self.parallelised(loop)) and (whole.axes[1:] or self.has_many(whole)):
-            remark(loop.axis, "made parallel, as its iterations are proved independent")
+            made_parallel(loop.axis)
             self.implicit.add(loop.axis.index)
             return whole
         if (whole := self.interchanged(loop)) and self.has_many(whole):

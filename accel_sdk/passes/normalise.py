@@ -14,7 +14,7 @@ from accel_sdk.passes import accumulators, guards
 from accel_sdk.passes.forwarding import forward_stores
 from accel_sdk.passes.loops import span
 from accel_sdk.passes.pipeline import Context, rewrites
-from accel_sdk.passes.remarks import remark
+from accel_sdk.passes.remarks import made_parallel, remark
 
 _FEW = 32  # iterations, which are not worth a launch
 
@@ -103,7 +103,7 @@ def parallelise(body: ir.Body, context: Context) -> ir.Body:
             return statement
         if not dependence.is_parallel(statement):
             return statement
-        remark(statement.axis, "made parallel, as its iterations are proved independent")
+        made_parallel(statement.axis)
         return _from_zero(statement)
 
     return body if (result := tuple(map(rule, body))) == body else result

@@ -10,6 +10,8 @@ from accel_sdk.passes.names import is_authors, stem
 
 Remarks: TypeAlias = dict[str, dict[str, str]]  # by the name of a loop's index, and then by topic
 
+MADE_PARALLEL = "made parallel"  # the topic
+
 _collected: ContextVar[tuple[Remarks, set[tuple[str, str]]]] = ContextVar("remarks")
 
 
@@ -28,6 +30,11 @@ def remark(
                 said.setdefault(index, {})[topic or text] = text
             if final:
                 settled.add((index, topic))
+
+
+def made_parallel(axis: ir.Range) -> None:
+    """Says that a loop which the author wrote as serial runs in parallel."""
+    remark(axis, "made parallel, as its iterations are proved independent", MADE_PARALLEL)
 
 
 @contextlib.contextmanager

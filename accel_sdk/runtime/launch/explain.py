@@ -22,7 +22,7 @@ def explain(call: Call, program: ir.Program) -> str:
         line = loop.line if isinstance(loop, ir.Loop) else axes(loop)[0].line
         for index in [axis.index.name for axis in axes(loop)] or [""]:
             both = call.variant.translation.said, said
-            notes = _kind(loop, [text for each in both for text in each.get(index, {}).values()])
+            notes = _kind(loop, [pair for each in both for pair in each.get(index, {}).items()])
             notes += _guards(loop.body, call.messages)
             by_line.setdefault(line, []).append((re.sub(r"_\d+$", "", index), notes))
     lines = [f"{call.name} on {call.device.spec}", *_guards(program.body, call.messages)]
@@ -49,13 +49,14 @@ def _merged(loops: list[tuple[str, list[str]]]) -> Iterator[str]:
         yield from (f"{label}: {note}" for note in dict.fromkeys(notes) if note not in common)
 
 
-def _kind(loop: ir.Stmt, notes: list[str]) -> list[str]:
-    """`notes`, after what the loop is in itself where they do not say that."""
+def _kind(loop: ir.Stmt, said: list[tuple[str, str]]) -> list[str]:
+    """The remarks on a loop, after what it is in itself where they do not say that."""
+    notes = [text for _, text in said]
     if not isinstance(loop, ir.For | ir.Loop):
         return notes or [
             "parallel" if isinstance(loop, ir.Parallel) else "a reduction, in any order"
         ]
-    if any(note.startswith("made parallel") for note in notes):
+    if any(topic == remarks.MADE_PARALLEL for topic, _ in said):
         return notes
     around = ir.find(loop.body, ir.Parallel)
     return ["serial, with parallel work at each iteration" if around else "serial", *notes]
