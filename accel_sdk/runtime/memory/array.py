@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -131,6 +131,10 @@ class Array:
                 "use .numpy().any() or .numpy().all()"
             )
         return bool(self.numpy())
+
+    def __radd__(self, other: object) -> NoReturn:
+        # Without it, NumPy's error for `ndarray + Array` is about concatenation.
+        raise ArgumentError("an Array has no arithmetic: add in a kernel, or use its .numpy()")
 
     def __float__(self) -> float:
         return float(self._number())

@@ -160,6 +160,7 @@ def test_length_iteration_truth_and_numbers(device):
         (lambda x: bool(x), ValueError, "neither"),
         (lambda x: float(x), ValueError, "not one number"),
         (lambda x: len(x[0, 0]), TypeError, "no length"),
+        (lambda x: np.ones(3) + x, TypeError, "no arithmetic"),
     ],
 )
 def test_misuse_is_explained_and_changes_nothing(misuse, builtin, message):
