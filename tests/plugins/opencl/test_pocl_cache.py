@@ -1,15 +1,16 @@
 """The race in PoCL's cache is too rare to wait for, so these look at the locks that prevent it."""
 
-import os
+import signal
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 cl = pytest.importorskip("pyopencl")
 fcntl = pytest.importorskip("fcntl")
 
-from accel_opencl import capabilities, compiler  # noqa: E402
+from accel_opencl import capabilities, compiler, pocl_cache  # noqa: E402
 from accel_opencl.pocl_cache import CacheEntry  # noqa: E402
 
 SOURCE = "kernel void one(global int *x) { x[0] = 1; }"
@@ -64,19 +65,44 @@ def test_different_programs_are_built_side_by_side(folder):
         assert len(held(folder)) == 2
 
 
-@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
-def test_a_process_that_is_forked_during_a_build_does_not_keep_the_lock(folder):
-    reader, writer = os.pipe()
-    with CacheEntry(["one"]).locked():
-        if not (child := os.fork()):
-            os.close(writer)
-            os.read(reader, 1)
-            os._exit(0)
-    still_held = held(folder)
-    os.close(writer)
-    os.close(reader)
-    os.waitpid(child, 0)
-    assert still_held == []
+FORKED = """
+import os, signal, sys
+from accel_opencl.pocl_cache import CacheEntry
+
+with CacheEntry(["one"]).locked():
+    if os.fork():
+        os.kill(os.getpid(), signal.SIGKILL)
+    print("alive", flush=True)
+    sys.stdin.read()
+    os._exit(0)
+"""
+
+
+def test_a_killed_builder_s_lock_ends_though_it_had_forked(folder):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", FORKED], **pipes) as parent:
+        assert (parent.stdout.readline(), parent.wait()) == (b"alive\n", -signal.SIGKILL)
+        assert (len(list(folder.glob("accel-locks/*"))), held(folder)) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({"POCL_CACHE_DIR": "own", "XDG_CACHE_HOME": "xdg"}, "own"),
+        ({"XDG_CACHE_HOME": "xdg", "HOME": "/me"}, "xdg/pocl/kcache"),
+        ({"XDG_CACHE_HOME": "", "HOME": "/me"}, "/me/.cache/pocl/kcache"),
+        ({}, "/tmp/pocl/kcache"),
+    ],
+)
+def test_the_locks_lie_where_pocl_keeps_its_cache(environment, expected):
+    with mock.patch.dict("os.environ", environment, clear=True):
+        assert str(pocl_cache._folder()) == expected
+
+
+def test_with_pocl_s_cache_off_nothing_is_cached_or_locked(driver, folder, monkeypatch):
+    monkeypatch.setenv("POCL_KERNEL_CACHE", "0")
+    assert compiler.build(driver.context, driver.device, SOURCE).borrow("one").num_args == 1
+    assert list(folder.parent.iterdir()) == []
 
 
 def test_a_build_goes_ahead_where_no_lock_can_be_had(driver, folder):

@@ -15,11 +15,12 @@ import numpy as np
 import pyopencl as cl
 
 import accel_sdk as accel
+from accel_opencl import pocl_cache
 from accel_opencl.capabilities import NO_CACHE, divides_exactly, is_pocl
-from accel_opencl.pocl_cache import CacheEntry
 
 T = TypeVar("T")
 
+_FORMAT = "2"  # of a cached program: a line of notes, then the binary
 _builder = accel.WorkerThread()
 _FIRST_BUILD_MIB, _LATER_BUILD_MIB = 200, 32  # the first also loads the compiler
 _BINARY_MIB = 288  # PoCL writes a binary into a block of 256, and crashes if it gets none
@@ -69,10 +70,14 @@ def build(
     """`survey` gives one line of notes on a newly built program, which is cached with it."""
     exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] * divides_exactly(device)
     options, cache = ["-w", *exact, *options], accel.DiskCache()
-    key = ("noted", source, *options, device.name, device.driver_version, device.platform.version)
+    key = (_FORMAT, source, *options, device.name, device.driver_version, device.platform.version)
     cacheable &= not re.search(r"^\s*#\s*include", source, re.MULTILINE)  # a file may have changed
-    shared = CacheEntry(key) if is_pocl(device) else None
-    options += [shared.option] if shared else []
+    shared = None
+    if is_pocl(device) and pocl_cache.is_off():
+        cacheable = False
+    elif is_pocl(device):
+        shared = pocl_cache.CacheEntry(key)
+        options.append(shared.option)
 
     def run(call: Callable[[], T]) -> T:
         # The lock is taken on the worker, whose call goes on after Ctrl-C.
