@@ -9,7 +9,7 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.codegen.nodes import Address, Infix, Stride
-from accel_sdk.ir.primitives import apply
+from accel_sdk.ir.primitives import apply, cast
 
 Term: TypeAlias = int | ir.Expr
 
@@ -61,7 +61,7 @@ def ceil_div(a: Term, b: Term) -> ir.Expr:
 
 
 def _wide(term: Term) -> ir.Expr:
-    return term if (term := expr(term)).dtype == ir.INDEX else ir.Cast(term, ir.INDEX)
+    return cast(expr(term), ir.INDEX)
 
 
 def minimum(a: Term, b: Term) -> ir.Expr:

@@ -92,8 +92,7 @@ def counters(w: Workspace, span: Span, what: str) -> list[tuple[int, ...]]:
     if (shape := constant_shape(w, span)) is None:
         raise Refusal(
             f"{what} must have a constant length of at most {MAX_UNROLLED}: use an array and a "
-            "loop, or "
-            "annotate the parameter with `Const`"
+            "loop, or annotate the parameter with `Const`"
         )
     return list(positions(shape))
 

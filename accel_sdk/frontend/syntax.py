@@ -45,7 +45,7 @@ def indexes_with_target(loop: ast.For) -> bool:
 
 def is_total(loop: ast.For | ast.While, name: str) -> bool:
     """Whether the loop uses `name` only as in `name += v` or `name = name + v`."""
-    uses = sum(isinstance(node, ast.Name) and node.id == name for node in ast.walk(loop))
+    uses = _mentions(loop, name)
     for node in ast.walk(loop):
         match node:
             case ast.AugAssign(ast.Name(own)) if own == name:

@@ -70,8 +70,7 @@ class Reshaped(View):
         if is_written or self.root.changed > self.born:
             if self.may_copy and not _is_dense(self.base):
                 raise Refusal(
-                    f"NumPy copies {self.label} here unless it is dense, so it cannot be "
-                    "changed "
+                    f"NumPy copies {self.label} here unless it is dense, so it cannot be changed "
                     "while this is in use: add `.copy()`"
                 )
 

@@ -59,8 +59,7 @@ def call(
         if any(_may_overlap(w, arguments[key], other) for other in others):
             raise Refusal(
                 f"`{name}` has a `custom_vjp` rule, and writes to `{key}`, which may overlap "
-                "another of its "
-                "arguments: pass a copy of that one"
+                "another of its arguments: pass a copy of that one"
             )
     results = () if result is None else result if type(result) is tuple else (result,)
     # The mark keeps the outputs from being merged with what they copy, which has no rule.
@@ -99,8 +98,7 @@ def call(
             copy.originals, copy.copied = frozenset([originals[view.root]]), w.nest.now()
             copy.why_copied = (
                 f"`{name}` has a `custom_vjp` rule, and returns a view of an argument, but one of "
-                "the two is "
-                "then changed in place: return a `.copy()`"
+                "the two is then changed in place: return a `.copy()`"
             )
     return returned if type(result) is tuple else returned[0] if returned else None
 

@@ -34,7 +34,7 @@ from accel_sdk.ir.analysis.dependence import any_carried
 from accel_sdk.ir.analysis.effects import declarations
 from accel_sdk.ir.analysis.references import references_in
 from accel_sdk.ir.markers import Cotangent, Rule
-from accel_sdk.ir.primitives import apply
+from accel_sdk.ir.primitives import apply, cast
 from accel_sdk.ir.tree import rewrite_statements, traits
 from accel_sdk.passes.loops import nest
 from accel_sdk.passes.remarks import remark
@@ -240,8 +240,7 @@ class Sweeps:
                 return node
             if (place := getattr(node.of, "array", node.of)) not in self.active:
                 return zero(node.dtype)
-            own = names.renamed(node.of, {place: self.adjoints[place]})
-            return own if own.dtype == node.dtype else ir.Cast(own, node.dtype)
+            return cast(names.renamed(node.of, {place: self.adjoints[place]}), node.dtype)
 
         surrogate: Any
         *own, surrogate = rule.body

@@ -16,7 +16,7 @@ import numpy as np
 
 from accel_sdk import ir
 from accel_sdk.errors import UnsupportedError
-from accel_sdk.ir import primitives
+from accel_sdk.ir.primitives import apply, cast
 from accel_sdk.protocols import Launch, Sampling
 from accel_sdk.runtime.launch.call import Call, implemented, overlap_error
 from accel_sdk.runtime.launch.step import Step, chain
@@ -127,11 +127,7 @@ def _rewritten(
 
 def _op(op: str, first: ir.Expr, *rest: ir.Expr | float) -> ir.Expr:
     others = (ir.Const(first.dtype.type(x)) if isinstance(x, int | float) else x for x in rest)
-    return primitives.apply(op, first, *others)
-
-
-def _cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
-    return value if value.dtype == dtype else ir.Cast(value, dtype)
+    return apply(op, first, *others)
 
 
 def _clip(value: ir.Expr, low: float, high: ir.Expr | float) -> ir.Expr:
@@ -142,20 +138,20 @@ def _read(node: ir.Sample, binding: _Binding, scaled: bool) -> ir.Expr:
     sampler, image, dims = node.sampler, node.origin.array, len(node.at)
     at, covers = [], []
     for x, extent, address in zip(node.at, image.shape, sampler.address, strict=False):
-        size = _cast(extent, x.dtype)
+        size = cast(extent, x.dtype)
         x = _op("multiply", x, size) if sampler.normalized else x
         x = _clip(ir.Select(_op("isnan", x), ir.Const(x.dtype.type(0)), x), -_FAR, _FAR)
         x = _op("add", _op("floor", x), 0.5) if sampler.filter == "point" else x
         if address == "border":  # the weight of the taps that lie inside
             depth = _op("add", _op("minimum", x, _op("subtract", size, x)), 0.5)
-            covers.append(_cast(_clip(depth, 0, 1), node.dtype))
+            covers.append(cast(_clip(depth, 0, 1), node.dtype))
         elif address != "clamp":
             period = _op("multiply", size, 2) if address == "mirror" else size
             x = _op("subtract", x, _op("multiply", period, _op("floor", _op("divide", x, period))))
             x = _op("minimum", x, _op("subtract", period, x)) if address == "mirror" else x
         margin = 0 if address == "wrap" and binding.sampling.normalized else 0.5
         x = _clip(x, margin, _op("subtract", size, margin))
-        at.append(_cast(_op("divide", x, size) if binding.sampling.normalized else x, _F32))
+        at.append(cast(_op("divide", x, size) if binding.sampling.normalized else x, _F32))
 
     def load(channel: int) -> ir.Expr:
         return ir.Load(binding.array, (*at, ir.index(channel)))
@@ -169,7 +165,7 @@ def _read(node: ir.Sample, binding: _Binding, scaled: bool) -> ir.Expr:
                 value = ir.Select(_op("equal", channel, n), load(n), value)
         case _:
             value = load(0)
-    value = _cast(value, node.dtype)
+    value = cast(value, node.dtype)
     if scaled and not sampler.scaled:
         value = _op("multiply", value, 255)
         value = _op("rint", value) if sampler.filter == "point" else value

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 from accel_conformance.inputs.fuzzing.cases import computed_as
 from accel_conformance.inputs.fuzzing.grammar import Choice
-from accel_conformance.inputs.fuzzing.scope import Index, Place, Scope
+from accel_conformance.inputs.fuzzing.scope import Place, Scope
 
 Lines: TypeAlias = list[str]
 
@@ -28,7 +28,7 @@ def block(scope: Scope, most: int = 3) -> Lines:
 def shown(scope: Scope, place: Place) -> str:
     dtype, text = computed_as(place.dtype), place.name
     if place.dimensions is not None:
-        ks = [Index(scope.state.name("k"), dimension) for dimension in place.dimensions]
+        ks = scope.new_indices(place.dimensions)
         scope.state.work[(*scope.nest, *place.dimensions)] += 3
         each = " ".join(f"for {k.name} in range({k.dimension})" for k in ks)
         text = f"np.{dtype}(sum({text}[{', '.join(k.name for k in ks)}] {each}))"
